@@ -1,0 +1,75 @@
+"""The objects of one image, whether predicted or annotated."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from owseg.core.masks import Index, Masks, positions
+from owseg.core.rle import Size
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Instances:
+    """N objects in the frame of their image. Indexing selects from every field at once.
+
+    Attributes:
+        masks: their masks.
+        boxes: (N, 4) xyxy pixels.
+        scores: (N,) confidence, for predictions.
+        categories: (N,) class names, for annotations.
+        crowd: (N,) true for a region that covers many objects, and counts as none of them.
+        stated_areas: (N,) the areas in the annotation file, by which COCO sorts objects into sizes.
+    """
+
+    masks: Masks
+    boxes: NDArray[np.float64]
+    scores: NDArray[np.float64] | None = None
+    categories: NDArray[np.str_] | None = None
+    crowd: NDArray[np.bool_] | None = None
+    stated_areas: NDArray[np.float64] | None = None
+
+    def __post_init__(self) -> None:
+        for name, values in self._present().items():
+            expected = (len(self), 4) if name == "boxes" else (len(self),)
+            if name != "masks" and values.shape != expected:
+                raise ValueError(f"Expected {name} of shape {expected}, got {values.shape}.")
+
+    @classmethod
+    def from_masks(cls, masks: Masks, **optional_fields: Any) -> "Instances":
+        """Take the boxes from the masks."""
+        arrays = {name: np.asarray(values) for name, values in optional_fields.items()}
+        return cls(masks, masks.boxes(), **arrays)
+
+    @classmethod
+    def empty(cls, size: Size) -> "Instances":
+        """No objects, for an image of `size`."""
+        return cls.from_masks(Masks((), size), scores=[])
+
+    @property
+    def is_crowd(self) -> NDArray[np.bool_]:
+        """`crowd`, or all false where it is not given."""
+        return np.zeros(len(self), bool) if self.crowd is None else self.crowd
+
+    def ranked(self) -> "Instances":
+        """Sort by falling score. Ties, and objects without scores, keep their order."""
+        return self if self.scores is None else self[np.argsort(-self.scores, kind="stable")]
+
+    def __len__(self) -> int:
+        return len(self.masks)
+
+    def __getitem__(self, index: Index) -> "Instances":
+        chosen = positions(index, len(self))
+        return Instances(**{name: values[chosen] for name, values in self._present().items()})
+
+    def __iter__(self) -> Iterator["Instances"]:
+        return (self[i] for i in range(len(self)))
+
+    def __repr__(self) -> str:
+        return f"Instances({len(self)}, size={self.masks.size}, fields={list(self._present())})"
+
+    def _present(self) -> dict[str, Any]:
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: value for name, value in values.items() if value is not None}

@@ -1,0 +1,118 @@
+"""Binary masks that stay run-length encoded."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from pycocotools import mask as coco_mask
+
+from owseg.core import rle
+from owseg.core.rle import Size
+
+Index = int | slice | Sequence[int] | NDArray[Any]
+"""A position, a slice, positions or a boolean array."""
+
+
+def positions(index: Index, length: int) -> NDArray[np.int64]:
+    """Resolve an index to the positions that it selects. A single position selects one."""
+    return np.atleast_1d(np.arange(length)[index])
+
+
+@dataclass(frozen=True, repr=False)
+class Masks:
+    """N masks of one image. Only `dense` builds full-size arrays.
+
+    Attributes:
+        counts: one COCO compressed RLE string for each mask.
+        size: the image's (height, width).
+    """
+
+    counts: tuple[bytes, ...]
+    size: Size
+
+    @classmethod
+    def from_dense(cls, masks: ArrayLike) -> "Masks":
+        """Encode an (N, H, W) array, in which any value but zero is foreground."""
+        dense = np.asarray(masks, dtype=bool)
+        if dense.ndim != 3:
+            raise ValueError(f"Expected masks of shape (N, H, W), got {dense.shape}.")
+        size = (dense.shape[1], dense.shape[2])
+        return cls(tuple(rle.encode_crop(mask, 0, 0, size) for mask in dense), size)
+
+    def __len__(self) -> int:
+        return len(self.counts)
+
+    def __getitem__(self, index: Index) -> "Masks":
+        return Masks(tuple(self.counts[i] for i in positions(index, len(self))), self.size)
+
+    def __repr__(self) -> str:
+        return f"Masks({len(self)}, size={self.size})"
+
+    def to_coco(self) -> list[dict[str, Any]]:
+        """Give each mask as a COCO RLE record, ready for JSON or pycocotools."""
+        return [{"size": list(self.size), "counts": counts.decode()} for counts in self.counts]
+
+    def dense(self) -> NDArray[np.bool_]:
+        """Decode to an (N, H, W) array, which takes a byte for every pixel of every mask."""
+        dense = np.zeros((len(self), *self.size), bool)
+        for mask, (top, left, crop) in zip(dense, self.crops(), strict=True):
+            mask[top : top + crop.shape[0], left : left + crop.shape[1]] = crop
+        return dense
+
+    def crops(self) -> Iterator[tuple[int, int, NDArray[np.bool_]]]:
+        """Yield (top, left, pixels) for each mask, decoded within its box only."""
+        for counts, box in zip(self.counts, self.boxes().astype(int).tolist(), strict=True):
+            left, top, right, bottom = box
+            yield top, left, rle.decode_columns(counts, self.size[0], left, right)[top:bottom]
+
+    def areas(self) -> NDArray[np.int64]:
+        """Count each mask's pixels."""
+        # One call a mask: under NumPy 2, pycocotools' `area` fails on lists of over 255.
+        return np.array([coco_mask.area(record) for record in self.to_coco()], np.int64)
+
+    def boxes(self) -> NDArray[np.float64]:
+        """Give the tight (N, 4) xyxy boxes, on pixel edges. An empty mask has zeros."""
+        boxes = coco_mask.toBbox(self.to_coco()).reshape(-1, 4)
+        boxes[:, 2:] += boxes[:, :2]
+        return boxes
+
+    def iou(self, other: "Masks", crowd: ArrayLike = False) -> NDArray[np.float64]:
+        """Give the (N, M) IoUs with `other`.
+
+        Where `crowd` marks one of `other`, the intersection is divided by our mask's area instead.
+        """
+        if other.size != self.size:
+            raise ValueError(f"Masks of size {self.size} and {other.size} cannot be compared.")
+        if not len(self) or not len(other):
+            return np.zeros((len(self), len(other)))
+        flags = np.broadcast_to(np.asarray(crowd, np.uint8), len(other)).tolist()
+        return coco_mask.iou(self.to_coco(), other.to_coco(), flags)
+
+    def share_inside(self, other: "Masks") -> NDArray[np.float64]:
+        """Give the (N, M) share of each of our masks that lies inside each of `other`."""
+        return self.iou(other, crowd=True)
+
+    def union(self) -> "Masks":
+        """Merge all masks into one."""
+        if not len(self):
+            return Masks((rle.encode_crop(np.zeros((0, 0), bool), 0, 0, self.size),), self.size)
+        return Masks((coco_mask.merge(self.to_coco())["counts"],), self.size)
+
+    def coverage(self, index: int, region: Sequence[float], shape: Size) -> NDArray[np.float32]:
+        """Lay a grid of `shape` over an xyxy region, and measure how much of each cell a mask fills.
+
+        It is exact down the columns and takes two samples across each cell, so that its cost does
+        not grow with the photo. The region may reach outside the image.
+        """
+        height, width = self.size
+        left, top, right, bottom = region
+        runs = rle.expand(self.counts[index])
+        ends = np.concatenate([[0], runs.cumsum()])
+        filled = np.concatenate([[0], (runs * (np.arange(len(runs)) % 2)).cumsum()])
+        columns = np.floor(np.linspace(left, right, 4 * shape[1] + 1)[1::2]).clip(-1, width)
+        rows = np.linspace(top, bottom, shape[0] + 1).clip(0, height)
+        pixels = np.diff(np.interp(columns[:, None] * height + rows, ends, filled), axis=1)
+        cells = pixels.reshape(shape[1], 2, shape[0]).mean(axis=1).T
+        return (cells * shape[0] / (bottom - top)).astype(np.float32)

@@ -1,0 +1,60 @@
+"""Masks as networks give them: a small grid of logits over a region of the image."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+from scipy import ndimage
+
+from owseg.core import rle
+from owseg.core.masks import Masks
+from owseg.core.rle import Size
+
+SPECK_SHARE = 0.05
+"""A detached piece below this share of a mask's largest piece is noise, and would spoil its box."""
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """A network's N scored masks for one image, in the frame of its input.
+
+    Attributes:
+        logits: N grids, of any shapes.
+        regions: (N, 4) xyxy pixels that each grid spans, within the input.
+        scores: (N,) from 0 to 1.
+    """
+
+    logits: Sequence[NDArray[np.float32]]
+    regions: NDArray[np.float32]
+    scores: NDArray[np.float32]
+
+    def masks(self, input_size: Size, size: Size) -> Masks:
+        """Enlarge the logits to an image of `size`, then threshold and encode them."""
+        scale = np.tile(np.divide(size, input_size)[::-1], 2)
+        pairs = zip(self.logits, self.regions * scale, strict=True)
+        return Masks(tuple(_paste(_despeckled(grid), box, size) for grid, box in pairs), size)
+
+
+def _despeckled(logits: NDArray[np.float32]) -> NDArray[np.float32]:
+    pieces, count = ndimage.label(logits > 0, structure=np.ones((3, 3)))
+    if count < 2:
+        return logits
+    areas = np.bincount(pieces.ravel())
+    is_speck = (pieces > 0) & (areas[pieces] < SPECK_SHARE * areas[1:].max())
+    return np.where(is_speck, -logits, logits)
+
+
+def _paste(logits: NDArray[np.float32], region: NDArray[np.float64], size: Size) -> bytes:
+    # Only whole pixels inside the region are drawn, so that each has logits under it.
+    start = np.ceil(region[:2] - 1e-3).astype(int).clip(0)
+    stop = np.minimum(np.floor(region[2:] + 1e-3).astype(int), size[::-1])
+    if (stop <= start).any():
+        return rle.encode_crop(np.zeros((0, 0), bool), 0, 0, size)
+    grid = np.array(logits.shape[::-1])
+    corners = ((np.stack([start, stop]) - region[:2]) / (region[2:] - region[:2])).clip(0, 1)
+    enlarged = Image.fromarray(logits).resize(
+        (stop - start).tolist(), Image.Resampling.BILINEAR, tuple((corners * grid).ravel())
+    )
+    return rle.encode_crop(np.asarray(enlarged) > 0, start[1], start[0], size)
