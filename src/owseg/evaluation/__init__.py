@@ -1,0 +1,1 @@
+"""Class-agnostic recall and precision under named protocols."""

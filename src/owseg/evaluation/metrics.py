@@ -1,0 +1,143 @@
+"""Average recall and precision, gathered image by image."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pycocotools import mask as coco_mask
+
+from owseg.core.instances import Instances
+from owseg.evaluation.matching import THRESHOLDS, Matches, match
+from owseg.evaluation.protocols import Protocol
+
+BUDGETS = (1, 10, 100, 300, 1000)
+AP_BUDGET = 100
+AREAS = {"small": (0, 32**2), "medium": (32**2, 96**2), "large": (96**2, np.inf)}
+
+Figures = dict[str, float | None]
+"""Percentages by name. One is `None` if no object counts for it, or the protocol lacks its budget."""
+
+
+@dataclass(frozen=True)
+class Scores:
+    """The result of an evaluation.
+
+    Attributes:
+        protocol: the name of its protocol.
+        seen: the classes that were left out of the scores.
+        images: how many images were scored.
+        objects: how many objects counted.
+        proposals: the most predictions that any image had. Larger budgets gain nothing.
+        mask: the figures for masks, all `None` for a file of boxes alone.
+        box: the figures for boxes.
+    """
+
+    protocol: str
+    seen: tuple[str, ...]
+    images: int
+    objects: int
+    proposals: int
+    mask: Figures
+    box: Figures
+
+
+def score(
+    pairs: Iterable[tuple[Instances, Instances]],
+    protocol: Protocol,
+    seen: Sequence[str] = (),
+    has_masks: bool = True,
+) -> Scores:
+    """Score (annotations, predictions) pairs, one for each image, without keeping their masks."""
+    masks, boxes = Tally(protocol, seen), Tally(protocol, seen)
+    images = proposals = 0
+    for truth, predicted in pairs:
+        truth = truth if protocol.keeps_crowds else truth[~truth.is_crowd]
+        ranked = predicted.ranked()[: protocol.largest_budget]
+        if has_masks:
+            masks.add(ranked.masks.iou(truth.masks, truth.is_crowd), truth, ranked)
+        boxes.add(_box_iou(ranked, truth), truth, ranked)
+        images, proposals = images + 1, max(proposals, len(ranked))
+    return Scores(
+        protocol.name,
+        tuple(seen),
+        images,
+        boxes.objects,
+        proposals,
+        masks.figures(),
+        boxes.figures(),
+    )
+
+
+class Tally:
+    """The running counts for one kind of overlap."""
+
+    def __init__(self, protocol: Protocol, seen: Sequence[str]) -> None:
+        self.protocol = protocol
+        self.seen = list(seen)
+        self.objects = 0
+        # By size, then by class, or under "" where classes are pooled.
+        self._wanted: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
+        self._found: dict[tuple[str, str], Any] = defaultdict(lambda: np.zeros(len(BUDGETS)))
+        self._scores: list[NDArray[np.float64]] = []
+        self._matches: list[Matches] = []
+
+    def add(self, iou: NDArray[np.float64], truth: Instances, ranked: Instances) -> None:
+        """Count one image, given the (predictions, objects) overlaps."""
+        categories = np.full(len(truth), "") if truth.categories is None else truth.categories
+        areas = truth.masks.areas() if truth.stated_areas is None else truth.stated_areas
+        crowd, seen = truth.is_crowd, np.isin(categories, self.seen)
+        groups = categories if self.protocol.averages_classes else np.full(len(truth), "")
+        for size, (low, high) in {"all": (0, np.inf), **AREAS}.items():
+            ignored = crowd | seen | (areas < low) | (areas > high)
+            for group in np.unique(groups[~ignored]):
+                own = groups == group
+                matches = match(iou[:, own], ignored[own], crowd[own], seen[own])
+                self._wanted[size][group] += int((own & ~ignored).sum())
+                self._found[size, group] += [matches.hit[:, :k].sum() for k in BUDGETS]
+        matches = match(iou, crowd | seen, crowd, seen)
+        scores = np.ones(len(ranked)) if ranked.scores is None else ranked.scores
+        self.objects += int((~(crowd | seen)).sum())
+        self._scores.append(scores[matches.ranks[:AP_BUDGET]])
+        self._matches.append(matches)
+
+    def figures(self) -> Figures:
+        by_budget = {f"AR@{budget}": self._recall("all", budget) for budget in BUDGETS}
+        by_size = {f"AR_{size}": self._recall(size, AP_BUDGET) for size in AREAS}
+        return by_budget | by_size | self._precisions()
+
+    def _recall(self, size: str, budget: int) -> float | None:
+        if not self._wanted[size] or budget > self.protocol.largest_budget:
+            return None
+        column = BUDGETS.index(budget)
+        found = [self._found[size, group][column] / n for group, n in self._wanted[size].items()]
+        return float(100 * np.mean(found) / len(THRESHOLDS))
+
+    def _precisions(self) -> Figures:
+        if not self.objects:
+            return dict.fromkeys(("AP", "AP50", "AP75"))
+        order = np.argsort(-np.concatenate(self._scores), kind="stable")
+        hits = np.hstack([each.hit[:, :AP_BUDGET] for each in self._matches])[:, order]
+        excused = np.hstack([each.excused[:, :AP_BUDGET] for each in self._matches])[:, order]
+        aps = [
+            100 * average_precision(hit[~skip], self.objects)
+            for hit, skip in zip(hits, excused, strict=True)
+        ]
+        return {"AP": float(np.mean(aps)), "AP50": aps[0], "AP75": aps[5]}
+
+
+def average_precision(hits: NDArray[np.bool_], objects: int) -> float:
+    """Average, over 101 recall levels, the best precision of a ranked list at or past each."""
+    found = hits.cumsum()
+    precision = found / np.arange(1, len(hits) + 1)
+    envelope = np.append(np.maximum.accumulate(precision[::-1])[::-1], 0)
+    return float(envelope[np.searchsorted(found / objects, np.linspace(0, 1, 101))].mean())
+
+
+def _box_iou(ranked: Instances, truth: Instances) -> NDArray[np.float64]:
+    if not len(ranked) or not len(truth):
+        return np.zeros((len(ranked), len(truth)))
+    xywh = [np.hstack([b[:, :2], b[:, 2:] - b[:, :2]]) for b in (ranked.boxes, truth.boxes)]
+    return coco_mask.iou(*xywh, truth.is_crowd.astype(np.uint8).tolist())

@@ -1,0 +1,31 @@
+"""Scores as text, always under the name of their protocol."""
+
+from typing import TYPE_CHECKING
+
+from owseg.evaluation.protocols import PROTOCOLS
+
+if TYPE_CHECKING:
+    from owseg.evaluation.metrics import Scores
+
+
+def as_table(scores: "Scores") -> str:
+    protocol = PROTOCOLS[scores.protocol]
+    classes = f"classes other than {', '.join(scores.seen)}" if scores.seen else "all classes"
+    lines = [
+        f"Protocol: {protocol.name}, on {classes}",
+        f"Images: {scores.images}. Objects: {scores.objects}. "
+        f"Predictions: at most {scores.proposals} an image.",
+        "",
+        f"{'':<10}{'mask':>7}{'box':>7}",
+    ]
+    for name in scores.box:
+        figures = (scores.mask[name], scores.box[name])
+        cells = ("-" if figure is None else f"{figure:.2f}" for figure in figures)
+        lines.append(f"{name:<10}" + "".join(f"{cell:>7}" for cell in cells))
+    if None in (*scores.mask.values(), *scores.box.values()):
+        lines += [
+            "",
+            "-: no such objects, no masks among the predictions, "
+            f"or beyond {protocol.name}'s budget of {protocol.largest_budget}.",
+        ]
+    return "\n".join(lines)

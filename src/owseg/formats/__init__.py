@@ -1,0 +1,1 @@
+"""Annotation files, each format's reader beside its writer."""
