@@ -1,0 +1,33 @@
+"""The methods. Each is a config, a network and an objective, and one line of `METHODS`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from torch import nn
+
+from owseg.methods.udos.config import UdosConfig
+from owseg.methods.udos.model import build_udos
+from owseg.methods.udos.objective import UdosObjective
+from owseg.nn.encoders import FrozenEncoder
+from owseg.nn.network import Network, NetworkConfig
+
+
+@dataclass(frozen=True)
+class Method:
+    """A method's three parts.
+
+    Attributes:
+        config: its settings.
+        network: builds the network from them, on an encoder.
+        objective: wraps the network in a module that maps an `Example` to named losses.
+    """
+
+    config: type[NetworkConfig]
+    network: Callable[[Any, FrozenEncoder], Network]
+    objective: Callable[[Any], nn.Module]
+
+
+METHODS = {
+    "udos": Method(UdosConfig, build_udos, UdosObjective),
+}

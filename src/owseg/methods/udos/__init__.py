@@ -1,0 +1,1 @@
+"""UDOS (Kalluri et al.): predict parts, group them, refine, rank."""

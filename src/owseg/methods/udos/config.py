@@ -1,0 +1,25 @@
+"""UDOS's settings. docs/training.md describes each."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from owseg.nn.network import NetworkConfig
+
+
+class UdosConfig(NetworkConfig):
+    mask_head: Literal["sam", "roi"] = "sam"
+    width: int = Field(96, ge=4)
+    window_margin: float = Field(24, ge=0)
+
+    grouping: bool = True
+    grouping_growth: float = Field(0.1, ge=0)
+    grouping_distance: float = Field(0.5, ge=0, le=2)
+
+    part_nms: float = Field(0.7, gt=0, le=1)
+    box_nms: float = Field(0.65, gt=0, le=1)
+
+    channel_dropout: float = Field(0.1, ge=0, lt=1)
+    unlabelled_weight: float = Field(0.4, ge=0, le=1)
+    parts_per_image: int = Field(64, ge=1)
+    masks_per_image: int = Field(8, ge=1)

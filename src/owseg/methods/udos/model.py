@@ -1,0 +1,93 @@
+"""UDOS's pipeline (section 3), with each stage passed in."""
+
+import torch
+from torch import Tensor, nn
+
+from owseg.core.errors import UsageError
+from owseg.core.regions import Candidates
+from owseg.core.rle import Size
+from owseg.methods.udos.config import UdosConfig
+from owseg.methods.udos.grouping import group_parts
+from owseg.nn.box_heads import DenseBoxHead, RoiBoxHead, ScoredBoxes
+from owseg.nn.boxes import best_distinct, clip
+from owseg.nn.encoders import Features, FrozenEncoder
+from owseg.nn.mask_heads import RegionMasks, RoiMaskHead
+from owseg.nn.network import Network
+from owseg.nn.precision import reduced_precision
+from owseg.nn.pyramid import Pyramid, Scene
+from owseg.nn.sam_mask_head import SamMaskHead
+
+PARTS_PER_MASK = 3
+
+
+class Udos(Network):
+    """Predicts parts and objects, groups them, refines both and ranks the result.
+
+    Args:
+        pyramid: (features, size) to a `Scene`.
+        part_head: a scene to `ScoredBoxes`.
+        box_head: (scene, boxes) to `ScoredBoxes`, one for each.
+        mask_head: (scene, boxes) to `RegionMasks`, one for each.
+    """
+
+    def __init__(
+        self,
+        config: UdosConfig,
+        pyramid: nn.Module,
+        part_head: nn.Module,
+        box_head: nn.Module,
+        mask_head: nn.Module,
+    ) -> None:
+        super().__init__()
+        self.config = config
+        self.pyramid = pyramid
+        self.part_head = part_head
+        self.box_head = box_head
+        self.mask_head = mask_head
+
+    @torch.no_grad()
+    def parts_and_groups(self, scene: Scene, cells: ScoredBoxes, count: int) -> Tensor:
+        """Give the boxes to refine: the best `count` parts, then their groups."""
+        config = self.config
+        boxes = clip(cells.boxes, scene.size)
+        parts = boxes[best_distinct(boxes, cells.scores, config.part_nms, count)]
+        if not config.grouping:
+            return parts
+        groups = group_parts(scene, parts, config.grouping_growth, config.grouping_distance)
+        return torch.cat([parts, groups])
+
+    def propose(self, features: Features, size: Size, count: int) -> Candidates:
+        # bfloat16 has eight bits, too few for coordinates, and these heads are cheap.
+        with reduced_precision(next(self.parameters()).device, bfloat16=False):
+            scene = self.pyramid({name: maps.float() for name, maps in features.items()}, size)
+            given = self.parts_and_groups(scene, self.part_head(scene), PARTS_PER_MASK * count)
+            refined: ScoredBoxes = self.box_head(scene, given)
+        best = refined[best_distinct(refined.boxes, refined.scores, self.config.box_nms, count)]
+        masks: RegionMasks = self.mask_head(scene, clip(best.boxes, size))
+        scores = overall_score(best.object_logits, best.iou_logits, masks.iou_logits)
+        logits = [grid.float().cpu().numpy() for grid in masks.logits]
+        return Candidates(logits, masks.regions.cpu().numpy(), scores.cpu().numpy())
+
+
+def overall_score(object_logits: Tensor, box_iou_logits: Tensor, mask_iou_logits: Tensor) -> Tensor:
+    """Give the geometric mean of class score, box IoU and mask IoU (UDOS, section 3.3)."""
+    logits = torch.stack([object_logits, box_iou_logits, mask_iou_logits.float()])
+    return logits.sigmoid().prod(dim=0) ** (1 / 3)
+
+
+def build_udos(config: UdosConfig, encoder: FrozenEncoder) -> Udos:
+    """Wire the stages that `config` names onto an encoder."""
+    width = config.width
+    pyramid = Pyramid(encoder.taps, width, config.channel_dropout)
+    return Udos(
+        config, pyramid, DenseBoxHead(width), RoiBoxHead(width), _mask_head(config, encoder)
+    )
+
+
+def _mask_head(config: UdosConfig, encoder: FrozenEncoder) -> nn.Module:
+    if config.mask_head == "roi":
+        return RoiMaskHead(config.width)
+    for checkpoint in encoder.checkpoints:
+        if "mask_decoder_config" in checkpoint.config:
+            return SamMaskHead(checkpoint, config.width, config.window_margin)
+    raise UsageError("mask_head=sam needs SAM 2 among the encoders. Add it, or set mask_head=roi.")

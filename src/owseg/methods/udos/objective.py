@@ -1,0 +1,58 @@
+"""UDOS's losses. All stages train together."""
+
+import torch
+from torch import Tensor, nn
+
+from owseg.methods.udos.model import Udos
+from owseg.nn.box_heads import cell_centres
+from owseg.nn.boxes import best_match, clip, move_edges
+from owseg.nn.example import Example
+from owseg.nn.losses import dense_box_losses, mask_losses, roi_box_losses
+
+MOST_SHAKEN_BOXES = 24
+
+
+class UdosObjective(nn.Module):
+    def __init__(self, network: Udos) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, example: Example) -> dict[str, Tensor]:
+        network, config = self.network, self.network.config
+        scene = network.pyramid(example.features, example.size)
+        cells = network.part_head(scene)
+        part = dense_box_losses(cells, cell_centres(scene)[0], example, config.unlabelled_weight)
+
+        # Annotations join in, so that the refiner also learns the objects that stage 1 misses.
+        found = network.parts_and_groups(scene, cells, config.parts_per_image)
+        given = torch.cat([found, clip(shaken(example.boxes), scene.size)])
+        refined = network.box_head(scene, given)
+        refiner = roi_box_losses(given, refined, example, config.unlabelled_weight)
+
+        boxes = clip(refined.boxes.detach(), scene.size)
+        chosen, owners = boxes_for_masks(boxes, example.boxes, config.masks_per_image)
+        if len(chosen):
+            masks = network.mask_head(scene, boxes[chosen])
+            refiner |= mask_losses(masks, owners.tolist(), example)
+        return {f"part_{name}": loss for name, loss in part.items()} | refiner
+
+
+def shaken(boxes: Tensor) -> Tensor:
+    """Pick some boxes and move their edges at random, about as far as stage 1 errs."""
+    some = boxes[torch.randperm(len(boxes))[:MOST_SHAKEN_BOXES]]
+    return move_edges(some, 0.12 * torch.randn_like(some).clamp(-3, 3))
+
+
+def boxes_for_masks(boxes: Tensor, targets: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Draw up to `count` boxes that overlap a target, giving each target an equal chance.
+
+    Returns:
+        Their positions and their targets.
+    """
+    iou, owners = best_match(boxes, targets)
+    near = torch.nonzero(iou >= 0.4)[:, 0]
+    # Few objects mostly means large ones, whose masks cost the most and teach the least.
+    count = min(count, len(near), len(targets) + 1)
+    if count:
+        near = near[torch.multinomial(1 / owners[near].bincount()[owners[near]], count)]
+    return near, owners[near]

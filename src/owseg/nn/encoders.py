@@ -1,0 +1,136 @@
+"""Frozen encoders: an image in, named feature maps out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from transformers import Dinov2Model, Sam2Model
+
+from owseg.core.errors import UsageError
+from owseg.nn.pretrained import Pretrained
+
+Features = dict[str, Tensor]
+"""One image's feature maps by name, each (1, C, h, w) and covering the whole input."""
+
+MEAN = (0.485, 0.456, 0.406)
+STD = (0.229, 0.224, 0.225)
+
+
+@dataclass(frozen=True)
+class Tap:
+    """A feature map that an encoder offers to the pyramid, and the level that it feeds."""
+
+    channels: int
+    stride: int
+
+
+class Sam2Encoder(nn.Module):
+    """SAM 2's image encoder. Besides its stages it gives the maps that SAM's decoder reads."""
+
+    def __init__(self, checkpoint: Pretrained) -> None:
+        super().__init__()
+        self.trunk = checkpoint.network(Sam2Model).get_submodule("vision_encoder.backbone")
+        neck = checkpoint.tensors("vision_encoder.neck.convs.")
+        decoder = checkpoint.tensors("mask_decoder.conv_s")
+        to32, to16, to8, to4 = (
+            _pointwise(neck[f"{i}.weight"], neck[f"{i}.bias"]) for i in range(4)
+        )
+        self.embed32, self.embed16 = to32, to16
+        # SAM widens these two stages to 256 channels only to narrow them again.
+        self.skip4 = _chained(to4, _pointwise(decoder["0.weight"], decoder["0.bias"]))
+        self.skip8 = _chained(to8, _pointwise(decoder["1.weight"], decoder["1.bias"]))
+        self.taps = {
+            "sam.skip4": Tap(self.skip4.out_features, 4),
+            "sam.stage8": Tap(to8.in_features, 8),
+            "sam.stage16": Tap(to16.in_features, 16),
+            "sam.embedding": Tap(to16.out_features, 16),
+            "sam.stage32": Tap(to32.in_features, 32),
+        }
+
+    def forward(self, pixels: Tensor) -> Features:
+        stage4, stage8, stage16, stage32 = self.trunk(pixels).intermediate_hidden_states
+        coarse = self.embed32(stage32).repeat_interleave(2, dim=1).repeat_interleave(2, dim=2)
+        maps = {
+            "sam.skip4": self.skip4(stage4),
+            "sam.skip8": self.skip8(stage8),
+            "sam.embedding": self.embed16(stage16) + coarse,
+            "sam.stage8": stage8,
+            "sam.stage16": stage16,
+            "sam.stage32": stage32,
+        }
+        return {name: values.permute(0, 3, 1, 2) for name, values in maps.items()}
+
+
+class Dinov2Encoder(nn.Module):
+    """DINOv2's patch tokens. They know which parts belong to one kind of thing; SAM's do not."""
+
+    # The image is shrunk so that a patch covers this many input pixels, which halves the cost.
+    PIXELS_PER_PATCH = 20
+
+    def __init__(self, checkpoint: Pretrained) -> None:
+        super().__init__()
+        self.trunk = checkpoint.network(Dinov2Model)
+        self.patch_size: int = checkpoint.config["patch_size"]
+        self.taps = {"dino.patches": Tap(checkpoint.config["hidden_size"], 16)}
+
+    def forward(self, pixels: Tensor) -> Features:
+        rows, columns = (round(side / self.PIXELS_PER_PATCH) for side in pixels.shape[2:])
+        size = (rows * self.patch_size, columns * self.patch_size)
+        shrunk = F.interpolate(pixels, size, mode="bilinear", antialias=True)
+        patches = self.trunk(shrunk).last_hidden_state[:, 1:]
+        return {"dino.patches": patches.unflatten(1, (rows, columns)).permute(0, 3, 1, 2)}
+
+
+ENCODERS: dict[str, type[Sam2Encoder | Dinov2Encoder]] = {
+    "sam2": Sam2Encoder,
+    "sam2_video": Sam2Encoder,
+    "dinov2": Dinov2Encoder,
+}
+"""The encoder for each `model_type` that a checkpoint's config.json may state."""
+
+
+class FrozenEncoder(nn.Module):
+    """One or more pretrained encoders side by side. Nothing in it is trained or saved."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        super().__init__()
+        self.checkpoints = [Pretrained.named(name) for name in names]
+        members = [_encoder_for(checkpoint) for checkpoint in self.checkpoints]
+        self.members = nn.ModuleList(members)
+        self.taps = {name: tap for member in members for name, tap in member.taps.items()}
+        self.requires_grad_(False).eval()
+
+    @property
+    def hashes(self) -> dict[str, str]:
+        """The SHA-256 of each checkpoint's weights, by name."""
+        return {checkpoint.name: checkpoint.sha256 for checkpoint in self.checkpoints}
+
+    @torch.no_grad()
+    def forward(self, image: Tensor) -> Features:
+        """Encode an (H, W, 3) uint8 RGB image whose sides are multiples of 32."""
+        pixels = image.float() / 255
+        pixels = (pixels - pixels.new_tensor(MEAN)) / pixels.new_tensor(STD)
+        pixels = pixels.permute(2, 0, 1)[None]
+        return {name: maps for member in self.members for name, maps in member(pixels).items()}
+
+
+def _encoder_for(checkpoint: Pretrained) -> Sam2Encoder | Dinov2Encoder:
+    kind = checkpoint.config.get("model_type")
+    if kind not in ENCODERS:
+        raise UsageError(
+            f"{checkpoint.name} is a {kind} model. Encoders may be: {', '.join(ENCODERS)}."
+        )
+    return ENCODERS[kind](checkpoint)
+
+
+def _pointwise(weight: Tensor, bias: Tensor) -> nn.Linear:
+    """Make a 1x1 convolution's weights into a layer over the last dimension."""
+    layer = nn.Linear(weight.shape[1], weight.shape[0], device="meta")
+    layer.load_state_dict({"weight": weight.flatten(1).float(), "bias": bias.float()}, assign=True)
+    return layer
+
+
+def _chained(first: nn.Linear, second: nn.Linear) -> nn.Linear:
+    return _pointwise(second.weight @ first.weight, second(first.bias))

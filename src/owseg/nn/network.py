@@ -1,0 +1,33 @@
+"""What the training loop and the runner need of any method's network."""
+
+from abc import ABC, abstractmethod
+
+from pydantic import BaseModel, ConfigDict, Field
+from torch import Tensor, nn
+
+from owseg.core.regions import Candidates
+from owseg.core.rle import Size
+from owseg.nn.encoders import Features
+
+
+class NetworkConfig(BaseModel):
+    """The settings that every method has."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    encoders: tuple[str, ...] = Field(
+        ("facebook/sam2.1-hiera-tiny", "facebook/dinov2-small"), min_length=1
+    )
+    image_size: int = Field(640, ge=32, le=2048)
+
+
+class Network(nn.Module, ABC):
+    """The trainable part of a model: everything after its frozen encoder."""
+
+    @abstractmethod
+    def propose(self, features: Features, size: Size, count: int) -> Candidates:
+        """Find up to `count` scored masks in an input of `size`."""
+
+    def trained_weights(self) -> dict[str, Tensor]:
+        """Give what a model folder stores. Whatever is frozen comes from the Hub."""
+        return {name: value for name, value in self.named_parameters() if value.requires_grad}

@@ -1,0 +1,59 @@
+"""Frozen pretrained networks, fetched from the Hugging Face Hub by name."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import safe_open
+from torch import Tensor, nn
+from transformers.utils import logging as transformers_logging
+
+from owseg.core.files import sha256_of
+from owseg.core.hub import fetch
+
+FILES = ("config.json", "model.safetensors")
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    """A transformers checkpoint on disk, and the name that it was asked for by."""
+
+    name: str
+    folder: Path
+
+    @classmethod
+    def named(cls, name: str) -> "Pretrained":
+        """Find a checkpoint by its Hub name, or take `name` as a folder that holds one."""
+        return cls(name, fetch(name, FILES))
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        config: dict[str, Any] = json.loads((self.folder / "config.json").read_bytes())
+        return config
+
+    @cached_property
+    def sha256(self) -> str:
+        return sha256_of(self.folder / "model.safetensors")
+
+    def tensors(self, prefix: str = "") -> dict[str, Tensor]:
+        """Read the tensors whose names start with `prefix`, named without it."""
+        with safe_open(self.folder / "model.safetensors", "pt") as file:
+            names = [name for name in file.keys() if name.startswith(prefix)]  # noqa: SIM118
+            return {name.removeprefix(prefix): file.get_tensor(name) for name in names}
+
+    def network(self, architecture: Any) -> nn.Module:
+        """Load the checkpoint into a transformers model class, frozen and in float32."""
+        config = architecture.config_class.from_dict(self.config)
+        bars_were_on = transformers_logging.is_progress_bar_enabled()
+        transformers_logging.disable_progress_bar()
+        try:
+            network: nn.Module = architecture.from_pretrained(
+                self.folder, config=config, dtype=torch.float32
+            )
+        finally:
+            if bars_were_on:
+                transformers_logging.enable_progress_bar()
+        return network.eval().requires_grad_(False)

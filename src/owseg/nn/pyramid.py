@@ -1,0 +1,109 @@
+"""A small trainable feature pyramid over a frozen encoder's maps."""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torchvision.ops import roi_align
+
+from owseg.core.rle import Size
+from owseg.nn.boxes import sides
+from owseg.nn.encoders import Features, Tap
+
+STRIDES = (8, 16, 32)
+
+
+@dataclass(frozen=True)
+class Scene:
+    """What the heads may read of one image.
+
+    Attributes:
+        features: the encoder's maps.
+        levels: the pyramid, as (1, C, H / stride, W / stride) for each of `STRIDES`.
+        size: the input's (H, W).
+    """
+
+    features: Features
+    levels: list[Tensor]
+    size: Size
+
+    def pool(self, boxes: Tensor, bins: int) -> Tensor:
+        """RoIAlign (N, 4) boxes to (N, C, bins, bins), each from the level that suits its size."""
+        level = torch.log2(sides(boxes).prod(dim=1).sqrt() / 56).floor().clamp(0, len(STRIDES) - 1)
+        pooled = [
+            roi_align(maps, [boxes[level == i]], bins, 1 / STRIDES[i], 1, aligned=True)
+            for i, maps in enumerate(self.levels)
+        ]
+        return torch.cat(pooled).index_select(0, level.argsort(stable=True).argsort())
+
+
+class Block(nn.Module):
+    """A residual 3x3 block on (1, H, W, C). Its norm is per cell, so image size is of no account."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.norm = nn.LayerNorm(width)
+        self.conv = nn.Conv2d(width, width, 3, padding=1)
+        self.mix = nn.Linear(width, width)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        hidden = self.conv(self.norm(maps).permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+        return maps + self.mix(F.relu(hidden))
+
+
+class Pyramid(nn.Module):
+    """Projects each tap to one width and merges them from coarse to fine."""
+
+    DEPTHS = (1, 3, 2)
+
+    def __init__(self, taps: dict[str, Tap], width: int, dropout: float) -> None:
+        super().__init__()
+        self.taps = taps
+        self.dropout = dropout
+        self.laterals = nn.ModuleList(
+            nn.Linear(tap.channels * _fold(tap) ** 2, width) for tap in taps.values()
+        )
+        self.stacks = nn.ModuleList(
+            nn.Sequential(*(Block(width) for _ in range(depth))) for depth in self.DEPTHS
+        )
+
+    def forward(self, features: Features, size: Size) -> Scene:
+        inputs: dict[int, list[Tensor]] = {stride: [] for stride in STRIDES}
+        for (name, tap), lateral in zip(self.taps.items(), self.laterals, strict=True):
+            stride = tap.stride * _fold(tap)
+            projected = self._project(fold_cells(features[name], _fold(tap)), lateral)
+            inputs[stride].append(_resized(projected, size, stride))
+        # The coarsest level also sees the middle one, where the semantic encoder comes in.
+        inputs[32] += [_resized(maps, size, 32) for maps in inputs[16]]
+        levels: list[Tensor] = []
+        for stride, stack in zip(STRIDES[::-1], list(self.stacks)[::-1], strict=True):
+            first, *others = inputs[stride] + [_resized(maps, size, stride) for maps in levels[:1]]
+            merged = stack(sum(others, start=first))
+            levels.insert(0, F.layer_norm(merged, merged.shape[-1:]))
+        return Scene(features, [maps.permute(0, 3, 1, 2) for maps in levels], size)
+
+    def _project(self, maps: Tensor, lateral: nn.Module) -> Tensor:
+        # Cached features cannot be augmented, so whole channels are dropped instead. Dropping the
+        # weights that read them is the same, and far cheaper.
+        assert isinstance(lateral, nn.Linear)
+        kept = F.dropout(maps.new_ones(lateral.in_features), self.dropout, self.training)
+        return F.linear(F.layer_norm(maps, maps.shape[-1:]), lateral.weight * kept, lateral.bias)
+
+
+def fold_cells(maps: Tensor, factor: int) -> Tensor:
+    """Turn (1, C, H, W) into (1, H / factor, W / factor, factor * factor * C), losing nothing."""
+    blocks = maps.permute(0, 2, 3, 1).unflatten(2, (-1, factor)).unflatten(1, (-1, factor))
+    return blocks.transpose(2, 3).flatten(3)
+
+
+def _fold(tap: Tap) -> int:
+    """How many of a tap's cells lie along one side of a cell of the finest level."""
+    return max(1, STRIDES[0] // tap.stride)
+
+
+def _resized(maps: Tensor, size: Size, stride: int) -> Tensor:
+    grid = (size[0] // stride, size[1] // stride)
+    if maps.shape[1:3] == grid:
+        return maps
+    return F.interpolate(maps.permute(0, 3, 1, 2), grid, mode="bilinear").permute(0, 2, 3, 1)

@@ -1,0 +1,245 @@
+"""SAM 2's mask decoder as a mask head that reads only a window of cells around each box.
+
+SAM decodes the whole image for every prompt. But the decoder treats the image as a set of cells,
+so the windows of many boxes, of any shapes, can go through its layers as one unpadded list.
+Only attention has to keep the boxes apart.
+"""
+
+import math
+from collections.abc import Iterator
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from owseg.nn.mask_heads import RegionMasks
+from owseg.nn.pretrained import Pretrained
+from owseg.nn.pyramid import Scene, fold_cells
+
+CELL = 16
+"""Input pixels along one side of a cell."""
+
+CELLS_PER_PASS = 4096
+"""Bounds the memory, and keeps a pass within a CPU's cache."""
+
+
+class Attention(nn.Module):
+    """Multi-head attention within each box's own rows of packed (rows, C) tensors."""
+
+    def __init__(self, width: int, inner: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.q_proj = nn.Linear(width, inner)
+        self.k_proj = nn.Linear(width, inner)
+        self.v_proj = nn.Linear(width, inner)
+        self.o_proj = nn.Linear(inner, width)
+
+    def forward(
+        self, query: Tensor, key: Tensor, value: Tensor, query_rows: list[int], key_rows: list[int]
+    ) -> Tensor:
+        queries = self._by_box(self.q_proj(query), query_rows)
+        keys = self._by_box(self.k_proj(key), key_rows)
+        values = self._by_box(self.v_proj(value), key_rows)
+        results = map(F.scaled_dot_product_attention, queries, keys, values)
+        return self.o_proj(torch.cat([result[0].transpose(0, 1) for result in results]).flatten(1))
+
+    def _by_box(self, packed: Tensor, rows: list[int]) -> tuple[Tensor, ...]:
+        return packed.unflatten(1, (self.heads, -1)).transpose(0, 1)[None].split(rows, dim=2)
+
+
+class Mlp(nn.Module):
+    def __init__(self, width: int, hidden: int, out: int, middle_layers: int) -> None:
+        super().__init__()
+        self.proj_in = nn.Linear(width, hidden)
+        self.layers = nn.ModuleList(nn.Linear(hidden, hidden) for _ in range(middle_layers))
+        self.proj_out = nn.Linear(hidden, out)
+
+    def forward(self, values: Tensor) -> Tensor:
+        for layer in (self.proj_in, *self.layers):
+            values = F.relu(layer(values))
+        return self.proj_out(values)
+
+
+class TwoWayLayer(nn.Module):
+    """A box's tokens read each other and its cells; then its cells read the tokens."""
+
+    def __init__(self, width: int, hidden: int, heads: int, is_first: bool) -> None:
+        super().__init__()
+        self.is_first = is_first
+        self.self_attn = Attention(width, width, heads)
+        self.cross_attn_token_to_image = Attention(width, width // 2, heads)
+        self.cross_attn_image_to_token = Attention(width, width // 2, heads)
+        self.mlp = Mlp(width, hidden, width, middle_layers=0)
+        self.layer_norm1, self.layer_norm2 = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.layer_norm3, self.layer_norm4 = nn.LayerNorm(width), nn.LayerNorm(width)
+
+    def forward(
+        self, tokens: Tensor, prompts: Tensor, cells: Tensor, places: Tensor, cell_rows: list[int]
+    ) -> tuple[Tensor, Tensor]:
+        rows = [len(tokens) // len(cell_rows)] * len(cell_rows)
+        if self.is_first:
+            tokens = self.self_attn(tokens, tokens, tokens, rows, rows)
+        else:
+            tokens = tokens + self.self_attn(tokens + prompts, tokens + prompts, tokens, rows, rows)
+        tokens = self.layer_norm1(tokens)
+        placed = cells + places
+        seen = self.cross_attn_token_to_image(tokens + prompts, placed, cells, rows, cell_rows)
+        tokens = self.layer_norm2(tokens + seen)
+        tokens = self.layer_norm3(tokens + self.mlp(tokens))
+        told = self.cross_attn_image_to_token(placed, tokens + prompts, tokens, cell_rows, rows)
+        return tokens, self.layer_norm4(cells + told)
+
+
+class TwoWayTransformer(nn.Module):
+    def __init__(self, width: int, hidden: int, heads: int, depth: int) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(TwoWayLayer(width, hidden, heads, i == 0) for i in range(depth))
+        self.final_attn_token_to_image = Attention(width, width // 2, heads)
+        self.layer_norm_final_attn = nn.LayerNorm(width)
+
+    def forward(
+        self, prompts: Tensor, cells: Tensor, places: Tensor, cell_rows: list[int]
+    ) -> tuple[Tensor, Tensor]:
+        """Mix (N, T, C) prompts with packed (cells, C) cells, and return both in those shapes."""
+        count, length, _ = prompts.shape
+        tokens = prompts = prompts.flatten(0, 1)
+        for layer in self.layers:
+            tokens, cells = layer(tokens, prompts, cells, places, cell_rows)
+        tokens = tokens + self.final_attn_token_to_image(
+            tokens + prompts, cells + places, cells, [length] * count, cell_rows
+        )
+        return self.layer_norm_final_attn(tokens).unflatten(0, (count, length)), cells
+
+
+class SamDecoder(nn.Module):
+    """The pretrained layers, for SAM's single-mask output. Submodules keep the checkpoint's names."""
+
+    def __init__(self, checkpoint: Pretrained) -> None:
+        super().__init__()
+        config = checkpoint.config["mask_decoder_config"]
+        width, scorer = config["hidden_size"], config["iou_head_hidden_dim"]
+        masks = config["num_multimask_outputs"] + 1
+        self.transformer = TwoWayTransformer(
+            width, config["mlp_dim"], config["num_attention_heads"], config["num_hidden_layers"]
+        )
+        self.upscale_conv1 = nn.ConvTranspose2d(width, width // 4, 2, stride=2)
+        self.upscale_layer_norm = nn.LayerNorm(width // 4, eps=1e-6)
+        self.upscale_conv2 = nn.ConvTranspose2d(width // 4, width // 8, 2, stride=2)
+        self.output_hypernetworks_mlps = nn.ModuleList([Mlp(width, width, width // 8, 1)])
+        self.iou_prediction_head = Mlp(width, scorer, masks, config["iou_head_depth"] - 2)
+        weights = checkpoint.tensors("mask_decoder.")
+        self.load_state_dict({name: weights[name] for name in self.state_dict()})
+
+        prompt = checkpoint.tensors("prompt_encoder.")
+        outputs = [
+            weights[f"{name}.weight"] for name in ("obj_score_token", "iou_token", "mask_tokens")
+        ]
+        corners, filler = prompt["point_embed.weight"][2:], prompt["not_a_point_embed.weight"]
+        self.tokens = nn.Parameter(torch.cat([*outputs, corners, filler]))
+        no_memory = checkpoint.tensors("no_memory_")["embedding"]
+        self.cell_bias = nn.Parameter((prompt["no_mask_embed.weight"] + no_memory).flatten())
+        self.frequencies = nn.Parameter(prompt["shared_embedding.positional_embedding"])
+        # The tokens' wide layers hold over half of the weights, and stay as the Hub has them.
+        for frozen in (self.frequencies, *(layer.mlp for layer in self.transformer.layers)):
+            frozen.requires_grad_(False)  # type: ignore[union-attr]
+
+    def encode_places(self, points: Tensor) -> Tensor:
+        """Give the Fourier code of (..., 2) xy points, in units of the image's long side."""
+        # Not a matrix product, which autocast would round to bfloat16.
+        phases = ((2 * points - 1)[..., None] * self.frequencies).sum(dim=-2)
+        return torch.cat([(2 * math.pi * phases).sin(), (2 * math.pi * phases).cos()], dim=-1)
+
+    def forward(
+        self, boxes: Tensor, maps: list[Tensor], cell_rows: list[int]
+    ) -> tuple[list[Tensor], Tensor]:
+        """Decode N boxes.
+
+        Args:
+            boxes: (N, 4) prompts, in units of the image's long side.
+            maps: for the packed cells, their embeddings, places, and stride 8 and 4 skips.
+            cell_rows: how many cells each box has.
+
+        Returns:
+            For each box (cells, 2, 2, 2, 2) logits, as coarse row and column, then fine row and
+            column; and (N,) IoU logits.
+        """
+        cells, places, skip8, skip4 = maps
+        corners = self.encode_places(boxes.unflatten(1, (2, 2)))
+        prompts = self.tokens + F.pad(corners, (0, 0, len(self.tokens) - 3, 1))
+        tokens, cells = self.transformer(prompts, cells + self.cell_bias, places, cell_rows)
+        fine = F.gelu(self.upscale_layer_norm(_upscale(cells, self.upscale_conv1, skip8)))
+        fine = F.gelu(_upscale(fine, self.upscale_conv2, skip4))
+        readers = self.output_hypernetworks_mlps[0](tokens[:, 2])
+        logits = [own @ reader for own, reader in zip(fine.split(cell_rows), readers, strict=True)]
+        return logits, self.iou_prediction_head(tokens[:, 1])[:, 0]
+
+
+class SamMaskHead(nn.Module):
+    """Prompts the decoder with each box, on the cells within `margin` pixels of it."""
+
+    def __init__(self, checkpoint: Pretrained, width: int, margin: float) -> None:
+        super().__init__()
+        self.margin = margin
+        self.pretrained = SamDecoder(checkpoint)
+        # Lets the pyramid, and so the semantic encoder, advise the decoder. It starts as a no-op.
+        self.advice = nn.Linear(width, len(self.pretrained.cell_bias), bias=False)
+        nn.init.zeros_(self.advice.weight)
+
+    def forward(self, scene: Scene, boxes: Tensor) -> RegionMasks:
+        maps = self._cell_maps(scene)
+        rows, columns = scene.size[0] // CELL, scene.size[1] // CELL
+        start = ((boxes[:, :2] - self.margin) / CELL).floor().clamp(min=0)
+        stop = (
+            ((boxes[:, 2:] + self.margin) / CELL).ceil().minimum(boxes.new_tensor([columns, rows]))
+        )
+        windows = torch.cat([start, stop], dim=1)
+        grid = torch.arange(rows * columns).view(rows, columns)
+        members = [grid[y0:y1, x0:x1] for x0, y0, x1, y1 in windows.long().tolist()]
+        logits, iou_logits = [], []
+        for batch in _passes([member.numel() for member in members]):
+            index = torch.cat([member.flatten() for member in members[batch]]).to(boxes.device)
+            packed = [values.index_select(0, index) for values in maps]
+            cell_rows = [member.numel() for member in members[batch]]
+            cell_logits, iou = self.pretrained(boxes[batch] / max(scene.size), packed, cell_rows)
+            logits += map(_to_grid, cell_logits, members[batch])
+            iou_logits.append(iou.float())
+        return RegionMasks(logits, windows * CELL, torch.cat(iou_logits))
+
+    def _cell_maps(self, scene: Scene) -> list[Tensor]:
+        """Give a row for each cell: its embedding, its place, and the finer features within it."""
+        embedding = scene.features["sam.embedding"]
+        rows, columns = (torch.arange(n, device=embedding.device) for n in embedding.shape[2:])
+        centres = (torch.cartesian_prod(rows, columns).flip(1) + 0.5) * CELL
+        # SAM's embeddings are about a quarter the size of the pyramid's normalised features.
+        advice = 0.1 * self.advice(fold_cells(scene.levels[1], 1))
+        skip4 = fold_cells(scene.features["sam.skip4"], 2).permute(0, 3, 1, 2)
+        return [
+            (fold_cells(embedding, 1) + advice).flatten(0, 2),
+            self.pretrained.encode_places(centres / max(scene.size)),
+            fold_cells(scene.features["sam.skip8"], 2).flatten(0, 2),
+            fold_cells(skip4, 2).flatten(0, 2),
+        ]
+
+
+def _upscale(values: Tensor, layer: nn.ConvTranspose2d, skip: Tensor) -> Tensor:
+    """Apply a 2 x 2 transposed convolution to loose cells: (..., C) becomes (..., 2, 2, C')."""
+    assert layer.bias is not None
+    weight = layer.weight.permute(2, 3, 1, 0).flatten(0, 2)
+    quarters = F.linear(values, weight, layer.bias.repeat(4)).unflatten(-1, (2, 2, -1))
+    return quarters + skip.view_as(quarters)
+
+
+def _to_grid(cell_logits: Tensor, window: Tensor) -> Tensor:
+    rows, columns = window.shape
+    nested = cell_logits.float().unflatten(0, (rows, columns))
+    return nested.permute(0, 2, 4, 1, 3, 5).reshape(4 * rows, 4 * columns)
+
+
+def _passes(cell_counts: list[int]) -> Iterator[slice]:
+    start = total = 0
+    for position, count in enumerate(cell_counts):
+        if total and total + count > CELLS_PER_PASS:
+            yield slice(start, position)
+            start, total = position, 0
+        total += count
+    yield slice(start, len(cell_counts))
