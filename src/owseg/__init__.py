@@ -1,0 +1,55 @@
+"""Open-world instance segmentation: a mask for every object in a photo, with no prompt.
+
+>>> import owseg
+>>> objects = owseg.load().predict("desk.jpg")  # doctest: +SKIP
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from owseg.core.errors import InputError, OwsegError, UsageError
+    from owseg.core.instances import Instances
+    from owseg.core.masks import Masks
+    from owseg.inference.evaluate import evaluate
+    from owseg.inference.loading import load
+    from owseg.inference.model import Model
+    from owseg.inference.predict import predict
+    from owseg.training.train import train
+
+__all__ = [
+    "InputError",
+    "Instances",
+    "Masks",
+    "Model",
+    "OwsegError",
+    "UsageError",
+    "evaluate",
+    "load",
+    "predict",
+    "train",
+]
+
+# Imported on first use: torch takes seconds to load, and `owseg --help` does not need it.
+_HOMES = {
+    "InputError": "core.errors",
+    "Instances": "core.instances",
+    "Masks": "core.masks",
+    "Model": "inference.model",
+    "OwsegError": "core.errors",
+    "UsageError": "core.errors",
+    "evaluate": "inference.evaluate",
+    "load": "inference.loading",
+    "predict": "inference.predict",
+    "train": "training.train",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'owseg' has no attribute {name!r}")
+    return getattr(import_module(f"owseg.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

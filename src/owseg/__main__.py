@@ -1,0 +1,3 @@
+from owseg.cli.main import main
+
+main()

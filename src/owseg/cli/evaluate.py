@@ -1,0 +1,60 @@
+"""`owseg evaluate`."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Option
+
+import owseg
+from owseg.cli.options import Changes, Data, Device, Images, ModelName, parse_changes
+from owseg.core.errors import UsageError
+from owseg.evaluation.protocols import PROTOCOLS
+from owseg.evaluation.table import as_table
+
+
+def evaluate(
+    data: Data,
+    model: ModelName = None,
+    predictions: Annotated[
+        Path | None, Option(metavar="FILE", help="A COCO results list or dataset file to score.")
+    ] = None,
+    seen: Annotated[
+        str | None, Option(metavar="voc|NAME,...", help="Score only the classes other than these.")
+    ] = None,
+    protocol: Annotated[
+        str, Option(metavar="|".join(PROTOCOLS), help="Whose rules apply.")
+    ] = "oln",
+    proposals: Annotated[
+        str | None,
+        Option(metavar="K|all", help="Masks for each image. Default: a model's 300, a file's all."),
+    ] = None,
+    as_json: Annotated[bool, Option("--json", help="Print JSON instead of a table.")] = False,
+    images: Images = None,
+    device: Device = None,
+    changes: Changes = None,
+) -> None:
+    """Score a model, or any tool's predictions, by class-agnostic recall and precision."""
+    scores = owseg.evaluate(
+        data,
+        model=model,
+        predictions=predictions,
+        seen=seen,
+        protocol=protocol,
+        proposals=_count(proposals),
+        images=images,
+        device=device,
+        settings=parse_changes(changes),
+    )
+    print(json.dumps(asdict(scores), indent=2) if as_json else as_table(scores))
+
+
+def _count(text: str | None) -> int | Literal["all"] | None:
+    if text is None:
+        return None
+    if text == "all":
+        return "all"
+    if not text.isdecimal():
+        raise UsageError(f"--proposals takes a whole number or `all`, not {text!r}.")
+    return int(text)

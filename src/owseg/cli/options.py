@@ -1,0 +1,44 @@
+"""Options that several verbs share."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from owseg.core.errors import UsageError
+
+Data = Annotated[
+    Path, Argument(metavar="DATA", help="A COCO or LVIS annotation file, or a folder with one.")
+]
+ModelName = Annotated[
+    str | None,
+    Option(
+        "--model", metavar="M", help="'default', a model or run folder, or a Hugging Face Hub id."
+    ),
+]
+Images = Annotated[
+    Path | None, Option(metavar="DIR", help="The images' folder, if it is not in a usual place.")
+]
+Device = Annotated[
+    str | None,
+    Option(metavar="D", help="cpu, cuda, cuda:1 or mps. By default a GPU, if there is one."),
+]
+Changes = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Change a setting. May be repeated."),
+]
+
+
+def parse_changes(changes: list[str] | None) -> dict[str, Any]:
+    """Read KEY=VALUE pairs. Values stay text, for each setting to convert, but for TOML lists."""
+    settings: dict[str, Any] = {}
+    for change in changes or ():
+        key, equals, text = (part.strip() for part in change.partition("="))
+        if not equals:
+            raise UsageError(f"--set takes KEY=VALUE, not {change!r}.")
+        try:
+            settings[key] = tomllib.loads(f"list = {text}")["list"] if text[:1] == "[" else text
+        except tomllib.TOMLDecodeError as error:
+            raise UsageError(f"""--set {key}: write a list as '{key}=["a", "b"]'.""") from error
+    return settings

@@ -1,0 +1,48 @@
+"""`owseg predict`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+import owseg
+from owseg.cli.options import Changes, Device, ModelName, parse_changes
+
+
+def predict(
+    sources: Annotated[
+        list[str], Argument(metavar="SOURCE...", help="Image files, folders or quoted globs.")
+    ],
+    output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where to write.")],
+    model: ModelName = None,
+    proposals: Annotated[
+        int | None,
+        Option(metavar="K", help="Give the K best-ranked masks, overlaps and all, not objects."),
+    ] = None,
+    min_score: Annotated[
+        float | None, Option(metavar="S", help="Drop masks that score less, from 0 to 1.")
+    ] = None,
+    formats: Annotated[
+        list[str] | None, Option("--format", metavar="F", help="What to write: coco.")
+    ] = None,
+    label: Annotated[str, Option(metavar="NAME", help="The category of every mask.")] = "object",
+    device: Device = None,
+    changes: Changes = None,
+) -> None:
+    """Segment photos, and write instances.json, overlays and a page to browse them."""
+    run = owseg.predict(
+        sources,
+        output,
+        model=model,
+        proposals=proposals,
+        min_score=min_score,
+        formats=formats or ["coco"],
+        label=label,
+        device=device,
+        settings=parse_changes(changes),
+    )
+    print(f"Images:   {run.images}" + (f" ({len(run.failures)} skipped)" if run.failures else ""))
+    print(f"Masks:    {run.objects}, in {run.instances}")
+    print(f"Pictures: {run.page}")
+    if run.failures:
+        raise Exit(1)

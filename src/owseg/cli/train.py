@@ -1,0 +1,50 @@
+"""`owseg train`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+import owseg
+from owseg.cli.options import Changes, Data, Device, Images, parse_changes
+from owseg.evaluation.table import as_table
+
+
+def train(
+    data: Data,
+    output: Annotated[Path, Option("--output", "-o", metavar="RUN", help="The run's folder.")],
+    recipe: Annotated[
+        str | None, Option(metavar="R", help="A TOML file, or the default recipe, 'udos'.")
+    ] = None,
+    init: Annotated[
+        str | None, Option(metavar="M", help="Start from this model, such as 'default'.")
+    ] = None,
+    seen: Annotated[
+        str | None, Option(metavar="voc|NAME,...", help="Learn only from these classes.")
+    ] = None,
+    val: Annotated[Path | None, Option(metavar="DATA", help="Score the result on this.")] = None,
+    steps: Annotated[int | None, Option(metavar="N", help="Take at most N steps.")] = None,
+    seed: Annotated[int | None, Option(metavar="N", help="Seeds all that is random.")] = None,
+    changes: Changes = None,
+    resume: Annotated[bool, Option("--resume", help="Go on from RUN's last checkpoint.")] = False,
+    images: Images = None,
+    device: Device = None,
+) -> None:
+    """Train a model on annotated photos, and leave it in RUN/model."""
+    run = owseg.train(
+        data,
+        output,
+        recipe=recipe,
+        init=init,
+        seen=seen,
+        val=val,
+        steps=steps,
+        seed=seed,
+        settings=parse_changes(changes),
+        resume=resume,
+        images=images,
+        device=device,
+    )
+    if run.scores:
+        print(as_table(run.scores), end="\n\n")
+    print(f"Steps: {run.steps}\nModel: {run.model}")

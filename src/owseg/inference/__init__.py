@@ -1,0 +1,1 @@
+"""Running a trained model: on one image, on many, or against annotations."""

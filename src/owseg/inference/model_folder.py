@@ -1,0 +1,101 @@
+"""Model folders: `model.json` says what the weights in `model.safetensors` are."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from owseg.core.errors import InputError, validated
+from owseg.core.files import replacing
+from owseg.core.hub import fetch
+from owseg.core.images import PathLike
+from owseg.formats.records import read_json
+
+FORMAT_VERSION = 1
+RECORD = "model.json"
+WEIGHTS = "model.safetensors"
+
+SHIPPED = Path(__file__).parent / "shipped"
+DEFAULT_MODEL = "default"
+
+
+class TrainingRecord(BaseModel):
+    """What a model learned from.
+
+    Attributes:
+        data: the annotation file's name, without its folders.
+        digest: a hash of the images and annotations that were used.
+        seen: the only classes that were used, if they were limited.
+        init: the name of the model that training started from, if any.
+        settings: those of the training loop.
+    """
+
+    data: str
+    digest: str
+    images: int
+    objects: int
+    seen: tuple[str, ...]
+    init: str | None
+    steps: int
+    settings: dict[str, Any]
+
+
+class ModelRecord(BaseModel):
+    """The content of `model.json`.
+
+    Attributes:
+        settings: those of the method.
+        encoders: the SHA-256 of each frozen network that is loaded by name, and not stored.
+        scores: the evaluation at the end of training, if there were images for one.
+    """
+
+    format_version: int = FORMAT_VERSION
+    method: str
+    settings: dict[str, Any]
+    encoders: dict[str, str]
+    licence: str
+    training: TrainingRecord
+    scores: dict[str, Any] | None = None
+
+
+def find_model(model: PathLike | None) -> Path:
+    """Resolve a shipped model's name, a model or run folder, or a Hugging Face Hub id."""
+    name = DEFAULT_MODEL if model is None else model
+    shipped = sorted(path.parent.name for path in SHIPPED.glob(f"*/{RECORD}"))
+    if name in shipped:
+        return SHIPPED / name
+    path = Path(name)
+    for folder in (path, path / "model"):
+        if (folder / RECORD).is_file():
+            return folder
+    # A mistyped path into a folder that exists is not sent to the Hub.
+    if (
+        isinstance(name, str)
+        and re.fullmatch(r"\w[\w.-]*/[\w.-]+", name)
+        and not path.parent.exists()
+    ):
+        return fetch(name, (RECORD, WEIGHTS))
+    raise InputError(
+        f"{name} is not a model. Give a folder that holds {RECORD}, a Hugging Face Hub id, "
+        f"or one of: {', '.join(shipped)}."
+    )
+
+
+def read_record(folder: Path) -> ModelRecord:
+    path = folder / RECORD
+    content = read_json(path)
+    version = content.get("format_version") if isinstance(content, dict) else None
+    if not isinstance(version, int):
+        raise InputError(f"{path} is not an owseg model's record: it has no format_version.")
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format version {version}, and this owseg reads up to {FORMAT_VERSION}. "
+            "Upgrade owseg."
+        )
+    return validated(ModelRecord, content, str(path), InputError)
+
+
+def write_record(folder: Path, record: ModelRecord) -> None:
+    with replacing(folder / RECORD) as path:
+        path.write_text(record.model_dump_json(indent=2) + "\n", encoding="utf-8")

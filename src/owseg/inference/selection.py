@@ -1,0 +1,45 @@
+"""From a network's overlapping candidates to either of the two answers."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from owseg.core.instances import Instances
+
+MIN_SCORE = 0.45
+DISTINCT_IOU = 0.5
+NESTED_SHARE = 0.7
+NESTED_MIN_SCORE = 0.6
+
+DUPLICATE_IOU = 0.6
+
+
+def rank_proposals(candidates: Instances) -> Instances:
+    """Rank masks for recall: one that repeats a better one loses score, and is not dropped."""
+    ranked = candidates[candidates.masks.areas() > 0].ranked()
+    assert ranked.scores is not None
+    repeat = np.tril(ranked.masks.iou(ranked.masks), -1).max(axis=1, initial=0)
+    kept_share = 1 - 0.9 * (repeat - DUPLICATE_IOU).clip(0) / (1 - DUPLICATE_IOU)
+    return replace(ranked, scores=ranked.scores * kept_share).ranked()
+
+
+def whole_objects(candidates: Instances, min_score: float) -> Instances:
+    """Keep the masks that are confident, distinct and whole.
+
+    No two have an IoU above `DISTINCT_IOU`. A mask that mostly repeats pixels of others is a part
+    of an object or a clump of several, unless the model is sure of it, as of a tie on a person.
+    """
+    assert candidates.scores is not None
+    ranked = candidates[(candidates.scores >= min_score) & (candidates.masks.areas() > 0)].ranked()
+    assert ranked.scores is not None
+    masks, is_sure = ranked.masks, ranked.scores >= NESTED_MIN_SCORE
+    iou = masks.iou(masks)
+    kept: list[int] = []
+    for i in range(len(ranked)):
+        if (iou[i, kept] > DISTINCT_IOU).any():
+            continue
+        if is_sure[i] or masks[i].share_inside(masks[kept].union())[0, 0] < NESTED_SHARE:
+            kept.append(i)
+    # A part that outscored its whole is only now known to be a part.
+    inside = masks[kept].share_inside(masks[kept]) - np.eye(len(kept))
+    return ranked[kept][is_sure[kept] | (inside < NESTED_SHARE).all(axis=1)]

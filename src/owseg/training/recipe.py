@@ -1,0 +1,86 @@
+"""Settings for a run: the defaults, then one TOML recipe, then single changes."""
+
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+from pydantic import BaseModel, ConfigDict, Field
+
+from owseg.core.errors import InputError, UsageError, validated
+from owseg.core.files import replacing
+from owseg.core.images import PathLike
+from owseg.methods import METHODS
+from owseg.nn.network import NetworkConfig
+
+RECIPES = Path(__file__).parent / "recipes"
+DEFAULT_RECIPE = "udos"
+
+
+class LoopSettings(BaseModel):
+    """The settings that do not depend on the method. docs/training.md describes each."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    seed: int = Field(0, ge=0)
+    epochs: float = Field(12, gt=0)
+    min_steps: int = Field(300, ge=1)
+    max_steps: int | None = Field(None, ge=1)
+    batch_size: int = Field(2, ge=1)
+    learning_rate: float = Field(0.002, gt=0)
+    pretrained_rate: float = Field(0.1, ge=0)
+    weight_decay: float = Field(0.1, ge=0)
+    holdout: float = Field(0, ge=0, lt=1)
+    snap_masks_to_boxes: bool = False
+    licence: str = "unspecified"
+
+    checkpoint_every: int = Field(200, ge=1)
+    cache_dir: str | None = None
+    cache_gb: float = Field(20, ge=0)
+
+
+HOUSEKEEPING = frozenset({"checkpoint_every", "cache_dir", "cache_gb"})
+"""Settings that cannot change the weights, and so may change when a run is resumed."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Resolved settings. In a file they share one flat table."""
+
+    method: str
+    network: NetworkConfig
+    loop: LoopSettings
+
+    def values(self) -> dict[str, Any]:
+        loop = self.loop.model_dump(mode="json")
+        return {"method": self.method, **self.network.model_dump(mode="json"), **loop}
+
+    def write(self, path: Path) -> None:
+        values = {key: value for key, value in self.values().items() if value is not None}
+        with replacing(path) as scratch:
+            scratch.write_text(tomli_w.dumps(values), encoding="utf-8")
+
+
+def read_recipe(recipe: PathLike) -> dict[str, Any]:
+    """Read a shipped recipe by its name, or a TOML file."""
+    names = sorted(path.stem for path in RECIPES.glob("*.toml"))
+    path = RECIPES / f"{recipe}.toml" if recipe in names else Path(recipe)
+    if not path.is_file():
+        raise UsageError(f"{recipe} is neither a file nor one of the recipes: {', '.join(names)}.")
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise InputError(f"{path} is not valid TOML in UTF-8: {error}.") from error
+
+
+def resolve(values: Mapping[str, Any]) -> Recipe:
+    """Check settings, and fill in the defaults."""
+    rest = dict(values)
+    method = rest.pop("method", "udos")
+    if not isinstance(method, str) or method not in METHODS:
+        raise UsageError(f"There is no method {method!r}. Choose from: {', '.join(METHODS)}.")
+    loop = {key: rest.pop(key) for key in LoopSettings.model_fields if key in rest}
+    network = validated(METHODS[method].config, rest, "Settings")
+    return Recipe(method, network, validated(LoopSettings, loop, "Settings"))

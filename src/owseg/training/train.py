@@ -1,0 +1,222 @@
+"""The `train` verb."""
+
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from owseg.core.classes import seen_classes
+from owseg.core.images import PathLike
+from owseg.core.progress import log, track
+from owseg.core.sample import Dataset, Sample
+from owseg.evaluation.metrics import Scores
+from owseg.evaluation.protocols import PROTOCOLS
+from owseg.formats.datasets import read_dataset, read_photo, warn_of_many_crowds, with_images
+from owseg.inference.evaluate import score_model
+from owseg.inference.model import USUAL_PROPOSALS, Model
+from owseg.inference.model_folder import (
+    WEIGHTS,
+    ModelRecord,
+    TrainingRecord,
+    find_model,
+    read_record,
+)
+from owseg.inference.torch_runner import TorchRunner, check_encoders, read_tensors, restore
+from owseg.methods import METHODS
+from owseg.nn.encoders import FrozenEncoder
+from owseg.nn.example import Example
+from owseg.nn.network import Network
+from owseg.nn.precision import pick_device
+from owseg.training import data as training_data
+from owseg.training.checkpoints import load_checkpoint, save_checkpoint, save_model
+from owseg.training.feature_cache import FeatureCache
+from owseg.training.loop import make_optimizer, run_steps
+from owseg.training.recipe import DEFAULT_RECIPE, HOUSEKEEPING, Recipe, read_recipe, resolve
+from owseg.training.run_folder import RunFolder, check_unchanged
+from owseg.training.schedule import Schedule
+
+
+@dataclass(frozen=True)
+class TrainingRun:
+    """What `train` made: the model's folder, and its scores if there were images to score."""
+
+    model: Path
+    steps: int
+    scores: Scores | None
+
+
+def train(
+    data: PathLike,
+    output: PathLike,
+    *,
+    recipe: PathLike | None = None,
+    init: PathLike | None = None,
+    seen: str | Sequence[str] | None = None,
+    val: PathLike | None = None,
+    steps: int | None = None,
+    seed: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+    resume: bool = False,
+    images: PathLike | None = None,
+    device: str | None = None,
+) -> TrainingRun:
+    """Train a model, leaving it in `output/model` and the latest checkpoint in `output/last`.
+
+    Args:
+        data: an annotation file or dataset folder.
+        output: the run's folder.
+        recipe: a shipped recipe's name or a TOML file. By default `udos`.
+        init: a model whose weights to start from, as for `load`.
+        seen: `voc` or class names. Only their annotations are learned, and only the others scored.
+        val: a dataset to score the result on.
+        steps: the most steps to take. The schedule is fitted to them.
+        seed: of the initial weights, the order of images and all sampling.
+        settings: changes to the recipe.
+        resume: continue the run in `output`, with its own recipe, `seen` and `init` by default.
+        images: the images' folder, if it is not in a usual place.
+        device: as for `load`.
+    """
+    run = RunFolder(Path(output))
+    earlier = run.earlier_record(resume)
+    start = find_model(init) if init is not None else None
+    options = {
+        key: value for key, value in (("max_steps", steps), ("seed", seed)) if value is not None
+    }
+    resolved = resolve(
+        _base_settings(recipe, run if earlier else None, start) | dict(settings or {}) | options
+    )
+    target = pick_device(device)
+
+    dataset = with_images(read_dataset(data), images)
+    classes = seen_classes(seen or (earlier and earlier.training.seen) or None, dataset)
+    samples, scored = _choose_samples(dataset, val, images, classes, resolved)
+
+    encoder = FrozenEncoder(resolved.network.encoders).to(target)
+    torch.manual_seed(resolved.loop.seed)
+    network = METHODS[resolved.method].network(resolved.network, encoder).to(target)
+    if start:
+        check_encoders(start, read_record(start), encoder)
+        restore(network, read_tensors(start / WEIGHTS), start)
+
+    origin = start.resolve().name if start else earlier and earlier.training.init
+    record = _describe(resolved, encoder, dataset, samples, classes, origin)
+    if earlier:
+        check_unchanged(earlier, record, run)
+    _fit(network, encoder, resolved, samples, run, record, target, resume=earlier is not None)
+
+    scores = None
+    if scored:
+        runner = TorchRunner(encoder, network, target, "auto")
+        model = Model(run.path.name, resolved.network.image_size, runner)
+        scores = score_model(model, scored, USUAL_PROPOSALS, PROTOCOLS["oln"], classes)
+        record.scores = {"data": Path(val).name if val else "holdout", **asdict(scores)}
+        save_model(run.model, network, record)
+    return TrainingRun(run.model, record.training.steps, scores)
+
+
+def _base_settings(
+    recipe: PathLike | None, resumed: RunFolder | None, init: Path | None
+) -> dict[str, Any]:
+    """A named recipe, or else the resumed run's, or else the default on the initial model's network."""
+    if recipe is not None or resumed:
+        return read_recipe(resumed.recipe if resumed and recipe is None else recipe or "")
+    values = read_recipe(DEFAULT_RECIPE)
+    if init:
+        record = read_record(init)
+        values |= {"method": record.method, **record.settings}
+    return values
+
+
+def _choose_samples(
+    dataset: Dataset,
+    val: PathLike | None,
+    images: PathLike | None,
+    seen: Sequence[str],
+    recipe: Recipe,
+) -> tuple[list[Sample], list[Sample]]:
+    """Give the samples to train on and those to score, having read the image of each."""
+    warn_of_many_crowds(dataset)
+    kept, scored = training_data.split(dataset.samples, recipe.loop.holdout)
+    snap = recipe.loop.snap_masks_to_boxes
+    samples = training_data.training_samples(replace(dataset, samples=kept), seen, snap)
+    if val is not None:
+        scored = training_data.validation_samples(val, images, samples)
+    for sample in track(samples + scored, "Checking images"):
+        read_photo(sample)
+    return samples, scored
+
+
+def _describe(
+    recipe: Recipe,
+    encoder: FrozenEncoder,
+    dataset: Dataset,
+    samples: list[Sample],
+    seen: tuple[str, ...],
+    init: str | None,
+) -> ModelRecord:
+    training = TrainingRecord(
+        data=dataset.source.name,
+        digest=training_data.digest(samples),
+        images=len(samples),
+        objects=training_data.count_objects(samples),
+        seen=seen,
+        init=init,
+        steps=0,
+        settings=recipe.loop.model_dump(mode="json", exclude={*HOUSEKEEPING, "licence"}),
+    )
+    return ModelRecord(
+        method=recipe.method,
+        settings=recipe.network.model_dump(mode="json"),
+        encoders=encoder.hashes,
+        licence=recipe.loop.licence,
+        training=training,
+    )
+
+
+def _fit(
+    network: Network,
+    encoder: FrozenEncoder,
+    recipe: Recipe,
+    samples: list[Sample],
+    run: RunFolder,
+    record: ModelRecord,
+    device: torch.device,
+    resume: bool,
+) -> None:
+    """Take the steps that are left, with checkpoints, and save the model."""
+    loop, image_size = recipe.loop, recipe.network.image_size
+    optimizer = make_optimizer(network, loop)
+    schedule = Schedule(loop, len(samples))
+    first_step = load_checkpoint(run.last, network, optimizer) if resume else 0
+
+    def checkpoint(step: int) -> None:
+        record.training.steps = step
+        save_checkpoint(run.last, network, optimizer, record)
+
+    run.forget_after(first_step)
+    recipe.write(run.recipe)
+    checkpoint(first_step)
+    log.info(f"{record.training.objects} objects in {len(samples)} images, {schedule.steps} steps.")
+
+    cache_folder = Path(loop.cache_dir).expanduser() if loop.cache_dir else run.features
+    cache = FeatureCache(cache_folder, loop.cache_gb, encoder, image_size, device)
+    # Ahead of the steps, so that their estimate of the time left holds.
+    for index in track(schedule.samples_from(first_step), "Encoding images"):
+        cache.fill(samples[index])
+
+    def example_at(index: int) -> Example:
+        sample = samples[index]
+        return training_data.make_example(sample, cache.features(sample), image_size, device)
+
+    objective = METHODS[recipe.method].objective(network)
+    for step, losses in run_steps(objective, optimizer, schedule, example_at, first_step):
+        run.log(step, losses)
+        if step % loop.checkpoint_every == 0:
+            checkpoint(step)
+    checkpoint(schedule.steps)
+    save_model(run.model, network, record)
+    if not loop.cache_dir:
+        shutil.rmtree(run.features)

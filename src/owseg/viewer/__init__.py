@@ -1,0 +1,1 @@
+"""Overlays, and the page that shows them."""
