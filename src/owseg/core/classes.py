@@ -8,7 +8,8 @@ from owseg.core.sample import Dataset
 
 VOC = (
     "person", "bicycle", "car", "motorcycle", "airplane", "bus", "train", "boat", "bird", "cat",
-    "dog", "horse", "sheep", "cow", "bottle", "chair", "couch", "potted plant", "dining table", "tv",
+    "dog", "horse", "sheep", "cow", "bottle", "chair", "couch", "potted plant", "dining table",
+    "tv",
 )  # fmt: skip
 """Pascal VOC's twenty classes, by their names in COCO."""
 

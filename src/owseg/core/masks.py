@@ -101,7 +101,7 @@ class Masks:
         return Masks((coco_mask.merge(self.to_coco())["counts"],), self.size)
 
     def coverage(self, index: int, region: Sequence[float], shape: Size) -> NDArray[np.float32]:
-        """Lay a grid of `shape` over an xyxy region, and measure how much of each cell a mask fills.
+        """Lay a grid of `shape` over an xyxy region, and give the share of each cell in a mask.
 
         It is exact down the columns and takes two samples across each cell, so that its cost does
         not grow with the photo. The region may reach outside the image.

@@ -18,7 +18,7 @@ AP_BUDGET = 100
 AREAS = {"small": (0, 32**2), "medium": (32**2, 96**2), "large": (96**2, np.inf)}
 
 Figures = dict[str, float | None]
-"""Percentages by name. One is `None` if no object counts for it, or the protocol lacks its budget."""
+"""Percentages by name. `None` means that no object counts, or the protocol lacks that budget."""
 
 
 @dataclass(frozen=True)

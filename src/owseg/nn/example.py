@@ -35,7 +35,7 @@ class Example:
         Returns:
             The share of each cell that the object fills, and its whole area in cells.
         """
-        in_photo = region * np.tile(np.divide(self.masks.size, self.size)[::-1], 2)
-        coverage = torch.from_numpy(self.masks.coverage(index, in_photo, shape))
+        in_photo = np.array(region) * np.tile(np.divide(self.masks.size, self.size)[::-1], 2)
+        coverage = torch.from_numpy(self.masks.coverage(index, in_photo.tolist(), shape))
         cell_area = np.prod(in_photo[2:] - in_photo[:2]) / coverage.numel()
         return coverage.to(self.boxes.device), float(self.masks[index].areas()[0] / cell_area)

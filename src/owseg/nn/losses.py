@@ -74,7 +74,7 @@ def dense_box_losses(
 def roi_box_losses(
     given: Tensor, refined: ScoredBoxes, example: Example, unlabelled_weight: float
 ) -> dict[str, Tensor]:
-    """Train a head that turned the `given` boxes into `refined` ones. Scores describe the latter."""
+    """Train a head that turned `given` boxes into `refined` ones. Its scores are for the latter."""
     given_iou, owner = best_match(given, example.boxes)
     close = given_iou >= 0.45
     giou = generalized_box_iou_loss(refined.boxes[close], example.boxes[owner[close]])

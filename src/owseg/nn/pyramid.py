@@ -39,7 +39,7 @@ class Scene:
 
 
 class Block(nn.Module):
-    """A residual 3x3 block on (1, H, W, C). Its norm is per cell, so image size is of no account."""
+    """A residual 3x3 block on (1, H, W, C). Its norm is per cell, so any image size will do."""
 
     def __init__(self, width: int) -> None:
         super().__init__()

@@ -112,7 +112,7 @@ class TwoWayTransformer(nn.Module):
 
 
 class SamDecoder(nn.Module):
-    """The pretrained layers, for SAM's single-mask output. Submodules keep the checkpoint's names."""
+    """SAM's layers for its single-mask output, under the names that its checkpoint uses."""
 
     def __init__(self, checkpoint: Pretrained) -> None:
         super().__init__()
@@ -141,7 +141,7 @@ class SamDecoder(nn.Module):
         self.frequencies = nn.Parameter(prompt["shared_embedding.positional_embedding"])
         # The tokens' wide layers hold over half of the weights, and stay as the Hub has them.
         for frozen in (self.frequencies, *(layer.mlp for layer in self.transformer.layers)):
-            frozen.requires_grad_(False)  # type: ignore[union-attr]
+            frozen.requires_grad_(False)
 
     def encode_places(self, points: Tensor) -> Tensor:
         """Give the Fourier code of (..., 2) xy points, in units of the image's long side."""
@@ -195,7 +195,8 @@ class SamMaskHead(nn.Module):
         windows = torch.cat([start, stop], dim=1)
         grid = torch.arange(rows * columns).view(rows, columns)
         members = [grid[y0:y1, x0:x1] for x0, y0, x1, y1 in windows.long().tolist()]
-        logits, iou_logits = [], []
+        logits: list[Tensor] = []
+        iou_logits = []
         for batch in _passes([member.numel() for member in members]):
             index = torch.cat([member.flatten() for member in members[batch]]).to(boxes.device)
             packed = [values.index_select(0, index) for values in maps]

@@ -106,7 +106,6 @@ def make_example(
     # A box with no extent gives the losses nothing to divide by, and comes of a lazy export.
     stated, tight = objects.boxes, objects.masks.boxes()
     boxes = np.where((stated[:, 2:] > stated[:, :2]).all(axis=1, keepdims=True), stated, tight)
-    scaled = torch.from_numpy(boxes * np.tile(np.divide(size, sample.size)[::-1], 2)).float()
-    return Example(
-        features, size, scaled[~crowd].to(device), objects.masks[~crowd], scaled[crowd].to(device)
-    )
+    boxes *= np.tile(np.divide(size, sample.size)[::-1], 2)
+    own, crowds = (torch.from_numpy(boxes[part]).float().to(device) for part in (~crowd, crowd))
+    return Example(features, size, own, objects.masks[~crowd], crowds)

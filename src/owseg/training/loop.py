@@ -54,7 +54,7 @@ def run_steps(
         means: dict[str, float] = defaultdict(float)
         for index in batch:
             losses = objective(example_at(index))
-            (sum(losses.values()) / len(batch)).backward()
+            (torch.stack(list(losses.values())).sum() / len(batch)).backward()
             for name, loss in losses.items():
                 means[name] += loss.item() / len(batch)
         if nn.utils.clip_grad_norm_(objective.parameters(), LARGEST_GRADIENT).isfinite():

@@ -82,16 +82,19 @@ def train(
     run = RunFolder(Path(output))
     earlier = run.earlier_record(resume)
     start = find_model(init) if init is not None else None
-    options = {
-        key: value for key, value in (("max_steps", steps), ("seed", seed)) if value is not None
-    }
+    if recipe is None and earlier:
+        recipe = run.recipe
+    changes = dict(settings or {})
+    changes |= {key: n for key, n in (("max_steps", steps), ("seed", seed)) if n is not None}
     resolved = resolve(
-        _base_settings(recipe, run if earlier else None, start) | dict(settings or {}) | options
+        (_default_recipe(start) if recipe is None else read_recipe(recipe)) | changes
     )
     target = pick_device(device)
 
     dataset = with_images(read_dataset(data), images)
-    classes = seen_classes(seen or (earlier and earlier.training.seen) or None, dataset)
+    if seen is None and earlier:
+        seen = earlier.training.seen or None
+    classes = seen_classes(seen, dataset)
     samples, scored = _choose_samples(dataset, val, images, classes, resolved)
 
     encoder = FrozenEncoder(resolved.network.encoders).to(target)
@@ -101,7 +104,7 @@ def train(
         check_encoders(start, read_record(start), encoder)
         restore(network, read_tensors(start / WEIGHTS), start)
 
-    origin = start.resolve().name if start else earlier and earlier.training.init
+    origin = start.resolve().name if start else earlier.training.init if earlier else None
     record = _describe(resolved, encoder, dataset, samples, classes, origin)
     if earlier:
         check_unchanged(earlier, record, run)
@@ -117,12 +120,8 @@ def train(
     return TrainingRun(run.model, record.training.steps, scores)
 
 
-def _base_settings(
-    recipe: PathLike | None, resumed: RunFolder | None, init: Path | None
-) -> dict[str, Any]:
-    """A named recipe, or else the resumed run's, or else the default on the initial model's network."""
-    if recipe is not None or resumed:
-        return read_recipe(resumed.recipe if resumed and recipe is None else recipe or "")
+def _default_recipe(init: Path | None) -> dict[str, Any]:
+    """Give the default recipe, with the initial model's network if there is one."""
     values = read_recipe(DEFAULT_RECIPE)
     if init:
         record = read_record(init)

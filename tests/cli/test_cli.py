@@ -1,0 +1,96 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from owseg.cli.main import main
+
+
+@pytest.fixture
+def owseg_command(capsys):
+    def run(*arguments):
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        return stop.value.code, *capsys.readouterr()
+
+    return run
+
+
+def test_help_and_scoring_a_file_need_no_torch(shapes):
+    script = "import sys; sys.modules['torch'] = None; from owseg.cli.main import main; main()"
+    for arguments, expected in (
+        (["--help"], "predict"),
+        (["evaluate", shapes, "--predictions", shapes], "Protocol: oln"),
+    ):
+        command = [sys.executable, "-c", script, *arguments]
+        assert (
+            expected in subprocess.run(command, capture_output=True, text=True, check=True).stdout
+        )
+
+
+def test_train_predict_evaluate(owseg_command, shapes, tiny_sam, tmp_path):
+    changes = [f"encoders=['{tiny_sam}']", "image_size=64", "width=8", "grouping=false"]
+    options = [f"--set={change}" for change in changes]
+    code, out, err = owseg_command("train", shapes.parent, "-o", tmp_path, "--steps", 2, *options)
+    assert (code, out) == (0, f"Steps: 2\nModel: {tmp_path / 'model'}\n")
+    assert "Training: 2/2" in err
+
+    photos, results = shapes.parent / "train", tmp_path / "out"
+    code, out, err = owseg_command(
+        "predict", photos, "-o", results, "--model", tmp_path, "--proposals", 3
+    )
+    assert code == 0
+    assert str(results / "index.html") in out
+    assert "Segmenting: 4/4" in err
+
+    code, out, _ = owseg_command(
+        "evaluate",
+        shapes,
+        "--predictions",
+        results / "instances.json",
+        "--protocol",
+        "udos",
+        "--json",
+    )
+    scores = json.loads(out)
+    assert (code, scores["protocol"], scores["images"]) == (0, "udos", 4)
+    assert {"AR@1", "AR@10", "AR@100", "AR@300", "AR@1000", "AR_small", "AP"} <= set(scores["mask"])
+
+
+def test_a_skipped_file_is_named_and_the_exit_code_is_1(owseg_command, shapes, tiny_run, tmp_path):
+    (tmp_path / "bad.jpg").touch()
+    sources = [tmp_path / "bad.jpg", shapes.parent / "train" / "0.png"]
+    code, out, err = owseg_command(
+        "predict", *sources, "-o", tmp_path / "out", "--model", tiny_run.model
+    )
+    assert code == 1
+    assert "bad.jpg is not an image" in err
+    assert "Images:   1 (1 skipped)" in out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected_code", "cause"),
+    [
+        ("predict nothing.jpg -o out", 1, "nothing.jpg was not found"),
+        ("predict a.jpg -o out --proposals 0", 2, "from 1 to 1500"),
+        ("predict a.jpg -o out --min-score 50", 2, "from 0 to 1"),
+        ("predict a.jpg -o out --format xyz", 2, "no format 'xyz'"),
+        ("evaluate a.json", 2, "either --model or --predictions"),
+        ("evaluate a.json --predictions b.json", 1, "a.json cannot be read"),
+        ("evaluate a.json --predictions b.json --protocol coco", 2, "oln, udos, ldet"),
+        ("evaluate a.json --predictions b.json --proposals many", 2, "whole number or `all`"),
+        ("train a.json -o run --set epoks=3", 2, "epoks: no such setting"),
+        ("train a.json -o run --set epochs", 2, "KEY=VALUE"),
+        ("train a.json -o run --recipe nope", 2, "one of the recipes: udos"),
+    ],
+)
+def test_a_mistake_gets_a_short_message(
+    owseg_command, tmp_path, monkeypatch, arguments, expected_code, cause
+):
+    monkeypatch.chdir(tmp_path)
+    code, out, err = owseg_command(*arguments.split())
+    assert (code, out) == (expected_code, "")
+    assert cause in err
+    assert len(err.splitlines()) <= 2
+    assert not list(tmp_path.iterdir())

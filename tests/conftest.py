@@ -1,0 +1,89 @@
+"""Tiny encoders with random weights, and a model trained on them."""
+
+import pytest
+import torch
+from hypothesis import settings
+from transformers import Dinov2Config, Dinov2Model, Sam2Config, Sam2Model
+
+import owseg
+from builders import write_shapes
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+# The networks are so small that a second thread only waits for the first.
+torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session")
+def tiny_sam(tmp_path_factory):
+    backbone = {
+        "model_type": "sam2_hiera_det_model",
+        "hidden_size": 8,
+        "embed_dim_per_stage": [8, 16, 32, 64],
+        "blocks_per_stage": [1, 1, 2, 1],
+        "num_attention_heads_per_stage": [1, 1, 2, 2],
+        "global_attention_blocks": [3],
+    }
+    config = Sam2Config(
+        vision_config={
+            "backbone_config": backbone,
+            "backbone_channel_list": [64, 32, 16, 8],
+            "backbone_feature_sizes": [[32, 32], [16, 16], [8, 8]],
+            "fpn_hidden_size": 64,
+        },
+        prompt_encoder_config={"hidden_size": 64, "image_size": 128},
+        mask_decoder_config={
+            "hidden_size": 64,
+            "mlp_dim": 32,
+            "num_attention_heads": 2,
+            "iou_head_hidden_dim": 16,
+            "dynamic_multimask_via_stability": False,
+        },
+    )
+    torch.manual_seed(0)
+    model = Sam2Model(config)
+    # transformers starts several weights at zero, which would hide a term that we left out.
+    for name, weight in model.named_parameters():
+        is_gain = "norm" in name and name.endswith("weight")
+        weight.data = torch.randn_like(weight) * 0.1 + is_gain
+    model.prompt_encoder.shared_embedding.load_state_dict(model.shared_image_embedding.state_dict())
+    folder = tmp_path_factory.mktemp("sam")
+    model.save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.fixture(scope="session")
+def tiny_dino(tmp_path_factory):
+    torch.manual_seed(0)
+    config = Dinov2Config(hidden_size=16, num_hidden_layers=1, num_attention_heads=2, image_size=56)
+    folder = tmp_path_factory.mktemp("dino")
+    Dinov2Model(config).save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.fixture(scope="session")
+def tiny_settings(tiny_sam, tiny_dino):
+    return {
+        "encoders": [tiny_sam, tiny_dino],
+        "image_size": 128,
+        "width": 16,
+        "learning_rate": 0.005,
+        "pretrained_rate": 1,
+    }
+
+
+@pytest.fixture(scope="session")
+def shapes(tmp_path_factory):
+    return write_shapes(tmp_path_factory.mktemp("shapes"))
+
+
+@pytest.fixture(scope="session")
+def tiny_run(tmp_path_factory, shapes, tiny_settings):
+    folder = tmp_path_factory.mktemp("run")
+    return owseg.train(shapes, folder, val=shapes, steps=200, settings=tiny_settings, device="cpu")
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tiny_run):
+    return owseg.load(tiny_run.model, device="cpu", precision="float32")

@@ -1,0 +1,35 @@
+import numpy as np
+import torch
+
+from builders import rectangles
+from owseg.core.regions import Candidates
+
+
+def paste(logits, region, input_size, size):
+    candidates = Candidates([np.float32(logits)], np.float32([region]), np.ones(1, np.float32))
+    return candidates.masks(input_size, size).dense()[0]
+
+
+def test_a_region_lands_in_the_frame_of_the_photo():
+    # The photo is twice as high and three times as wide as the input.
+    mask = paste(np.ones((2, 2)), (8, 4, 16, 32), (32, 64), (64, 192))
+    assert np.array_equal(mask, rectangles([(24, 8, 48, 64)], (64, 192))[0])
+
+
+def test_logits_are_enlarged_before_the_threshold():
+    rows, columns = np.indices((8, 16))
+    logits = 3.3 - np.hypot(rows - 3.7, columns - 9.2)
+    enlarged = torch.nn.functional.interpolate(
+        torch.tensor(logits)[None, None], (101, 203), mode="bilinear"
+    )
+    assert np.array_equal(paste(logits, (0, 0, 64, 32), (32, 64), (101, 203)), enlarged[0, 0] > 0)
+
+
+def test_specks_go_but_a_second_piece_stays():
+    pieces = rectangles([(0, 0, 10, 10), (20, 0, 25, 10), (30, 30, 31, 31)], (32, 32))
+    mask = paste(pieces.any(axis=0) * 2 - 1, (0, 0, 32, 32), (32, 32), (32, 32))
+    assert np.array_equal(mask, pieces[:2].any(axis=0))
+
+
+def test_a_region_between_pixels_is_empty():
+    assert not paste(np.ones((2, 2)), (1, 1, 9, 9), (32, 32), (2, 2)).any()

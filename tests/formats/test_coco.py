@@ -1,0 +1,135 @@
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from builders import SHARED, coco_rle, needs_shared, rectangles, write_json
+from owseg import InputError
+from owseg.formats.datasets import read_dataset, read_photo, with_images
+
+SQUARE = rectangles([(1, 1, 3, 3)], (4, 5))[0]
+POLYGON = [1, 1, 3, 1, 3, 3, 1, 3]
+
+
+def dataset(image=(), **annotation):
+    return {
+        "images": [{"id": 0, "file_name": "a.png", "height": 4, "width": 5, **dict(image)}],
+        "annotations": [{"image_id": 0, "category_id": 7, "segmentation": [POLYGON], **annotation}],
+        "categories": [{"id": 7, "name": "tile"}],
+    }
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {},
+        {"segmentation": coco_rle(SQUARE)},
+        {"segmentation": {"size": [4, 5], "counts": [5, 2, 2, 2, 9]}},
+        {"segmentation": {"size": [4, 5], "counts": [5, 1, 0, 1, 2, 2, 9, 0]}},
+        {"segmentation": [[0, 0, 4, 4], POLYGON]},
+        {"segmentation": POLYGON},
+        {"id": "x", "image_id": "0", "category_id": 7.0},
+        {"bbox": [], "area": 0, "iscrowd": None},
+        {"bbox": [1, 1, 2, 2], "area": 4, "iscrowd": "0"},
+    ],
+)
+def test_every_spelling_of_a_square_reads_the_same(tmp_path, change):
+    objects = read_dataset(write_json(tmp_path / "a.json", dataset(**change))).samples[0].objects
+    assert objects.masks.to_coco() == [coco_rle(SQUARE)]
+    assert objects.boxes.tolist() == [[1, 1, 3, 3]]
+    assert objects.stated_areas.tolist() == [4]
+    assert objects.categories.tolist() == ["tile"]
+    assert objects.crowd.tolist() == [False]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_files_as_windows_saves_them(tmp_path, encoding):
+    content = dataset(image={"file_name": "été\\a.png"})
+    (tmp_path / "a.json").write_text(json.dumps(content, ensure_ascii=False), encoding=encoding)
+    assert read_dataset(tmp_path).samples[0].names == ("été/a.png",)
+
+
+def test_an_annotation_without_a_mask_is_a_region_to_ignore(tmp_path, caplog):
+    path = write_json(tmp_path / "a.json", dataset(segmentation=[], bbox=[1, 1, 2, 2]))
+    objects = read_dataset(path).samples[0].objects
+    assert (objects.crowd.tolist(), objects.masks.areas().tolist()) == ([True], [0])
+    assert "1 annotations have no mask" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"segmentation": {"size": [5, 4], "counts": [20]}}, "mask is 4x5, but the image is 5x4"),
+        ({"segmentation": {"size": [4, 5], "counts": [5, 99]}}, "covers 104 pixels"),
+        ({"segmentation": {"size": [4, 5], "counts": "not rle!"}}, "not a COCO RLE string"),
+        ({"segmentation": [[0, 0, 1e9, 0, 1, 1]]}, "far outside"),
+        ({"segmentation": [POLYGON[:-1]]}, "odd number"),
+        ({"segmentation": None}, "neither a segmentation nor a bbox"),
+        ({"image_id": 3}, "image 3 is not among"),
+        ({"category_id": 3}, "category 3 is not among"),
+        ({"bbox": [0, 0, "wide", 1]}, "bbox is 'wide'"),
+    ],
+)
+def test_a_fault_names_its_file_and_record(tmp_path, change, cause):
+    with pytest.raises(InputError, match=rf"a\.json, annotations\[0\]: .*{cause}"):
+        read_dataset(write_json(tmp_path / "a.json", dataset(**change)))
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"), [('{"images": [', "not valid JSON"), ("[]", "not a COCO dataset")]
+)
+def test_other_files_are_refused(tmp_path, text, cause):
+    (tmp_path / "a.json").write_text(text)
+    with pytest.raises(InputError, match=cause):
+        read_dataset(tmp_path / "a.json")
+
+
+def test_a_folder_with_several_files_is_ambiguous(tmp_path):
+    for name in ("train.json", "val.json"):
+        write_json(tmp_path / name, dataset())
+    with pytest.raises(InputError, match=r"train\.json, val\.json"):
+        read_dataset(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("annotations", "photo", "image"),
+    [
+        ("val.json", "val/a.png", {}),
+        ("val.json", "images/a.png", {}),
+        ("val.json", "a.png", {}),
+        ("annotations/instances_val2017.json", "val2017/a.png", {}),
+        ("lvis.json", "train2017/9.png", {"coco_url": "http://example.com/train2017/9.png"}),
+    ],
+)
+def test_images_are_found_in_the_usual_places(tmp_path, annotations, photo, image):
+    path = write_json(tmp_path / annotations, dataset(image))
+    (tmp_path / photo).parent.mkdir(exist_ok=True)
+    (tmp_path / photo).touch()
+    assert with_images(read_dataset(path)).samples[0].path == tmp_path / photo
+
+
+def test_a_missing_image_and_one_of_the_wrong_size_are_named(tmp_path):
+    data = read_dataset(write_json(tmp_path / "data" / "a.json", dataset()))
+    with pytest.raises(InputError, match=r"The first is a\.png"):
+        with_images(data)
+    (tmp_path / "elsewhere").mkdir()
+    Image.new("RGB", (4, 5)).save(tmp_path / "elsewhere" / "a.png")
+    with pytest.raises(InputError, match=r"a\.png is 4x5 .* for 5x4"):
+        read_photo(with_images(data, tmp_path / "elsewhere").samples[0])
+
+
+@needs_shared
+@pytest.mark.parametrize(
+    ("name", "images", "objects"),
+    [
+        ("coco/train.json", 1275, 12611),
+        ("coco/val.json", 250, 2013),
+        ("lvis", 66, 679),
+        ("nuts", 18, 165),
+    ],
+)
+def test_real_datasets(name, images, objects):
+    samples = with_images(read_dataset(SHARED / "data" / name)).samples
+    assert len(samples) == images
+    assert sum(np.sum(~sample.objects.crowd) for sample in samples) == objects

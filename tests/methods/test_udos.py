@@ -1,0 +1,93 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from builders import rectangles
+from owseg import Masks, UsageError
+from owseg.methods.udos.config import UdosConfig
+from owseg.methods.udos.grouping import cluster, group_parts, part_affinity
+from owseg.methods.udos.model import Udos, build_udos, overall_score
+from owseg.methods.udos.objective import UdosObjective
+from owseg.nn.box_heads import ScoredBoxes
+from owseg.nn.encoders import FrozenEncoder
+from owseg.nn.example import Example
+from owseg.nn.mask_heads import RegionMasks
+from owseg.nn.pyramid import Scene
+
+PARTS = torch.tensor([[8.0, 8, 24, 24], [8, 40, 40, 56], [88, 8, 120, 56]])
+
+
+@pytest.fixture
+def two_halves():
+    """A scene whose left half has one feature and whose right half has another."""
+    is_right = (torch.arange(16) >= 8).expand(8, 16)
+    finest = torch.stack([~is_right, is_right]).float()[None]
+    return Scene({}, [finest, finest[..., ::2, ::2], finest[..., ::4, ::4]], (64, 128))
+
+
+def test_affinity_is_the_cosine():
+    affinity = part_affinity(torch.tensor([[3.0, 4], [8, 6], [-4, 3]]))
+    assert affinity[0].tolist() == pytest.approx([1, 0.96, 0], abs=1e-6)
+
+
+def test_clustering_uses_average_linkage():
+    # Part 2 is at 0.3 from part 1 and 0.9 from part 0, so at 0.6 from the pair.
+    affinity = torch.tensor([[1, 0.9, 0.1], [0.9, 1, 0.7], [0.1, 0.7, 1]])
+    assert cluster(affinity, 0.05) == []
+    assert cluster(affinity, 0.5) == [[0, 1]]
+    assert cluster(affinity, 0.65) == [[0, 1, 2]]
+
+
+def test_parts_that_look_alike_get_one_box(two_halves):
+    assert group_parts(two_halves, PARTS, 0.1, 0.5).tolist() == [[8, 8, 40, 56]]
+    assert group_parts(two_halves, PARTS[:1], 0.1, 0.5).shape == (0, 4)
+
+
+def test_the_score_is_the_geometric_mean():
+    logits = torch.tensor([[0.9], [0.3], [0.1]]).logit()
+    assert overall_score(*logits).item() == pytest.approx(0.3)
+
+
+@pytest.mark.parametrize(("grouping", "groups"), [(True, [[8, 8, 40, 56]]), (False, [])])
+def test_parts_and_their_groups_reach_any_refiner(two_halves, grouping, groups):
+    def scored(boxes):
+        falling = -torch.arange(len(boxes)).float()
+        return ScoredBoxes(boxes, falling, falling)
+
+    network = Udos(
+        UdosConfig(grouping=grouping),
+        pyramid=lambda features, size: two_halves,
+        part_head=lambda scene: scored(PARTS),
+        box_head=lambda scene, boxes: scored(boxes),
+        mask_head=lambda scene, boxes: RegionMasks(
+            [torch.ones(1, 1)] * len(boxes), boxes, torch.zeros(len(boxes))
+        ),
+    )
+    network.anchor = torch.nn.Parameter(torch.zeros(1))
+    masks = network.propose({}, (64, 128), 10).masks((64, 128), (64, 128))
+    assert masks.boxes().tolist() == PARTS.tolist() + groups
+
+
+@pytest.mark.parametrize("mask_head", ["sam", "roi"])
+def test_every_weight_learns_and_an_empty_image_gives_finite_losses(tiny_sam, tiny_dino, mask_head):
+    torch.manual_seed(0)
+    encoder = FrozenEncoder([tiny_sam, tiny_dino])
+    network = build_udos(UdosConfig(width=8, mask_head=mask_head), encoder)
+    box = (10, 10, 50, 40)
+    features = encoder(torch.randint(256, (64, 96, 3), dtype=torch.uint8))
+    masks = Masks.from_dense(rectangles([box], (64, 96)))
+    example = Example(features, (64, 96), torch.tensor([box]).float(), masks, torch.zeros(0, 4))
+
+    sum(UdosObjective(network)(example).values()).backward()
+    assert [name for name, each in network.trained_weights().items() if each.grad is None] == []
+
+    losses = UdosObjective(network)(replace(example, boxes=torch.zeros(0, 4), masks=masks[[]]))
+    assert np.isfinite([loss.item() for loss in losses.values()]).all()
+    assert losses["part_object"] > 0
+
+
+def test_sams_decoder_needs_sams_encoder(tiny_dino):
+    with pytest.raises(UsageError, match="mask_head=roi"):
+        build_udos(UdosConfig(), FrozenEncoder([tiny_dino]))

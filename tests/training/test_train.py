@@ -1,0 +1,151 @@
+import json
+import shutil
+import subprocess
+import sys
+import time
+
+import pytest
+import tomli_w
+import torch
+from safetensors.torch import load_file
+
+import owseg
+from builders import write_json
+from owseg import InputError, OwsegError, UsageError
+from owseg.methods.udos.objective import UdosObjective
+from owseg.training.run_folder import RunFolder
+
+
+@pytest.fixture
+def train(shapes, tiny_settings, tmp_path):
+    def run(name="run", data=shapes, steps=3, settings=(), **options):
+        settings = tiny_settings | dict(settings)
+        return owseg.train(
+            data, tmp_path / name, steps=steps, settings=settings, device="cpu", **options
+        )
+
+    return run
+
+
+def weights(run):
+    return (run.model / "model.safetensors").read_bytes()
+
+
+def record(folder):
+    return json.loads((folder / "model.json").read_bytes())
+
+
+def test_a_tiny_model_overfits_and_records_how(tiny_run):
+    assert tiny_run.scores.mask["AR@10"] > 70
+    assert tiny_run.scores.mask["AP"] > 70
+    saved = record(tiny_run.model)
+    assert saved["scores"]["mask"] == tiny_run.scores.mask
+    assert [saved["training"][key] for key in ("images", "objects", "steps")] == [4, 8, 200]
+    assert not (tiny_run.model.parent / "features").exists()
+
+
+def test_another_encoder_and_refiner_overfit_too(train, shapes, tiny_dino):
+    run = train(steps=150, val=shapes, settings={"encoders": [tiny_dino], "mask_head": "roi"})
+    assert run.scores.mask["AR@10"] > 50
+
+
+def test_the_saved_recipe_repeats_the_run_and_another_seed_does_not(train, shapes, tmp_path):
+    first = train()
+    again = owseg.train(
+        shapes, tmp_path / "again", recipe=tmp_path / "run" / "recipe.toml", device="cpu"
+    )
+    assert weights(again) == weights(first)
+    assert weights(train("other", seed=1)) != weights(first)
+
+
+def test_the_cache_does_not_change_the_result_and_keeps_to_its_limit(train, tmp_path):
+    cache = tmp_path / "cache"
+    limited = train("a", settings={"cache_dir": str(cache), "cache_gb": 1e-4})
+    assert 0 < sum(file.stat().st_size for file in cache.glob("*/*")) < 1e5
+    assert weights(limited) == weights(train("b"))
+
+
+def test_a_killed_run_resumes_to_the_same_bits(train, shapes, tiny_settings, tmp_path):
+    recipe, run = tmp_path / "recipe.toml", tmp_path / "killed"
+    recipe.write_text(tomli_w.dumps(tiny_settings | {"max_steps": 40, "checkpoint_every": 4}))
+    script = "import torch, owseg.cli.main as m; torch.set_num_threads(1); m.main()"
+    arguments = ["train", shapes, "-o", run, "--recipe", recipe, "--device", "cpu"]
+    with subprocess.Popen([sys.executable, "-c", script, *arguments]) as process:
+        metrics = run / "metrics.jsonl"
+        while process.poll() is None and not (
+            metrics.exists() and '"step": 6' in metrics.read_text()
+        ):
+            time.sleep(0.01)
+        process.kill()
+    assert 4 <= record(run / "last")["training"]["steps"] < 40
+
+    resumed = owseg.train(shapes, run, resume=True, device="cpu")
+    assert weights(resumed) == weights(train("whole", steps=40))
+    assert metrics.read_text() == (tmp_path / "whole" / "metrics.jsonl").read_text()
+
+
+def test_a_full_disk_leaves_the_last_checkpoint_whole(train, tmp_path, monkeypatch):
+    def fail(descriptor):
+        raise OSError("No space left on device")
+
+    def fill_disk_at_step_3(self, step, losses):
+        if step == 3:
+            monkeypatch.setattr("os.fsync", fail)
+
+    monkeypatch.setattr(RunFolder, "log", fill_disk_at_step_3)
+    with pytest.raises(OSError, match="No space"):
+        train(steps=4, settings={"checkpoint_every": 2})
+    monkeypatch.undo()
+    assert load_file(tmp_path / "run/last/training.safetensors")["step"] == 2
+    assert weights(train(steps=4, resume=True)) == weights(train("whole", steps=4))
+
+
+def test_a_used_folder_and_changed_settings_or_data_are_refused(train, shapes, tmp_path):
+    data = shutil.copytree(shapes.parent, tmp_path / "data") / "train.json"
+    train(data=data)
+    with pytest.raises(UsageError, match="Pass --resume"):
+        train(data=data)
+    with pytest.raises(UsageError, match="batch_size was 2 and is now 1"):
+        train(data=data, resume=True, settings={"batch_size": 1})
+    shutil.copy(data.parent / "train/1.png", data.parent / "train/0.png")
+    with pytest.raises(UsageError, match=r"images or annotations of train\.json have changed"):
+        train(data=data, resume=True)
+
+
+def test_divergence_stops_the_run_before_it_spoils_the_weights(train, tmp_path, monkeypatch):
+    forward = UdosObjective.forward
+    monkeypatch.setattr(
+        UdosObjective, "forward", lambda *a: {"x": forward(*a)["object"] * torch.nan}
+    )
+    with pytest.raises(OwsegError, match="diverged"):
+        train(steps=20, settings={"checkpoint_every": 1})
+    assert all(
+        each.isfinite().all()
+        for each in load_file(tmp_path / "run/last/model.safetensors").values()
+    )
+
+
+def test_init_takes_a_models_network_and_weights(tiny_run, shapes, tmp_path):
+    run = owseg.train(
+        shapes, tmp_path, init=tiny_run.model, steps=1, val=shapes, settings={"learning_rate": 1e-5}
+    )
+    assert run.scores.mask["AR@10"] > 70
+
+
+def test_seen_and_holdout_limit_what_is_learned(train):
+    run = train(seen="disc", settings={"holdout": 0.25})
+    training = record(run.model)["training"]
+    assert (training["images"], training["objects"], training["seen"]) == (3, 3, ["disc"])
+    assert (run.scores.images, run.scores.objects) == (1, 1)
+
+
+def test_faulty_data_is_refused_before_anything_is_written(train, shapes, tmp_path):
+    data = shutil.copytree(shapes.parent, tmp_path / "data") / "train.json"
+    (data.parent / "train/2.png").write_text("not a picture")
+    with pytest.raises(InputError, match=r"2\.png"):
+        train(data=data)
+    content = json.loads(data.read_bytes())
+    content["annotations"] = [each | {"iscrowd": 1} for each in content["annotations"]]
+    with pytest.raises(InputError, match="no object masks to train on"):
+        train(data=write_json(data, content))
+    assert not (tmp_path / "run").exists()

@@ -1,0 +1,35 @@
+import re
+from urllib.parse import unquote
+
+import numpy as np
+from PIL import Image
+
+from builders import instances
+from owseg.viewer.overlay import draw_overlay
+from owseg.viewer.page import Gallery
+
+
+def test_only_a_masks_pixels_are_tinted_also_on_a_shrunken_photo():
+    objects = instances([(200, 20, 1000, 60)], (100, 3200))
+    tinted = np.asarray(draw_overlay(Image.new("RGB", (3200, 100)), objects)).any(axis=2)
+    assert np.array_equal(tinted, instances([(100, 10, 500, 30)], (50, 1600)).masks.dense()[0])
+
+
+def test_a_small_mask_shows_on_top_of_a_large_one():
+    objects = instances([(40, 40, 60, 60), (0, 0, 100, 100)])
+    pixels = np.asarray(draw_overlay(Image.new("RGB", (100, 100)), objects))
+    assert (pixels[50, 50] != pixels[20, 20]).any()
+
+
+def test_names_stay_text_and_each_links_to_an_overlay_of_its_own(tmp_path):
+    names = ["a.jpg", "a.png", "A.jpg", "b/a.jpg", '<script>"$x #1?.jpg']
+    gallery = Gallery(tmp_path)
+    for name in names:
+        gallery.add(name, Image.new("RGB", (100, 100)), instances([]))
+    gallery.write(["<script> is unreadable"])
+    page = (tmp_path / "index.html").read_text()
+    assert "<script>" not in page
+    assert "&lt;script&gt;&quot;$x #1?.jpg" in page
+    files = [unquote(link) for link in re.findall(r'src="([^"#?]*)"', page)]
+    assert len({file.lower() for file in files}) == len(names)
+    assert all((tmp_path / file).is_file() for file in files)
