@@ -15,7 +15,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
-from statistics import mean, median
+from statistics import mean
 
 import torch
 from transformers import Sam2Model
@@ -72,9 +72,7 @@ def main() -> None:
     print(f"{len(ours)} photos on {options.device}, {torch.get_num_threads()} threads")
     print(f"predict:      {mean(ours):.2f} s")
     print(f"encoder pass: {mean(theirs):.2f} s")
-    print(
-        f"ratio:        {sum(ours) / sum(theirs):.2f} (median {median(ratios):.2f}, worst {max(ratios):.2f})"
-    )
+    print(f"ratio:        {sum(ours) / sum(theirs):.2f} (worst photo {max(ratios):.2f})")
     print(f"peak memory:  {peak:.2f} GB")
 
 

@@ -67,6 +67,7 @@ def tiny_settings(tiny_sam, tiny_dino):
     return {
         "encoders": [tiny_sam, tiny_dino],
         "image_size": 128,
+        "predict_zoom": 1,
         "width": 16,
         "learning_rate": 0.005,
         "pretrained_rate": 1,

@@ -7,7 +7,7 @@ import torch
 from builders import rectangles
 from owseg import Masks, UsageError
 from owseg.methods.udos.config import UdosConfig
-from owseg.methods.udos.grouping import cluster, group_parts, part_affinity
+from owseg.methods.udos.grouping import cluster, part_affinity, with_groups
 from owseg.methods.udos.model import Udos, build_udos, overall_score
 from owseg.methods.udos.objective import UdosObjective
 from owseg.nn.box_heads import ScoredBoxes
@@ -40,14 +40,19 @@ def test_clustering_uses_average_linkage():
     assert cluster(affinity, 0.65) == [[0, 1, 2]]
 
 
-def test_parts_that_look_alike_get_one_box(two_halves):
-    assert group_parts(two_halves, PARTS, 0.1, 0.5).tolist() == [[8, 8, 40, 56]]
-    assert group_parts(two_halves, PARTS[:1], 0.1, 0.5).shape == (0, 4)
+def test_parts_that_look_alike_get_one_box_and_their_mean_logits(two_halves):
+    parts = ScoredBoxes(PARTS, torch.tensor([1.0, 3, 9]), torch.tensor([0.0, -2, 9]))
+    grouped = with_groups(two_halves, parts, 0.1, 0.5)
+    assert grouped.boxes.tolist() == [*PARTS.tolist(), [8, 8, 40, 56]]
+    assert (grouped.object_logits[3], grouped.iou_logits[3]) == (2, -1)
+    assert len(with_groups(two_halves, parts[torch.tensor([0])], 0.1, 0.5).boxes) == 1
 
 
 def test_the_score_is_the_geometric_mean():
-    logits = torch.tensor([[0.9], [0.3], [0.1]]).logit()
-    assert overall_score(*logits).item() == pytest.approx(0.3)
+    # The stages' class scores average to 0.1, and their box IoUs to 0.3.
+    given = ScoredBoxes(PARTS[0], *torch.tensor([0.05, 0.1]).logit())
+    refined = ScoredBoxes(PARTS[0], *torch.tensor([0.2, 0.9]).logit())
+    assert overall_score(given, refined, torch.tensor(0.9).logit()).item() == pytest.approx(0.3)
 
 
 @pytest.mark.parametrize(("grouping", "groups"), [(True, [[8, 8, 40, 56]]), (False, [])])
@@ -67,7 +72,7 @@ def test_parts_and_their_groups_reach_any_refiner(two_halves, grouping, groups):
     )
     network.anchor = torch.nn.Parameter(torch.zeros(1))
     masks = network.propose({}, (64, 128), 10).masks((64, 128), (64, 128))
-    assert masks.boxes().tolist() == PARTS.tolist() + groups
+    assert sorted(masks.boxes().tolist()) == sorted(PARTS.tolist() + groups)
 
 
 @pytest.mark.parametrize("mask_head", ["sam", "roi"])

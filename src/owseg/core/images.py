@@ -32,14 +32,14 @@ def read_image(source: ImageLike) -> Image.Image:
         return _to_rgb(image)
 
 
-def input_size(size: Size, long_side: int) -> Size:
+def input_size(size: Size, long_side: float) -> Size:
     """Scale to `long_side`, stretching each side to a multiple of 32 so that nothing is padded."""
     scale = long_side / max(size)
     height, width = (max(1, round(side * scale / SIDE_MULTIPLE)) * SIDE_MULTIPLE for side in size)
     return height, width
 
 
-def network_input(image: Image.Image, long_side: int) -> NDArray[np.uint8]:
+def network_input(image: Image.Image, long_side: float) -> NDArray[np.uint8]:
     """Resize an RGB image to its `input_size`."""
     height, width = input_size(size_of(image), long_side)
     return np.array(image.resize((width, height), Image.Resampling.BICUBIC))

@@ -1,5 +1,6 @@
 """A loaded model: an image in, its objects out."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -10,6 +11,7 @@ from owseg.core.errors import UsageError
 from owseg.core.images import ImageLike, network_input, read_image, size_of
 from owseg.core.instances import Instances
 from owseg.core.regions import Candidates
+from owseg.core.rle import Size
 from owseg.inference.selection import MIN_SCORE, rank_proposals, whole_objects
 
 Runner = Callable[[NDArray[np.uint8], int], Candidates]
@@ -25,12 +27,14 @@ class Model:
 
     Attributes:
         name: what it was loaded by.
-        image_size: images are resized to this long side.
+        image_size: the long side of the images that it was trained on.
+        zoom: how much larger than that images may be when predicting.
         runner: its network, on a device.
     """
 
     name: str
     image_size: int
+    zoom: float
     runner: Runner
 
     def predict(
@@ -49,7 +53,7 @@ class Model:
         """
         check_request(proposals, min_score)
         photo = read_image(image)
-        pixels = network_input(photo, self.image_size)
+        pixels = network_input(photo, self.long_side(size_of(photo)))
 
         def candidates(count: int) -> Instances:
             found = self.runner(pixels, count)
@@ -64,6 +68,11 @@ class Model:
         ]
         assert ranked.scores is not None
         return ranked[ranked.scores >= (min_score or 0)]
+
+    def long_side(self, size: Size) -> float:
+        """Zoom in for the sake of small objects, but to no more pixels than a 4:3 photo gets."""
+        room = math.sqrt(3 / 4 * max(size) / min(size))
+        return self.image_size * max(1, self.zoom * min(room, 1))
 
 
 def check_request(proposals: int | None, min_score: float | None = None) -> None:

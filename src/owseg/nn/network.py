@@ -19,6 +19,7 @@ class NetworkConfig(BaseModel):
         ("facebook/sam2.1-hiera-tiny", "facebook/dinov2-small"), min_length=1
     )
     image_size: int = Field(640, ge=32, le=2048)
+    predict_zoom: float = Field(1, ge=1, le=2)
 
 
 class Network(nn.Module, ABC):

@@ -25,7 +25,7 @@ class LoopSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     seed: int = Field(0, ge=0)
-    epochs: float = Field(12, gt=0)
+    epochs: float = Field(10, gt=0)
     min_steps: int = Field(300, ge=1)
     max_steps: int | None = Field(None, ge=1)
     batch_size: int = Field(2, ge=1)

@@ -113,7 +113,8 @@ def train(
     scores = None
     if scored:
         runner = TorchRunner(encoder, network, target, "auto")
-        model = Model(run.path.name, resolved.network.image_size, runner)
+        config = resolved.network
+        model = Model(run.path.name, config.image_size, config.predict_zoom, runner)
         scores = score_model(model, scored, USUAL_PROPOSALS, PROTOCOLS["oln"], classes)
         record.scores = {"data": Path(val).name if val else "holdout", **asdict(scores)}
         save_model(run.model, network, record)

@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from scipy.cluster.hierarchy import fcluster, linkage
 from torch import Tensor
 
+from owseg.nn.box_heads import ScoredBoxes
 from owseg.nn.boxes import grow
 from owseg.nn.pyramid import Scene
 
@@ -35,14 +36,14 @@ def cluster(affinity: Tensor, distance: float) -> list[list[int]]:
     return [group for group in groups if len(group) > 1]
 
 
-def enclosing_boxes(boxes: Tensor, groups: list[list[int]]) -> Tensor:
-    """Give the (G, 4) box around each group's members."""
-    merged = [torch.cat([boxes[group, :2].amin(0), boxes[group, 2:].amax(0)]) for group in groups]
-    return torch.stack(merged) if merged else boxes[:0]
-
-
 @torch.no_grad()
-def group_parts(scene: Scene, boxes: Tensor, growth: float, distance: float) -> Tensor:
-    """Give a box for each group of the parts in `boxes`."""
-    descriptors = scene.pool(grow(boxes, growth), 5).mean(dim=(2, 3))
-    return enclosing_boxes(boxes, cluster(part_affinity(descriptors), distance))
+def with_groups(scene: Scene, parts: ScoredBoxes, growth: float, distance: float) -> ScoredBoxes:
+    """Append each group of parts, as the box around its members with the mean of their logits."""
+    descriptors = scene.pool(grow(parts.boxes, growth), 5).mean(dim=(2, 3))
+    rows = [torch.column_stack([parts.boxes, parts.object_logits, parts.iou_logits])]
+    for group in cluster(part_affinity(descriptors), distance):
+        members = rows[0][group]
+        start, stop, logits = members.split(2, dim=1)
+        rows.append(torch.cat([start.amin(dim=0), stop.amax(dim=0), logits.mean(dim=0)])[None])
+    table = torch.cat(rows)
+    return ScoredBoxes(table[:, :4], table[:, 4], table[:, 5])

@@ -1,5 +1,7 @@
 """UDOS's pipeline (section 3), with each stage passed in."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor, nn
 
@@ -7,7 +9,7 @@ from owseg.core.errors import UsageError
 from owseg.core.regions import Candidates
 from owseg.core.rle import Size
 from owseg.methods.udos.config import UdosConfig
-from owseg.methods.udos.grouping import group_parts
+from owseg.methods.udos.grouping import with_groups
 from owseg.nn.box_heads import DenseBoxHead, RoiBoxHead, ScoredBoxes
 from owseg.nn.boxes import best_distinct, clip
 from owseg.nn.encoders import Features, FrozenEncoder
@@ -46,33 +48,37 @@ class Udos(Network):
         self.mask_head = mask_head
 
     @torch.no_grad()
-    def parts_and_groups(self, scene: Scene, cells: ScoredBoxes, count: int) -> Tensor:
+    def parts_and_groups(self, scene: Scene, cells: ScoredBoxes, count: int) -> ScoredBoxes:
         """Give the boxes to refine: the best `count` parts, then their groups."""
         config = self.config
-        boxes = clip(cells.boxes, scene.size)
-        parts = boxes[best_distinct(boxes, cells.scores, config.part_nms, count)]
+        cells = replace(cells, boxes=clip(cells.boxes, scene.size))
+        parts = cells[best_distinct(cells.boxes, cells.scores, config.part_nms, count)]
         if not config.grouping:
             return parts
-        groups = group_parts(scene, parts, config.grouping_growth, config.grouping_distance)
-        return torch.cat([parts, groups])
+        return with_groups(scene, parts, config.grouping_growth, config.grouping_distance)
 
     def propose(self, features: Features, size: Size, count: int) -> Candidates:
         # bfloat16 has eight bits, too few for coordinates, and these heads are cheap.
         with reduced_precision(next(self.parameters()).device, bfloat16=False):
             scene = self.pyramid({name: maps.float() for name, maps in features.items()}, size)
             given = self.parts_and_groups(scene, self.part_head(scene), PARTS_PER_MASK * count)
-            refined: ScoredBoxes = self.box_head(scene, given)
-        best = refined[best_distinct(refined.boxes, refined.scores, self.config.box_nms, count)]
-        masks: RegionMasks = self.mask_head(scene, clip(best.boxes, size))
-        scores = overall_score(best.object_logits, best.iou_logits, masks.iou_logits)
+            refined: ScoredBoxes = self.box_head(scene, given.boxes)
+        best = best_distinct(
+            refined.boxes, given.scores * refined.scores, self.config.box_nms, count
+        )
+        masks: RegionMasks = self.mask_head(scene, clip(refined.boxes[best], size))
+        scores = overall_score(given[best], refined[best], masks.iou_logits)
         logits = [grid.float().cpu().numpy() for grid in masks.logits]
         return Candidates(logits, masks.regions.cpu().numpy(), scores.cpu().numpy())
 
 
-def overall_score(object_logits: Tensor, box_iou_logits: Tensor, mask_iou_logits: Tensor) -> Tensor:
-    """Give the geometric mean of class score, box IoU and mask IoU (UDOS, section 3.3)."""
-    logits = torch.stack([object_logits, box_iou_logits, mask_iou_logits.float()])
-    return logits.sigmoid().prod(dim=0) ** (1 / 3)
+def overall_score(given: ScoredBoxes, refined: ScoredBoxes, mask_iou_logits: Tensor) -> Tensor:
+    """Give the geometric mean of class score, box IoU and mask IoU (UDOS, section 3.3).
+
+    The paper takes the first two from the refiner alone. Here each is the geometric mean of the
+    two stages' estimates, which ranks better when there are few images to learn from.
+    """
+    return (given.scores * refined.scores * mask_iou_logits.float().sigmoid()) ** (1 / 3)
 
 
 def build_udos(config: UdosConfig, encoder: FrozenEncoder) -> Udos:

@@ -25,7 +25,7 @@ class UdosObjective(nn.Module):
 
         # Annotations join in, so that the refiner also learns the objects that stage 1 misses.
         found = network.parts_and_groups(scene, cells, config.parts_per_image)
-        given = torch.cat([found, clip(shaken(example.boxes), scene.size)])
+        given = torch.cat([found.boxes, clip(shaken(example.boxes), scene.size)])
         refined = network.box_head(scene, given)
         refiner = roi_box_losses(given, refined, example, config.unlabelled_weight)
 
