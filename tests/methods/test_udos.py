@@ -78,7 +78,7 @@ def test_parts_and_their_groups_reach_any_refiner(two_halves, grouping, groups):
 @pytest.mark.parametrize("mask_head", ["sam", "roi"])
 def test_every_weight_learns_and_an_empty_image_gives_finite_losses(tiny_sam, tiny_dino, mask_head):
     torch.manual_seed(0)
-    encoder = FrozenEncoder([tiny_sam, tiny_dino])
+    encoder = FrozenEncoder([tiny_sam, tiny_dino], 128)
     network = build_udos(UdosConfig(width=8, mask_head=mask_head), encoder)
     box = (10, 10, 50, 40)
     features = encoder(torch.randint(256, (64, 96, 3), dtype=torch.uint8))
@@ -95,4 +95,4 @@ def test_every_weight_learns_and_an_empty_image_gives_finite_losses(tiny_sam, ti
 
 def test_sams_decoder_needs_sams_encoder(tiny_dino):
     with pytest.raises(UsageError, match="mask_head=roi"):
-        build_udos(UdosConfig(), FrozenEncoder([tiny_dino]))
+        build_udos(UdosConfig(), FrozenEncoder([tiny_dino], 128))

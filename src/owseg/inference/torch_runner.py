@@ -51,7 +51,7 @@ def open_network(
         raise InputError(f"{folder} holds a {record.method!r} model. Upgrade owseg to run it.")
     method = METHODS[record.method]
     config = validated(method.config, {**record.settings, **changes}, f"Settings for {folder}")
-    encoder = FrozenEncoder(config.encoders)
+    encoder = FrozenEncoder(config.encoders, config.image_size)
     check_encoders(folder, record, encoder)
     # Building draws initial weights, which must not advance the caller's random numbers.
     with torch.random.fork_rng(devices=[]):

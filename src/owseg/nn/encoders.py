@@ -29,7 +29,7 @@ class Tap:
 class Sam2Encoder(nn.Module):
     """SAM 2's image encoder. Besides its stages it gives the maps that SAM's decoder reads."""
 
-    def __init__(self, checkpoint: Pretrained) -> None:
+    def __init__(self, checkpoint: Pretrained, image_size: int) -> None:
         super().__init__()
         self.trunk = checkpoint.network(Sam2Model).get_submodule("vision_encoder.backbone")
         neck = checkpoint.tensors("vision_encoder.neck.convs.")
@@ -66,17 +66,20 @@ class Sam2Encoder(nn.Module):
 class Dinov2Encoder(nn.Module):
     """DINOv2's patch tokens. They know which parts belong to one kind of thing; SAM's do not."""
 
-    # The image is shrunk so that a patch covers this many input pixels, which halves the cost.
+    # The image is shrunk so that a patch covers this many pixels, which halves the cost.
     PIXELS_PER_PATCH = 20
 
-    def __init__(self, checkpoint: Pretrained) -> None:
+    def __init__(self, checkpoint: Pretrained, image_size: int) -> None:
         super().__init__()
+        # Zooming in beyond the training size is for outlines, which are not this encoder's job.
+        self.most_patches = image_size / self.PIXELS_PER_PATCH
         self.trunk = checkpoint.network(Dinov2Model)
         self.patch_size: int = checkpoint.config["patch_size"]
         self.taps = {"dino.patches": Tap(checkpoint.config["hidden_size"], 16)}
 
     def forward(self, pixels: Tensor) -> Features:
-        rows, columns = (round(side / self.PIXELS_PER_PATCH) for side in pixels.shape[2:])
+        step = max(self.PIXELS_PER_PATCH, max(pixels.shape[2:]) / self.most_patches)
+        rows, columns = (max(1, round(side / step)) for side in pixels.shape[2:])
         size = (rows * self.patch_size, columns * self.patch_size)
         shrunk = F.interpolate(pixels, size, mode="bilinear", antialias=True)
         patches = self.trunk(shrunk).last_hidden_state[:, 1:]
@@ -94,10 +97,12 @@ ENCODERS: dict[str, type[Sam2Encoder | Dinov2Encoder]] = {
 class FrozenEncoder(nn.Module):
     """One or more pretrained encoders side by side. Nothing in it is trained or saved."""
 
-    def __init__(self, names: Sequence[str]) -> None:
+    def __init__(self, names: Sequence[str], image_size: int) -> None:
         super().__init__()
         self.checkpoints = [Pretrained.named(name) for name in names]
-        members = [_encoder_for(checkpoint) for checkpoint in self.checkpoints]
+        members = [
+            _encoder_for(checkpoint)(checkpoint, image_size) for checkpoint in self.checkpoints
+        ]
         self.members = nn.ModuleList(members)
         self.taps = {name: tap for member in members for name, tap in member.taps.items()}
         self.requires_grad_(False).eval()
@@ -116,13 +121,13 @@ class FrozenEncoder(nn.Module):
         return {name: maps for member in self.members for name, maps in member(pixels).items()}
 
 
-def _encoder_for(checkpoint: Pretrained) -> Sam2Encoder | Dinov2Encoder:
+def _encoder_for(checkpoint: Pretrained) -> type[Sam2Encoder | Dinov2Encoder]:
     kind = checkpoint.config.get("model_type")
     if kind not in ENCODERS:
         raise UsageError(
             f"{checkpoint.name} is a {kind} model. Encoders may be: {', '.join(ENCODERS)}."
         )
-    return ENCODERS[kind](checkpoint)
+    return ENCODERS[kind]
 
 
 def _pointwise(weight: Tensor, bias: Tensor) -> nn.Linear:

@@ -97,7 +97,7 @@ def train(
     classes = seen_classes(seen, dataset)
     samples, scored = _choose_samples(dataset, val, images, classes, resolved)
 
-    encoder = FrozenEncoder(resolved.network.encoders).to(target)
+    encoder = FrozenEncoder(resolved.network.encoders, resolved.network.image_size).to(target)
     torch.manual_seed(resolved.loop.seed)
     network = METHODS[resolved.method].network(resolved.network, encoder).to(target)
     if start:
