@@ -40,7 +40,8 @@ def test_colour_modes_give_the_same_pixels(tmp_path, mode):
 
 @pytest.mark.parametrize("suffix", ["png", "tiff", "pgm"])
 def test_sixteen_bits_are_scaled_and_not_clipped(tmp_path, suffix):
-    Image.fromarray(GREY.astype(np.uint16) * 257).save(tmp_path / f"a.{suffix}")
+    image = Image.fromarray(GREY.astype(np.uint16) * 257)
+    (image.convert("I") if suffix == "pgm" else image).save(tmp_path / f"a.{suffix}")
     assert np.array_equal(read_image(tmp_path / f"a.{suffix}"), np.dstack([GREY] * 3))
 
 
