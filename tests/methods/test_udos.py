@@ -62,7 +62,7 @@ def test_parts_and_their_groups_reach_any_refiner(two_halves, grouping, groups):
         return ScoredBoxes(boxes, falling, falling)
 
     network = Udos(
-        UdosConfig(grouping=grouping),
+        UdosConfig(grouping=grouping, regrow_rounds=0),
         pyramid=lambda features, size: two_halves,
         part_head=lambda scene: scored(PARTS),
         box_head=lambda scene, boxes: scored(boxes),
@@ -73,6 +73,21 @@ def test_parts_and_their_groups_reach_any_refiner(two_halves, grouping, groups):
     network.anchor = torch.nn.Parameter(torch.zeros(1))
     masks = network.propose({}, (64, 128), 10).masks((64, 128), (64, 128))
     assert sorted(masks.boxes().tolist()) == sorted(PARTS.tolist() + groups)
+
+
+def test_a_mask_that_its_region_cuts_off_is_made_again(two_halves):
+    truth = torch.from_numpy(rectangles([(10, 0, 70, 30), (100, 40, 110, 50)], (64, 128)))
+
+    def mask_head(scene, boxes):
+        regions = boxes.round()
+        logits = [truth.any(dim=0)[y0:y1, x0:x1] * 2.0 - 1 for x0, y0, x1, y1 in regions.long()]
+        return RegionMasks(logits, regions, torch.zeros(len(boxes)))
+
+    network = Udos(UdosConfig(), None, None, None, mask_head)
+    masks = network.whole_masks(two_halves, torch.tensor([[5.0, 0, 65, 35], [95, 35, 115, 55]]))
+    # Only the first box's right side moves, by a tenth of its width.
+    assert masks.regions.tolist() == [[5, 0, 71, 35], [95, 35, 115, 55]]
+    assert [(grid > 0).sum() for grid in masks.logits] == [60 * 30, 10 * 10]
 
 
 @pytest.mark.parametrize("mask_head", ["sam", "roi"])

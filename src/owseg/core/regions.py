@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,6 +30,14 @@ class Candidates:
     logits: Sequence[NDArray[np.float32]]
     regions: NDArray[np.float32]
     scores: NDArray[np.float32]
+
+    def stability(self) -> NDArray[np.float64]:
+        """Give each mask's area at a logit of 1 over its area at -1. A sharp one is near 1."""
+        return np.array([(grid > 1).sum() / max((grid > -1).sum(), 1) for grid in self.logits])
+
+    def where(self, wanted: NDArray[np.bool_]) -> "Candidates":
+        logits = list(compress(self.logits, wanted))
+        return Candidates(logits, self.regions[wanted], self.scores[wanted])
 
     def masks(self, input_size: Size, size: Size) -> Masks:
         """Enlarge the logits to an image of `size`, then threshold and encode them."""

@@ -12,7 +12,7 @@ from owseg.core.images import ImageLike, network_input, read_image, size_of
 from owseg.core.instances import Instances
 from owseg.core.regions import Candidates
 from owseg.core.rle import Size
-from owseg.inference.selection import MIN_SCORE, rank_proposals, whole_objects
+from owseg.inference.selection import MIN_SCORE, confident, rank_proposals, whole_objects
 
 Runner = Callable[[NDArray[np.uint8], int], Candidates]
 """Maps an (H, W, 3) network input and a count to at most that many candidates."""
@@ -54,18 +54,15 @@ class Model:
         check_request(proposals, min_score)
         photo = read_image(image)
         pixels = network_input(photo, self.long_side(size_of(photo)))
-
-        def candidates(count: int) -> Instances:
-            found = self.runner(pixels, count)
-            masks = found.masks((pixels.shape[0], pixels.shape[1]), size_of(photo))
-            return Instances.from_masks(masks, scores=found.scores.astype(np.float64))
-
+        # Masks reorder the ranking of their boxes, so more are made than are asked for.
+        found = self.runner(pixels, round(1.2 * max(proposals or 0, USUAL_PROPOSALS)))
         if proposals is None:
-            return whole_objects(candidates(120), MIN_SCORE if min_score is None else min_score)
-        # Masks reorder the boxes' ranking, so more are made than are asked for.
-        ranked = rank_proposals(candidates(round(1.2 * max(proposals, USUAL_PROPOSALS))))[
-            :proposals
-        ]
+            found = confident(found, MIN_SCORE if min_score is None else min_score)
+        masks = found.masks((pixels.shape[0], pixels.shape[1]), size_of(photo))
+        candidates = Instances.from_masks(masks, scores=found.scores.astype(np.float64))
+        if proposals is None:
+            return whole_objects(candidates)
+        ranked = rank_proposals(candidates)[:proposals]
         assert ranked.scores is not None
         return ranked[ranked.scores >= (min_score or 0)]
 

@@ -5,11 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from owseg.core.instances import Instances
+from owseg.core.regions import Candidates
 
 MIN_SCORE = 0.45
+MIN_STABILITY = 0.5
 DISTINCT_IOU = 0.5
 NESTED_SHARE = 0.7
-NESTED_MIN_SCORE = 0.6
+NESTED_MIN_SCORE = 0.55
 
 DUPLICATE_IOU = 0.6
 
@@ -23,14 +25,19 @@ def rank_proposals(candidates: Instances) -> Instances:
     return replace(ranked, scores=ranked.scores * kept_share).ranked()
 
 
-def whole_objects(candidates: Instances, min_score: float) -> Instances:
-    """Keep the masks that are confident, distinct and whole.
+def confident(candidates: Candidates, min_score: float) -> Candidates:
+    """Keep the candidates that score well and have a clear outline."""
+    is_clear = candidates.stability() >= MIN_STABILITY
+    return candidates.where(is_clear & (candidates.scores >= min_score))
+
+
+def whole_objects(candidates: Instances) -> Instances:
+    """Keep the masks that are distinct and whole.
 
     No two have an IoU above `DISTINCT_IOU`. A mask that mostly repeats pixels of others is a part
     of an object or a clump of several, unless the model is sure of it, as of a tie on a person.
     """
-    assert candidates.scores is not None
-    ranked = candidates[(candidates.scores >= min_score) & (candidates.masks.areas() > 0)].ranked()
+    ranked = candidates[candidates.masks.areas() > 0].ranked()
     assert ranked.scores is not None
     masks, is_sure = ranked.masks, ranked.scores >= NESTED_MIN_SCORE
     iou = masks.iou(masks)

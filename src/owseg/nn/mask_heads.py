@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from owseg.core.rle import Size
 from owseg.nn.boxes import clip, grow
 from owseg.nn.pyramid import Scene
 
@@ -22,6 +23,21 @@ class RegionMasks:
     logits: list[Tensor]
     regions: Tensor
     iou_logits: Tensor
+
+    def cut_sides(self, size: Size) -> Tensor:
+        """Say which (N, 4) sides of its region each mask runs into, the input's own edges aside."""
+        edges = [(grid[:, 0], grid[0], grid[:, -1], grid[-1]) for grid in self.logits]
+        reached = torch.stack([edge.max() for four in edges for edge in four]).view(-1, 4) > 0
+        return reached & (self.regions != self.regions.new_tensor([0, 0, size[1], size[0]]))
+
+    def replaced(self, index: Tensor, others: "RegionMasks") -> "RegionMasks":
+        """Put `others` in the places `index`."""
+        new = dict(zip(index.tolist(), others.logits, strict=True))
+        return RegionMasks(
+            [new.get(i, grid) for i, grid in enumerate(self.logits)],
+            self.regions.index_copy(0, index, others.regions),
+            self.iou_logits.index_copy(0, index, others.iou_logits),
+        )
 
 
 class RoiMaskHead(nn.Module):

@@ -11,6 +11,7 @@ class UdosConfig(NetworkConfig):
     mask_head: Literal["sam", "roi"] = "sam"
     width: int = Field(96, ge=4)
     window_margin: float = Field(24, ge=0)
+    regrow_rounds: int = Field(2, ge=0)
 
     grouping: bool = True
     grouping_growth: float = Field(0.1, ge=0)

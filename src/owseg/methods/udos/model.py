@@ -11,7 +11,7 @@ from owseg.core.rle import Size
 from owseg.methods.udos.config import UdosConfig
 from owseg.methods.udos.grouping import with_groups
 from owseg.nn.box_heads import DenseBoxHead, RoiBoxHead, ScoredBoxes
-from owseg.nn.boxes import best_distinct, clip
+from owseg.nn.boxes import best_distinct, clip, grow
 from owseg.nn.encoders import Features, FrozenEncoder
 from owseg.nn.mask_heads import RegionMasks, RoiMaskHead
 from owseg.nn.network import Network
@@ -20,6 +20,10 @@ from owseg.nn.pyramid import Pyramid, Scene
 from owseg.nn.sam_mask_head import SamMaskHead
 
 PARTS_PER_MASK = 3
+
+REGROWN_RANKS = 20
+MOST_REGROWN = 4
+REGROWTH = 0.2
 
 
 class Udos(Network):
@@ -66,10 +70,24 @@ class Udos(Network):
         best = best_distinct(
             refined.boxes, given.scores * refined.scores, self.config.box_nms, count
         )
-        masks: RegionMasks = self.mask_head(scene, clip(refined.boxes[best], size))
+        masks = self.whole_masks(scene, clip(refined.boxes[best], size))
         scores = overall_score(given[best], refined[best], masks.iou_logits)
         logits = [grid.float().cpu().numpy() for grid in masks.logits]
         return Candidates(logits, masks.regions.cpu().numpy(), scores.cpu().numpy())
+
+    def whole_masks(self, scene: Scene, boxes: Tensor) -> RegionMasks:
+        """Make a mask for each ranked box, and again from a larger box if it is cut off."""
+        masks: RegionMasks = self.mask_head(scene, boxes)
+        for _ in range(self.config.regrow_rounds):
+            cut = masks.cut_sides(scene.size)
+            # A cut-off mask is mostly large, and so costly: only the best few get another try.
+            again = torch.nonzero(cut[:REGROWN_RANKS].any(dim=1))[:MOST_REGROWN, 0]
+            if not len(again):
+                break
+            pushed = torch.where(cut, grow(masks.regions, REGROWTH), boxes)
+            boxes = boxes.index_copy(0, again, clip(pushed[again], scene.size))
+            masks = masks.replaced(again, self.mask_head(scene, boxes[again]))
+        return masks
 
 
 def overall_score(given: ScoredBoxes, refined: ScoredBoxes, mask_iou_logits: Tensor) -> Tensor:

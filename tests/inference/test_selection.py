@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+
+from builders import instances
+from owseg.core.regions import Candidates
+from owseg.inference.selection import NESTED_MIN_SCORE, confident, rank_proposals, whole_objects
+
+PERSON, ARM, TIE = (0, 0, 40, 100), (0, 20, 10, 60), (18, 20, 22, 50)
+SURE, UNSURE = NESTED_MIN_SCORE + 0.05, NESTED_MIN_SCORE - 0.05
+
+
+def kept(*scored_boxes):
+    boxes, scores = zip(*scored_boxes, strict=True)
+    return [tuple(box) for box in whole_objects(instances(boxes, scores=scores)).boxes]
+
+
+def test_a_tie_stays_and_an_arm_goes():
+    assert kept((PERSON, 0.9), (ARM, UNSURE), (TIE, SURE)) == [PERSON, TIE]
+
+
+def test_a_part_goes_though_it_outscores_its_whole():
+    assert kept((ARM, UNSURE), (PERSON, UNSURE - 0.01)) == [PERSON]
+
+
+def test_a_clump_of_objects_goes():
+    three = [(left, 0, left + 30, 30) for left in (0, 32, 64)]
+    assert kept(*((box, 0.9) for box in three), ((0, 0, 94, 30), UNSURE)) == three
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_no_two_objects_overlap_by_over_a_half(seed):
+    random = np.random.default_rng(seed)
+    boxes = np.hstack([random.integers(0, 40, (30, 2)), random.integers(41, 100, (30, 2))])
+    dense = whole_objects(instances(boxes, scores=random.random(30))).masks.dense()
+    iou = (dense[:, None] & dense).sum(axis=(2, 3)) / (dense[:, None] | dense).sum(axis=(2, 3))
+    assert len(dense) > 1
+    assert np.triu(iou, 1).max() <= 0.5
+
+
+def test_doubtful_and_blurred_masks_are_not_confident():
+    sharp, blurred = np.float32([[5, 5, -5]]), np.float32([[5, 0.5, -0.5]])
+    candidates = Candidates([sharp, blurred, sharp], np.zeros((3, 4)), np.array([0.8, 0.7, 0.2]))
+    assert confident(candidates, 0.5).scores.tolist() == [0.8]
+
+
+def test_a_repeated_proposal_sinks_and_an_empty_one_goes():
+    # The second has an IoU of 0.8 with the first, halfway from 0.6 to 1, and so loses 45%.
+    boxes = [PERSON, (0, 0, 40, 80), TIE, (0, 0, 0, 0)]
+    ranked = rank_proposals(instances(boxes, scores=[0.9, 0.8, 0.5, 1]))
+    assert ranked.scores.tolist() == pytest.approx([0.9, 0.5, 0.44])
+    assert len(whole_objects(instances([], scores=[]))) == 0
