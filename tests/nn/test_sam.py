@@ -21,6 +21,15 @@ def scene(tiny_sam):
     return Pyramid(encoder.taps, 8, 0)(encoder(torch.from_numpy(IMAGE)), (128, 128))
 
 
+@pytest.mark.parametrize("size", [(32, 32), (96, 256), (224, 448)])
+@torch.no_grad()
+def test_the_trunk_is_transformers_trunk_with_padded_windows_and_without(tiny_sam, size):
+    pixels = torch.randn(1, 3, *size, generator=torch.Generator().manual_seed(0))
+    expected = Sam2Model.from_pretrained(tiny_sam).vision_encoder.backbone(pixels)
+    stages = FrozenEncoder([tiny_sam], 128).members[0].trunk(pixels)
+    torch.testing.assert_close(tuple(stages), expected.intermediate_hidden_states)
+
+
 @torch.no_grad()
 def test_with_the_whole_image_as_its_window_it_is_sam(tiny_sam, scene):
     pixels = (IMAGE / 255 - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from transformers import Dinov2Model, Sam2Model
+from transformers import Dinov2Model
 
 from owseg.core.errors import UsageError
+from owseg.nn.hiera import Hiera
 from owseg.nn.pretrained import Pretrained
 
 Features = dict[str, Tensor]
@@ -31,7 +32,9 @@ class Sam2Encoder(nn.Module):
 
     def __init__(self, checkpoint: Pretrained, image_size: int) -> None:
         super().__init__()
-        self.trunk = checkpoint.network(Sam2Model).get_submodule("vision_encoder.backbone")
+        with torch.device("meta"):
+            self.trunk = Hiera(checkpoint.config["vision_config"]["backbone_config"])
+        self.trunk.load_state_dict(checkpoint.tensors("vision_encoder.backbone."), assign=True)
         neck = checkpoint.tensors("vision_encoder.neck.convs.")
         decoder = checkpoint.tensors("mask_decoder.conv_s")
         to32, to16, to8, to4 = (
@@ -50,7 +53,7 @@ class Sam2Encoder(nn.Module):
         }
 
     def forward(self, pixels: Tensor) -> Features:
-        stage4, stage8, stage16, stage32 = self.trunk(pixels).intermediate_hidden_states
+        stage4, stage8, stage16, stage32 = self.trunk(pixels)
         coarse = self.embed32(stage32).repeat_interleave(2, dim=1).repeat_interleave(2, dim=2)
         maps = {
             "sam.skip4": self.skip4(stage4),
@@ -133,7 +136,7 @@ def _encoder_for(checkpoint: Pretrained) -> type[Sam2Encoder | Dinov2Encoder]:
 def _pointwise(weight: Tensor, bias: Tensor) -> nn.Linear:
     """Make a 1x1 convolution's weights into a layer over the last dimension."""
     layer = nn.Linear(weight.shape[1], weight.shape[0], device="meta")
-    layer.load_state_dict({"weight": weight.flatten(1).float(), "bias": bias.float()}, assign=True)
+    layer.load_state_dict({"weight": weight.flatten(1), "bias": bias}, assign=True)
     return layer
 
 

@@ -39,10 +39,10 @@ class Pretrained:
         return sha256_of(self.folder / "model.safetensors")
 
     def tensors(self, prefix: str = "") -> dict[str, Tensor]:
-        """Read the tensors whose names start with `prefix`, named without it."""
+        """Read the tensors whose names start with `prefix`, named without it, in float32."""
         with safe_open(self.folder / "model.safetensors", "pt") as file:
             names = [name for name in file.keys() if name.startswith(prefix)]  # noqa: SIM118
-            return {name.removeprefix(prefix): file.get_tensor(name) for name in names}
+            return {name.removeprefix(prefix): file.get_tensor(name).float() for name in names}
 
     def network(self, architecture: Any) -> nn.Module:
         """Load the checkpoint into a transformers model class, frozen and in float32."""

@@ -18,7 +18,7 @@ class UdosConfig(NetworkConfig):
     grouping_distance: float = Field(0.5, ge=0, le=2)
 
     part_nms: float = Field(0.7, gt=0, le=1)
-    box_nms: float = Field(0.7, gt=0, le=1)
+    box_nms: float = Field(0.6, gt=0, le=1)
 
     channel_dropout: float = Field(0.15, ge=0, lt=1)
     unlabelled_weight: float = Field(0.25, ge=0, le=1)

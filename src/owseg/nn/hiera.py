@@ -1,0 +1,116 @@
+"""SAM 2's image trunk, Hiera, under the names that its checkpoint uses.
+
+It gives the output of transformers' class in less time at our sizes. Those seldom fill a whole
+number of attention windows, so the padding, up to half as much again, skips the linear layers.
+"""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+class WindowAttention(nn.Module):
+    """Attention within square windows of (H, W, C) maps, or everywhere if `window` is 0."""
+
+    def __init__(self, width: int, out: int, heads: int, window: int, halves: bool) -> None:
+        super().__init__()
+        self.heads, self.window, self.halves = heads, window, halves
+        self.qkv = nn.Linear(width, 3 * out)
+        self.proj = nn.Linear(out, out)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        rows, columns, _ = maps.shape
+        high, wide = (self.window or rows, self.window or columns)
+        qkv = self._padded(self.qkv(maps), -rows % high, -columns % wide)
+        query, key, value = qkv.chunk(3, dim=2)
+        key, value = self._windows(key, high, wide), self._windows(value, high, wide)
+        if self.halves:
+            query = _halved(query)
+            rows, columns, high, wide = rows // 2, columns // 2, high // 2, wide // 2
+        result = F.scaled_dot_product_attention(self._windows(query, high, wide), key, value)
+        tiles = result.transpose(1, 2).reshape(len(query) // high, -1, high, wide, query.shape[2])
+        return self.proj(tiles.transpose(1, 2).reshape(query.shape)[:rows, :columns])
+
+    def _padded(self, qkv: Tensor, below: int, right: int) -> Tensor:
+        """Hiera pads its input with zeros, and attends to them. They project to the bias."""
+        if not below and not right:
+            return qkv
+        rows, columns, _ = qkv.shape
+        padded = self.qkv.bias.to(qkv.dtype).repeat(rows + below, columns + right, 1)
+        padded[:rows, :columns] = qkv
+        return padded
+
+    def _windows(self, maps: Tensor, high: int, wide: int) -> Tensor:
+        """Give (windows, heads, cells, C / heads)."""
+        tiles = maps.unflatten(1, (-1, wide)).unflatten(0, (-1, high)).transpose(1, 2)
+        return tiles.reshape(-1, high * wide, self.heads, maps.shape[2] // self.heads).transpose(
+            1, 2
+        )
+
+
+class HieraBlock(nn.Module):
+    """A transformer block. One that changes the width also halves the resolution."""
+
+    def __init__(
+        self, width: int, out: int, heads: int, window: int, config: dict[str, Any]
+    ) -> None:
+        super().__init__()
+        hidden = int(out * config["mlp_ratio"])
+        self.layer_norm1 = nn.LayerNorm(width, config["layer_norm_eps"])
+        self.layer_norm2 = nn.LayerNorm(out, config["layer_norm_eps"])
+        self.attn = WindowAttention(width, out, heads, window, halves=width != out)
+        self.proj = nn.Linear(width, out) if width != out else None
+        self.mlp = nn.ModuleDict(
+            {"proj_in": nn.Linear(out, hidden), "proj_out": nn.Linear(hidden, out)}
+        )
+
+    def forward(self, maps: Tensor) -> Tensor:
+        normed = self.layer_norm1(maps)
+        maps = (maps if self.proj is None else _halved(self.proj(normed))) + self.attn(normed)
+        return maps + self.mlp["proj_out"](F.gelu(self.mlp["proj_in"](self.layer_norm2(maps))))
+
+
+class Hiera(nn.Module):
+    """Maps (1, 3, H, W) pixels to four stages of (1, h, w, C), at strides 4 to 32."""
+
+    def __init__(self, config: dict[str, Any]) -> None:
+        super().__init__()
+        widths, windows = config["embed_dim_per_stage"], config["window_size_per_stage"]
+        patch = (config[f"patch_{name}"] for name in ("kernel_size", "stride", "padding"))
+        self.patch_embed = nn.ModuleDict({"projection": nn.Conv2d(3, widths[0], *patch)})
+        background = config["window_positional_embedding_background_size"]
+        self.pos_embed = nn.Parameter(torch.empty(1, widths[0], *background))
+        self.pos_embed_window = nn.Parameter(torch.empty(1, widths[0], windows[0], windows[0]))
+        self.blocks = nn.ModuleList()
+        self.stage_ends = []
+        for stage, depth in enumerate(config["blocks_per_stage"]):
+            heads = config["num_attention_heads_per_stage"][stage]
+            # A stage's first block still has the width and windows of the stage before.
+            for before in [max(stage - 1, 0)] + [stage] * (depth - 1):
+                window = (
+                    0 if len(self.blocks) in config["global_attention_blocks"] else windows[before]
+                )
+                self.blocks.append(HieraBlock(widths[before], widths[stage], heads, window, config))
+            self.stage_ends.append(len(self.blocks))
+
+    def forward(self, pixels: Tensor) -> list[Tensor]:
+        patches = self.patch_embed["projection"](pixels)
+        rows, columns = patches.shape[2:]
+        window = self.pos_embed_window.shape[2]
+        places = F.interpolate(self.pos_embed, (rows, columns), mode="bicubic")
+        places += self.pos_embed_window.tile(rows // window, columns // window)
+        maps = (patches + places)[0].permute(1, 2, 0).contiguous()
+        stages = []
+        for done, block in enumerate(self.blocks, start=1):
+            maps = block(maps)
+            if done in self.stage_ends:
+                stages.append(maps[None])
+        return stages
+
+
+def _halved(maps: Tensor) -> Tensor:
+    """Max-pool (H, W, C) by two."""
+    rows = maps[0::2].maximum(maps[1::2])
+    return rows[:, 0::2].maximum(rows[:, 1::2])
