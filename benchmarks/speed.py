@@ -33,7 +33,7 @@ def seconds(work: Callable[[], object]) -> float:
 
 
 def yardstick(device: str) -> Callable[[], float]:
-    sam = Pretrained.named("facebook/sam2.1-hiera-tiny").network(Sam2Model)
+    sam = Pretrained.named("facebook/sam2.1-hiera-tiny")[0].network(Sam2Model)
     encoder = sam.get_submodule("vision_encoder").to(device)
     pixels = torch.randn(1, 3, 1024, 1024, device=device)
 

@@ -3,10 +3,10 @@ import pytest
 
 from builders import instances
 from owseg.core.regions import Candidates
-from owseg.inference.selection import NESTED_MIN_SCORE, confident, rank_proposals, whole_objects
+from owseg.inference.selection import SURE_SCORE, confident, rank_proposals, whole_objects
 
 PERSON, ARM, TIE = (0, 0, 40, 100), (0, 20, 10, 60), (18, 20, 22, 50)
-SURE, UNSURE = NESTED_MIN_SCORE + 0.05, NESTED_MIN_SCORE - 0.05
+SURE, UNSURE = SURE_SCORE + 0.05, SURE_SCORE - 0.05
 
 
 def kept(*scored_boxes):
@@ -25,6 +25,11 @@ def test_a_part_goes_though_it_outscores_its_whole():
 def test_a_clump_of_objects_goes():
     three = [(left, 0, left + 30, 30) for left in (0, 32, 64)]
     assert kept(*((box, 0.9) for box in three), ((0, 0, 94, 30), UNSURE)) == three
+
+
+def test_a_table_does_not_swallow_what_lies_on_it():
+    three = [(left, 10, left + 10, 20) for left in (10, 40, 70)]
+    assert kept(*((box, UNSURE) for box in three), ((0, 0, 100, 50), UNSURE - 0.01)) == three
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -88,6 +88,8 @@ def test_a_mask_that_its_region_cuts_off_is_made_again(two_halves):
     # Only the first box's right side moves, by a tenth of its width.
     assert masks.regions.tolist() == [[5, 0, 71, 35], [95, 35, 115, 55]]
     assert [(grid > 0).sum() for grid in masks.logits] == [60 * 30, 10 * 10]
+    cut_off = mask_head(two_halves, torch.tensor([[5.0, 0, 65, 40]]))
+    assert cut_off.cut_shares((64, 128)).tolist() == [[0, 0, 0.75, 0]]
 
 
 @pytest.mark.parametrize("mask_head", ["sam", "roi"])

@@ -39,14 +39,14 @@ def test_with_the_whole_image_as_its_window_it_is_sam(tiny_sam, scene):
         input_boxes=BOXES[None] - 0.5,
         multimask_output=False,
     )
-    masks = SamMaskHead(Pretrained.named(tiny_sam), 8, margin=128)(scene, BOXES)
+    masks = SamMaskHead(*Pretrained.named(tiny_sam), 8, margin=128)(scene, BOXES)
     assert torch.allclose(torch.stack(masks.logits), expected.pred_masks[0, :, 0], atol=1e-5)
     assert torch.allclose(masks.iou_logits.sigmoid(), expected.iou_scores[0, :, 0], atol=1e-5)
 
 
 @torch.no_grad()
 def test_windows_follow_their_boxes_and_do_not_affect_each_other(tiny_sam, scene, monkeypatch):
-    head = SamMaskHead(Pretrained.named(tiny_sam), 8, margin=8)
+    head = SamMaskHead(*Pretrained.named(tiny_sam), 8, margin=8)
     together = head(scene, BOXES)
     assert together.regions.tolist() == [[0, 0, 80, 112], [48, 0, 128, 48], [32, 32, 64, 64]]
     assert [grid.shape for grid in together.logits] == [(28, 20), (12, 20), (8, 8)]

@@ -84,6 +84,12 @@ def test_a_killed_run_resumes_to_the_same_bits(train, shapes, tiny_settings, tmp
     assert metrics.read_text() == (tmp_path / "whole" / "metrics.jsonl").read_text()
 
 
+def test_resuming_a_finished_run_changes_nothing(tiny_run, shapes, tmp_path):
+    run = shutil.copytree(tiny_run.model.parent, tmp_path / "run")
+    resumed = owseg.train(shapes, run, resume=True, device="cpu")
+    assert (weights(resumed), record(resumed.model)) == (weights(tiny_run), record(tiny_run.model))
+
+
 def test_a_full_disk_leaves_the_last_checkpoint_whole(train, tmp_path, monkeypatch):
     def fail(descriptor):
         raise OSError("No space left on device")
@@ -92,7 +98,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(train, tmp_path, monkeypat
         if step == 3:
             monkeypatch.setattr("os.fsync", fail)
 
-    monkeypatch.setattr(RunFolder, "log", fill_disk_at_step_3)
+    monkeypatch.setattr(RunFolder, "add_metrics", fill_disk_at_step_3)
     with pytest.raises(OSError, match="No space"):
         train(steps=4, settings={"checkpoint_every": 2})
     monkeypatch.undo()

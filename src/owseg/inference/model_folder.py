@@ -75,7 +75,7 @@ def find_model(model: PathLike | None) -> Path:
         and re.fullmatch(r"\w[\w.-]*/[\w.-]+", name)
         and not path.parent.exists()
     ):
-        return fetch(name, (RECORD, WEIGHTS))
+        return fetch([name], (RECORD, WEIGHTS))[0]
     raise InputError(
         f"{name} is not a model. Give a folder that holds {RECORD}, a Hugging Face Hub id, "
         f"or one of: {', '.join(shipped)}."

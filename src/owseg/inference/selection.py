@@ -1,4 +1,7 @@
-"""From a network's overlapping candidates to either of the two answers."""
+"""From a network's overlapping candidates to either of the two answers.
+
+The thresholds were chosen on photos held out of the default model's training.
+"""
 
 from dataclasses import replace
 
@@ -8,10 +11,11 @@ from owseg.core.instances import Instances
 from owseg.core.regions import Candidates
 
 MIN_SCORE = 0.45
+SURE_SCORE = 0.55
 MIN_STABILITY = 0.5
 DISTINCT_IOU = 0.5
 NESTED_SHARE = 0.7
-NESTED_MIN_SCORE = 0.55
+OBJECTS_ON_A_SURFACE = 3
 
 DUPLICATE_IOU = 0.6
 
@@ -35,18 +39,21 @@ def whole_objects(candidates: Instances) -> Instances:
     """Keep the masks that are distinct and whole.
 
     No two have an IoU above `DISTINCT_IOU`. A mask that mostly repeats pixels of others is a part
-    of an object or a clump of several, unless the model is sure of it, as of a tie on a person.
+    or a clump, and one that holds several better ones is the surface that they lie on. All three
+    go, unless the model is sure of them, as of a tie on a person.
     """
     ranked = candidates[candidates.masks.areas() > 0].ranked()
     assert ranked.scores is not None
-    masks, is_sure = ranked.masks, ranked.scores >= NESTED_MIN_SCORE
+    masks, is_sure = ranked.masks, ranked.scores >= SURE_SCORE
     iou = masks.iou(masks)
+    is_inside = (masks.share_inside(masks) >= NESTED_SHARE) & ~np.eye(len(masks), dtype=bool)
     kept: list[int] = []
     for i in range(len(ranked)):
         if (iou[i, kept] > DISTINCT_IOU).any():
             continue
-        if is_sure[i] or masks[i].share_inside(masks[kept].union())[0, 0] < NESTED_SHARE:
+        repeats = masks[i].share_inside(masks[kept].union())[0, 0] >= NESTED_SHARE
+        is_surface = is_inside[kept, i].sum() >= OBJECTS_ON_A_SURFACE
+        if is_sure[i] or not (repeats or is_surface):
             kept.append(i)
     # A part that outscored its whole is only now known to be a part.
-    inside = masks[kept].share_inside(masks[kept]) - np.eye(len(kept))
-    return ranked[kept][is_sure[kept] | (inside < NESTED_SHARE).all(axis=1)]
+    return ranked[[i for i in kept if is_sure[i] or not is_inside[i, kept].any()]]

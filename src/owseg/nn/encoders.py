@@ -102,7 +102,7 @@ class FrozenEncoder(nn.Module):
 
     def __init__(self, names: Sequence[str], image_size: int) -> None:
         super().__init__()
-        self.checkpoints = [Pretrained.named(name) for name in names]
+        self.checkpoints = Pretrained.named(*names)
         members = [
             _encoder_for(checkpoint)(checkpoint, image_size) for checkpoint in self.checkpoints
         ]

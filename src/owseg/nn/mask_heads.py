@@ -24,11 +24,12 @@ class RegionMasks:
     regions: Tensor
     iou_logits: Tensor
 
-    def cut_sides(self, size: Size) -> Tensor:
-        """Say which (N, 4) sides of its region each mask runs into, the input's own edges aside."""
+    def cut_shares(self, size: Size) -> Tensor:
+        """Give (N, 4): how much of each side of its region a mask runs into, within the input."""
         edges = [(grid[:, 0], grid[0], grid[:, -1], grid[-1]) for grid in self.logits]
-        reached = torch.stack([edge.max() for four in edges for edge in four]).view(-1, 4) > 0
-        return reached & (self.regions != self.regions.new_tensor([0, 0, size[1], size[0]]))
+        reached = torch.stack([(edge > 0).float().mean() for four in edges for edge in four])
+        is_inner = self.regions != self.regions.new_tensor([0, 0, size[1], size[0]])
+        return reached.view(-1, 4) * is_inner
 
     def replaced(self, index: Tensor, others: "RegionMasks") -> "RegionMasks":
         """Put `others` in the places `index`."""

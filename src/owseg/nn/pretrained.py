@@ -25,9 +25,9 @@ class Pretrained:
     folder: Path
 
     @classmethod
-    def named(cls, name: str) -> "Pretrained":
-        """Find a checkpoint by its Hub name, or take `name` as a folder that holds one."""
-        return cls(name, fetch(name, FILES))
+    def named(cls, *names: str) -> list["Pretrained"]:
+        """Find checkpoints, each by its Hub name or the folder that holds it."""
+        return list(map(cls, names, fetch(names, FILES)))
 
     @cached_property
     def config(self) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from owseg.core.errors import UsageError
 from owseg.core.files import replacing
+from owseg.core.progress import log
 from owseg.inference.model_folder import RECORD, ModelRecord, read_record
 
 
@@ -42,12 +43,16 @@ class RunFolder:
             if resume:
                 return read_record(self.last)
             raise UsageError(f"{self.path} holds a run. Pass --resume, or give -o another folder.")
-        for path in (self.model, self.features, self.metrics, self.recipe):
+        # A run that was killed while writing its first checkpoint has left these two.
+        firsts = () if resume else (self.recipe, self.last)
+        for path in (self.model, self.features, self.metrics, *firsts):
             if path.exists():
                 raise UsageError(f"{path} exists, and no checkpoint. Give -o another folder.")
+        if resume:
+            log.warning(f"{self.path} has no checkpoint to resume, so the run starts afresh.")
         return None
 
-    def log(self, step: int, losses: dict[str, float]) -> None:
+    def add_metrics(self, step: int, losses: dict[str, float]) -> None:
         line = json.dumps({"step": step} | {name: round(loss, 5) for name, loss in losses.items()})
         with self.metrics.open("a", encoding="utf-8") as file:
             file.write(line + "\n")

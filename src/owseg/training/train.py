@@ -18,6 +18,7 @@ from owseg.formats.datasets import read_dataset, read_photo, warn_of_many_crowds
 from owseg.inference.evaluate import score_model
 from owseg.inference.model import USUAL_PROPOSALS, Model
 from owseg.inference.model_folder import (
+    RECORD,
     WEIGHTS,
     ModelRecord,
     TrainingRecord,
@@ -213,10 +214,11 @@ def _fit(
 
     objective = METHODS[recipe.method].objective(network)
     for step, losses in run_steps(objective, optimizer, schedule, example_at, first_step):
-        run.log(step, losses)
+        run.add_metrics(step, losses)
         if step % loop.checkpoint_every == 0:
             checkpoint(step)
     checkpoint(schedule.steps)
-    save_model(run.model, network, record)
+    if not (run.model / RECORD).exists():  # Resuming a finished run must not drop its scores.
+        save_model(run.model, network, record)
     if not loop.cache_dir:
         shutil.rmtree(run.features)

@@ -24,6 +24,7 @@ PARTS_PER_MASK = 3
 REGROWN_RANKS = 20
 MOST_REGROWN = 4
 REGROWTH = 0.2
+CUT_PENALTY = 0.6
 
 
 class Udos(Network):
@@ -72,6 +73,8 @@ class Udos(Network):
         )
         masks = self.whole_masks(scene, clip(refined.boxes[best], size))
         scores = overall_score(given[best], refined[best], masks.iou_logits)
+        # The IoU head cannot see what a mask that is still cut off leaves out.
+        scores *= 1 - CUT_PENALTY * masks.cut_shares(size).amax(dim=1)
         logits = [grid.float().cpu().numpy() for grid in masks.logits]
         return Candidates(logits, masks.regions.cpu().numpy(), scores.cpu().numpy())
 
@@ -79,7 +82,7 @@ class Udos(Network):
         """Make a mask for each ranked box, and again from a larger box if it is cut off."""
         masks: RegionMasks = self.mask_head(scene, boxes)
         for _ in range(self.config.regrow_rounds):
-            cut = masks.cut_sides(scene.size)
+            cut = masks.cut_shares(scene.size) > 0
             # A cut-off mask is mostly large, and so costly: only the best few get another try.
             again = torch.nonzero(cut[:REGROWN_RANKS].any(dim=1))[:MOST_REGROWN, 0]
             if not len(again):
