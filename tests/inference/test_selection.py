@@ -3,7 +3,13 @@ import pytest
 
 from builders import instances
 from owseg.core.regions import Candidates
-from owseg.inference.selection import SURE_SCORE, confident, rank_proposals, whole_objects
+from owseg.inference.selection import (
+    SURE_SCORE,
+    confident,
+    crispest_versions,
+    rank_proposals,
+    whole_objects,
+)
 
 PERSON, ARM, TIE = (0, 0, 40, 100), (0, 20, 10, 60), (18, 20, 22, 50)
 SURE, UNSURE = SURE_SCORE + 0.05, SURE_SCORE - 0.05
@@ -46,6 +52,15 @@ def test_doubtful_and_blurred_masks_are_not_confident():
     sharp, blurred = np.float32([[5, 5, -5]]), np.float32([[5, 0.5, -0.5]])
     candidates = Candidates([sharp, blurred, sharp], np.zeros((3, 4)), np.array([0.8, 0.7, 0.2]))
     assert confident(candidates, 0.5).scores.tolist() == [0.8]
+
+
+def test_the_crisper_of_two_versions_takes_the_better_score():
+    candidates = instances([(0, 20, 40, 100), PERSON, TIE], scores=[0.7, 0.6, 0.5])
+    assert crispest_versions(candidates, np.array([0.7, 0.95, 1])).scores.tolist() == [
+        0.6,
+        0.7,
+        0.5,
+    ]
 
 
 def test_a_repeated_proposal_sinks_and_an_empty_one_goes():

@@ -12,7 +12,13 @@ from owseg.core.images import ImageLike, network_input, read_image, size_of
 from owseg.core.instances import Instances
 from owseg.core.regions import Candidates
 from owseg.core.rle import Size
-from owseg.inference.selection import MIN_SCORE, confident, rank_proposals, whole_objects
+from owseg.inference.selection import (
+    MIN_SCORE,
+    confident,
+    crispest_versions,
+    rank_proposals,
+    whole_objects,
+)
 
 Runner = Callable[[NDArray[np.uint8], int], Candidates]
 """Maps an (H, W, 3) network input and a count to at most that many candidates."""
@@ -61,7 +67,7 @@ class Model:
         masks = found.masks((pixels.shape[0], pixels.shape[1]), size_of(photo))
         candidates = Instances.from_masks(masks, scores=found.scores.astype(np.float64))
         if proposals is None:
-            return whole_objects(candidates)
+            return whole_objects(crispest_versions(candidates, found.stability()))
         ranked = rank_proposals(candidates)[:proposals]
         assert ranked.scores is not None
         return ranked[ranked.scores >= (min_score or 0)]

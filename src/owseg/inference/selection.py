@@ -6,6 +6,7 @@ The thresholds were chosen on photos held out of the default model's training.
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from owseg.core.instances import Instances
 from owseg.core.regions import Candidates
@@ -33,6 +34,24 @@ def confident(candidates: Candidates, min_score: float) -> Candidates:
     """Keep the candidates that score well and have a clear outline."""
     is_clear = candidates.stability() >= MIN_STABILITY
     return candidates.where(is_clear & (candidates.scores >= min_score))
+
+
+def crispest_versions(candidates: Instances, stability: NDArray[np.float64]) -> Instances:
+    """Of masks that repeat each other, give the best score to the one with the clearest outline."""
+    assert candidates.scores is not None
+    scores, repeats = (
+        candidates.scores.copy(),
+        candidates.masks.iou(candidates.masks) > DUPLICATE_IOU,
+    )
+    merit = scores * stability**2
+    is_free = np.ones(len(candidates), bool)
+    for leader in np.argsort(-scores, kind="stable"):
+        if is_free[leader]:
+            crispest = np.argmax(merit * (is_free & repeats[leader]))
+            if repeats[leader, crispest]:
+                scores[[leader, crispest]] = scores[[crispest, leader]]
+            is_free &= ~repeats[leader]
+    return replace(candidates, scores=scores)
 
 
 def whole_objects(candidates: Instances) -> Instances:
