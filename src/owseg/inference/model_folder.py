@@ -41,7 +41,13 @@ class TrainingRecord(BaseModel):
     settings: dict[str, Any]
 
 
-class ModelRecord(BaseModel):
+class Versioned(BaseModel):
+    """What every version of `model.json` has, and so can be read first."""
+
+    format_version: int
+
+
+class ModelRecord(Versioned):
     """The content of `model.json`.
 
     Attributes:
@@ -85,9 +91,7 @@ def find_model(model: PathLike | None) -> Path:
 def read_record(folder: Path) -> ModelRecord:
     path = folder / RECORD
     content = read_json(path)
-    version = content.get("format_version") if isinstance(content, dict) else None
-    if not isinstance(version, int):
-        raise InputError(f"{path} is not an owseg model's record: it has no format_version.")
+    version = validated(Versioned, content, str(path), InputError).format_version
     if version > FORMAT_VERSION:
         raise InputError(
             f"{path} has format version {version}, and this owseg reads up to {FORMAT_VERSION}. "
