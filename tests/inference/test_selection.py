@@ -38,6 +38,12 @@ def test_a_table_does_not_swallow_what_lies_on_it():
     assert kept(*((box, UNSURE) for box in three), ((0, 0, 100, 50), UNSURE - 0.01)) == three
 
 
+def test_a_backdrop_goes_but_a_close_up_stays():
+    frame = (0, 0, 100, 95)
+    assert kept((TIE, 0.9), (frame, 0.8), (ARM, UNSURE)) == [TIE, ARM]
+    assert kept((frame, 0.9), (TIE, 0.8), (ARM, UNSURE)) == [frame, TIE]
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_no_two_objects_overlap_by_over_a_half(seed):
     random = np.random.default_rng(seed)

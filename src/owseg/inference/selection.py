@@ -11,12 +11,13 @@ from numpy.typing import NDArray
 from owseg.core.instances import Instances
 from owseg.core.regions import Candidates
 
-MIN_SCORE = 0.45
+MIN_SCORE = 0.42
 SURE_SCORE = 0.55
 MIN_STABILITY = 0.5
 DISTINCT_IOU = 0.5
 NESTED_SHARE = 0.7
 OBJECTS_ON_A_SURFACE = 3
+BACKDROP_SPAN = 0.85
 
 DUPLICATE_IOU = 0.6
 
@@ -59,20 +60,23 @@ def whole_objects(candidates: Instances) -> Instances:
 
     No two have an IoU above `DISTINCT_IOU`. A mask that mostly repeats pixels of others is a part
     or a clump, and one that holds several better ones is the surface that they lie on. All three
-    go, unless the model is sure of them, as of a tie on a person.
+    go, unless the model is sure of them, as of a tie on a person. A mask that spans the frame
+    behind a better one is the backdrop, and goes even then: COCO teaches that a table is an object.
     """
     ranked = candidates[candidates.masks.areas() > 0].ranked()
     assert ranked.scores is not None
     masks, is_sure = ranked.masks, ranked.scores >= SURE_SCORE
     iou = masks.iou(masks)
     is_inside = (masks.share_inside(masks) >= NESTED_SHARE) & ~np.eye(len(masks), dtype=bool)
+    spans = (ranked.boxes[:, 2:] - ranked.boxes[:, :2]) / masks.size[::-1]
+    fills_frame = (spans >= BACKDROP_SPAN).all(axis=1)
     kept: list[int] = []
     for i in range(len(ranked)):
-        if (iou[i, kept] > DISTINCT_IOU).any():
+        held = is_inside[kept, i].sum()
+        if (iou[i, kept] > DISTINCT_IOU).any() or (fills_frame[i] and held):
             continue
         repeats = masks[i].share_inside(masks[kept].union())[0, 0] >= NESTED_SHARE
-        is_surface = is_inside[kept, i].sum() >= OBJECTS_ON_A_SURFACE
-        if is_sure[i] or not (repeats or is_surface):
+        if is_sure[i] or not (repeats or held >= OBJECTS_ON_A_SURFACE):
             kept.append(i)
     # A part that outscored its whole is only now known to be a part.
     return ranked[[i for i in kept if is_sure[i] or not is_inside[i, kept].any()]]

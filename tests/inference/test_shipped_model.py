@@ -1,0 +1,49 @@
+"""The default model on real photos. The first run downloads its encoders."""
+
+import numpy as np
+import pytest
+from skimage import data
+
+import owseg
+from builders import SHARED, needs_shared
+from owseg.inference.model_folder import SHIPPED, WEIGHTS, read_record
+from owseg.training.recipe import DEFAULT_RECIPE, read_recipe, resolve
+
+
+@pytest.fixture(scope="module")
+def model():
+    return owseg.load()
+
+
+def test_it_is_small_and_has_the_default_recipes_network():
+    assert (SHIPPED / "default" / WEIGHTS).stat().st_size <= 25 * 10**6
+    recipe = resolve(read_recipe(DEFAULT_RECIPE))
+    assert read_record(SHIPPED / "default").settings == recipe.network.model_dump(mode="json")
+
+
+def test_it_finds_nearly_all_of_24_coins_which_are_no_class_of_coco(model):
+    boxes = model.predict(data.coins()).boxes
+    sides, centres = boxes[:, 2:] - boxes[:, :2], (boxes[:, 2:] + boxes[:, :2]) / 2
+    is_coin = ((sides > 30) & (sides < 75)).all(axis=1)
+    rows, _ = np.histogram(centres[is_coin, 1], bins=[0, 90, 160, 230, 303])
+    assert set(rows.tolist()) <= {5, 6}
+    assert len(boxes) <= 26
+
+
+def test_a_person_is_one_mask(model):
+    masks = model.predict(data.astronaut()).masks.dense()
+    (face,) = np.flatnonzero(masks[:, 120, 225])
+    hair, chest, sleeve, backdrop = (40, 225), (330, 180), (420, 50), (60, 330)
+    assert [masks[face][point] for point in (hair, chest, sleeve, backdrop)] == [True] * 3 + [False]
+
+
+@pytest.mark.parametrize("grey", [0, 128, 255])
+def test_a_blank_image_has_no_objects(model, grey):
+    objects = model.predict(np.full((120, 320, 3), grey, np.uint8))
+    assert objects.masks.dense().shape == (0, 120, 320)
+
+
+@needs_shared
+def test_it_recalls_nuts(model):
+    scores = owseg.evaluate(SHARED / "data/nuts", model=model, proposals=100)
+    assert scores.mask["AR@100"] > 85
