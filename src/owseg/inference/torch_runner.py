@@ -1,5 +1,7 @@
 """Running a network with torch."""
 
+import ctypes
+import platform
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -21,6 +23,8 @@ from owseg.nn.precision import has_fast_bfloat16, reduced_precision
 
 PRECISIONS = ("auto", "float32", "bfloat16")
 
+IMAGES_BETWEEN_TRIMS = 4
+
 
 class TorchRunner:
     """An encoder and a network on one device."""
@@ -33,11 +37,16 @@ class TorchRunner:
         self.encoder = encoder.to(device)
         self.network = network.to(device).eval()
         self.device = device
+        self._images = 0
         self.bfloat16 = (
             has_fast_bfloat16(device) if precision == "auto" else precision == "bfloat16"
         )
 
     def __call__(self, pixels: NDArray[np.uint8], count: int) -> Candidates:
+        self._images += 1
+        # Tensors of ever-changing sizes fragment glibc's heap, by about 3 MB an image.
+        if self._images % IMAGES_BETWEEN_TRIMS == 0 and platform.libc_ver()[0] == "glibc":
+            ctypes.CDLL(None).malloc_trim(0)
         with torch.inference_mode(), reduced_precision(self.device, self.bfloat16):
             features = self.encoder(torch.from_numpy(pixels).to(self.device))
             return self.network.propose(features, (pixels.shape[0], pixels.shape[1]), count)
