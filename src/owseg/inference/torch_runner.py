@@ -23,7 +23,7 @@ from owseg.nn.precision import has_fast_bfloat16, reduced_precision
 
 PRECISIONS = ("auto", "float32", "bfloat16")
 
-IMAGES_BETWEEN_TRIMS = 4
+IMAGES_BEFORE_TRIMMING = 32
 
 
 class TorchRunner:
@@ -43,9 +43,10 @@ class TorchRunner:
         )
 
     def __call__(self, pixels: NDArray[np.uint8], count: int) -> Candidates:
-        self._images += 1
         # Tensors of ever-changing sizes fragment glibc's heap, by about 3 MB an image.
-        if self._images % IMAGES_BETWEEN_TRIMS == 0 and platform.libc_ver()[0] == "glibc":
+        # Trimming it costs a tenth of the time, which a short run need not pay.
+        self._images += 1
+        if self._images > IMAGES_BEFORE_TRIMMING and platform.libc_ver()[0] == "glibc":
             ctypes.CDLL(None).malloc_trim(0)
         with torch.inference_mode(), reduced_precision(self.device, self.bfloat16):
             features = self.encoder(torch.from_numpy(pixels).to(self.device))
