@@ -69,11 +69,11 @@ def whole_objects(candidates: Instances) -> Instances:
     iou = masks.iou(masks)
     is_inside = (masks.share_inside(masks) >= NESTED_SHARE) & ~np.eye(len(masks), dtype=bool)
     spans = (ranked.boxes[:, 2:] - ranked.boxes[:, :2]) / masks.size[::-1]
-    fills_frame = (spans >= BACKDROP_SPAN).all(axis=1)
+    shorter_span = spans.min(axis=1)
     kept: list[int] = []
     for i in range(len(ranked)):
         held = is_inside[kept, i].sum()
-        if (iou[i, kept] > DISTINCT_IOU).any() or (fills_frame[i] and held):
+        if (iou[i, kept] > DISTINCT_IOU).any() or (held and shorter_span[i] >= BACKDROP_SPAN):
             continue
         repeats = masks[i].share_inside(masks[kept].union())[0, 0] >= NESTED_SHARE
         if is_sure[i] or not (repeats or held >= OBJECTS_ON_A_SURFACE):
