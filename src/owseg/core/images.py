@@ -45,6 +45,11 @@ def network_input(image: Image.Image, long_side: float) -> NDArray[np.uint8]:
     return np.array(image.resize((width, height), Image.Resampling.BICUBIC))
 
 
+def box_scale(source: Size, target: Size) -> NDArray[np.float64]:
+    """Give the four factors that take xyxy boxes from an image of one size to another."""
+    return np.tile(np.divide(target, source)[::-1], 2)
+
+
 def size_of(image: Image.Image) -> Size:
     return image.height, image.width
 

@@ -10,6 +10,7 @@ from PIL import Image
 from scipy import ndimage
 
 from owseg.core import rle
+from owseg.core.images import box_scale
 from owseg.core.masks import Masks
 from owseg.core.rle import Size
 
@@ -41,7 +42,7 @@ class Candidates:
 
     def masks(self, input_size: Size, size: Size) -> Masks:
         """Enlarge the logits to an image of `size`, then threshold and encode them."""
-        scale = np.tile(np.divide(size, input_size)[::-1], 2)
+        scale = box_scale(input_size, size)
         pairs = zip(self.logits, self.regions * scale, strict=True)
         return Masks(tuple(_paste(_despeckled(grid), box, size) for grid, box in pairs), size)
 

@@ -37,14 +37,19 @@ def expand(counts: bytes) -> NDArray[np.int64]:
     return runs
 
 
+def encode_edges(edges: NDArray[np.int64], size: Size) -> bytes:
+    """Encode the mask that flips at each of these pixel positions. Two flips at one cancel."""
+    pixels = size[0] * size[1]
+    places, repeats = np.unique(edges, return_counts=True)
+    places = places[(repeats % 2 == 1) & (places < pixels)]
+    return compress(np.diff(places, prepend=0, append=pixels), size)
+
+
 def encode_crop(crop: NDArray[np.bool_], top: int, left: int, size: Size) -> bytes:
     """Encode the mask that is `crop` at (top, left) and empty elsewhere, without building it."""
-    height, width = size
     column, row = np.nonzero(np.diff(crop.T, axis=1, prepend=False, append=False))
-    edges, repeats = np.unique((column + left) * height + row + top, return_counts=True)
-    # A run that passes from the foot of one column to the head of the next has no edge there.
-    edges = edges[(repeats == 1) & (edges < height * width)]
-    return compress(np.diff(edges, prepend=0, append=height * width), size)
+    # A run that passes from the foot of one column to the head of the next flips twice there.
+    return encode_edges((column + left) * size[0] + row + top, size)
 
 
 def decode_columns(counts: bytes, height: int, left: int, right: int) -> NDArray[np.bool_]:

@@ -73,9 +73,7 @@ def _from_rle(segmentation: dict[str, Any], size: Size) -> bytes:
     if runs.sum() != height * width:
         raise ValueError(f"its RLE covers {runs.sum()} pixels, but the image has {height * width}")
     # pycocotools' IoU can stop early at a run of no length, so such runs are merged away.
-    edges, repeats = np.unique(runs.cumsum(), return_counts=True)
-    edges = edges[(repeats % 2 == 1) & (edges < height * width)]
-    return rle.compress(np.diff(edges, prepend=0, append=height * width), size)
+    return rle.encode_edges(runs.cumsum(), size)
 
 
 def _from_polygons(polygons: list[Any], size: Size) -> bytes | None:

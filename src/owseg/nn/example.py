@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from owseg.core.images import box_scale
 from owseg.core.masks import Masks
 from owseg.core.rle import Size
 from owseg.nn.encoders import Features
@@ -35,7 +36,7 @@ class Example:
         Returns:
             The share of each cell that the object fills, and its whole area in cells.
         """
-        in_photo = np.array(region) * np.tile(np.divide(self.masks.size, self.size)[::-1], 2)
+        in_photo = np.array(region) * box_scale(self.size, self.masks.size)
         coverage = torch.from_numpy(self.masks.coverage(index, in_photo.tolist(), shape))
         cell_area = np.prod(in_photo[2:] - in_photo[:2]) / coverage.numel()
         return coverage.to(self.boxes.device), float(self.masks[index].areas()[0] / cell_area)

@@ -10,7 +10,7 @@ import torch
 from owseg.core import rle
 from owseg.core.errors import InputError
 from owseg.core.files import sha256_of
-from owseg.core.images import PathLike, input_size
+from owseg.core.images import PathLike, box_scale, input_size
 from owseg.core.instances import Instances
 from owseg.core.masks import Masks
 from owseg.core.progress import log
@@ -106,6 +106,6 @@ def make_example(
     # A box with no extent gives the losses nothing to divide by, and comes of a lazy export.
     stated, tight = objects.boxes, objects.masks.boxes()
     boxes = np.where((stated[:, 2:] > stated[:, :2]).all(axis=1, keepdims=True), stated, tight)
-    boxes *= np.tile(np.divide(size, sample.size)[::-1], 2)
+    boxes *= box_scale(sample.size, size)
     own, crowds = (torch.from_numpy(boxes[part]).float().to(device) for part in (~crowd, crowd))
     return Example(features, size, own, objects.masks[~crowd], crowds)
