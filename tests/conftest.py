@@ -3,10 +3,12 @@
 import pytest
 import torch
 from hypothesis import settings
+from safetensors.torch import save_file
+from torchvision.models import resnet18
 from transformers import Dinov2Config, Dinov2Model, Sam2Config, Sam2Model
 
 import owseg
-from builders import write_shapes
+from builders import write_json, write_shapes
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -60,6 +62,42 @@ def tiny_dino(tmp_path_factory):
     folder = tmp_path_factory.mktemp("dino")
     Dinov2Model(config).save_pretrained(folder)
     return str(folder)
+
+
+@pytest.fixture(scope="session")
+def random_resnet(tmp_path_factory):
+    """A ResNet-18 in timm's layout, whose batch norms have statistics that matter."""
+    torch.manual_seed(0)
+    model = resnet18()
+    for _ in range(5):
+        model(torch.randn(2, 3, 64, 64))
+    folder = tmp_path_factory.mktemp("resnet")
+    save_file(model.state_dict(), folder / "model.safetensors")
+    write_json(folder / "config.json", {"architecture": "resnet18"})
+    return str(folder)
+
+
+@pytest.fixture(scope="session")
+def tiny_rcnn_settings(random_resnet):
+    """Shrinks any of the paper's recipes."""
+    widths = {"width": 16, "box_width": 64, "iou_width": 16, "mask_width": 16, "mask_layers": 2}
+    return widths | {
+        "encoders": [random_resnet],
+        "trained_stages": 0,
+        "image_size": 128,
+        "finest_stride": 8,
+        "anchor_sizes": [32, 48, 64, 128],
+        "train_proposals": 100,
+        "test_proposals": 100,
+        "roi_samples": 32,
+        "masks_per_image": 4,
+        "optimizer": "adamw",
+        "learning_rate": 0.003,
+        "warm_up_steps": 10,
+        "largest_gradient": 5,
+        "batch_size": 1,
+        "cache_gb": 1,
+    }
 
 
 @pytest.fixture(scope="session")

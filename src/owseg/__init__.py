@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from owseg.bottom_up.parts import parts
     from owseg.core.errors import InputError, OwsegError, UsageError
     from owseg.core.instances import Instances
     from owseg.core.masks import Masks
@@ -26,6 +27,7 @@ __all__ = [
     "UsageError",
     "evaluate",
     "load",
+    "parts",
     "predict",
     "train",
 ]
@@ -40,6 +42,7 @@ _HOMES = {
     "UsageError": "core.errors",
     "evaluate": "inference.evaluate",
     "load": "inference.loading",
+    "parts": "bottom_up.parts",
     "predict": "inference.predict",
     "train": "training.train",
 }

@@ -17,10 +17,11 @@ def owseg_command(capsys):
     return run
 
 
-def test_help_and_scoring_a_file_need_no_torch(shapes):
+def test_help_parts_and_scoring_a_file_need_no_torch(shapes, tmp_path):
     script = "import sys; sys.modules['torch'] = None; from owseg.cli.main import main; main()"
     for arguments, expected in (
         (["--help"], "predict"),
+        (["parts", shapes, "-o", tmp_path, "--source", "grid"], "Images:   4"),
         (["evaluate", shapes, "--predictions", shapes], "Protocol: oln"),
     ):
         command = [sys.executable, "-c", script, *arguments]
@@ -82,7 +83,15 @@ def test_a_skipped_file_is_named_and_the_exit_code_is_1(owseg_command, shapes, t
         ("evaluate a.json --predictions b.json --proposals many", 2, "whole number or `all`"),
         ("train a.json -o run --set epoks=3", 2, "epoks: no such setting"),
         ("train a.json -o run --set epochs", 2, "KEY=VALUE"),
-        ("train a.json -o run --recipe nope", 2, "one of the recipes: udos"),
+        ("train a.json -o run --recipe nope", 2, "one of the recipes: maskrcnn-paper"),
+        ("train a.json -o run --set parts=slic", 2, "selective-search, mcg, grid"),
+        ("train a.json -o run --recipe udos-paper --set finest_stride=8", 2, "needs 4 sizes"),
+        ("train a.json -o run --recipe maskrcnn-paper --set class_score=none", 2, "must rank"),
+        ("train a.json -o run --recipe maskrcnn-ss-paper --set parts=none", 2, "set parts too"),
+        ("parts a.json -o out", 1, "a.json cannot be read"),
+        ("parts a.json -o out --source slic", 2, "neither a COCO file nor a source"),
+        ("parts a.json -o out --workers 0", 2, "at least 1"),
+        ("parts a.json -o out --set part_min_area=0.5", 2, "below part_max_area"),
     ],
 )
 def test_a_mistake_gets_a_short_message(

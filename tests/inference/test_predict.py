@@ -1,6 +1,7 @@
 import json
 import shutil
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -97,10 +98,14 @@ def test_an_interrupt_keeps_the_finished_images(tiny_model, photos, tmp_path):
     def runner(*arguments):
         if next(calls) == 2:
             raise KeyboardInterrupt
-        return tiny_model.runner(*arguments)
+        return tiny_model.runner.propose(*arguments)
 
     with pytest.raises(KeyboardInterrupt):
-        owseg.predict(photos, tmp_path / "out", model=replace(tiny_model, runner=runner))
+        owseg.predict(
+            photos,
+            tmp_path / "out",
+            model=replace(tiny_model, runner=SimpleNamespace(propose=runner)),
+        )
     assert [sample.names[0] for sample in read_dataset(tmp_path / "out").samples] == [
         "0.png",
         "1.png",

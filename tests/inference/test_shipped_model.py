@@ -7,6 +7,7 @@ from skimage import data
 import owseg
 from builders import SHARED, needs_shared
 from owseg.inference.model_folder import SHIPPED, WEIGHTS, read_record
+from owseg.methods.udos.config import UdosConfig
 from owseg.training.recipe import DEFAULT_RECIPE, read_recipe, resolve
 
 
@@ -18,7 +19,7 @@ def model():
 def test_it_is_small_and_has_the_default_recipes_network():
     assert (SHIPPED / "default" / WEIGHTS).stat().st_size <= 25 * 10**6
     recipe = resolve(read_recipe(DEFAULT_RECIPE))
-    assert read_record(SHIPPED / "default").settings == recipe.network.model_dump(mode="json")
+    assert UdosConfig(**read_record(SHIPPED / "default").settings) == recipe.network
 
 
 def test_it_finds_nearly_all_of_24_coins_which_are_no_class_of_coco(model):

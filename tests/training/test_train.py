@@ -114,7 +114,9 @@ def test_a_used_folder_and_changed_settings_or_data_are_refused(train, shapes, t
     with pytest.raises(UsageError, match="batch_size was 2 and is now 1"):
         train(data=data, resume=True, settings={"batch_size": 1})
     shutil.copy(data.parent / "train/1.png", data.parent / "train/0.png")
-    with pytest.raises(UsageError, match=r"images or annotations of train\.json have changed"):
+    with pytest.raises(
+        UsageError, match=r"images, annotations or parts of train\.json have changed"
+    ):
         train(data=data, resume=True)
 
 

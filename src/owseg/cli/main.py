@@ -8,12 +8,13 @@ from typing import Annotated
 from typer import Exit, Option, Typer
 
 from owseg.cli.evaluate import evaluate
+from owseg.cli.parts import parts
 from owseg.cli.predict import predict
 from owseg.cli.train import train
 from owseg.core.errors import OwsegError, UsageError
 
 app = Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for verb in (predict, evaluate, train):
+for verb in (predict, evaluate, train, parts):
     app.command()(verb)
 
 

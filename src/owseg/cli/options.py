@@ -11,6 +11,7 @@ from owseg.core.errors import UsageError
 Data = Annotated[
     Path, Argument(metavar="DATA", help="A COCO or LVIS annotation file, or a folder with one.")
 ]
+Output = Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where to write.")]
 ModelName = Annotated[
     str | None,
     Option(
@@ -28,6 +29,10 @@ Changes = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Change a setting. May be repeated."),
 ]
+
+
+def images_line(images: int, failures: list[str]) -> str:
+    return f"Images:   {images}" + (f" ({len(failures)} skipped)" if failures else "")
 
 
 def parse_changes(changes: list[str] | None) -> dict[str, Any]:

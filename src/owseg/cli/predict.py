@@ -1,19 +1,18 @@
 """`owseg predict`."""
 
-from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Exit, Option
 
 import owseg
-from owseg.cli.options import Changes, Device, ModelName, parse_changes
+from owseg.cli.options import Changes, Device, ModelName, Output, images_line, parse_changes
 
 
 def predict(
     sources: Annotated[
         list[str], Argument(metavar="SOURCE...", help="Image files, folders or quoted globs.")
     ],
-    output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where to write.")],
+    output: Output,
     model: ModelName = None,
     proposals: Annotated[
         int | None,
@@ -26,6 +25,9 @@ def predict(
         list[str] | None, Option("--format", metavar="F", help="What to write: coco.")
     ] = None,
     label: Annotated[str, Option(metavar="NAME", help="The category of every mask.")] = "object",
+    stages: Annotated[
+        bool, Option("--stages", help="Also draw the parts and groups behind each answer.")
+    ] = False,
     device: Device = None,
     changes: Changes = None,
 ) -> None:
@@ -38,10 +40,11 @@ def predict(
         min_score=min_score,
         formats=formats or ["coco"],
         label=label,
+        stages=stages,
         device=device,
         settings=parse_changes(changes),
     )
-    print(f"Images:   {run.images}" + (f" ({len(run.failures)} skipped)" if run.failures else ""))
+    print(images_line(run.images, run.failures))
     print(f"Masks:    {run.objects}, in {run.instances}")
     print(f"Pictures: {run.page}")
     if run.failures:

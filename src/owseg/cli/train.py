@@ -14,7 +14,7 @@ def train(
     data: Data,
     output: Annotated[Path, Option("--output", "-o", metavar="RUN", help="The run's folder.")],
     recipe: Annotated[
-        str | None, Option(metavar="R", help="A TOML file, or the default recipe, 'udos'.")
+        str | None, Option(metavar="R", help="A TOML file, or a shipped recipe such as udos-paper.")
     ] = None,
     init: Annotated[
         str | None, Option(metavar="M", help="Start from this model, such as 'default'.")

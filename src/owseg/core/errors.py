@@ -31,8 +31,12 @@ def validated(
         return schema.model_validate(values)
     except ValidationError as error:
         faults = [
-            f"{'.'.join(map(str, fault['loc']))}: "
-            + ("no such setting" if fault["type"] == "extra_forbidden" else fault["msg"])
+            (f"{'.'.join(map(str, fault['loc']))}: " if fault["loc"] else "")
+            + (
+                "no such setting"
+                if fault["type"] == "extra_forbidden"
+                else fault["msg"].removeprefix("Value error, ")
+            )
             for fault in error.errors()
         ]
         raise failure(f"{subject}: {'; '.join(faults)}.") from error

@@ -1,9 +1,11 @@
 """Turning files, PIL images and arrays into upright 8-bit RGB."""
 
+import math
 import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,30 @@ PathLike = str | os.PathLike[str]
 ImageLike = PathLike | Image.Image | NDArray[Any]
 
 SIDE_MULTIPLE = 32
+
+
+@dataclass(frozen=True)
+class Sizing:
+    """How large a network sees images.
+
+    Attributes:
+        long_side: in training.
+        short_side: a limit on the other side too, or 0.
+        zoom: how much larger than that images may be when predicting.
+    """
+
+    long_side: int
+    short_side: int = 0
+    zoom: float = 1
+
+    def training_side(self, size: Size) -> float:
+        """Give the long side that an image of `size` gets in training."""
+        return min(self.long_side, self.short_side * max(size) / min(size) or math.inf)
+
+    def predicting_side(self, size: Size) -> float:
+        """Zoom in for the sake of small objects, but to no more pixels than a 4:3 photo gets."""
+        room = math.sqrt(3 / 4 * max(size) / min(size))
+        return self.training_side(size) * max(1, self.zoom * min(room, 1))
 
 
 def read_image(source: ImageLike) -> Image.Image:

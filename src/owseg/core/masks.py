@@ -50,6 +50,12 @@ class Masks:
     def __repr__(self) -> str:
         return f"Masks({len(self)}, size={self.size})"
 
+    def __add__(self, other: "Masks") -> "Masks":
+        """List our masks, then those of `other`."""
+        if other.size != self.size:
+            raise ValueError(f"Masks of size {self.size} and {other.size} cannot be joined.")
+        return Masks(self.counts + other.counts, self.size)
+
     def to_coco(self) -> list[dict[str, Any]]:
         """Give each mask as a COCO RLE record, ready for JSON or pycocotools."""
         return [{"size": list(self.size), "counts": counts.decode()} for counts in self.counts]

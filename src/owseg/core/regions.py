@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +13,9 @@ from owseg.core.images import box_scale
 from owseg.core.masks import Masks
 from owseg.core.rle import Size
 
+OUTSIDE = -4.0
+"""The logit where no member of a union has one."""
+
 SPECK_SHARE = 0.05
 """A detached piece below this share of a mask's largest piece is noise, and would spoil its box."""
 
@@ -24,7 +26,7 @@ class Candidates:
 
     Attributes:
         logits: N grids, of any shapes.
-        regions: (N, 4) xyxy pixels that each grid spans, within the input.
+        regions: (N, 4) xyxy pixels that each grid spans.
         scores: (N,) from 0 to 1.
     """
 
@@ -37,8 +39,38 @@ class Candidates:
         return np.array([(grid > 1).sum() / max((grid > -1).sum(), 1) for grid in self.logits])
 
     def where(self, wanted: NDArray[np.bool_]) -> "Candidates":
-        logits = list(compress(self.logits, wanted))
-        return Candidates(logits, self.regions[wanted], self.scores[wanted])
+        return self[np.flatnonzero(wanted).tolist()]
+
+    def __getitem__(self, index: Sequence[int]) -> "Candidates":
+        chosen = list(index)
+        return Candidates(
+            [self.logits[i] for i in chosen], self.regions[chosen], self.scores[chosen]
+        )
+
+    def best(self, count: int) -> "Candidates":
+        """Give the highest-scoring masks that are not empty."""
+        order = np.argsort(-self.scores, kind="stable").tolist()
+        return self[[i for i in order if self.logits[i].max() > 0][:count]]
+
+    def with_unions(self, groups: Sequence[Sequence[int]]) -> "Candidates":
+        """Append the union of each group of masks, with the mean of their scores."""
+        logits, regions, scores = list(self.logits), list(self.regions), list(self.scores)
+        for members in (self[group] for group in groups):
+            start = np.floor(members.regions[:, :2].min(axis=0))
+            width, height = np.ceil(members.regions[:, 2:].max(axis=0) - start).astype(int)
+            union = np.full((height, width), OUTSIDE, np.float32)
+            for grid, region in zip(
+                members.logits, members.regions - np.tile(start, 2), strict=True
+            ):
+                top, left, own = _enlarged(grid, region, (height, width))
+                window = union[top : top + own.shape[0], left : left + own.shape[1]]
+                np.maximum(window, own, out=window)
+            logits.append(union)
+            regions.append(np.concatenate([start, np.add(start, (width, height))]))
+            scores.append(members.scores.mean())
+        return Candidates(
+            logits, np.array(regions, np.float32).reshape(-1, 4), np.array(scores, np.float32)
+        )
 
     def masks(self, input_size: Size, size: Size) -> Masks:
         """Enlarge the logits to an image of `size`, then threshold and encode them."""
@@ -57,14 +89,22 @@ def _despeckled(logits: NDArray[np.float32]) -> NDArray[np.float32]:
 
 
 def _paste(logits: NDArray[np.float32], region: NDArray[np.float64], size: Size) -> bytes:
+    top, left, enlarged = _enlarged(logits, region, size)
+    return rle.encode_crop(enlarged > 0, top, left, size)
+
+
+def _enlarged(
+    logits: NDArray[np.float32], region: NDArray[np.floating], size: Size
+) -> tuple[int, int, NDArray[np.float32]]:
+    """Give (top, left, a logit for each pixel) of the part of a region within an image."""
     # Only whole pixels inside the region are drawn, so that each has logits under it.
     start = np.ceil(region[:2] - 1e-3).astype(int).clip(0)
     stop = np.minimum(np.floor(region[2:] + 1e-3).astype(int), size[::-1])
     if (stop <= start).any():
-        return rle.encode_crop(np.zeros((0, 0), bool), 0, 0, size)
+        return 0, 0, np.zeros((0, 0), np.float32)
     grid = np.array(logits.shape[::-1])
     corners = ((np.stack([start, stop]) - region[:2]) / (region[2:] - region[:2])).clip(0, 1)
     enlarged = Image.fromarray(logits).resize(
         (stop - start).tolist(), Image.Resampling.BILINEAR, tuple((corners * grid).ravel())
     )
-    return rle.encode_crop(np.asarray(enlarged) > 0, start[1], start[0], size)
+    return start[1], start[0], np.asarray(enlarged)

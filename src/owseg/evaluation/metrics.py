@@ -51,24 +51,33 @@ def score(
     has_masks: bool = True,
 ) -> Scores:
     """Score (annotations, predictions) pairs, one for each image, without keeping their masks."""
+    masks, boxes = tallies(pairs, protocol, seen, has_masks)
+    return Scores(
+        protocol.name,
+        tuple(seen),
+        len(boxes.objects_by_image),
+        boxes.objects,
+        boxes.proposals,
+        masks.figures(),
+        boxes.figures(),
+    )
+
+
+def tallies(
+    pairs: Iterable[tuple[Instances, Instances]],
+    protocol: Protocol,
+    seen: Sequence[str] = (),
+    has_masks: bool = True,
+) -> tuple["Tally", "Tally"]:
+    """Give the counts behind `score`, for masks and for boxes."""
     masks, boxes = Tally(protocol, seen), Tally(protocol, seen)
-    images = proposals = 0
     for truth, predicted in pairs:
         truth = truth if protocol.keeps_crowds else truth[~truth.is_crowd]
         ranked = predicted.ranked()[: protocol.largest_budget]
         if has_masks:
             masks.add(ranked.masks.iou(truth.masks, truth.is_crowd), truth, ranked)
         boxes.add(_box_iou(ranked, truth), truth, ranked)
-        images, proposals = images + 1, max(proposals, len(ranked))
-    return Scores(
-        protocol.name,
-        tuple(seen),
-        images,
-        boxes.objects,
-        proposals,
-        masks.figures(),
-        boxes.figures(),
-    )
+    return masks, boxes
 
 
 class Tally:
@@ -77,7 +86,8 @@ class Tally:
     def __init__(self, protocol: Protocol, seen: Sequence[str]) -> None:
         self.protocol = protocol
         self.seen = list(seen)
-        self.objects = 0
+        self.objects_by_image: list[int] = []
+        self.proposals = 0
         # By size, then by class, or under "" where classes are pooled.
         self._wanted: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
         self._found: dict[tuple[str, str], Any] = defaultdict(lambda: np.zeros(len(BUDGETS)))
@@ -99,9 +109,18 @@ class Tally:
                 self._found[size, group] += [matches.hit[:, :k].sum() for k in BUDGETS]
         matches = match(iou, crowd | seen, crowd, seen)
         scores = np.ones(len(ranked)) if ranked.scores is None else ranked.scores
-        self.objects += int((~(crowd | seen)).sum())
+        self.objects_by_image.append(int((~(crowd | seen)).sum()))
+        self.proposals = max(self.proposals, len(ranked))
         self._scores.append(scores[matches.ranks[:AP_BUDGET]])
         self._matches.append(matches)
+
+    @property
+    def objects(self) -> int:
+        return sum(self.objects_by_image)
+
+    def hits_by_image(self, budget: int) -> list[int]:
+        """Count the objects found in each image, once for each IoU threshold, over all classes."""
+        return [int(each.hit[:, :budget].sum()) for each in self._matches]
 
     def figures(self) -> Figures:
         by_budget = {f"AR@{budget}": self._recall("all", budget) for budget in BUDGETS}

@@ -1,6 +1,7 @@
 """COCO dataset files, which LVIS shares: reading annotations, and writing predictions."""
 
 import json
+import os
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
@@ -100,6 +101,13 @@ def _image_folder(content: dict[str, Any], path: Path) -> Path | None:
     info = content.get("info")
     folder = info.get("image_folder") if isinstance(info, dict) else None
     return path.parent / folder if isinstance(folder, str) else None
+
+
+def folder_info(images: Path | None, output: Path) -> dict[str, str]:
+    """Give the entry of `info` that leads from a file in `output` to its images."""
+    if images is None:
+        return {}
+    return {"image_folder": Path(os.path.relpath(images.resolve(), output.resolve())).as_posix()}
 
 
 class CocoWriter:

@@ -24,14 +24,17 @@ class Results:
     has_masks: bool
 
 
-def read_results(path: Path, dataset: Dataset) -> Results:
-    """Read predictions for `dataset`. One that does not fit its image is an error."""
+def read_results(path: Path, dataset: Dataset, skip_other_images: bool = False) -> Results:
+    """Read predictions for `dataset`. One that does not fit its image is an error.
+
+    So is one for an image that the dataset lacks, unless `skip_other_images`.
+    """
     content = read_json(path)
     if isinstance(content, list):
         records, key, samples = content, "", {sample.id: sample for sample in dataset.samples}
     elif is_dataset(content):
         records, key = content["annotations"], "annotations"
-        samples = _join_by_name(read_images(content, path), dataset, path)
+        samples = _join_by_name(read_images(content, path), dataset, path, skip_other_images)
     else:
         raise InputError(f"{path} is neither a COCO results list nor a COCO dataset file.")
 
@@ -41,6 +44,8 @@ def read_results(path: Path, dataset: Dataset) -> Results:
     for position, record in enumerate(records):
         with reading(path, f"{key or 'record '}[{position}]"):
             image_id = id_text(record["image_id"])
+            if image_id not in samples and skip_other_images:
+                continue
             if image_id not in samples:
                 raise ValueError(f"its image {image_id} is not in {dataset.source}")
             if has_masks and record.get("segmentation") is None:
@@ -52,9 +57,11 @@ def read_results(path: Path, dataset: Dataset) -> Results:
     if records and not has_scores:
         log.warning(f"{path} has no scores, so its masks are ranked in the file's order.")
     if absent := len(dataset.samples) - len(samples if key else outlines):
+        if skip_other_images and absent == len(dataset.samples):
+            raise InputError(f"{path} has none of the images of {dataset.source}.")
         log.warning(
-            f"{path} has nothing for {absent} of the {len(dataset.samples)} images. "
-            "Their objects count as missed."
+            f"{path} has nothing for {absent} of the {len(dataset.samples)} images."
+            + ("" if skip_other_images else " Their objects count as missed.")
         )
     predictions = [
         replace(gather(outlines[s.id], s.size), scores=np.array(scores[s.id], np.float64))
@@ -67,7 +74,9 @@ def _any_has(records: list[Any], key: str) -> bool:
     return any(isinstance(each, dict) and each.get(key) not in (None, []) for each in records)
 
 
-def _join_by_name(images: dict[str, Sample], dataset: Dataset, path: Path) -> dict[str, Sample]:
+def _join_by_name(
+    images: dict[str, Sample], dataset: Dataset, path: Path, skip_others: bool
+) -> dict[str, Sample]:
     """Map a predictions file's image ids to samples. Each tool numbers images in its own way."""
     by_id = {sample.id: sample for sample in dataset.samples}
     by_file: dict[str, list[Sample]] = defaultdict(list)
@@ -84,7 +93,14 @@ def _join_by_name(images: dict[str, Sample], dataset: Dataset, path: Path) -> di
             if same_id and (not image.names or not same_id.names or name == same_id.names[0]):
                 sample = same_id
             else:
-                sample = _named(name, by_file[PurePosixPath(name).name], dataset)
+                matches = _named(name, by_file[PurePosixPath(name).name])
+                if skip_others and not matches:
+                    continue
+                if len(matches) != 1:
+                    raise ValueError(
+                        f"{dataset.source} has {len(matches) or 'no'} images of that name"
+                    )
+                sample = matches[0]
             if sample.size != image.size:
                 raise ValueError(
                     f"it is {image.size[1]}x{image.size[0]}, "
@@ -97,8 +113,8 @@ def _join_by_name(images: dict[str, Sample], dataset: Dataset, path: Path) -> di
     return joined
 
 
-def _named(name: str, candidates: list[Sample], dataset: Dataset) -> Sample:
-    """Find the sample with this path, or else the one whose path differs by leading folders."""
+def _named(name: str, candidates: list[Sample]) -> list[Sample]:
+    """Find the samples with this path, or else those whose path differs by leading folders."""
     parts = PurePosixPath(name).parts
 
     def ends_alike(other: str) -> bool:
@@ -106,7 +122,4 @@ def _named(name: str, candidates: list[Sample], dataset: Dataset) -> Sample:
         return all(ours == theirs for ours, theirs in pairs)
 
     matches = [sample for sample in candidates if name in sample.names]
-    matches = matches or [sample for sample in candidates if any(map(ends_alike, sample.names))]
-    if len(matches) != 1:
-        raise ValueError(f"{dataset.source} has {len(matches) or 'no'} images of that name")
-    return matches[0]
+    return matches or [sample for sample in candidates if any(map(ends_alike, sample.names))]

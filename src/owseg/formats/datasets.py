@@ -16,8 +16,7 @@ def read_dataset(data: PathLike) -> Dataset:
     """Read an annotation file, or the only one in a dataset's folder. No image is opened."""
     path = Path(data)
     if path.is_dir():
-        files = [*path.glob("*.[jJ][sS][oO][nN]"), *path.glob("annotations/*.json")]
-        files = sorted(file for file in files if not file.name.startswith("."))
+        files = annotation_files(path)
         if len(files) != 1:
             listed = f" ({', '.join(file.name for file in files[:5])})" if files else ""
             raise InputError(
@@ -25,6 +24,11 @@ def read_dataset(data: PathLike) -> Dataset:
             )
         path = files[0]
     return read_coco(path)
+
+
+def annotation_files(folder: Path) -> list[Path]:
+    files = [*folder.glob("*.[jJ][sS][oO][nN]"), *folder.glob("annotations/*.json")]
+    return sorted(file for file in files if not file.name.startswith("."))
 
 
 def with_images(dataset: Dataset, images: PathLike | None = None) -> Dataset:

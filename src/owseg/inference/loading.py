@@ -34,7 +34,7 @@ def load(
     target = pick_device(device)
     config, encoder, network = open_network(folder, record, settings or {})
     runner = TorchRunner(encoder, network, target, precision)
-    return Model(folder.resolve().name, config.image_size, config.predict_zoom, runner)
+    return Model(folder.resolve().name, config.sizing, config.demote_repeats, runner)
 
 
 def as_model(

@@ -1,14 +1,13 @@
 """A loaded model: an image in, its objects out."""
 
-import math
-from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from owseg.core.errors import UsageError
-from owseg.core.images import ImageLike, network_input, read_image, size_of
+from owseg.core.images import ImageLike, Sizing, network_input, read_image, size_of
 from owseg.core.instances import Instances
 from owseg.core.regions import Candidates
 from owseg.core.rle import Size
@@ -20,11 +19,16 @@ from owseg.inference.selection import (
     whole_objects,
 )
 
-Runner = Callable[[NDArray[np.uint8], int], Candidates]
-"""Maps an (H, W, 3) network input and a count to at most that many candidates."""
-
 MOST_PROPOSALS = 1500
 USUAL_PROPOSALS = 100
+
+
+class Runner(Protocol):
+    """A network, as `Network` describes it, that takes an (H, W, 3) input and a count."""
+
+    def propose(self, pixels: NDArray[np.uint8], count: int) -> Candidates: ...
+
+    def stages(self, pixels: NDArray[np.uint8], count: int) -> dict[str, Candidates]: ...
 
 
 @dataclass(frozen=True)
@@ -33,14 +37,14 @@ class Model:
 
     Attributes:
         name: what it was loaded by.
-        image_size: the long side of the images that it was trained on.
-        zoom: how much larger than that images may be when predicting.
+        sizing: how large it sees images.
+        demotes_repeats: whether a proposal that repeats a better one loses score.
         runner: its network, on a device.
     """
 
     name: str
-    image_size: int
-    zoom: float
+    sizing: Sizing
+    demotes_repeats: bool
     runner: Runner
 
     def predict(
@@ -58,24 +62,37 @@ class Model:
             Masks, their tight boxes and scores, best first, in the frame of the upright image.
         """
         check_request(proposals, min_score)
-        photo = read_image(image)
-        pixels = network_input(photo, self.long_side(size_of(photo)))
-        # Masks reorder the ranking of their boxes, so more are made than are asked for.
-        found = self.runner(pixels, round(1.2 * max(proposals or 0, USUAL_PROPOSALS)))
+        pixels, size = self._prepare(image)
+        found = self.runner.propose(pixels, _candidate_count(proposals))
         if proposals is None:
             found = confident(found, MIN_SCORE if min_score is None else min_score)
-        masks = found.masks((pixels.shape[0], pixels.shape[1]), size_of(photo))
-        candidates = Instances.from_masks(masks, scores=found.scores.astype(np.float64))
+        candidates = _in_photo(found, pixels, size)
         if proposals is None:
             return whole_objects(crispest_versions(candidates, found.stability()))
-        ranked = rank_proposals(candidates)[:proposals]
+        ranked = rank_proposals(candidates, self.demotes_repeats)[:proposals]
         assert ranked.scores is not None
         return ranked[ranked.scores >= (min_score or 0)]
 
-    def long_side(self, size: Size) -> float:
-        """Zoom in for the sake of small objects, but to no more pixels than a 4:3 photo gets."""
-        room = math.sqrt(3 / 4 * max(size) / min(size))
-        return self.image_size * max(1, self.zoom * min(room, 1))
+    def stages(self, image: ImageLike, proposals: int | None = None) -> dict[str, Instances]:
+        """Give, each under a title, the masks that `predict` passes through on its way."""
+        check_request(proposals)
+        pixels, size = self._prepare(image)
+        stages = self.runner.stages(pixels, _candidate_count(proposals))
+        return {title: _in_photo(found, pixels, size) for title, found in stages.items()}
+
+    def _prepare(self, image: ImageLike) -> tuple[NDArray[np.uint8], Size]:
+        photo = read_image(image)
+        return network_input(photo, self.sizing.predicting_side(size_of(photo))), size_of(photo)
+
+
+def _candidate_count(proposals: int | None) -> int:
+    """Masks reorder the ranking of their boxes, so more are made than are asked for."""
+    return round(1.2 * max(proposals or 0, USUAL_PROPOSALS))
+
+
+def _in_photo(found: Candidates, pixels: NDArray[np.uint8], size: Size) -> Instances:
+    masks = found.masks((pixels.shape[0], pixels.shape[1]), size)
+    return Instances.from_masks(masks, scores=found.scores.astype(np.float64))
 
 
 def check_request(proposals: int | None, min_score: float | None = None) -> None:

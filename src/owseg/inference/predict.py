@@ -12,14 +12,14 @@ from PIL import Image
 from owseg.core.errors import InputError, OwsegError, UsageError
 from owseg.core.files import replacing
 from owseg.core.images import ImageLike, PathLike, read_image
+from owseg.core.layout import INSTANCES, OVERLAYS, PAGE, STAGES
 from owseg.core.progress import log, track
-from owseg.formats.coco import CocoWriter
+from owseg.formats.coco import CocoWriter, folder_info
+from owseg.formats.sources import list_sources
 from owseg.inference.loading import as_model
 from owseg.inference.model import Model, check_request
-from owseg.inference.sources import list_sources
-from owseg.viewer.page import OVERLAYS, PAGE, Gallery
+from owseg.viewer.page import Gallery
 
-INSTANCES = "instances.json"
 FORMATS = ("coco",)
 
 
@@ -51,6 +51,7 @@ def predict(
     min_score: float | None = None,
     formats: Sequence[str] = FORMATS,
     label: str = "object",
+    stages: bool = False,
     device: str | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> PredictionRun:
@@ -67,12 +68,13 @@ def predict(
         min_score: as for `Model.predict`.
         formats: what to write. There is only `coco`.
         label: the name of the one category that all objects get.
+        stages: also draw the steps that lead to each answer, in `stages/`.
         device: as for `load`.
         settings: as for `load`.
     """
     folder = Path(output)
     check_request(proposals, min_score)
-    _check_output(folder, formats)
+    _check_output(folder, formats, stages)
     is_single = isinstance(sources, str | os.PathLike | Image.Image | np.ndarray)
     listed = list_sources([sources] if is_single else sources)  # type: ignore[list-item, arg-type]
     if not listed.images:
@@ -83,10 +85,7 @@ def predict(
     loaded = as_model(model, device, settings)
 
     info: dict[str, Any] = {"description": "Model-labelled by owseg", "model": loaded.name}
-    if listed.root:
-        info["image_folder"] = Path(
-            os.path.relpath(listed.root.resolve(), folder.resolve())
-        ).as_posix()
+    info |= folder_info(listed.root, folder)
     gallery = Gallery(folder)
     stopped_by: BaseException | None = None
     with replacing(folder / INSTANCES) as path, path.open("w", encoding="utf-8") as file:
@@ -95,8 +94,9 @@ def predict(
             for name, source in track(list(listed.images.items()), "Segmenting"):
                 if photo := _read_or_skip(source, failures):
                     objects = loaded.predict(photo, proposals, min_score)
+                    steps = loaded.stages(photo, proposals) if stages else None
                     writer.add(name, objects)
-                    gallery.add(name, photo, objects)
+                    gallery.add(name, photo, objects, steps)
         except (Exception, KeyboardInterrupt) as error:
             stopped_by = error
         writer.finish()
@@ -109,12 +109,16 @@ def predict(
     return PredictionRun(folder / INSTANCES, folder / PAGE, writer.images, writer.objects, failures)
 
 
-def _check_output(folder: Path, formats: Sequence[str]) -> None:
+def _check_output(folder: Path, formats: Sequence[str], stages: bool) -> None:
     if unknown := [name for name in formats if name not in FORMATS]:
         raise UsageError(f"There is no format {unknown[0]!r}. Choose from: {', '.join(FORMATS)}.")
     if folder.exists() and not folder.is_dir():
         raise UsageError(f"{folder} is a file. Give -o a folder.")
-    if earlier := [name for name in (INSTANCES, PAGE, OVERLAYS) if (folder / name).exists()]:
+    if earlier := [
+        name
+        for name in (INSTANCES, PAGE, OVERLAYS, *([STAGES] * stages))
+        if (folder / name).exists()
+    ]:
         raise UsageError(
             f"{folder} already holds {', '.join(earlier)}. Give -o another folder, or delete them."
         )

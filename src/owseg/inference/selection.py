@@ -22,10 +22,12 @@ BACKDROP_SPAN = 0.85
 DUPLICATE_IOU = 0.6
 
 
-def rank_proposals(candidates: Instances) -> Instances:
+def rank_proposals(candidates: Instances, demote_repeats: bool = True) -> Instances:
     """Rank masks for recall: one that repeats a better one loses score, and is not dropped."""
     ranked = candidates[candidates.masks.areas() > 0].ranked()
     assert ranked.scores is not None
+    if not demote_repeats:
+        return ranked
     repeat = np.tril(ranked.masks.iou(ranked.masks), -1).max(axis=1, initial=0)
     kept_share = 1 - 0.9 * (repeat - DUPLICATE_IOU).clip(0) / (1 - DUPLICATE_IOU)
     return replace(ranked, scores=ranked.scores * kept_share).ranked()

@@ -2,9 +2,9 @@
 
 import ctypes
 import platform
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -15,11 +15,15 @@ from torch import Tensor
 
 from owseg.core.errors import InputError, UsageError, validated
 from owseg.core.regions import Candidates
+from owseg.core.rle import Size
 from owseg.inference.model_folder import WEIGHTS, ModelRecord
 from owseg.methods import METHODS
 from owseg.nn.encoders import FrozenEncoder
 from owseg.nn.network import Network, NetworkConfig
 from owseg.nn.precision import has_fast_bfloat16, reduced_precision
+from owseg.nn.taps import Features
+
+T = TypeVar("T")
 
 PRECISIONS = ("auto", "float32", "bfloat16")
 
@@ -42,7 +46,15 @@ class TorchRunner:
             has_fast_bfloat16(device) if precision == "auto" else precision == "bfloat16"
         )
 
-    def __call__(self, pixels: NDArray[np.uint8], count: int) -> Candidates:
+    def propose(self, pixels: NDArray[np.uint8], count: int) -> Candidates:
+        return self._run(self.network.propose, pixels, count)
+
+    def stages(self, pixels: NDArray[np.uint8], count: int) -> dict[str, Candidates]:
+        return self._run(self.network.stages, pixels, count)
+
+    def _run(
+        self, method: Callable[[Features, Size, int], T], pixels: NDArray[np.uint8], count: int
+    ) -> T:
         # Tensors of ever-changing sizes fragment glibc's heap, by about 3 MB an image.
         # Trimming it costs a tenth of the time, which a short run need not pay.
         self._images += 1
@@ -50,7 +62,7 @@ class TorchRunner:
             ctypes.CDLL(None).malloc_trim(0)
         with torch.inference_mode(), reduced_precision(self.device, self.bfloat16):
             features = self.encoder(torch.from_numpy(pixels).to(self.device))
-            return self.network.propose(features, (pixels.shape[0], pixels.shape[1]), count)
+            return method(features, (pixels.shape[0], pixels.shape[1]), count)
 
 
 def open_network(
@@ -61,7 +73,7 @@ def open_network(
         raise InputError(f"{folder} holds a {record.method!r} model. Upgrade owseg to run it.")
     method = METHODS[record.method]
     config = validated(method.config, {**record.settings, **changes}, f"Settings for {folder}")
-    encoder = FrozenEncoder(config.encoders, config.image_size)
+    encoder = config.frozen_encoder()
     check_encoders(folder, record, encoder)
     # Building draws initial weights, which must not advance the caller's random numbers.
     with torch.random.fork_rng(devices=[]):
@@ -88,12 +100,22 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
 
 
 def restore(network: Network, weights: Mapping[str, Tensor], source: Path) -> None:
-    """Load stored weights, which must be exactly the network's trained ones."""
+    """Load stored weights, which must be exactly the network's trained ones.
+
+    Only those of a head that the settings switch off may be left over.
+    """
+    unused = tuple(
+        f"{path}.{name}.".lstrip(".")
+        for path, module in network.named_modules()
+        for name, member in vars(module).items()
+        if member is None
+    )
+    weights = {name: value for name, value in weights.items() if not name.startswith(unused)}
     expected = {name: value.shape for name, value in network.trained_weights().items()}
     stored = {name: value.shape for name, value in weights.items()}
     if misfits := sorted({name for name, _ in expected.items() ^ stored.items()}):
         raise InputError(
             f"The weights in {source} do not fit these settings, starting with {misfits[0]}.\n"
-            "Keep the encoders, width and mask_head that they were trained with."
+            "Keep the encoders and widths that they were trained with, and switch on no new head."
         )
     network.load_state_dict(weights, strict=False)

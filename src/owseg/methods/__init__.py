@@ -6,6 +6,9 @@ from typing import Any
 
 from torch import nn
 
+from owseg.methods.rcnn.config import RcnnConfig
+from owseg.methods.rcnn.model import Rcnn
+from owseg.methods.rcnn.objective import RcnnObjective
 from owseg.methods.udos.config import UdosConfig
 from owseg.methods.udos.model import build_udos
 from owseg.methods.udos.objective import UdosObjective
@@ -30,4 +33,5 @@ class Method:
 
 METHODS = {
     "udos": Method(UdosConfig, build_udos, UdosObjective),
+    "rcnn": Method(RcnnConfig, Rcnn, RcnnObjective),
 }

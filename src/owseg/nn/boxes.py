@@ -2,7 +2,7 @@
 
 import torch
 from torch import Tensor
-from torchvision.ops import box_area, box_iou, nms
+from torchvision.ops import box_area, nms
 
 from owseg.core.rle import Size
 
@@ -23,6 +23,19 @@ def move_edges(boxes: Tensor, shifts: Tensor) -> Tensor:
     return boxes + shifts * sides(boxes).repeat(1, 2)
 
 
+def deltas_between(boxes: Tensor, targets: Tensor) -> Tensor:
+    """Give R-CNN's (N, 4) offsets: the centre's shift in sides, and the sides' log ratios."""
+    shift = (targets[:, :2] + targets[:, 2:] - boxes[:, :2] - boxes[:, 2:]) / 2
+    return torch.cat([shift / sides(boxes), (sides(targets) / sides(boxes)).log()], dim=1)
+
+
+def apply_deltas(boxes: Tensor, deltas: Tensor) -> Tensor:
+    """Undo `deltas_between`. A side grows at most 55 times, so that it stays finite."""
+    centres = (boxes[:, :2] + boxes[:, 2:]) / 2 + deltas[:, :2] * sides(boxes)
+    reach = deltas[:, 2:].clamp(max=4).exp() * sides(boxes) / 2
+    return torch.cat([centres - reach, centres + reach], dim=1)
+
+
 def clip(boxes: Tensor, size: Size) -> Tensor:
     """Keep boxes inside an image, and at least a pixel wide and high."""
     limit = boxes.new_tensor(size[::-1])
@@ -34,7 +47,8 @@ def best_match(boxes: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
     """Give each box's highest IoU with a target, and that target. With none, both are zero."""
     if not len(targets):
         return boxes.new_zeros(len(boxes)), boxes.new_zeros(len(boxes), dtype=torch.long)
-    iou, index = box_iou(boxes, targets).max(dim=1)
+    shared = _shared_areas(boxes, targets)
+    iou, index = (shared / (box_area(boxes)[:, None] + box_area(targets) - shared)).max(dim=1)
     return iou, index
 
 
@@ -42,9 +56,17 @@ def share_inside(boxes: Tensor, others: Tensor) -> Tensor:
     """Give the largest share of each box that lies inside one of `others`."""
     if not len(others):
         return boxes.new_zeros(len(boxes))
-    start = boxes[:, None, :2].maximum(others[:, :2])
-    stop = boxes[:, None, 2:].minimum(others[:, 2:])
-    return (stop - start).clamp(min=0).prod(dim=2).amax(dim=1) / box_area(boxes).clamp(min=1e-6)
+    return _shared_areas(boxes, others).amax(dim=1) / box_area(boxes).clamp(min=1e-6)
+
+
+def overlaps(spans: Tensor, others: Tensor) -> Tensor:
+    """Give the (N, M) lengths that (N, 2) and (M, 2) intervals share."""
+    starts, stops = others.T.contiguous()
+    return (spans[:, 1:].minimum(stops) - spans[:, :1].maximum(starts)).clamp(min=0)
+
+
+def _shared_areas(boxes: Tensor, others: Tensor) -> Tensor:
+    return overlaps(boxes[:, 0::2], others[:, 0::2]) * overlaps(boxes[:, 1::2], others[:, 1::2])
 
 
 def best_distinct(boxes: Tensor, scores: Tensor, iou: float, count: int) -> Tensor:

@@ -1,7 +1,6 @@
 """Frozen encoders: an image in, named feature maps out."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
@@ -11,26 +10,17 @@ from transformers import Dinov2Model
 from owseg.core.errors import UsageError
 from owseg.nn.hiera import Hiera
 from owseg.nn.pretrained import Pretrained
-
-Features = dict[str, Tensor]
-"""One image's feature maps by name, each (1, C, h, w) and covering the whole input."""
+from owseg.nn.resnet import ARCHITECTURES, ResNetEncoder, last_stages
+from owseg.nn.taps import Features, Tap
 
 MEAN = (0.485, 0.456, 0.406)
 STD = (0.229, 0.224, 0.225)
 
 
-@dataclass(frozen=True)
-class Tap:
-    """A feature map that an encoder offers to the pyramid, and the level that it feeds."""
-
-    channels: int
-    stride: int
-
-
 class Sam2Encoder(nn.Module):
     """SAM 2's image encoder. Besides its stages it gives the maps that SAM's decoder reads."""
 
-    def __init__(self, checkpoint: Pretrained, image_size: int) -> None:
+    def __init__(self, checkpoint: Pretrained, image_size: int, trained_stages: int) -> None:
         super().__init__()
         with torch.device("meta"):
             self.trunk = Hiera(checkpoint.config["vision_config"]["backbone_config"])
@@ -72,7 +62,7 @@ class Dinov2Encoder(nn.Module):
     # The image is shrunk so that a patch covers this many pixels, which halves the cost.
     PIXELS_PER_PATCH = 20
 
-    def __init__(self, checkpoint: Pretrained, image_size: int) -> None:
+    def __init__(self, checkpoint: Pretrained, image_size: int, trained_stages: int) -> None:
         super().__init__()
         # Zooming in beyond the training size is for outlines, which are not this encoder's job.
         self.most_patches = image_size / self.PIXELS_PER_PATCH
@@ -89,23 +79,30 @@ class Dinov2Encoder(nn.Module):
         return {"dino.patches": patches.unflatten(1, (rows, columns)).permute(0, 3, 1, 2)}
 
 
-ENCODERS: dict[str, type[Sam2Encoder | Dinov2Encoder]] = {
+Encoder = Sam2Encoder | Dinov2Encoder | ResNetEncoder
+
+ENCODERS: dict[str, type[Encoder]] = {
     "sam2": Sam2Encoder,
     "sam2_video": Sam2Encoder,
     "dinov2": Dinov2Encoder,
+    **dict.fromkeys(ARCHITECTURES, ResNetEncoder),
 }
-"""The encoder for each `model_type` that a checkpoint's config.json may state."""
+"""The encoder for each `model_type`, or timm `architecture`, that a config.json may state."""
 
 
 class FrozenEncoder(nn.Module):
     """One or more pretrained encoders side by side. Nothing in it is trained or saved."""
 
-    def __init__(self, names: Sequence[str], image_size: int) -> None:
+    def __init__(self, names: Sequence[str], image_size: int, trained_stages: int = 0) -> None:
         super().__init__()
         self.checkpoints = Pretrained.named(*names)
         members = [
-            _encoder_for(checkpoint)(checkpoint, image_size) for checkpoint in self.checkpoints
+            _encoder_for(checkpoint)(checkpoint, image_size, trained_stages)
+            for checkpoint in self.checkpoints
         ]
+        if trained_stages and [type(member) for member in members] != [ResNetEncoder]:
+            raise UsageError("trained_stages needs a single encoder, which is a ResNet.")
+        self.trained_stages = trained_stages
         self.members = nn.ModuleList(members)
         self.taps = {name: tap for member in members for name, tap in member.taps.items()}
         self.requires_grad_(False).eval()
@@ -114,6 +111,11 @@ class FrozenEncoder(nn.Module):
     def hashes(self) -> dict[str, str]:
         """The SHA-256 of each checkpoint's weights, by name."""
         return {checkpoint.name: checkpoint.sha256 for checkpoint in self.checkpoints}
+
+    def trained(self) -> nn.Module:
+        """Give the stages that were left out, for a network to own. They add the missing taps."""
+        count = self.trained_stages
+        return last_stages(self.checkpoints[0], count) if count else nn.Identity()
 
     @torch.no_grad()
     def forward(self, image: Tensor) -> Features:
@@ -124,8 +126,8 @@ class FrozenEncoder(nn.Module):
         return {name: maps for member in self.members for name, maps in member(pixels).items()}
 
 
-def _encoder_for(checkpoint: Pretrained) -> type[Sam2Encoder | Dinov2Encoder]:
-    kind = checkpoint.config.get("model_type")
+def _encoder_for(checkpoint: Pretrained) -> type[Encoder]:
+    kind = checkpoint.config.get("model_type") or checkpoint.config.get("architecture")
     if kind not in ENCODERS:
         raise UsageError(
             f"{checkpoint.name} is a {kind} model. Encoders may be: {', '.join(ENCODERS)}."

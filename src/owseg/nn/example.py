@@ -1,15 +1,19 @@
 """One training image, as an objective receives it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from owseg.core.images import box_scale
+from owseg.core.instances import Instances
 from owseg.core.masks import Masks
 from owseg.core.rle import Size
-from owseg.nn.encoders import Features
+from owseg.nn.taps import Features
+
+SAME_AS_ANNOTATION = 0.9
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,8 @@ class Example:
         boxes: (N, 4) xyxy, in that frame. N may be 0.
         masks: N masks, still in the frame of the photo.
         crowd_boxes: regions where a prediction is neither right nor wrong, in the input's frame.
+        parts: bottom-up masks, which no person drew, in the frame of the photo.
+        is_flipped: whether the input is the photo mirrored left to right.
     """
 
     features: Features
@@ -29,6 +35,23 @@ class Example:
     boxes: Tensor
     masks: Masks
     crowd_boxes: Tensor
+    parts: Instances | None = None
+    is_flipped: bool = False
+
+    def with_parts(self, annotations: bool = True) -> "Example":
+        """Make targets of the parts, beside the annotations or in their place (UDOS, section 3.1).
+
+        Beside them, a part whose IoU with an annotation is over 0.9 is dropped as a duplicate.
+        """
+        own = self if annotations else replace(self, boxes=self.boxes[:0], masks=self.masks[:0])
+        if self.parts is None:
+            return own
+        parts = self.parts[
+            self.parts.masks.iou(own.masks).max(axis=1, initial=0) <= SAME_AS_ANNOTATION
+        ]
+        boxes = input_boxes(parts.boxes, parts.masks.size, self.size, self.is_flipped)
+        boxes = torch.cat([own.boxes, boxes.to(own.boxes.device)])
+        return replace(own, boxes=boxes, masks=own.masks + parts.masks, parts=None)
 
     def mask_target(self, index: int, region: list[float], shape: Size) -> tuple[Tensor, float]:
         """Resample an object's mask to a grid of `shape` over an xyxy region of the input.
@@ -36,7 +59,22 @@ class Example:
         Returns:
             The share of each cell that the object fills, and its whole area in cells.
         """
-        in_photo = np.array(region) * box_scale(self.size, self.masks.size)
+        in_photo = _moved(np.array(region), self.size, self.masks.size, self.is_flipped)
         coverage = torch.from_numpy(self.masks.coverage(index, in_photo.tolist(), shape))
+        coverage = coverage.flip(1) if self.is_flipped else coverage
         cell_area = np.prod(in_photo[2:] - in_photo[:2]) / coverage.numel()
         return coverage.to(self.boxes.device), float(self.masks[index].areas()[0] / cell_area)
+
+
+def input_boxes(boxes: NDArray[np.float64], photo: Size, size: Size, is_flipped: bool) -> Tensor:
+    """Take (N, 4) boxes from a photo to the network's input."""
+    return torch.from_numpy(_moved(boxes, photo, size, is_flipped)).float()
+
+
+def _moved(
+    boxes: NDArray[np.float64], source: Size, target: Size, is_flipped: bool
+) -> NDArray[np.float64]:
+    moved = boxes * box_scale(source, target)
+    if is_flipped:
+        moved[..., 0::2] = target[1] - moved[..., 2::-2]
+    return moved

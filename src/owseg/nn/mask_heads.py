@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from owseg.core.regions import Candidates
 from owseg.core.rle import Size
 from owseg.nn.boxes import clip, grow
 from owseg.nn.pyramid import Scene
@@ -30,6 +31,10 @@ class RegionMasks:
         reached = torch.stack([(edge > 0).float().mean() for four in edges for edge in four])
         is_inner = self.regions != self.regions.new_tensor([0, 0, size[1], size[0]])
         return reached.view(-1, 4) * is_inner
+
+    def candidates(self, scores: Tensor) -> Candidates:
+        logits = [grid.float().cpu().numpy() for grid in self.logits]
+        return Candidates(logits, self.regions.cpu().numpy(), scores.cpu().numpy())
 
     def replaced(self, index: Tensor, others: "RegionMasks") -> "RegionMasks":
         """Put `others` in the places `index`."""

@@ -5,9 +5,11 @@ from abc import ABC, abstractmethod
 from pydantic import BaseModel, ConfigDict, Field
 from torch import Tensor, nn
 
+from owseg.core.images import Sizing
 from owseg.core.regions import Candidates
 from owseg.core.rle import Size
-from owseg.nn.encoders import Features
+from owseg.nn.encoders import FrozenEncoder
+from owseg.nn.taps import Features
 
 
 class NetworkConfig(BaseModel):
@@ -19,7 +21,17 @@ class NetworkConfig(BaseModel):
         ("facebook/sam2.1-hiera-tiny", "facebook/dinov2-small"), min_length=1
     )
     image_size: int = Field(640, ge=32, le=2048)
+    short_side: int = Field(0, ge=0)
     predict_zoom: float = Field(1, ge=1, le=2)
+    trained_stages: int = Field(0, ge=0, le=4)
+    demote_repeats: bool = True
+
+    @property
+    def sizing(self) -> Sizing:
+        return Sizing(self.image_size, self.short_side, self.predict_zoom)
+
+    def frozen_encoder(self) -> FrozenEncoder:
+        return FrozenEncoder(self.encoders, self.image_size, self.trained_stages)
 
 
 class Network(nn.Module, ABC):
@@ -28,6 +40,10 @@ class Network(nn.Module, ABC):
     @abstractmethod
     def propose(self, features: Features, size: Size, count: int) -> Candidates:
         """Find up to `count` scored masks in an input of `size`."""
+
+    @abstractmethod
+    def stages(self, features: Features, size: Size, count: int) -> dict[str, Candidates]:
+        """Give, each under a title, the masks that `propose` passes through on its way."""
 
     def trained_weights(self) -> dict[str, Tensor]:
         """Give what a model folder stores. Whatever is frozen comes from the Hub."""

@@ -19,7 +19,7 @@ FILES = ("config.json", "model.safetensors")
 
 @dataclass(frozen=True)
 class Pretrained:
-    """A transformers checkpoint on disk, and the name that it was asked for by."""
+    """A transformers or timm checkpoint on disk, and the name that it was asked for by."""
 
     name: str
     folder: Path

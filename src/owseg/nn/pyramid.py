@@ -1,15 +1,14 @@
-"""A small trainable feature pyramid over a frozen encoder's maps."""
+"""A small trainable feature pyramid over an encoder's maps."""
 
 from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torchvision.ops import roi_align
 
 from owseg.core.rle import Size
 from owseg.nn.boxes import sides
-from owseg.nn.encoders import Features, Tap
+from owseg.nn.taps import Features, Tap
 
 STRIDES = (8, 16, 32)
 
@@ -20,22 +19,45 @@ class Scene:
 
     Attributes:
         features: the encoder's maps.
-        levels: the pyramid, as (1, C, H / stride, W / stride) for each of `STRIDES`.
+        levels: the pyramid, as (1, C, H / stride, W / stride) for each of `strides`.
         size: the input's (H, W).
+        samples: how many points `pool` takes along each side of a bin.
     """
 
     features: Features
     levels: list[Tensor]
     size: Size
+    strides: tuple[int, ...] = STRIDES
+    samples: int = 1
 
     def pool(self, boxes: Tensor, bins: int) -> Tensor:
         """RoIAlign (N, 4) boxes to (N, C, bins, bins), each from the level that suits its size."""
-        level = torch.log2(sides(boxes).prod(dim=1).sqrt() / 56).floor().clamp(0, len(STRIDES) - 1)
+        level = (
+            torch.log2(sides(boxes).prod(dim=1).sqrt() / 56).floor().clamp(0, len(self.levels) - 1)
+        )
         pooled = [
-            roi_align(maps, [boxes[level == i]], bins, 1 / STRIDES[i], 1, aligned=True)
+            roi_align(maps, boxes[level == i] / self.strides[i], bins, self.samples)
             for i, maps in enumerate(self.levels)
         ]
         return torch.cat(pooled).index_select(0, level.argsort(stable=True).argsort())
+
+
+def roi_align(maps: Tensor, boxes: Tensor, bins: int, samples: int) -> Tensor:
+    """Pool (1, C, H, W) within (N, 4) boxes, given in cells, to (N, C, bins, bins).
+
+    It equals torchvision's with `aligned=True`, which takes three times as long to train on a CPU.
+    """
+    points = bins * samples
+    steps = (torch.arange(points, device=boxes.device) + 0.5) / points
+    extent = boxes.new_tensor([maps.shape[3], maps.shape[2]])
+    places = boxes[:, None, :2] + steps[:, None] * sides(boxes)[:, None]
+    # Up to half a cell outside the map a point reads its edge, and further out nothing.
+    is_near = (places >= -0.5) & (places <= extent + 0.5)
+    places = torch.where(is_near, places.clamp(min=0.5).minimum(extent - 0.5), -2) / extent * 2 - 1
+    grid = torch.stack(torch.broadcast_tensors(places[:, None, :, 0], places[:, :, None, 1]), dim=3)
+    values = F.grid_sample(maps, grid.view(1, len(boxes) * points, points, 2), align_corners=False)
+    pooled = values[0].unflatten(1, (len(boxes), points)).transpose(0, 1)
+    return F.avg_pool2d(pooled, samples) if samples > 1 else pooled
 
 
 class Block(nn.Module):
@@ -57,8 +79,9 @@ class Pyramid(nn.Module):
 
     DEPTHS = (1, 3, 2)
 
-    def __init__(self, taps: dict[str, Tap], width: int, dropout: float) -> None:
+    def __init__(self, taps: dict[str, Tap], stages: nn.Module, width: int, dropout: float) -> None:
         super().__init__()
+        self.pretrained = stages
         self.taps = taps
         self.dropout = dropout
         self.laterals = nn.ModuleList(
@@ -69,6 +92,7 @@ class Pyramid(nn.Module):
         )
 
     def forward(self, features: Features, size: Size) -> Scene:
+        features = self.pretrained(features)
         inputs: dict[int, list[Tensor]] = {stride: [] for stride in STRIDES}
         for (name, tap), lateral in zip(self.taps.items(), self.laterals, strict=True):
             stride = tap.stride * _fold(tap)

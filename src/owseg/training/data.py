@@ -7,17 +7,18 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from owseg.bottom_up.store import PartStore
 from owseg.core import rle
 from owseg.core.errors import InputError
 from owseg.core.files import sha256_of
-from owseg.core.images import PathLike, box_scale, input_size
+from owseg.core.images import PathLike, Sizing, input_size
 from owseg.core.instances import Instances
 from owseg.core.masks import Masks
 from owseg.core.progress import log
 from owseg.core.sample import Dataset, Sample
 from owseg.formats.datasets import read_dataset, with_images
-from owseg.nn.encoders import Features
-from owseg.nn.example import Example
+from owseg.nn.example import Example, input_boxes
+from owseg.nn.taps import Features
 
 LARGEST_SNAP = 2
 
@@ -87,9 +88,9 @@ def snapped_to_boxes(objects: Instances) -> Instances:
     return replace(objects, masks=Masks(tuple(counts), size))
 
 
-def digest(samples: Sequence[Sample]) -> str:
+def digest(samples: Sequence[Sample], parts: PartStore | None) -> str:
     """Hash all that training reads of the samples, and nothing of where it is stored."""
-    hasher = hashlib.sha256()
+    hasher = hashlib.sha256(parts.source.key.encode() if parts else b"")
     for sample in samples:
         assert sample.path is not None
         objects = sample.objects
@@ -99,13 +100,20 @@ def digest(samples: Sequence[Sample]) -> str:
 
 
 def make_example(
-    sample: Sample, features: Features, image_size: int, device: torch.device
+    sample: Sample,
+    features: Features,
+    sizing: Sizing,
+    device: torch.device,
+    parts: Instances | None = None,
+    is_flipped: bool = False,
 ) -> Example:
-    size = input_size(sample.size, image_size)
+    size = input_size(sample.size, sizing.training_side(sample.size))
     objects, crowd = sample.objects, sample.objects.is_crowd
     # A box with no extent gives the losses nothing to divide by, and comes of a lazy export.
     stated, tight = objects.boxes, objects.masks.boxes()
     boxes = np.where((stated[:, 2:] > stated[:, :2]).all(axis=1, keepdims=True), stated, tight)
-    boxes *= box_scale(sample.size, size)
-    own, crowds = (torch.from_numpy(boxes[part]).float().to(device) for part in (~crowd, crowd))
-    return Example(features, size, own, objects.masks[~crowd], crowds)
+    own, crowds = (
+        input_boxes(boxes[some], sample.size, size, is_flipped).to(device)
+        for some in (~crowd, crowd)
+    )
+    return Example(features, size, own, objects.masks[~crowd], crowds, parts, is_flipped)

@@ -4,11 +4,12 @@ import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import tomli_w
 from pydantic import BaseModel, ConfigDict, Field
 
+from owseg.bottom_up.settings import PartSettings
 from owseg.core.errors import InputError, UsageError, validated
 from owseg.core.files import replacing
 from owseg.core.images import PathLike
@@ -17,6 +18,7 @@ from owseg.nn.network import NetworkConfig
 
 RECIPES = Path(__file__).parent / "recipes"
 DEFAULT_RECIPE = "udos"
+NO_PARTS = "none"
 
 
 class LoopSettings(BaseModel):
@@ -29,9 +31,15 @@ class LoopSettings(BaseModel):
     min_steps: int = Field(300, ge=1)
     max_steps: int | None = Field(None, ge=1)
     batch_size: int = Field(2, ge=1)
+    optimizer: Literal["adamw", "sgd"] = "adamw"
     learning_rate: float = Field(0.002, gt=0)
     pretrained_rate: float = Field(0.1, ge=0)
     weight_decay: float = Field(0.1, ge=0)
+    warm_up_steps: int | None = Field(None, ge=1)
+    rate_drops: tuple[Annotated[float, Field(gt=0, lt=1)], ...] = ()
+    largest_gradient: float = Field(5, ge=0)
+    flip: bool = False
+    parts: str = NO_PARTS
     holdout: float = Field(0, ge=0, lt=1)
     snap_masks_to_boxes: bool = False
     licence: str = "unspecified"
@@ -39,9 +47,10 @@ class LoopSettings(BaseModel):
     checkpoint_every: int = Field(200, ge=1)
     cache_dir: str | None = None
     cache_gb: float = Field(20, ge=0)
+    parts_dir: str | None = None
 
 
-HOUSEKEEPING = frozenset({"checkpoint_every", "cache_dir", "cache_gb"})
+HOUSEKEEPING = frozenset({"checkpoint_every", "cache_dir", "cache_gb", "parts_dir"})
 """Settings that cannot change the weights, and so may change when a run is resumed."""
 
 
@@ -52,10 +61,16 @@ class Recipe:
     method: str
     network: NetworkConfig
     loop: LoopSettings
+    parts: PartSettings
 
     def values(self) -> dict[str, Any]:
-        loop = self.loop.model_dump(mode="json")
-        return {"method": self.method, **self.network.model_dump(mode="json"), **loop}
+        tables = (each.model_dump(mode="json") for each in (self.network, self.loop, self.parts))
+        return {"method": self.method} | {key: table[key] for table in tables for key in table}
+
+    def training_values(self) -> dict[str, Any]:
+        """Give what a model records of how it was trained, which names no folder."""
+        loop = self.loop.model_dump(mode="json", exclude={*HOUSEKEEPING, "licence"})
+        return loop | {"parts": Path(self.loop.parts).name} | self.parts.model_dump(mode="json")
 
     def write(self, path: Path) -> None:
         values = {key: value for key, value in self.values().items() if value is not None}
@@ -82,5 +97,10 @@ def resolve(values: Mapping[str, Any]) -> Recipe:
     if not isinstance(method, str) or method not in METHODS:
         raise UsageError(f"There is no method {method!r}. Choose from: {', '.join(METHODS)}.")
     loop = {key: rest.pop(key) for key in LoopSettings.model_fields if key in rest}
-    network = validated(METHODS[method].config, rest, "Settings")
-    return Recipe(method, network, validated(LoopSettings, loop, "Settings"))
+    parts = {key: rest.pop(key) for key in PartSettings.model_fields if key in rest}
+    return Recipe(
+        method,
+        validated(METHODS[method].config, rest, "Settings"),
+        validated(LoopSettings, loop, "Settings"),
+        validated(PartSettings, parts, "Settings"),
+    )

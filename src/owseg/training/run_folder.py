@@ -9,6 +9,7 @@ from owseg.core.errors import UsageError
 from owseg.core.files import replacing
 from owseg.core.progress import log
 from owseg.inference.model_folder import RECORD, ModelRecord, read_record
+from owseg.training.recipe import resolve
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,10 @@ class RunFolder:
     @property
     def features(self) -> Path:
         return self.path / "features"
+
+    @property
+    def parts(self) -> Path:
+        return self.path / "parts"
 
     @property
     def metrics(self) -> Path:
@@ -77,7 +82,7 @@ def check_unchanged(earlier: ModelRecord, now: ModelRecord, run: RunFolder) -> N
         if before.get(key) != value
     ]
     if not changes and earlier.training.digest != now.training.digest:
-        changes = [f"the images or annotations of {now.training.data} have changed"]
+        changes = [f"the images, annotations or parts of {now.training.data} have changed"]
     if changes:
         raise UsageError(
             f"{run.path} cannot be resumed: {'; '.join(changes)}.\n"
@@ -87,5 +92,7 @@ def check_unchanged(earlier: ModelRecord, now: ModelRecord, run: RunFolder) -> N
 
 def _identity(record: ModelRecord) -> dict[str, Any]:
     training = record.training
+    # A setting that is newer than the run has the default, which is what the run did.
+    recipe = resolve({"method": record.method, **record.settings, **training.settings})
     stated = {"method": record.method, "--seen": training.seen, "--init": training.init}
-    return stated | record.settings | training.settings | {"the encoders' hash": record.encoders}
+    return stated | recipe.values() | {"the encoders' hash": record.encoders}

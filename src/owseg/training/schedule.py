@@ -27,9 +27,23 @@ class Schedule:
         return min(planned, settings.max_steps or planned)
 
     def rate(self, step: int) -> float:
-        """Give the share of the peak learning rate: it rises, holds, and falls linearly to zero."""
-        rising = (step + 1) / (WARM_UP * self.steps)
+        """Give the share of the peak learning rate: it rises, holds, and then falls.
+
+        It falls tenfold at each of `rate_drops`, or with none, linearly to zero.
+        """
+        rising = (step + 1) / (self.settings.warm_up_steps or WARM_UP * self.steps)
+        if drops := self.settings.rate_drops:
+            return min(rising, 1) * 0.1 ** sum(step >= round(drop * self.steps) for drop in drops)
         return min(rising, 1, (1 - step / self.steps) / DECAY)
+
+    def draws(self, step: int) -> list[tuple[int, bool]]:
+        """Give the step's samples, and whether each is mirrored."""
+        coins = np.random.default_rng([self.settings.seed, step, 2]).random(
+            self.settings.batch_size
+        )
+        return list(
+            zip(self.batch(step), (self.settings.flip & (coins < 0.5)).tolist(), strict=True)
+        )
 
     def batch(self, step: int) -> list[int]:
         """Give the step's samples. Each epoch has every sample once, in an order of its own."""

@@ -8,7 +8,10 @@ from typing import Any
 
 import torch
 
+from owseg.bottom_up.sources import Source
+from owseg.bottom_up.store import PartStore
 from owseg.core.classes import seen_classes
+from owseg.core.errors import UsageError
 from owseg.core.images import PathLike
 from owseg.core.progress import log, track
 from owseg.core.sample import Dataset, Sample
@@ -35,7 +38,14 @@ from owseg.training import data as training_data
 from owseg.training.checkpoints import load_checkpoint, save_checkpoint, save_model
 from owseg.training.feature_cache import FeatureCache
 from owseg.training.loop import make_optimizer, run_steps
-from owseg.training.recipe import DEFAULT_RECIPE, HOUSEKEEPING, Recipe, read_recipe, resolve
+from owseg.training.recipe import (
+    DEFAULT_RECIPE,
+    NO_PARTS,
+    LoopSettings,
+    Recipe,
+    read_recipe,
+    resolve,
+)
 from owseg.training.run_folder import RunFolder, check_unchanged
 from owseg.training.schedule import Schedule
 
@@ -91,6 +101,7 @@ def train(
         (_default_recipe(start) if recipe is None else read_recipe(recipe)) | changes
     )
     target = pick_device(device)
+    parts = _part_store(resolved, run)
 
     dataset = with_images(read_dataset(data), images)
     if seen is None and earlier:
@@ -98,7 +109,7 @@ def train(
     classes = seen_classes(seen, dataset)
     samples, scored = _choose_samples(dataset, val, images, classes, resolved)
 
-    encoder = FrozenEncoder(resolved.network.encoders, resolved.network.image_size).to(target)
+    encoder = resolved.network.frozen_encoder().to(target)
     torch.manual_seed(resolved.loop.seed)
     network = METHODS[resolved.method].network(resolved.network, encoder).to(target)
     if start:
@@ -106,16 +117,21 @@ def train(
         restore(network, read_tensors(start / WEIGHTS), start)
 
     origin = start.resolve().name if start else earlier.training.init if earlier else None
-    record = _describe(resolved, encoder, dataset, samples, classes, origin)
+    record = _describe(resolved, encoder, dataset, samples, parts, classes, origin)
     if earlier:
         check_unchanged(earlier, record, run)
-    _fit(network, encoder, resolved, samples, run, record, target, resume=earlier is not None)
+    if parts:
+        for error in parts.fill(samples, dataset).values():
+            raise error
+    _fit(
+        network, encoder, resolved, samples, parts, run, record, target, resume=earlier is not None
+    )
 
     scores = None
     if scored:
         runner = TorchRunner(encoder, network, target, "auto")
         config = resolved.network
-        model = Model(run.path.name, config.image_size, config.predict_zoom, runner)
+        model = Model(run.path.name, config.sizing, config.demote_repeats, runner)
         scores = score_model(model, scored, USUAL_PROPOSALS, PROTOCOLS["oln"], classes)
         record.scores = {"data": Path(val).name if val else "holdout", **asdict(scores)}
         save_model(run.model, network, record)
@@ -127,8 +143,19 @@ def _default_recipe(init: Path | None) -> dict[str, Any]:
     values = read_recipe(DEFAULT_RECIPE)
     if init:
         record = read_record(init)
+        values = {key: value for key, value in values.items() if key in LoopSettings.model_fields}
         values |= {"method": record.method, **record.settings}
     return values
+
+
+def _part_store(recipe: Recipe, run: RunFolder) -> PartStore | None:
+    loop = recipe.loop
+    if loop.parts == NO_PARTS:
+        if not getattr(recipe.network, "learn_annotations", True):
+            raise UsageError("With learn_annotations=false, set parts too, or nothing is learned.")
+        return None
+    folder = Path(loop.parts_dir).expanduser() if loop.parts_dir else run.parts
+    return PartStore(folder, Source.named(loop.parts, recipe.parts))
 
 
 def _choose_samples(
@@ -155,18 +182,19 @@ def _describe(
     encoder: FrozenEncoder,
     dataset: Dataset,
     samples: list[Sample],
+    parts: PartStore | None,
     seen: tuple[str, ...],
     init: str | None,
 ) -> ModelRecord:
     training = TrainingRecord(
         data=dataset.source.name,
-        digest=training_data.digest(samples),
+        digest=training_data.digest(samples, parts),
         images=len(samples),
         objects=training_data.count_objects(samples),
         seen=seen,
         init=init,
         steps=0,
-        settings=recipe.loop.model_dump(mode="json", exclude={*HOUSEKEEPING, "licence"}),
+        settings=recipe.training_values(),
     )
     return ModelRecord(
         method=recipe.method,
@@ -182,13 +210,14 @@ def _fit(
     encoder: FrozenEncoder,
     recipe: Recipe,
     samples: list[Sample],
+    parts: PartStore | None,
     run: RunFolder,
     record: ModelRecord,
     device: torch.device,
     resume: bool,
 ) -> None:
     """Take the steps that are left, with checkpoints, and save the model."""
-    loop, image_size = recipe.loop, recipe.network.image_size
+    loop, config = recipe.loop, recipe.network
     optimizer = make_optimizer(network, loop)
     schedule = Schedule(loop, len(samples))
     first_step = load_checkpoint(run.last, network, optimizer) if resume else 0
@@ -203,14 +232,15 @@ def _fit(
     log.info(f"{record.training.objects} objects in {len(samples)} images, {schedule.steps} steps.")
 
     cache_folder = Path(loop.cache_dir).expanduser() if loop.cache_dir else run.features
-    cache = FeatureCache(cache_folder, loop.cache_gb, encoder, image_size, device)
+    cache = FeatureCache(cache_folder, loop.cache_gb, encoder, config, device)
     # Ahead of the steps, so that their estimate of the time left holds.
     for index in track(schedule.samples_from(first_step), "Encoding images"):
         cache.fill(samples[index])
 
-    def example_at(index: int) -> Example:
+    def example_at(index: int, is_flipped: bool) -> Example:
         sample = samples[index]
-        return training_data.make_example(sample, cache.features(sample), image_size, device)
+        features, own = cache.features(sample, is_flipped), parts.read(sample) if parts else None
+        return training_data.make_example(sample, features, config.sizing, device, own, is_flipped)
 
     objective = METHODS[recipe.method].objective(network)
     for step, losses in run_steps(objective, optimizer, schedule, example_at, first_step):

@@ -13,10 +13,10 @@ LONGEST_SIDE = 1600
 OPACITY = 0.4
 
 
-def draw_overlay(photo: Image.Image, objects: Instances) -> Image.Image:
+def draw_overlay(photo: Image.Image, objects: Instances, side: int = LONGEST_SIDE) -> Image.Image:
     """Tint and outline each object, smaller ones on top. A large photo is shrunk first."""
     shown = photo.copy()
-    shown.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
+    shown.thumbnail((side, side))
     plain = np.asarray(shown)
     canvas = plain.copy()
     # The photo's row and column under each pixel that is shown.

@@ -1,6 +1,6 @@
 """A folder of overlays, and a static page to browse them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from html import escape
 from os import fsencode
 from pathlib import Path, PurePosixPath
@@ -10,10 +10,9 @@ from urllib.parse import quote
 from PIL import Image
 
 from owseg.core.instances import Instances
+from owseg.core.layout import OVERLAYS, PAGE, STAGES
 from owseg.viewer.overlay import draw_overlay
-
-PAGE = "index.html"
-OVERLAYS = "overlays"
+from owseg.viewer.panels import draw_panels
 
 _TEMPLATE = Path(__file__).with_name("page.html")
 
@@ -27,17 +26,23 @@ class Gallery:
         self._files: set[str] = set()
         self._masks = 0
 
-    def add(self, name: str, photo: Image.Image, objects: Instances) -> None:
-        """Draw the objects of the image with the relative path `name`."""
-        file = self._free_name(PurePosixPath(OVERLAYS, name))
-        path = self._folder / file
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draw_overlay(photo, objects).save(path, quality=90)
-        link = quote(fsencode(file))
+    def add(
+        self,
+        name: str,
+        photo: Image.Image,
+        objects: Instances,
+        stages: Mapping[str, Instances] | None = None,
+    ) -> None:
+        """Draw the objects of the image with the relative path `name`, and any stages."""
+        file = self._free_name(PurePosixPath(name))
+        link = self._save(draw_overlay(photo, objects), OVERLAYS / file)
+        more = ""
+        if stages:
+            more = f' <a href="{self._save(draw_panels(photo, stages), STAGES / file)}">stages</a>'
         self._figures.append(
             f'<figure><a href="{link}"><img src="{link}" loading="lazy" alt="{escape(name)}"></a>'
             f"<figcaption>{escape(name)} <span>{counted(len(objects), 'mask')}</span>"
-            "</figcaption></figure>"
+            f"{more}</figcaption></figure>"
         )
         self._masks += len(objects)
 
@@ -49,6 +54,12 @@ class Gallery:
             figures="\n".join(self._figures),
         )
         (self._folder / PAGE).write_text(page, encoding="utf-8", errors="replace")
+
+    def _save(self, picture: Image.Image, file: PurePosixPath) -> str:
+        path = self._folder / file
+        path.parent.mkdir(parents=True, exist_ok=True)
+        picture.save(path, quality=90)
+        return quote(fsencode(file))
 
     def _free_name(self, path: PurePosixPath) -> PurePosixPath:
         """Name the overlay after its photo, and a.png's differently from a.jpg's or A.jpg's."""

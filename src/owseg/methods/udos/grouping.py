@@ -1,14 +1,19 @@
 """Grouping parts into objects by how alike they look (UDOS, section 3.2)."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import torch
 import torch.nn.functional as F
 from scipy.cluster.hierarchy import fcluster, linkage
 from torch import Tensor
 
-from owseg.nn.box_heads import ScoredBoxes
+from owseg.core.regions import Candidates
 from owseg.nn.boxes import grow
 from owseg.nn.pyramid import Scene
+
+MOST_SHOWN = 40
+NEIGHBOURS = 3
 
 
 def part_affinity(descriptors: Tensor) -> Tensor:
@@ -36,14 +41,44 @@ def cluster(affinity: Tensor, distance: float) -> list[list[int]]:
     return [group for group in groups if len(group) > 1]
 
 
+@dataclass(frozen=True)
+class Grouping:
+    """The (N, N) affinities of N parts, and the positions of each group's members."""
+
+    affinity: Tensor
+    groups: list[list[int]]
+
+    def with_boxes(self, boxes: Tensor) -> Tensor:
+        """Append to the parts' boxes the one around each group."""
+        around = [
+            torch.cat([boxes[group, :2].amin(dim=0), boxes[group, 2:].amax(dim=0)])[None]
+            for group in self.groups
+        ]
+        return torch.cat([boxes, *around])
+
+    def with_means(self, values: Tensor) -> Tensor:
+        """Append to the parts' (N,) values the mean of each group's."""
+        return torch.cat([values, *(values[group].mean()[None] for group in self.groups)])
+
+    def stages(self, parts: Candidates, refined: Candidates) -> dict[str, Candidates]:
+        """Show each stage's best masks, and one part's nearest (UDOS, figures 7 and 6)."""
+        count = len(parts.scores)
+        unions = parts.with_unions(self.groups)[range(count, count + len(self.groups))]
+        query = int(parts.scores.argmax())
+        nearest = [i for i in self.affinity[query].argsort(descending=True).tolist() if i != query]
+        return {
+            "Parts": parts.best(MOST_SHOWN),
+            "Groups": unions.best(MOST_SHOWN),
+            "Refined": refined.best(MOST_SHOWN),
+            "The best part": parts[[query]],
+            "Its nearest neighbours": parts[nearest[:NEIGHBOURS]],
+        }
+
+
 @torch.no_grad()
-def with_groups(scene: Scene, parts: ScoredBoxes, growth: float, distance: float) -> ScoredBoxes:
-    """Append each group of parts, as the box around its members with the mean of their logits."""
-    descriptors = scene.pool(grow(parts.boxes, growth), 5).mean(dim=(2, 3))
-    rows = [torch.column_stack([parts.boxes, parts.object_logits, parts.iou_logits])]
-    for group in cluster(part_affinity(descriptors), distance):
-        members = rows[0][group]
-        start, stop, logits = members.split(2, dim=1)
-        rows.append(torch.cat([start.amin(dim=0), stop.amax(dim=0), logits.mean(dim=0)])[None])
-    table = torch.cat(rows)
-    return ScoredBoxes(table[:, :4], table[:, 4], table[:, 5])
+def group_parts(
+    scene: Scene, boxes: Tensor, growth: float, distance: float | None, bins: int
+) -> Grouping:
+    """Pool features from the grown boxes, and cluster them unless `distance` is `None`."""
+    affinity = part_affinity(scene.pool(grow(boxes, growth), bins).mean(dim=(2, 3)))
+    return Grouping(affinity, [] if distance is None else cluster(affinity, distance))

@@ -9,17 +9,19 @@ from owseg.core.errors import UsageError
 from owseg.core.regions import Candidates
 from owseg.core.rle import Size
 from owseg.methods.udos.config import UdosConfig
-from owseg.methods.udos.grouping import with_groups
+from owseg.methods.udos.grouping import Grouping, group_parts
 from owseg.nn.box_heads import DenseBoxHead, RoiBoxHead, ScoredBoxes
 from owseg.nn.boxes import best_distinct, clip, grow
-from owseg.nn.encoders import Features, FrozenEncoder
+from owseg.nn.encoders import FrozenEncoder
 from owseg.nn.mask_heads import RegionMasks, RoiMaskHead
 from owseg.nn.network import Network
 from owseg.nn.precision import reduced_precision
 from owseg.nn.pyramid import Pyramid, Scene
 from owseg.nn.sam_mask_head import SamMaskHead
+from owseg.nn.taps import Features
 
 PARTS_PER_MASK = 3
+GROUPING_BINS = 5
 
 REGROWN_RANKS = 20
 MOST_REGROWN = 4
@@ -53,14 +55,22 @@ class Udos(Network):
         self.mask_head = mask_head
 
     @torch.no_grad()
-    def parts_and_groups(self, scene: Scene, cells: ScoredBoxes, count: int) -> ScoredBoxes:
-        """Give the boxes to refine: the best `count` parts, then their groups."""
+    def best_parts(
+        self, scene: Scene, cells: ScoredBoxes, count: int
+    ) -> tuple[ScoredBoxes, Grouping]:
         config = self.config
         cells = replace(cells, boxes=clip(cells.boxes, scene.size))
         parts = cells[best_distinct(cells.boxes, cells.scores, config.part_nms, count)]
-        if not config.grouping:
-            return parts
-        return with_groups(scene, parts, config.grouping_growth, config.grouping_distance)
+        distance = config.grouping_distance if config.grouping else None
+        return parts, group_parts(
+            scene, parts.boxes, config.grouping_growth, distance, GROUPING_BINS
+        )
+
+    def parts_and_groups(self, scene: Scene, cells: ScoredBoxes, count: int) -> ScoredBoxes:
+        """Give the boxes to refine: the best `count` parts, then their groups with mean logits."""
+        parts, grouping = self.best_parts(scene, cells, count)
+        logits = map(grouping.with_means, (parts.object_logits, parts.iou_logits))
+        return ScoredBoxes(grouping.with_boxes(parts.boxes), *logits)
 
     def propose(self, features: Features, size: Size, count: int) -> Candidates:
         # bfloat16 has eight bits, too few for coordinates, and these heads are cheap.
@@ -75,8 +85,14 @@ class Udos(Network):
         scores = overall_score(given[best], refined[best], masks.iou_logits)
         # The IoU head cannot see what a mask that is still cut off leaves out.
         scores *= 1 - CUT_PENALTY * masks.cut_shares(size).amax(dim=1)
-        logits = [grid.float().cpu().numpy() for grid in masks.logits]
-        return Candidates(logits, masks.regions.cpu().numpy(), scores.cpu().numpy())
+        return masks.candidates(scores)
+
+    def stages(self, features: Features, size: Size, count: int) -> dict[str, Candidates]:
+        with reduced_precision(next(self.parameters()).device, bfloat16=False):
+            scene = self.pyramid({name: maps.float() for name, maps in features.items()}, size)
+            parts, grouping = self.best_parts(scene, self.part_head(scene), PARTS_PER_MASK * count)
+        masks = self.mask_head(scene, parts.boxes).candidates(parts.scores)
+        return grouping.stages(masks, self.propose(features, size, count))
 
     def whole_masks(self, scene: Scene, boxes: Tensor) -> RegionMasks:
         """Make a mask for each ranked box, and again from a larger box if it is cut off."""
@@ -105,7 +121,7 @@ def overall_score(given: ScoredBoxes, refined: ScoredBoxes, mask_iou_logits: Ten
 def build_udos(config: UdosConfig, encoder: FrozenEncoder) -> Udos:
     """Wire the stages that `config` names onto an encoder."""
     width = config.width
-    pyramid = Pyramid(encoder.taps, width, config.channel_dropout)
+    pyramid = Pyramid(encoder.taps, encoder.trained(), width, config.channel_dropout)
     return Udos(
         config, pyramid, DenseBoxHead(width), RoiBoxHead(width), _mask_head(config, encoder)
     )

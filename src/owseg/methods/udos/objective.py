@@ -21,7 +21,8 @@ class UdosObjective(nn.Module):
         network, config = self.network, self.network.config
         scene = network.pyramid(example.features, example.size)
         cells = network.part_head(scene)
-        part = dense_box_losses(cells, cell_centres(scene)[0], example, config.unlabelled_weight)
+        augmented = example.with_parts()
+        part = dense_box_losses(cells, cell_centres(scene)[0], augmented, config.unlabelled_weight)
 
         # Annotations join in, so that the refiner also learns the objects that stage 1 misses.
         found = network.parts_and_groups(scene, cells, config.parts_per_image)

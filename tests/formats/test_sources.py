@@ -1,6 +1,6 @@
 import pytest
 
-from owseg.inference.sources import list_sources
+from owseg.formats.sources import list_sources
 
 
 @pytest.fixture

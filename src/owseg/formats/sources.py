@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from owseg.core.images import ImageLike
-from owseg.viewer.page import OVERLAYS, PAGE
+from owseg.core.layout import INSTANCES, OVERLAYS, PAGE, STAGES
 
 # HEIC is listed though Pillow cannot read it, so that a phone's photos are named, not passed over.
 SUFFIXES = {
@@ -90,5 +90,5 @@ def _walk(folder: Path, problems: list[str], ancestors: frozenset[Path]) -> Iter
 
 def _holds_overlays(folder: Path) -> bool:
     """Whether an earlier run, with its output among the photos, drew this folder's images."""
-    beside = (folder.parent / name for name in (PAGE, "instances.json"))
-    return folder.name == OVERLAYS and all(path.is_file() for path in beside)
+    beside = (folder.parent / name for name in (PAGE, INSTANCES))
+    return folder.name in (OVERLAYS, STAGES) and all(path.is_file() for path in beside)

@@ -1,0 +1,1 @@
+"""Part masks from an image's own colours and contours, and their store."""

@@ -1,0 +1,81 @@
+"""Contours without learning, and the regions that they enclose."""
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from owseg.bottom_up.partition import Partition
+
+Plane = NDArray[np.float32]
+
+RGB_TO_XYZ = np.array(
+    [[0.4340, 0.3762, 0.1898], [0.2127, 0.7151, 0.0722], [0.0178, 0.1095, 0.8727]], np.float32
+)
+"""From linear sRGB, with each row divided by the D65 white's value."""
+
+CHROMA_GAIN = 3
+SURROUND = 4
+INHIBITION = 0.3
+FAINTEST = 10
+LEVELS = 1024
+
+
+def to_lab(pixels: NDArray[np.uint8]) -> NDArray[np.float32]:
+    """Turn (H, W, 3) sRGB into (3, H, W) CIELAB."""
+    levels = np.arange(256, dtype=np.float32) / 255
+    linear = np.where(levels > 0.04045, ((levels + 0.055) / 1.055) ** 2.4, levels / 12.92)
+    red, green, blue = linear[pixels.transpose(2, 0, 1)]
+    xyz = np.stack([r * red + g * green + b * blue for r, g, b in RGB_TO_XYZ])
+    x, y, z = np.where(xyz > 0.008856, np.cbrt(xyz), 7.787 * xyz + 16 / 116)
+    return np.stack([116 * y - 16, 500 * (x - y), 200 * (y - z)])
+
+
+def contour_strength(lab: NDArray[np.float32], sigma: float) -> Plane:
+    """Give the colour gradient at a scale, from 0 to 1 and relative to the gradients around it.
+
+    An edge amid many others is texture, and so counts for less than a lone one of its contrast.
+    """
+    squared = np.zeros(lab.shape[1:], np.float32)
+    for plane, gain in zip(lab, (1, CHROMA_GAIN, CHROMA_GAIN), strict=True):
+        smooth = np.pad(ndimage.gaussian_filter(plane, sigma, truncate=2.5), 1, "edge") * gain
+        squared += (smooth[2:, 1:-1] - smooth[:-2, 1:-1]) ** 2
+        squared += (smooth[1:-1, 2:] - smooth[1:-1, :-2]) ** 2
+    gradient = np.sqrt(squared) * sigma
+    around = ndimage.uniform_filter(gradient, round(2 * SURROUND * sigma) + 1)
+    return gradient / (gradient + INHIBITION * np.maximum(around, 0) + FAINTEST)
+
+
+def watershed(contours: Plane) -> Partition:
+    """Flood a map of values from 0 to 1, from the points that are lowest in their 5 x 5 window."""
+    levels = (contours * (LEVELS - 1)).astype(np.int16)
+    seeds, _ = ndimage.label(levels == ndimage.minimum_filter(levels, 5))
+    return Partition(_flood(levels, seeds.astype(np.int32) - 1))
+
+
+@njit(cache=True)
+def _flood(levels: NDArray[np.int16], labels: NDArray[np.int32]) -> NDArray[np.int32]:
+    """Spread the labels over the pixels at -1, lowest level first, with a queue for each level."""
+    height, width = levels.shape
+    following = np.full(levels.size, -1, np.int32)
+    heads, tails = np.full(LEVELS, -1, np.int32), np.full(LEVELS, -1, np.int32)
+
+    def enqueue(pixel: int, level: int) -> None:
+        if heads[level] < 0:
+            heads[level] = pixel
+        else:
+            following[tails[level]] = pixel
+        tails[level] = pixel
+
+    for pixel in np.flatnonzero(labels.ravel() >= 0):
+        enqueue(pixel, levels[pixel // width, pixel % width])
+    for level in range(LEVELS):
+        pixel = heads[level]
+        while pixel >= 0:
+            y, x = pixel // width, pixel % width
+            for v, u in ((y - 1, x), (y, x - 1), (y, x + 1), (y + 1, x)):
+                if 0 <= v < height and 0 <= u < width and labels[v, u] < 0:
+                    labels[v, u] = labels[y, x]
+                    enqueue(v * width + u, max(level, levels[v, u]))
+            pixel = following[pixel]
+    return labels

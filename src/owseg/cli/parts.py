@@ -1,0 +1,33 @@
+"""`owseg parts`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+import owseg
+from owseg.cli.options import Changes, Images, Output, images_line, parse_changes
+
+
+def parts(
+    data: Annotated[
+        Path, Argument(metavar="DATA|FOLDER", help="An annotation file, or a folder of photos.")
+    ],
+    output: Output,
+    source: Annotated[
+        str, Option(metavar="S", help="selective-search, mcg, grid, or a COCO file of masks.")
+    ] = "selective-search",
+    workers: Annotated[
+        int | None, Option(metavar="N", help="Processes to use. By default one for each core.")
+    ] = None,
+    images: Images = None,
+    changes: Changes = None,
+) -> None:
+    """Make ranked part masks from colours and contours alone, to train on or to score."""
+    run = owseg.parts(
+        data, output, source=source, workers=workers, images=images, settings=parse_changes(changes)
+    )
+    print(images_line(run.images, run.failures))
+    print(f"Parts:    {run.parts}, in {run.instances}")
+    if run.failures:
+        raise Exit(1)

@@ -1,0 +1,6 @@
+"""The names within a folder of results."""
+
+INSTANCES = "instances.json"
+PAGE = "index.html"
+OVERLAYS = "overlays"
+STAGES = "stages"

@@ -1,0 +1,109 @@
+"""Faster R-CNN's region proposal network."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torchvision.ops import nms
+
+from owseg.core.rle import Size
+from owseg.nn.anchors import ASPECTS, AnchorGrid, anchor_grids, label_anchors
+from owseg.nn.boxes import apply_deltas, best_match, clip, deltas_between, share_inside
+from owseg.nn.example import Example
+from owseg.nn.pyramid import Scene
+
+NMS_IOU = 0.7
+SAMPLES = 256
+
+
+@dataclass(frozen=True)
+class AnchorScores:
+    """What the network makes of M anchors.
+
+    Attributes:
+        anchors: (M, 4), grid after grid.
+        logits: (M,) for "an object is here".
+        deltas: (M, 4) from each anchor to that object.
+        per_level: how many anchors each level has.
+    """
+
+    grids: list[AnchorGrid]
+    anchors: Tensor
+    logits: Tensor
+    deltas: Tensor
+    per_level: list[int]
+
+    @torch.no_grad()
+    def proposals(self, size: Size, count: int) -> Tensor:
+        """Take each level's best `count` boxes, suppress within the level, and keep `count`."""
+        boxes, logits = [], []
+        for level in torch.arange(len(self.logits), device=self.logits.device).split(
+            self.per_level
+        ):
+            top = level[self.logits[level].topk(min(count, len(level))).indices]
+            found = clip(apply_deltas(self.anchors[top], self.deltas[top]), size)
+            kept = nms(found, self.logits[top], NMS_IOU)
+            boxes.append(found[kept])
+            logits.append(self.logits[top][kept])
+        return torch.cat(boxes)[torch.cat(logits).argsort(descending=True, stable=True)[:count]]
+
+
+class Rpn(nn.Module):
+    """One anchor size a level, in three aspects. The last level is the pyramid's top, halved."""
+
+    def __init__(self, width: int, anchor_sizes: Sequence[float]) -> None:
+        super().__init__()
+        self.anchor_sizes = anchor_sizes
+        self.hidden = nn.Conv2d(width, width, 3, padding=1)
+        self.outputs = nn.Conv2d(width, 5 * len(ASPECTS), 1)
+        nn.init.normal_(self.outputs.weight, std=0.01)
+        nn.init.zeros_(self.outputs.get_parameter("bias"))
+
+    def forward(self, scene: Scene) -> AnchorScores:
+        levels = [*scene.levels, F.avg_pool2d(scene.levels[-1], 2, ceil_mode=True)]
+        shapes = [(maps.shape[2], maps.shape[3]) for maps in levels]
+        grids = anchor_grids(shapes, self.anchor_sizes, scene.size, levels[0].device)
+        outputs = [self.outputs(F.relu(self.hidden(maps)))[0] for maps in levels]
+        rows = [each.unflatten(0, (-1, 5)).permute(0, 2, 3, 1).reshape(-1, 5) for each in outputs]
+        table, anchors = torch.cat(rows), torch.cat([grid.boxes() for grid in grids])
+        return AnchorScores(grids, anchors, table[:, 0], table[:, 1:], [len(each) for each in rows])
+
+
+def rpn_losses(scores: AnchorScores, example: Example) -> dict[str, Tensor]:
+    """Train on 256 anchors, up to half of them positive."""
+    is_positive, is_negative = label_anchors(scores.grids, example.boxes)
+    is_negative &= share_inside(scores.anchors, example.crowd_boxes) <= 0.5
+    positives, negatives = draw_samples(is_positive, is_negative, SAMPLES, 0.5)
+    anchors = scores.anchors[positives]
+    wanted = deltas_between(anchors, example.boxes[best_match(anchors, example.boxes)[1]])
+    count = len(positives) + len(negatives)
+    return {
+        "object": class_loss(scores.logits[torch.cat([positives, negatives])], len(positives)),
+        "box": delta_loss(scores.deltas[positives], wanted, count),
+    }
+
+
+def draw_samples(
+    is_positive: Tensor, is_negative: Tensor, count: int, positive_share: float
+) -> tuple[Tensor, Tensor]:
+    """Draw the positions of up to that share of positives, and fill `count` with negatives."""
+
+    def draw(flags: Tensor, most: int) -> Tensor:
+        places = torch.nonzero(flags)[:, 0]
+        return places[torch.randperm(len(places))[:most]]
+
+    positives = draw(is_positive, int(count * positive_share))
+    return positives, draw(is_negative, count - len(positives))
+
+
+def class_loss(logits: Tensor, positives: int) -> Tensor:
+    """Give the mean cross-entropy of samples of which the first `positives` are objects."""
+    is_object = torch.arange(len(logits), device=logits.device) < positives
+    total = F.binary_cross_entropy_with_logits(logits, is_object.float(), reduction="sum")
+    return total / max(len(logits), 1)
+
+
+def delta_loss(deltas: Tensor, wanted: Tensor, samples: int) -> Tensor:
+    return F.smooth_l1_loss(deltas, wanted, reduction="sum", beta=1 / 9) / max(samples, 1)
