@@ -1,0 +1,122 @@
+"""Train and score rows of the small benchmark, and save each image's hits in results/.
+
+    python benchmarks/small/run.py COCO_FOLDER ROW... [--seed N] [--work DIR]
+
+COCO_FOLDER holds train.json and val.json beside their photos. Features, parts and runs are kept
+under --work, so rows share them, and a stopped row goes on from its checkpoint.
+"""
+
+import argparse
+import json
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from rows import BUDGETS, RESULTS, ROWS, TRAININGS, Row
+
+import owseg
+from owseg.bottom_up.settings import PartSettings
+from owseg.bottom_up.sources import Source
+from owseg.bottom_up.store import PartStore
+from owseg.core.classes import VOC
+from owseg.core.progress import track
+from owseg.core.regions import Candidates
+from owseg.core.sample import Dataset
+from owseg.evaluation.metrics import tallies
+from owseg.evaluation.protocols import PROTOCOLS
+from owseg.formats.datasets import read_dataset, read_photo, with_images
+from owseg.inference.model_folder import RECORD, read_record
+from owseg.inference.torch_runner import open_network
+from owseg.nn.network import Network
+from owseg.nn.taps import Features
+from owseg.training.feature_cache import FeatureCache
+
+RECIPE = Path(__file__).with_name("recipe.toml")
+PROPOSALS = 300
+CACHE_GB = 20
+
+
+@dataclass(frozen=True)
+class CachedRunner:
+    """Runs a network on one image's stored features, in place of its pixels."""
+
+    network: Network
+    features: Features
+
+    @torch.inference_mode()
+    def propose(self, pixels: NDArray[np.uint8], count: int) -> Candidates:
+        return self.network.propose(self.features, pixels.shape[:2], count)
+
+
+def part_masks(source: str, val: Dataset, work: Path) -> Iterator[owseg.Instances]:
+    store = PartStore(work / "parts", Source.named(source, PartSettings()))
+    for error in store.fill(val.samples, val).values():
+        raise error
+    return map(store.read, val.samples)
+
+
+def trained(name: str, seed: int, data: Path, work: Path) -> Path:
+    """Train, or finish training. A run with other settings or data is refused, not reused."""
+    run = work / "runs" / f"{name}-{seed}"
+    folders = {"cache_dir": str(work / "features"), "parts_dir": str(work / "parts")}
+    return owseg.train(
+        data,
+        run,
+        recipe=RECIPE,
+        seen="voc",
+        seed=seed,
+        settings=TRAININGS[name] | folders,
+        resume=(run / "last" / RECORD).exists(),
+        device="cpu",
+    ).model
+
+
+def proposals(folder: Path, row: Row, val: Dataset, work: Path) -> Iterator[owseg.Instances]:
+    config, encoder, network = open_network(folder, read_record(folder), row.changes)
+    cache = FeatureCache(work / "features", CACHE_GB, encoder, config, torch.device("cpu"))
+    for sample in track(val.samples, "Scoring"):
+        runner = CachedRunner(network.eval(), cache.features(sample))
+        model = owseg.Model(row.title, config.sizing, config.demote_repeats, runner)
+        yield model.predict(read_photo(sample), proposals=PROPOSALS)
+
+
+def save(path: Path, val: Dataset, predictions: Iterator[owseg.Instances]) -> None:
+    truths = (sample.objects for sample in val.samples)
+    masks, boxes = tallies(zip(truths, predictions, strict=True), PROTOCOLS["oln"], VOC)
+    content = {"objects": masks.objects_by_image, "mask AP": round(masks.figures()["AP"], 3)}
+    for kind, tally in (("mask", masks), ("box", boxes)):
+        content |= {f"{kind} AR@{budget}": tally.hits_by_image(budget) for budget in BUDGETS}
+    path.write_text(json.dumps(content, separators=(",", ":")) + "\n")
+    print(f"{path.stem}: unseen mask AR@100 {masks.figures()['AR@100']:.2f}", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("coco", type=Path)
+    parser.add_argument("rows", nargs="+", choices=ROWS)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--work", type=Path, default=Path("runs/small"))
+    options = parser.parse_args()
+    logging.basicConfig(format="%(message)s")
+
+    val, work = with_images(read_dataset(options.coco / "val.json")), options.work
+    models: dict[str, Path] = {}
+    for name in options.rows:
+        row = ROWS[name]
+        if row.source:
+            save(RESULTS / f"{name}.0.json", val, part_masks(row.source, val, work))
+            continue
+        if row.training not in models:
+            models[row.training] = trained(
+                row.training, options.seed, options.coco / "train.json", work
+            )
+        found = proposals(models[row.training], row, val, work)
+        save(RESULTS / f"{name}.{options.seed}.json", val, found)
+
+
+if __name__ == "__main__":
+    main()
