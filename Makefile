@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install demo test lint
+.PHONY: install demo test test-peers lint
 
 install: $(INSTALLED)
 
@@ -18,6 +18,12 @@ demo: $(INSTALLED)
 
 test: $(INSTALLED)
 	$(BIN)/python -m pytest
+
+# In an environment of its own: these libraries are heavy, and each brings its own OpenCV.
+test-peers:
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/python -m pip install --editable ".[peers]"
+	.venv-peers/bin/python -m pytest tests_with_peers
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

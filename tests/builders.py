@@ -62,3 +62,55 @@ def write_shapes(folder, count=4):
     categories = [{"id": 1, "name": "square"}, {"id": 2, "name": "disc"}]
     content = {"images": images, "annotations": annotations, "categories": categories}
     return write_json(folder / "train.json", content)
+
+
+AWKWARD_SIZE = (41, 63)
+
+
+def awkward_masks():
+    """A 10 px square, a ring, two pieces, the first pixel, and a ragged blob at the far corner."""
+    rows, columns = np.indices(AWKWARD_SIZE)
+    distance = np.hypot(rows - 14, columns - 30)
+    square, one, other, first, blob = rectangles(
+        [(3, 5, 13, 15), (3, 30, 12, 38), (20, 28, 31, 35), (0, 0, 1, 1), (45, 22, 63, 41)],
+        AWKWARD_SIZE,
+    )
+    blob &= np.random.default_rng(0).random(AWKWARD_SIZE) < 0.8
+    return np.stack([square, (distance > 5) & (distance < 11), one | other, first, blob])
+
+
+AWKWARD_LABELS = ["tile", 'a <b>&"c"', "tile", "née: 1", "tile"]
+
+
+def write_awkward(folder):
+    """Write a COCO file of those masks on a.png, and of nothing on b/a.png and a.jpg."""
+    names, (height, width) = ["a.png", "b/a.png", "a.jpg"], AWKWARD_SIZE
+    (folder / "images/b").mkdir(parents=True)
+    pixels = np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8)
+    for name in names:
+        Image.fromarray(pixels).save(folder / "images" / name)
+    kinds = list(dict.fromkeys(AWKWARD_LABELS))
+    annotations = [
+        {
+            "image_id": 0,
+            "category_id": kinds.index(label),
+            "segmentation": coco_rle(mask),
+            "score": 0.9 - i / 8,
+        }
+        for i, (label, mask) in enumerate(zip(AWKWARD_LABELS, awkward_masks(), strict=True))
+    ]
+    content = {
+        "images": [
+            {"id": i, "file_name": name, "height": height, "width": width}
+            for i, name in enumerate(names)
+        ],
+        "annotations": annotations,
+        "categories": [{"id": i, "name": name} for i, name in enumerate(kinds)],
+    }
+    return write_json(folder / "data.json", content)
+
+
+def save(path, values, dtype=np.uint8, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(np.asarray(values, dtype)).save(path, **options)
+    return path

@@ -109,6 +109,7 @@ def tiny_settings(tiny_sam, tiny_dino):
         "width": 16,
         "learning_rate": 0.005,
         "pretrained_rate": 1,
+        "parts": "none",
     }
 
 

@@ -19,7 +19,6 @@ TRAININGS: dict[str, dict[str, Any]] = {
     "udos": SELECTIVE_SEARCH,
     "udos-shared": SELECTIVE_SEARCH | {"shared_weights": True},
     "udos-refiner-class": SELECTIVE_SEARCH | {"class_score": "last"},
-    "udos-340": SELECTIVE_SEARCH | {"part_limit": 340},
     "udos-grid": {"parts": "grid", "part_limit": 100},
     "udos-mcg": {"parts": "mcg"},
 }
@@ -57,8 +56,8 @@ ROWS = {
     "delta-0.3": Row("δ = 0.3", changes={"grouping_growth": 0.3}),
     "no-class": Row("no class score", changes={"class_score": "none"}),
     "refiner-class": Row("refiner's class score", training="udos-refiner-class"),
-    "340-parts": Row("340 parts", training="udos-340"),
     "shared": Row("shared weights", training="udos-shared", paper=(33.5, 28.3)),
     "grid-parts": Row("grid parts", training="udos-grid", paper=(9.9, 9.2)),
     "mcg-parts": Row("MCG parts", training="udos-mcg", paper=(32.4, 29.4)),
+    "mcg-no-box-iou": Row("MCG parts, no box IoU", training="udos-mcg", changes={"box_iou": False}),
 }

@@ -28,7 +28,7 @@ from owseg.core.regions import Candidates
 from owseg.core.sample import Dataset
 from owseg.evaluation.metrics import tallies
 from owseg.evaluation.protocols import PROTOCOLS
-from owseg.formats.datasets import read_dataset, read_photo, with_images
+from owseg.formats.datasets import read_dataset
 from owseg.inference.model_folder import RECORD, read_record
 from owseg.inference.torch_runner import open_network
 from owseg.nn.network import Network
@@ -81,7 +81,7 @@ def proposals(folder: Path, row: Row, val: Dataset, work: Path) -> Iterator[owse
     for sample in track(val.samples, "Scoring"):
         runner = CachedRunner(network.eval(), cache.features(sample))
         model = owseg.Model(row.title, config.sizing, config.demote_repeats, runner)
-        yield model.predict(read_photo(sample), proposals=PROPOSALS)
+        yield model.predict(sample.photo(), proposals=PROPOSALS)
 
 
 def save(path: Path, val: Dataset, predictions: Iterator[owseg.Instances]) -> None:
@@ -103,7 +103,7 @@ def main() -> None:
     options = parser.parse_args()
     logging.basicConfig(format="%(message)s")
 
-    val, work = with_images(read_dataset(options.coco / "val.json")), options.work
+    val, work = read_dataset(options.coco / "val.json", photos=True), options.work
     models: dict[str, Path] = {}
     for name in options.rows:
         row = ROWS[name]

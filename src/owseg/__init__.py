@@ -12,11 +12,14 @@ if TYPE_CHECKING:
     from owseg.core.errors import InputError, OwsegError, UsageError
     from owseg.core.instances import Instances
     from owseg.core.masks import Masks
+    from owseg.formats.check import check
+    from owseg.formats.convert import convert
     from owseg.inference.evaluate import evaluate
     from owseg.inference.loading import load
     from owseg.inference.model import Model
     from owseg.inference.predict import predict
     from owseg.training.train import train
+    from owseg.viewer.view import view
 
 __all__ = [
     "InputError",
@@ -25,11 +28,14 @@ __all__ = [
     "Model",
     "OwsegError",
     "UsageError",
+    "check",
+    "convert",
     "evaluate",
     "load",
     "parts",
     "predict",
     "train",
+    "view",
 ]
 
 # Imported on first use: torch takes seconds to load, and `owseg --help` does not need it.
@@ -40,11 +46,14 @@ _HOMES = {
     "Model": "inference.model",
     "OwsegError": "core.errors",
     "UsageError": "core.errors",
+    "check": "formats.check",
+    "convert": "formats.convert",
     "evaluate": "inference.evaluate",
     "load": "inference.loading",
     "parts": "bottom_up.parts",
     "predict": "inference.predict",
     "train": "training.train",
+    "view": "viewer.view",
 }
 
 

@@ -13,7 +13,7 @@ from owseg import InputError, UsageError
 from owseg.bottom_up.settings import PartSettings
 from owseg.bottom_up.sources import ALGORITHMS, Source
 from owseg.bottom_up.store import PartStore
-from owseg.formats.datasets import read_dataset, with_images
+from owseg.formats.datasets import read_dataset
 
 BY_CONTENT = ["selective-search", "mcg"]
 
@@ -35,7 +35,7 @@ def test_plain_shapes_are_among_the_parts(shapes, tmp_path, source):
     ):
         assert (truth.objects.masks.iou(found.objects.masks).max(axis=1) > 0.7).all()
     assert len(COCO(run.instances).anns) == run.parts
-    assert with_images(read_dataset(tmp_path)).samples[0].path.name == "0.png"
+    assert read_dataset(tmp_path, photos=True).samples[0].path.name == "0.png"
 
 
 @pytest.mark.parametrize("source", BY_CONTENT)
@@ -158,7 +158,7 @@ def test_no_other_file_is_overwritten(shapes, tmp_path):
 
 def test_the_stored_format(shapes, tmp_path):
     """Version 1, spelled out: stores must stay readable."""
-    dataset = with_images(read_dataset(shapes))
+    dataset = read_dataset(shapes, photos=True)
     store = PartStore(tmp_path, Source.named("grid", PartSettings()))
     store.fill(dataset.samples[:1], dataset)
     (path,) = stored(tmp_path)

@@ -1,12 +1,11 @@
 import json
 
-import numpy as np
 import pytest
 from PIL import Image
 
-from builders import SHARED, coco_rle, needs_shared, rectangles, write_json
+from builders import coco_rle, rectangles, write_json
 from owseg import InputError
-from owseg.formats.datasets import read_dataset, read_photo, with_images
+from owseg.formats.datasets import read_dataset
 
 SQUARE = rectangles([(1, 1, 3, 3)], (4, 5))[0]
 POLYGON = [1, 1, 3, 1, 3, 3, 1, 3]
@@ -54,7 +53,7 @@ def test_an_annotation_without_a_mask_is_a_region_to_ignore(tmp_path, caplog):
     path = write_json(tmp_path / "a.json", dataset(segmentation=[], bbox=[1, 1, 2, 2]))
     objects = read_dataset(path).samples[0].objects
     assert (objects.crowd.tolist(), objects.masks.areas().tolist()) == ([True], [0])
-    assert "1 annotations have no mask" in caplog.text
+    assert "annotations[0]: it has no mask" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -98,6 +97,9 @@ def test_a_folder_with_several_files_is_ambiguous(tmp_path):
         ("val.json", "val/a.png", {}),
         ("val.json", "images/a.png", {}),
         ("val.json", "a.png", {}),
+        ("val.json", "images/A.PNG", {}),
+        ("val.json", "images/a.png", {"file_name": "C:\\Users\\me\\images\\a.png"}),
+        ("val.json", "images/a.png", {"height": 0, "width": None}),
         ("annotations/instances_val2017.json", "val2017/a.png", {}),
         ("lvis.json", "train2017/9.png", {"coco_url": "http://example.com/train2017/9.png"}),
     ],
@@ -105,31 +107,15 @@ def test_a_folder_with_several_files_is_ambiguous(tmp_path):
 def test_images_are_found_in_the_usual_places(tmp_path, annotations, photo, image):
     path = write_json(tmp_path / annotations, dataset(image))
     (tmp_path / photo).parent.mkdir(exist_ok=True)
-    (tmp_path / photo).touch()
-    assert with_images(read_dataset(path)).samples[0].path == tmp_path / photo
+    Image.new("RGB", (5, 4)).save(tmp_path / photo)
+    assert read_dataset(path, photos=True).samples[0].path == tmp_path / photo
 
 
 def test_a_missing_image_and_one_of_the_wrong_size_are_named(tmp_path):
-    data = read_dataset(write_json(tmp_path / "data" / "a.json", dataset()))
-    with pytest.raises(InputError, match=r"The first is a\.png"):
-        with_images(data)
+    data = write_json(tmp_path / "data" / "a.json", dataset())
+    with pytest.raises(InputError, match=r"a\.json, image a\.png: its photo is not in"):
+        read_dataset(data, photos=True)
     (tmp_path / "elsewhere").mkdir()
     Image.new("RGB", (4, 5)).save(tmp_path / "elsewhere" / "a.png")
-    with pytest.raises(InputError, match=r"a\.png is 4x5 .* for 5x4"):
-        read_photo(with_images(data, tmp_path / "elsewhere").samples[0])
-
-
-@needs_shared
-@pytest.mark.parametrize(
-    ("name", "images", "objects"),
-    [
-        ("coco/train.json", 1275, 12611),
-        ("coco/val.json", 250, 2013),
-        ("lvis", 66, 679),
-        ("nuts", 18, 165),
-    ],
-)
-def test_real_datasets(name, images, objects):
-    samples = with_images(read_dataset(SHARED / "data" / name)).samples
-    assert len(samples) == images
-    assert sum(np.sum(~sample.objects.crowd) for sample in samples) == objects
+    with pytest.raises(InputError, match=r"a\.png is 4x5, .* for 5x4"):
+        read_dataset(data, photos=True, images=tmp_path / "elsewhere")

@@ -10,7 +10,7 @@ from pycocotools.coco import COCO
 
 import owseg
 from owseg import InputError, UsageError
-from owseg.formats.datasets import read_dataset, with_images
+from owseg.formats.datasets import read_dataset
 
 
 @pytest.fixture
@@ -56,7 +56,7 @@ def test_the_file_opens_in_pycocotools_and_as_training_data(tiny_model, photos, 
     assert [each["score"] for each in records] == expected.scores.tolist()
     assert {each["iscrowd"] for each in records} == {0}
     assert (run.images, run.objects) == (4, len(coco.anns))
-    assert with_images(read_dataset(tmp_path / "out")).samples[0].path.samefile(photos / "0.png")
+    assert read_dataset(tmp_path / "out", photos=True).samples[0].path.samefile(photos / "0.png")
 
 
 def test_images_in_memory_and_with_no_objects(tiny_model, tmp_path):

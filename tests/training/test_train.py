@@ -152,6 +152,7 @@ def test_faulty_data_is_refused_before_anything_is_written(train, shapes, tmp_pa
     (data.parent / "train/2.png").write_text("not a picture")
     with pytest.raises(InputError, match=r"2\.png"):
         train(data=data)
+    shutil.copy(data.parent / "train/1.png", data.parent / "train/2.png")
     content = json.loads(data.read_bytes())
     content["annotations"] = [each | {"iscrowd": 1} for each in content["annotations"]]
     with pytest.raises(InputError, match="no object masks to train on"):

@@ -67,8 +67,8 @@ def _flood(levels: NDArray[np.int16], labels: NDArray[np.int32]) -> NDArray[np.i
             following[tails[level]] = pixel
         tails[level] = pixel
 
-    for pixel in np.flatnonzero(labels.ravel() >= 0):
-        enqueue(pixel, levels[pixel // width, pixel % width])
+    for seed in np.flatnonzero(labels.ravel() >= 0):
+        enqueue(int(seed), levels[seed // width, seed % width])
     for level in range(LEVELS):
         pixel = heads[level]
         while pixel >= 0:

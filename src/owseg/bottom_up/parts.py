@@ -1,27 +1,33 @@
 """The `parts` verb."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
+
+import numpy as np
 
 from owseg.bottom_up.settings import PartSettings
 from owseg.bottom_up.sources import Source
 from owseg.bottom_up.store import PartStore
 from owseg.core.errors import InputError, UsageError, validated
-from owseg.core.files import replacing
 from owseg.core.images import PathLike, read_image, size_of
 from owseg.core.instances import Instances
 from owseg.core.layout import INSTANCES
 from owseg.core.parallel import in_parallel
 from owseg.core.progress import log, track
-from owseg.core.rle import Size
 from owseg.core.sample import Dataset, Sample
-from owseg.formats.coco import CocoWriter, folder_info
-from owseg.formats.datasets import annotation_files, read_dataset, with_images
+from owseg.formats.datasets import Reading, inspect
+from owseg.formats.export import Export, Picture
+from owseg.formats.photos import output_names
+from owseg.formats.readers import NoDataset
 from owseg.formats.sources import list_sources
+from owseg.formats.writers import COCO, Exporter
 
 DESCRIPTION = "Part masks from owseg"
+LABEL = "part"
 
 
 @dataclass(frozen=True)
@@ -47,8 +53,8 @@ def parts(
     *,
     source: PathLike = "selective-search",
     workers: int | None = None,
-    images: PathLike | None = None,
     settings: Mapping[str, Any] | None = None,
+    **reading: Unpack[Reading],
 ) -> PartsRun:
     """Make ranked part masks, and write them to a store for training and to `instances.json`.
 
@@ -60,7 +66,6 @@ def parts(
         output: the folder to write to.
         source: `selective-search`, `mcg`, `grid`, or a COCO file of masks.
         workers: how many processes to use. By default one for each core.
-        images: a dataset's images, if they are not in a usual place.
         settings: changes to the `part_` settings.
     """
     folder = Path(output)
@@ -70,7 +75,7 @@ def parts(
         folder, Source.named(source, validated(PartSettings, settings or {}, "Settings"))
     )
     _check_output(folder, store.source)
-    dataset, failures = _read_images(Path(data), images, folder, workers)
+    dataset, failures = _read_images(Path(data), reading, folder, workers)
     failed = store.fill(dataset.samples, dataset, workers)
     failures += map(str, failed.values())
     for failure in failures:
@@ -80,13 +85,14 @@ def parts(
         raise InputError(f"{data} has no image that could be read, so nothing was written.")
 
     info = {"description": DESCRIPTION, "source": store.source.name}
-    names, root = _names(samples)
-    with replacing(folder / INSTANCES) as path, path.open("w", encoding="utf-8") as file:
-        writer = CocoWriter(file, "part", info | folder_info(root, folder))
-        for name, sample in zip(names, track(samples, f"Writing {INSTANCES}"), strict=True):
-            writer.add(name, store.read(sample))
-        writer.finish()
-    return PartsRun(folder / INSTANCES, writer.images, writer.objects, failures)
+    names, root = output_names(samples)
+    exporter = Exporter(folder, [COCO], Export((LABEL,), info, root))
+    for i, sample in enumerate(track(samples, f"Writing {INSTANCES}")):
+        found = store.read(sample)
+        labelled = replace(found, categories=np.full(len(found), LABEL))
+        exporter.add(Picture(i + 1, str(i + 1), names[i], labelled, None))
+    exporter.finish()
+    return PartsRun(folder / INSTANCES, exporter.images, exporter.objects, failures)
 
 
 def _check_output(folder: Path, source: Source) -> None:
@@ -103,38 +109,29 @@ def _check_output(folder: Path, source: Source) -> None:
 
 
 def _read_images(
-    data: Path, images: PathLike | None, output: Path, workers: int | None
+    data: Path, reading: Reading, output: Path, workers: int | None
 ) -> tuple[Dataset, list[str]]:
-    own = (output / INSTANCES).resolve()
-    if not data.is_dir() or any(file.resolve() != own for file in annotation_files(data)):
-        return with_images(read_dataset(data), images), []
-    listed = list_sources([data])
-    samples, failures = [], list(listed.problems)
-    sizes = in_parallel(_size, [data / name for name in listed.images], workers, "Checking images")
-    for name, size in zip(listed.images, sizes, strict=True):
-        if isinstance(size, InputError):
-            failures.append(str(size))
-        else:
-            samples.append(Sample(name, (name,), size, Instances.empty(size), data / name))
-    return Dataset(data, samples, ()), failures
-
-
-def _size(path: Path) -> Size | InputError:
-    try:
-        return size_of(read_image(path))
-    except InputError as error:
-        return error
-
-
-def _names(samples: list[Sample]) -> tuple[list[str], Path | None]:
-    """Give the names under which the images were found, and their folder if they share one."""
-    names, folders = [], set()
-    for sample in samples:
-        assert sample.path is not None
-        found = sample.path
-        name = next(
-            (each for each in sample.names if found.as_posix().endswith(each)), sample.names[0]
+    # Where the output lies among the photos, an earlier call's file is no dataset of the user's.
+    if [file.resolve() for file in data.glob("*.json")] != [(output / INSTANCES).resolve()]:
+        with suppress(NoDataset):
+            found = inspect(data, True, **reading)
+            return found.sound_part(), [str(error) for error in found.errors]
+    listed, is_upright = list_sources([data]), reading.get("exif") != "ignore"
+    results = list(
+        in_parallel(
+            partial(_unlabelled, data, is_upright), list(listed.images), workers, "Checking"
         )
-        names.append(name)
-        folders.add(Path(found.as_posix().removesuffix(name)))
-    return names, folders.pop() if len(folders) == 1 else None
+    )
+    samples = [each for each in results if isinstance(each, Sample)]
+    return Dataset(data, samples, ()), listed.problems + [
+        each for each in results if isinstance(each, str)
+    ]
+
+
+def _unlabelled(folder: Path, is_upright: bool, name: str) -> Sample | str:
+    """Give a photo as a sample, or why it cannot be read."""
+    try:
+        size = size_of(read_image(folder / name, is_upright))
+    except InputError as error:
+        return str(error)
+    return Sample(name, (name,), size, Instances.empty(size), folder / name, is_upright)

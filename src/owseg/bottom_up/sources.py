@@ -20,7 +20,6 @@ from owseg.core.instances import Instances
 from owseg.core.masks import Masks
 from owseg.core.sample import Dataset, Sample
 from owseg.formats.coco_results import read_results
-from owseg.formats.datasets import read_photo
 
 
 @dataclass(frozen=True)
@@ -78,7 +77,7 @@ class Source:
 
     def compute(self, sample: Sample) -> Instances:
         """Run the algorithm on a sample's photo."""
-        return _scored_by_rank(ALGORITHMS[self.name].run(read_photo(sample), self.settings))
+        return _scored_by_rank(ALGORITHMS[self.name].run(sample.photo(), self.settings))
 
     def read(self, dataset: Dataset) -> dict[str, Instances]:
         """Read the file's masks for each of a dataset's images, by its id."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from owseg.bottom_up.sources import Source
 from owseg.core.errors import InputError
-from owseg.core.files import replacing, sha256_of
+from owseg.core.files import replacing
 from owseg.core.instances import Instances
 from owseg.core.masks import Masks
 from owseg.core.parallel import in_parallel
@@ -91,9 +91,8 @@ class PartStore:
             return False
 
     def _path(self, sample: Sample) -> Path:
-        assert sample.path is not None
         try:
-            key = sha256_of(sample.path)
+            key = sample.photo_key()
         except OSError as error:
             raise InputError(f"{sample.path} cannot be read: {error.strerror}.") from error
         if self.source.file:  # It may give different parts to two copies of one photo.

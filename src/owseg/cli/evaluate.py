@@ -8,7 +8,18 @@ from typing import Annotated, Literal
 from typer import Option
 
 import owseg
-from owseg.cli.options import Changes, Data, Device, Images, ModelName, parse_changes
+from owseg.cli.options import (
+    AsJson,
+    Changes,
+    Crowds,
+    Data,
+    Device,
+    Exif,
+    Images,
+    ModelName,
+    Split,
+    parse_changes,
+)
 from owseg.core.errors import UsageError
 from owseg.evaluation.protocols import PROTOCOLS
 from owseg.evaluation.table import as_table
@@ -30,8 +41,14 @@ def evaluate(
         str | None,
         Option(metavar="K|all", help="Masks for each image. Default: a model's 300, a file's all."),
     ] = None,
-    as_json: Annotated[bool, Option("--json", help="Print JSON instead of a table.")] = False,
+    as_json: AsJson = False,
+    plot: Annotated[
+        Path | None, Option(metavar="FILE", help="Draw recall against budget: .png, .svg or .pdf.")
+    ] = None,
     images: Images = None,
+    split: Split = None,
+    exif: Exif = "apply",
+    crowds: Crowds = "auto",
     device: Device = None,
     changes: Changes = None,
 ) -> None:
@@ -43,7 +60,11 @@ def evaluate(
         seen=seen,
         protocol=protocol,
         proposals=_count(proposals),
+        plot=plot,
         images=images,
+        split=split,
+        exif=exif,
+        crowds=crowds,
         device=device,
         settings=parse_changes(changes),
     )

@@ -1,5 +1,6 @@
 """The `owseg` command."""
 
+import io
 import logging
 import sys
 from importlib.metadata import version
@@ -7,14 +8,17 @@ from typing import Annotated
 
 from typer import Exit, Option, Typer
 
+from owseg.cli.check import check
+from owseg.cli.convert import convert
 from owseg.cli.evaluate import evaluate
 from owseg.cli.parts import parts
 from owseg.cli.predict import predict
 from owseg.cli.train import train
+from owseg.cli.view import view
 from owseg.core.errors import OwsegError, UsageError
 
 app = Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for verb in (predict, evaluate, train, parts):
+for verb in (predict, evaluate, train, parts, check, convert, view):
     app.command()(verb)
 
 
@@ -42,6 +46,8 @@ class _Notices(logging.Handler):
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a verb, and exit with 0 if it is done, 1 if some input failed and 2 on wrong usage."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A file's name may fit no encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     log, notices = logging.getLogger("owseg"), _Notices()
     log.setLevel(logging.INFO)
     log.addHandler(notices)

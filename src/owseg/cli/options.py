@@ -7,10 +7,9 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from owseg.core.errors import UsageError
+from owseg.formats.writers import WRITERS
 
-Data = Annotated[
-    Path, Argument(metavar="DATA", help="A COCO or LVIS annotation file, or a folder with one.")
-]
+Data = Annotated[Path, Argument(metavar="DATA", help="An annotation file, or a dataset's folder.")]
 Output = Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where to write.")]
 ModelName = Annotated[
     str | None,
@@ -21,6 +20,32 @@ ModelName = Annotated[
 Images = Annotated[
     Path | None, Option(metavar="DIR", help="The images' folder, if it is not in a usual place.")
 ]
+Split = Annotated[
+    str | None,
+    Option(metavar="train|val|test|all", help="The part to read, of a dataset that holds several."),
+]
+Exif = Annotated[
+    str,
+    Option(metavar="apply|ignore", help="Whether the photos were annotated upright, or as stored."),
+]
+Crowds = Annotated[
+    str,
+    Option(
+        metavar="auto|ignore|objects",
+        help="What crowds are. auto: objects if CVAT or supervision flagged them.",
+    ),
+]
+Without = Annotated[
+    Path | None, Option(metavar="DATA", help="Leave out the objects that this dataset also has.")
+]
+Formats = Annotated[
+    list[str] | None,
+    Option("--format", metavar="F", help=f"May be repeated: {', '.join(WRITERS)}."),
+]
+UrlPrefix = Annotated[
+    str, Option(metavar="URL", help="What turns a photo's name into its address in Label Studio.")
+]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Device = Annotated[
     str | None,
     Option(metavar="D", help="cpu, cuda, cuda:1 or mps. By default a GPU, if there is one."),

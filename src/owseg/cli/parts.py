@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 import owseg
-from owseg.cli.options import Changes, Images, Output, images_line, parse_changes
+from owseg.cli.options import Changes, Exif, Images, Output, Split, images_line, parse_changes
 
 
 def parts(
@@ -21,11 +21,20 @@ def parts(
         int | None, Option(metavar="N", help="Processes to use. By default one for each core.")
     ] = None,
     images: Images = None,
+    split: Split = None,
+    exif: Exif = "apply",
     changes: Changes = None,
 ) -> None:
     """Make ranked part masks from colours and contours alone, to train on or to score."""
     run = owseg.parts(
-        data, output, source=source, workers=workers, images=images, settings=parse_changes(changes)
+        data,
+        output,
+        source=source,
+        workers=workers,
+        images=images,
+        split=split,
+        exif=exif,
+        settings=parse_changes(changes),
     )
     print(images_line(run.images, run.failures))
     print(f"Parts:    {run.parts}, in {run.instances}")

@@ -5,7 +5,17 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 import owseg
-from owseg.cli.options import Changes, Device, ModelName, Output, images_line, parse_changes
+from owseg.cli.options import (
+    Changes,
+    Device,
+    Formats,
+    ModelName,
+    Output,
+    UrlPrefix,
+    images_line,
+    parse_changes,
+)
+from owseg.formats.export import LOCAL_FILES
 
 
 def predict(
@@ -21,9 +31,8 @@ def predict(
     min_score: Annotated[
         float | None, Option(metavar="S", help="Drop masks that score less, from 0 to 1.")
     ] = None,
-    formats: Annotated[
-        list[str] | None, Option("--format", metavar="F", help="What to write: coco.")
-    ] = None,
+    formats: Formats = None,
+    url_prefix: UrlPrefix = LOCAL_FILES,
     label: Annotated[str, Option(metavar="NAME", help="The category of every mask.")] = "object",
     stages: Annotated[
         bool, Option("--stages", help="Also draw the parts and groups behind each answer.")
@@ -38,7 +47,8 @@ def predict(
         model=model,
         proposals=proposals,
         min_score=min_score,
-        formats=formats or ["coco"],
+        formats=formats or (),
+        url_prefix=url_prefix,
         label=label,
         stages=stages,
         device=device,
@@ -47,5 +57,7 @@ def predict(
     print(images_line(run.images, run.failures))
     print(f"Masks:    {run.objects}, in {run.instances}")
     print(f"Pictures: {run.page}")
+    for name, path in run.outputs.items():
+        print(f"{name}: {path}")
     if run.failures:
         raise Exit(1)

@@ -6,7 +6,17 @@ from typing import Annotated
 from typer import Option
 
 import owseg
-from owseg.cli.options import Changes, Data, Device, Images, parse_changes
+from owseg.cli.options import (
+    Changes,
+    Crowds,
+    Data,
+    Device,
+    Exif,
+    Images,
+    Split,
+    Without,
+    parse_changes,
+)
 from owseg.evaluation.table import as_table
 
 
@@ -28,6 +38,10 @@ def train(
     changes: Changes = None,
     resume: Annotated[bool, Option("--resume", help="Go on from RUN's last checkpoint.")] = False,
     images: Images = None,
+    split: Split = None,
+    exif: Exif = "apply",
+    crowds: Crowds = "auto",
+    without: Without = None,
     device: Device = None,
 ) -> None:
     """Train a model on annotated photos, and leave it in RUN/model."""
@@ -43,6 +57,10 @@ def train(
         settings=parse_changes(changes),
         resume=resume,
         images=images,
+        split=split,
+        exif=exif,
+        crowds=crowds,
+        without=without,
         device=device,
     )
     if run.scores:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from owseg.core.errors import InputError, UsageError
 from owseg.core.rle import Size
@@ -19,6 +19,8 @@ PathLike = str | os.PathLike[str]
 ImageLike = PathLike | Image.Image | NDArray[Any]
 
 SIDE_MULTIPLE = 32
+MOST_PIXELS = 178_956_970
+"""Pillow's own limit."""
 
 
 @dataclass(frozen=True)
@@ -45,17 +47,32 @@ class Sizing:
         return self.training_side(size) * max(1, self.zoom * min(room, 1))
 
 
-def read_image(source: ImageLike) -> Image.Image:
-    """Give a path, PIL image or array as RGB, turned as its EXIF tag says, on white."""
+def read_image(source: ImageLike, upright: bool = True) -> Image.Image:
+    """Give a path, PIL image or array as RGB on white, turned as its EXIF tag says if `upright`."""
     if isinstance(source, np.ndarray):
         return _to_rgb(_from_array(source))
     if isinstance(source, Image.Image):
-        with _naming(getattr(source, "filename", "") or "The image"):
+        with naming(getattr(source, "filename", "") or "The image"):
             return _to_rgb(source)
     if not isinstance(source, str | os.PathLike):
         raise UsageError(f"Expected a path, a PIL image or an array, got {type(source).__name__}.")
-    with _naming(source), Image.open(source) as image:
+    with naming(source), Image.open(source) as image:
+        if not upright:
+            image.getexif().pop(ExifTags.Base.Orientation, None)
         return _to_rgb(image)
+
+
+def exif_orientation(path: PathLike) -> int:
+    """Give 1 if a photo is stored upright, 2 to 4 if turned or mirrored, 5 to 8 if sideways."""
+    with naming(path), Image.open(path) as image:
+        orientation = image.getexif().get(ExifTags.Base.Orientation)
+    return orientation if isinstance(orientation, int) and 1 <= orientation <= 8 else 1
+
+
+def check_pixels(size: Size, name: str) -> None:
+    """Refuse to build an array that is larger than any photo which can be read."""
+    if size[0] * size[1] > MOST_PIXELS:
+        raise InputError(f"{name} has over {MOST_PIXELS // 10**6} megapixels. Shrink or split it.")
 
 
 def input_size(size: Size, long_side: float) -> Size:
@@ -81,7 +98,7 @@ def size_of(image: Image.Image) -> Size:
 
 
 @contextmanager
-def _naming(name: PathLike) -> Iterator[None]:
+def naming(name: PathLike) -> Iterator[None]:
     """Report Pillow's failures as an `InputError` that names the file."""
     try:
         # Pillow refuses an image above its limit, and warns from half of that: a 108 MP phone.

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -56,6 +57,20 @@ class Instances:
     def ranked(self) -> "Instances":
         """Sort by falling score. Ties, and objects without scores, keep their order."""
         return self if self.scores is None else self[np.argsort(-self.scores, kind="stable")]
+
+    def to_supervision(self) -> Any:
+        """Give `supervision.Detections`, with dense masks. That package must be installed.
+
+        Class ids number the names in `categories` alphabetically, and are 0 where there are none.
+        """
+        names = np.full(len(self), "object") if self.categories is None else self.categories
+        return import_module("supervision").Detections(
+            xyxy=self.boxes.astype(np.float32),
+            mask=self.masks.dense(),
+            confidence=self.scores,
+            class_id=np.unique(names, return_inverse=True)[1],
+            data={"class_name": names},
+        )
 
     def __len__(self) -> int:
         return len(self.masks)

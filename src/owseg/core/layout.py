@@ -1,6 +1,53 @@
 """The names within a folder of results."""
 
+from collections.abc import Iterable
+from pathlib import Path, PurePosixPath
+
+from owseg.core.errors import UsageError
+
 INSTANCES = "instances.json"
 PAGE = "index.html"
+PAGE_FILES = "viewer"
 OVERLAYS = "overlays"
 STAGES = "stages"
+
+MARKER = ".owseg-output"
+"""A file that keeps a folder of our pictures from being taken for photos.
+
+`OVERLAYS` holds nothing but overlays, and is known by the files beside it.
+"""
+
+
+def refuse_to_overwrite(folder: Path, names: Iterable[str]) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise UsageError(f"{folder} is a file. Give -o a folder.")
+    if earlier := [name for name in dict.fromkeys(names) if (folder / name).exists()]:
+        raise UsageError(
+            f"{folder} already holds {', '.join(earlier)}. Give -o another folder, or delete them."
+        )
+
+
+def marked(folder: Path) -> Path:
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / MARKER).touch()
+    return folder
+
+
+class FreeNames:
+    """Gives each image a relative path that stays inside a folder and collides on no file system.
+
+    a.jpg and a.png collide too, since both become a.txt, and CVAT tells frames apart by stem.
+    """
+
+    def __init__(self) -> None:
+        self._taken: set[str] = set()
+
+    def take(self, name: str) -> PurePosixPath:
+        parts = [part for part in name.replace("\0", "").split("/") if part not in ("", ".", "..")]
+        first = PurePosixPath(*parts[bool(parts) and parts[0].endswith(":") :] or ["image"])
+        path, copy = first, 1
+        while (key := str(path.parent / path.stem).casefold()) in self._taken:
+            copy += 1
+            path = first.with_name(f"{first.stem}-{copy}{first.suffix}")
+        self._taken.add(key)
+        return path

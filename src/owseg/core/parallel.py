@@ -15,10 +15,13 @@ FEWEST_TO_SHARE = 16
 
 
 def in_parallel(
-    work: Callable[[Item], Result], items: Sequence[Item], workers: int | None, description: str
+    work: Callable[[Item], Result],
+    items: Sequence[Item],
+    workers: int | None,
+    description: str | None,
 ) -> Iterator[Result]:
-    """Yield each item's result in order, with progress. By default every core has a worker."""
+    """Yield each item's result in order, with any progress. By default every core has a worker."""
     jobs = workers or (-1 if len(items) >= FEWEST_TO_SHARE else 1)
     results = Parallel(jobs, return_as="generator")(map(delayed(work), items))
-    for _, result in zip(track(items, description), results, strict=True):
+    for _, result in zip(track(items, description) if description else items, results, strict=True):
         yield result

@@ -3,6 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from PIL import Image
+
+from owseg.core.files import sha256_of
+from owseg.core.images import read_image
 from owseg.core.instances import Instances
 from owseg.core.rle import Size
 
@@ -14,9 +18,10 @@ class Sample:
     Attributes:
         id: its id in the annotation file, as text.
         names: the relative paths that the file knows it by, the stated file name first.
-        size: its (height, width) according to the file.
+        size: the (height, width) that its masks were drawn at.
         objects: its annotations, which may be empty.
-        path: where the image lies, once it has been looked for.
+        path: where the image lies, if it was looked for.
+        is_upright: whether it was annotated with its EXIF rotation applied.
     """
 
     id: str
@@ -24,20 +29,28 @@ class Sample:
     size: Size
     objects: Instances
     path: Path | None = None
+    is_upright: bool = True
+
+    def photo(self) -> Image.Image:
+        assert self.path is not None
+        return read_image(self.path, self.is_upright)
+
+    def photo_key(self) -> str:
+        """Identify the pixels that `photo` gives, wherever the file lies."""
+        assert self.path is not None
+        return sha256_of(self.path) + ("" if self.is_upright else "-unturned")
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """The content of an annotation file.
+    """The content of an annotation file or folder.
 
     Attributes:
-        source: that file.
-        samples: its images, in the file's order.
+        source: that file or folder.
+        samples: its images, in its order.
         categories: the names of its classes.
-        image_folder: where the file says that its images are, if it does.
     """
 
     source: Path
     samples: list[Sample]
     categories: tuple[str, ...]
-    image_folder: Path | None = None

@@ -40,13 +40,25 @@ def match(
         crowd: (G,) objects that any number of predictions may take.
         seen: (G,) objects of the classes that the model was trained on.
     """
+    taken_by = assign(iou, ignored, crowd, THRESHOLDS)
+    ranks = np.flatnonzero(~np.append(seen, False)[taken_by[0]])
+    taken_by = taken_by[:, ranks]
+    return Matches(ranks, np.append(~ignored, False)[taken_by], np.append(ignored, False)[taken_by])
+
+
+def assign(
+    iou: NDArray[np.float64],
+    ignored: NDArray[np.bool_],
+    crowd: NDArray[np.bool_],
+    thresholds: NDArray[np.float64],
+) -> NDArray[np.int64]:
+    """Give the (thresholds, D) object that each prediction takes. G stands for none."""
     predictions, objects = iou.shape
-    rows = np.arange(len(THRESHOLDS))
-    # The last column stands for "no object".
-    taken_by = np.full((len(THRESHOLDS), predictions), objects)
-    free = np.ones((len(THRESHOLDS), objects), bool)
-    for prediction in np.flatnonzero((iou >= THRESHOLDS[0]).any(axis=1)):
-        open_to_it = (free | crowd) & (iou[prediction] >= THRESHOLDS[:, None])
+    rows = np.arange(len(thresholds))
+    taken_by = np.full((len(thresholds), predictions), objects)
+    free = np.ones((len(thresholds), objects), bool)
+    for prediction in np.flatnonzero((iou >= thresholds[0]).any(axis=1)):
+        open_to_it = (free | crowd) & (iou[prediction] >= thresholds[:, None])
         counted = open_to_it & ~ignored
         open_to_it = np.where(counted.any(axis=1, keepdims=True), counted, open_to_it)
         # Of equal overlaps COCO takes the last.
@@ -54,6 +66,4 @@ def match(
         found = open_to_it.any(axis=1)
         taken_by[found, prediction] = best[found]
         free[rows[found], best[found]] = False
-    ranks = np.flatnonzero(~np.append(seen, False)[taken_by[0]])
-    taken_by = taken_by[:, ranks]
-    return Matches(ranks, np.append(~ignored, False)[taken_by], np.append(ignored, False)[taken_by])
+    return taken_by

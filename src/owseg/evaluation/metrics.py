@@ -13,7 +13,8 @@ from owseg.core.instances import Instances
 from owseg.evaluation.matching import THRESHOLDS, Matches, match
 from owseg.evaluation.protocols import Protocol
 
-BUDGETS = (1, 10, 100, 300, 1000)
+REPORTED = (1, 10, 100, 300, 1000)
+BUDGETS = (1, 2, 3, 5, 10, 20, 30, 50, 100, 200, 300, 500, 1000)
 AP_BUDGET = 100
 AREAS = {"small": (0, 32**2), "medium": (32**2, 96**2), "large": (96**2, np.inf)}
 
@@ -51,10 +52,13 @@ def score(
     has_masks: bool = True,
 ) -> Scores:
     """Score (annotations, predictions) pairs, one for each image, without keeping their masks."""
-    masks, boxes = tallies(pairs, protocol, seen, has_masks)
+    return summary(*tallies(pairs, protocol, seen, has_masks))
+
+
+def summary(masks: "Tally", boxes: "Tally") -> Scores:
     return Scores(
-        protocol.name,
-        tuple(seen),
+        boxes.protocol.name,
+        tuple(boxes.seen),
         len(boxes.objects_by_image),
         boxes.objects,
         boxes.proposals,
@@ -106,7 +110,7 @@ class Tally:
                 own = groups == group
                 matches = match(iou[:, own], ignored[own], crowd[own], seen[own])
                 self._wanted[size][group] += int((own & ~ignored).sum())
-                self._found[size, group] += [matches.hit[:, :k].sum() for k in BUDGETS]
+                self._found[size, group] += _hits_within(matches.hit)
         matches = match(iou, crowd | seen, crowd, seen)
         scores = np.ones(len(ranked)) if ranked.scores is None else ranked.scores
         self.objects_by_image.append(int((~(crowd | seen)).sum()))
@@ -123,9 +127,14 @@ class Tally:
         return [int(each.hit[:, :budget].sum()) for each in self._matches]
 
     def figures(self) -> Figures:
-        by_budget = {f"AR@{budget}": self._recall("all", budget) for budget in BUDGETS}
+        by_budget = {f"AR@{budget}": self._recall("all", budget) for budget in REPORTED}
         by_size = {f"AR_{size}": self._recall(size, AP_BUDGET) for size in AREAS}
         return by_budget | by_size | self._precisions()
+
+    def curve(self) -> dict[int, float]:
+        """Give the recall at each budget, up to the first that every image's predictions fit."""
+        budgets = BUDGETS[: np.searchsorted(BUDGETS, self.proposals) + 1]
+        return {k: recall for k in budgets if (recall := self._recall("all", k)) is not None}
 
     def _recall(self, size: str, budget: int) -> float | None:
         if not self._wanted[size] or budget > self.protocol.largest_budget:
@@ -145,6 +154,10 @@ class Tally:
             for hit, skip in zip(hits, excused, strict=True)
         ]
         return {"AP": float(np.mean(aps)), "AP50": aps[0], "AP75": aps[5]}
+
+
+def _hits_within(hit: NDArray[np.bool_]) -> NDArray[np.int64]:
+    return np.append(0, hit.sum(axis=0).cumsum())[np.minimum(BUDGETS, hit.shape[1])]
 
 
 def average_precision(hits: NDArray[np.bool_], objects: int) -> float:

@@ -1,48 +1,40 @@
-"""COCO dataset files, which LVIS shares: reading annotations, and writing predictions."""
+"""COCO dataset files, which LVIS and UVO's frames share."""
 
 import json
+import marshal
 import os
-from collections import defaultdict
-from dataclasses import replace
+from collections import Counter
+from functools import partial
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from owseg.core.errors import InputError
-from owseg.core.instances import Instances
-from owseg.core.progress import log
+from owseg.core.layout import INSTANCES
 from owseg.core.rle import Size
-from owseg.core.sample import Dataset, Sample
-from owseg.formats.coco_objects import Outline, gather, read_outline
-from owseg.formats.records import id_text, number, read_json, reading
-
-Annotation = tuple[Outline, str, bool, float]
-"""An outline, its class, whether it is a crowd, and its stated area or NaN."""
-
-MOST_PIXELS = 2**31
-"""Run lengths are 32-bit."""
+from owseg.formats.annotations import Annotation
+from owseg.formats.coco_objects import coco_records, read_outline
+from owseg.formats.export import Export, JsonStream, Picture
+from owseg.formats.listing import Entry, Listing, above, stated_names
+from owseg.formats.records import Problems, id_text, image_size, number, reading
 
 
-def read_coco(path: Path) -> Dataset:
-    """Read every image and annotation. Annotation ids are not used, so they may be anything."""
-    content = read_json(path)
-    if not is_dataset(content):
-        raise InputError(f"{path} is not a COCO dataset: it needs lists of images and annotations.")
-    with reading(path, "categories"):
-        names = {id_text(kind["id"]): str(kind["name"]) for kind in content.get("categories") or ()}
-    images = read_images(content, path)
-    found: dict[str, list[Annotation]] = defaultdict(list)
-    for position, record in enumerate(content["annotations"]):
-        with reading(path, f"annotations[{position}]"):
-            image_id = id_text(record["image_id"])
-            if image_id not in images:
-                raise ValueError(f"its image {image_id} is not among the file's images")
-            found[image_id].append(_annotation(record, images[image_id].size, names))
-    if maskless := sum(not each[0].counts for group in found.values() for each in group):
-        log.warning(f"{path}: {maskless} annotations have no mask, and are ignored like crowds.")
-    samples = [replace(s, objects=_objects(found[s.id], s.size)) for s in images.values()]
-    return Dataset(path, samples, tuple(names.values()), _image_folder(content, path))
+class Packed(NamedTuple):
+    """An annotation as bytes, in a fifth of the memory that its polygons take as lists."""
+
+    image_id: Any
+    id: Any
+    record: bytes
+
+
+def pack(record: dict[str, Any]) -> Any:
+    """Pack each annotation as soon as it is parsed. It is an `object_hook` for `json`."""
+    if "image_id" in record and "segmentation" in record:
+        try:
+            return Packed(record["image_id"], record.get("id"), marshal.dumps(record))
+        except ValueError:  # It holds a packed record, and so is no plain annotation.
+            pass
+    return record
 
 
 def is_dataset(content: Any) -> bool:
@@ -50,103 +42,166 @@ def is_dataset(content: Any) -> bool:
     return isinstance(content, dict) and all(isinstance(content.get(key), list) for key in keys)
 
 
-def read_images(content: dict[str, Any], path: Path) -> dict[str, Sample]:
-    """Read a dataset's list of images, by id and without their objects."""
-    images: dict[str, Sample] = {}
+def read_coco(path: Path, content: dict[str, Any]) -> Listing:
+    names = category_names(content, path)
+    listing = Listing("coco", path, usual_folders(path, content), categories=tuple(names.values()))
+    images = read_images(content, path, listing.problems)
+    found: dict[str, list[tuple[int, Any]]] = {image_id: [] for image_id in images}
+    for position, record in enumerate(content["annotations"]):
+        if isinstance(record, Packed) and (own := found.get(str(record.image_id))) is not None:
+            own.append((position, record.record))
+            continue
+        with listing.problems.reading(path, f"annotations[{position}]"):
+            record = marshal.loads(record.record) if isinstance(record, Packed) else record
+            if (image_id := id_text(record["image_id"])) not in found:
+                raise ValueError(f"its image {image_id} is not among the file's images")
+            found[image_id].append((position, record))
+    ids = Counter(
+        str(each.id)
+        for each in content["annotations"]
+        if isinstance(each, Packed) and each.id is not None
+    )
+    if repeats := ids.total() - len(ids):
+        cause = f"{repeats} repeat an id, such as {ids.most_common(1)[0][0]}. All are kept"
+        listing.problems.warn(path, "annotations", cause)
+    tool = _tool_that_flags_rle(content)
+    listing.entries = [
+        Entry(image_id, *image, path, partial(_load, path, found[image_id], names, tool))
+        for image_id, image in images.items()
+    ]
+    return listing
+
+
+def category_names(content: dict[str, Any], path: Path) -> dict[str, str]:
+    with reading(path, "categories"):
+        return {id_text(kind["id"]): str(kind["name"]) for kind in content.get("categories") or ()}
+
+
+def read_images(
+    content: dict[str, Any], path: Path, problems: Problems
+) -> dict[str, tuple[tuple[str, ...], Size | None]]:
+    """Give each image's names and size, by its id."""
+    images: dict[str, tuple[tuple[str, ...], Size | None]] = {}
     for position, record in enumerate(content["images"]):
-        with reading(path, f"images[{position}]"):
+        with problems.reading(path, f"images[{position}]"):
             image_id = id_text(record["id"])
-            if image_id in images:
+            # Labelling tools write 0 or null for a size that they did not look up.
+            stated = record.get("height"), record.get("width")
+            image = _names(record), image_size(*stated) if any(stated) else None
+            if images.setdefault(image_id, image) != image:
                 raise ValueError(f"another image has its id, {image_id}")
-            height, width = (int(number(record[side], side)) for side in ("height", "width"))
-            if min(height, width) < 1 or height * width > MOST_PIXELS:
-                raise ValueError(f"its size, {width}x{height}, is not from 1 to 2^31 pixels")
-            size = (height, width)
-            images[image_id] = Sample(image_id, _names(record), size, Instances.empty(size))
     return images
 
 
+def usual_folders(path: Path, content: dict[str, Any]) -> list[Path]:
+    here, stem, higher = path.parent, path.stem, above(path.parent, 1)[-1]
+    split = stem.rpartition("_")[2]  # instances_val2017.json belongs with val2017/.
+    info = content.get("info")
+    folder = info.get("image_folder") if isinstance(info, dict) else None
+    stated = [here / folder] if isinstance(folder, str) else []
+    beside = [here / stem, here / split, here / "images" / split, here / "images", here]
+    return [*stated, *beside, higher / split, higher / "images" / split, higher / "images", higher]
+
+
 def _names(record: dict[str, Any]) -> tuple[str, ...]:
-    names = [record["file_name"].replace("\\", "/")] if record.get("file_name") else []
+    names = stated_names(record["file_name"]) if record.get("file_name") else ()
     if record.get("coco_url"):
         *folders, name = record["coco_url"].split("/")
-        names += ["/".join([*folders[-1:], name]), name]
+        names += ("/".join([*folders[-1:], name]), name)
     return tuple(dict.fromkeys(names))
 
 
-def _annotation(record: dict[str, Any], size: Size, names: dict[str, str]) -> Annotation:
-    outline = read_outline(record, size)
-    kind = "" if record.get("category_id") is None else id_text(record["category_id"])
-    if names and kind and kind not in names:
-        raise ValueError(f"its category {kind} is not among the file's categories")
-    is_crowd = number(record.get("iscrowd") or 0, "iscrowd") != 0 or outline.counts is None
-    # Some labelling tools write 0 for an area that they did not work out.
-    area = number(record.get("area") or 0, "area") or np.nan
-    return outline, names.get(kind, kind), is_crowd, area
-
-
-def _objects(annotations: list[Annotation], size: Size) -> Instances:
-    outlines, categories, crowd, areas = ([each[i] for each in annotations] for i in range(4))
-    objects = gather(outlines, size)  # type: ignore[arg-type]
-    stated = np.array(areas, np.float64)
-    return replace(
-        objects,
-        categories=np.array(categories, str),
-        crowd=np.array(crowd, bool),
-        stated_areas=np.where(stated > 0, stated, objects.masks.areas()),
+def _tool_that_flags_rle(content: dict[str, Any]) -> str:
+    """Name the file's writer, if it is one that sets `iscrowd` on every RLE mask."""
+    if content.get("licenses") == [{"name": "", "id": 0, "url": ""}]:
+        return "CVAT"
+    kinds = content.get("categories") or ()
+    return (
+        "supervision"
+        if any(kind.get("supercategory") == "common-objects" for kind in kinds)
+        else ""
     )
 
 
-def _image_folder(content: dict[str, Any], path: Path) -> Path | None:
-    info = content.get("info")
-    folder = info.get("image_folder") if isinstance(info, dict) else None
-    return path.parent / folder if isinstance(folder, str) else None
-
-
-def folder_info(images: Path | None, output: Path) -> dict[str, str]:
-    """Give the entry of `info` that leads from a file in `output` to its images."""
-    if images is None:
-        return {}
-    return {"image_folder": Path(os.path.relpath(images.resolve(), output.resolve())).as_posix()}
+def _load(
+    path: Path,
+    records: list[tuple[int, Any]],
+    names: dict[str, str],
+    tool: str,
+    size: Size,
+    problems: Problems,
+) -> list[Annotation]:
+    annotations = []
+    for position, stored in records:
+        record = marshal.loads(stored) if isinstance(stored, bytes) else stored
+        where = f"annotations[{position}]"
+        with problems.reading(path, where):
+            kind = "" if record.get("category_id") is None else id_text(record["category_id"])
+            if names and kind and kind not in names:
+                raise ValueError(f"its category {kind} is not among the file's categories")
+            counts, box = read_outline(record, size)
+            if (
+                counts
+                and isinstance(rings := record["segmentation"], list)
+                and any(isinstance(ring, list) and np.size(ring) < 6 for ring in rings)
+            ):
+                problems.warn(path, where, "a polygon of under three points is left out")
+            flagged = number(record.get("iscrowd") or 0, "iscrowd") != 0
+            attributes = (
+                record.get("attributes") if isinstance(record.get("attributes"), dict) else {}
+            )
+            writer = tool or ("CVAT" if "occluded" in attributes else "")
+            is_doubtful = bool(flagged and writer) and attributes.get("is_crowd") not in (
+                True,
+                "true",
+            )
+            score = record.get("score", attributes.get("score"))
+            annotations.append(
+                Annotation(
+                    counts,
+                    names.get(kind, kind),
+                    where,
+                    box,
+                    is_crowd=flagged,
+                    area=number(record.get("area") or 0, "area"),
+                    score=score if isinstance(score, int | float) and np.isfinite(score) else None,
+                    flagged_by=writer if is_doubtful else "",
+                )
+            )
+    return annotations
 
 
 class CocoWriter:
-    """Streams predictions into a dataset file. Masks are written as they come, and not kept."""
+    """Streams a dataset file. Masks are written as they come, and not kept."""
 
-    def __init__(self, file: TextIO, label: str, info: dict[str, Any]) -> None:
-        self._file = file
+    def __init__(self, folder: Path, export: Export, polygons: bool = False) -> None:
+        self._export, self._polygons = export, polygons
         self._images: list[dict[str, Any]] = []
-        self.objects = 0
-        head = {"info": info, "licenses": [], "categories": [{"id": 1, "name": label}]}
-        file.write(json.dumps(head)[:-1] + ', "annotations": [')
+        info = dict(export.info)
+        if export.photos:
+            info["image_folder"] = Path(
+                os.path.relpath(export.photos.resolve(), folder.resolve())
+            ).as_posix()
+        kinds = [{"id": i, "name": label} for i, label in enumerate(export.labels, start=1)]
+        head = json.dumps({"info": info, "licenses": [], "categories": kinds})
+        self._stream = JsonStream(folder / INSTANCES, head[:-1] + ', "annotations": ')
 
-    @property
-    def images(self) -> int:
-        return len(self._images)
-
-    def add(self, name: str, objects: Instances) -> None:
-        """Add an image, by its relative file name, and its scored objects."""
-        assert objects.scores is not None
-        image_id = len(self._images) + 1
-        masks = objects.masks
-        lines = []
-        for i, (segmentation, area) in enumerate(zip(masks.to_coco(), masks.areas(), strict=True)):
-            left, top, right, bottom = objects.boxes[i].tolist()
-            record = {
-                "id": self.objects + i + 1,
-                "image_id": image_id,
-                "category_id": 1,
-                "iscrowd": 0,
-                "score": float(objects.scores[i]),
-                "bbox": [left, top, right - left, bottom - top],
-                "area": int(area),
-                "segmentation": segmentation,
-            }
-            lines.append(("\n" if record["id"] == 1 else ",\n") + json.dumps(record))
-        height, width = masks.size
-        self._images.append({"id": image_id, "file_name": name, "height": height, "width": width})
-        self._file.write("".join(lines))
-        self.objects += len(objects)
+    def add(self, picture: Picture) -> None:
+        objects, first = picture.objects, self._stream.count + 1
+        records = coco_records(picture, self._export.labels, self._polygons)
+        extras = zip(
+            records, objects.is_crowd.tolist(), objects.masks.areas().tolist(), strict=True
+        )
+        records = [
+            {"id": i, "image_id": picture.number, "iscrowd": int(is_crowd), "area": area} | record
+            for i, (record, is_crowd, area) in enumerate(extras, start=first)
+        ]
+        height, width = objects.masks.size
+        image = {"id": picture.number, "file_name": picture.name, "height": height, "width": width}
+        self._images.append(
+            image if picture.id == str(picture.number) else image | {"source_id": picture.id}
+        )
+        self._stream.extend(records)
 
     def finish(self) -> None:
-        self._file.write(f'\n], "images": {json.dumps(self._images)}}}\n')
+        self._stream.close(f', "images": {json.dumps(self._images)}}}')

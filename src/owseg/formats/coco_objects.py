@@ -1,41 +1,23 @@
 """One COCO annotation or result: its mask, in any of three forms, and its box."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from pycocotools import mask as coco_mask
 
 from owseg.core import rle
-from owseg.core.instances import Instances
-from owseg.core.masks import Masks
+from owseg.core.polygons import pieces
 from owseg.core.rle import Size
+from owseg.formats.annotations import from_polygons
+from owseg.formats.export import Picture
 from owseg.formats.records import number
 
 
-@dataclass(frozen=True)
-class Outline:
-    """What a record says of an object's extent. Either field may be missing."""
-
-    counts: bytes | None
-    box: list[float] | None
-
-
-def read_outline(record: dict[str, Any], size: Size) -> Outline:
-    """Read a record's `segmentation` and `bbox`, for an image of `size`."""
+def read_outline(record: dict[str, Any], size: Size) -> tuple[bytes | None, list[float] | None]:
+    """Read a record's `segmentation` and `bbox`, of which one may be missing."""
     segmentation, bbox = record.get("segmentation"), record.get("bbox")
     if segmentation is None and not bbox:
         raise ValueError("it has neither a segmentation nor a bbox")
-    return Outline(_counts(segmentation, size), _box(bbox) if bbox else None)
-
-
-def gather(outlines: Sequence[Outline], size: Size) -> Instances:
-    """Join outlines. A missing mask is left empty, and a missing box comes from its mask."""
-    nothing = Masks((), size).union().counts[0]
-    masks = Masks(tuple(outline.counts or nothing for outline in outlines), size)
-    boxes = [outline.box or box for outline, box in zip(outlines, masks.boxes(), strict=True)]
-    return Instances(masks, np.array(boxes, np.float64).reshape(-1, 4))
+    return read_segmentation(segmentation, size), _box(bbox) if bbox else None
 
 
 def _box(bbox: Any) -> list[float]:
@@ -47,14 +29,15 @@ def _box(bbox: Any) -> list[float]:
     return [x, y, x + width, y + height]
 
 
-def _counts(segmentation: Any, size: Size) -> bytes | None:
+def read_segmentation(segmentation: Any, size: Size) -> bytes | None:
+    """Read polygons, or either form of RLE."""
     if not segmentation:
         return None
     if isinstance(segmentation, dict):
         return _from_rle(segmentation, size)
     if not isinstance(segmentation, list):
         raise ValueError("its segmentation is neither polygons nor RLE")
-    return _from_polygons(
+    return from_polygons(
         segmentation if isinstance(segmentation[0], list) else [segmentation], size
     )
 
@@ -76,14 +59,27 @@ def _from_rle(segmentation: dict[str, Any], size: Size) -> bytes:
     return rle.encode_edges(runs.cumsum(), size)
 
 
-def _from_polygons(polygons: list[Any], size: Size) -> bytes | None:
-    rings = [np.array(polygon, np.float64).ravel() for polygon in polygons]
-    for ring in rings:
-        if len(ring) % 2:
-            raise ValueError("one of its polygons has an odd number of coordinates")
-        # The rasteriser's memory grows with a polygon's extent.
-        if not (np.abs(ring) <= 10 * max(size)).all():
-            raise ValueError("one of its polygons has a point far outside the image, or no number")
-    # Fewer than three points enclose nothing, and pycocotools would take two for a box.
-    areas = [ring.tolist() for ring in rings if len(ring) >= 6]
-    return coco_mask.merge(coco_mask.frPyObjects(areas, *size))["counts"] if areas else None
+def coco_records(
+    picture: Picture, labels: tuple[str, ...], polygons: bool = False
+) -> list[dict[str, Any]]:
+    """Give what a dataset file and a results list both say of each object."""
+    objects, records = picture.objects, []
+    segmentations: list[Any] = objects.masks.to_coco()
+    if polygons:
+        outlines = (
+            [ring.ravel().tolist() for ring in pieces(*crop)] for crop in objects.masks.crops()
+        )
+        segmentations = [
+            own if is_crowd else rings
+            for own, rings, is_crowd in zip(segmentations, outlines, objects.is_crowd, strict=True)
+        ]
+    fields = zip(picture.labels, picture.scores, objects.boxes.tolist(), segmentations, strict=True)
+    for label, score, (left, top, right, bottom), segmentation in fields:
+        record = {
+            "category_id": labels.index(label) + 1,
+            "score": score,
+            "bbox": [left, top, right - left, bottom - top],
+            "segmentation": segmentation,
+        }
+        records.append({key: value for key, value in record.items() if value is not None})
+    return records

@@ -1,19 +1,26 @@
 """Any tool's predictions, as a COCO results list or dataset file, joined to a dataset's images."""
 
 from collections import defaultdict
-from dataclasses import dataclass, replace
-from pathlib import Path, PurePosixPath
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from owseg.core.errors import InputError
 from owseg.core.instances import Instances
 from owseg.core.progress import log
+from owseg.core.rle import Size
 from owseg.core.sample import Dataset, Sample
+from owseg.formats.annotations import Annotation, gather
 from owseg.formats.coco import is_dataset, read_images
-from owseg.formats.coco_objects import Outline, gather, read_outline
-from owseg.formats.records import id_text, number, read_json, reading
+from owseg.formats.coco_objects import coco_records, read_outline
+from owseg.formats.export import Export, JsonStream, Picture
+from owseg.formats.photos import SamplesByName
+from owseg.formats.records import Problems, id_text, number, read_json, reading, stated_id
+
+NAME = "image_file"
+"""Our lists also name each record's image, since ids that we make up mean nothing elsewhere."""
+
+Images = dict[str, tuple[tuple[str, ...], Size | None]]
 
 
 @dataclass(frozen=True)
@@ -31,16 +38,24 @@ def read_results(path: Path, dataset: Dataset, skip_other_images: bool = False) 
     """
     content = read_json(path)
     if isinstance(content, list):
-        records, key, samples = content, "", {sample.id: sample for sample in dataset.samples}
+        records, key, images = content, "", _named_images(content)
     elif is_dataset(content):
-        records, key = content["annotations"], "annotations"
-        samples = _join_by_name(read_images(content, path), dataset, path, skip_other_images)
+        problems = Problems()
+        records, key, images = (
+            content["annotations"],
+            "annotations",
+            read_images(content, path, problems),
+        )
+        if problems:
+            raise InputError(str(problems[0]))
     else:
         raise InputError(f"{path} is neither a COCO results list nor a COCO dataset file.")
+    samples = {sample.id: sample for sample in dataset.samples}
+    if key or images:
+        samples = _join_by_name(images, dataset, path, skip_other_images)
 
     has_scores, has_masks = _any_has(records, "score"), _any_has(records, "segmentation")
-    outlines: dict[str, list[Outline]] = defaultdict(list)
-    scores: dict[str, list[float]] = defaultdict(list)
+    found: dict[str, list[Annotation]] = defaultdict(list)
     for position, record in enumerate(records):
         with reading(path, f"{key or 'record '}[{position}]"):
             image_id = id_text(record["image_id"])
@@ -50,76 +65,75 @@ def read_results(path: Path, dataset: Dataset, skip_other_images: bool = False) 
                 raise ValueError(f"its image {image_id} is not in {dataset.source}")
             if has_masks and record.get("segmentation") is None:
                 raise ValueError("it has no segmentation, though other records have")
-            sample = samples[image_id]
-            outlines[sample.id].append(read_outline(record, sample.size))
-            scores[sample.id].append(number(record["score"], "score") if has_scores else 1.0)
+            counts, box = read_outline(record, samples[image_id].size)
+            score = number(record["score"], "score") if has_scores else 1.0
+            found[samples[image_id].id].append(Annotation(counts, box=box, score=score))
 
     if records and not has_scores:
         log.warning(f"{path} has no scores, so its masks are ranked in the file's order.")
-    if absent := len(dataset.samples) - len(samples if key else outlines):
+    if absent := len(dataset.samples) - len(samples if key else found):
         if skip_other_images and absent == len(dataset.samples):
             raise InputError(f"{path} has none of the images of {dataset.source}.")
         log.warning(
             f"{path} has nothing for {absent} of the {len(dataset.samples)} images."
             + ("" if skip_other_images else " Their objects count as missed.")
         )
-    predictions = [
-        replace(gather(outlines[s.id], s.size), scores=np.array(scores[s.id], np.float64))
-        for s in dataset.samples
-    ]
-    return Results(predictions, has_masks or not records)
+    gathered = (gather(found[sample.id], sample.size) for sample in dataset.samples)
+    return Results(
+        [Instances(each.masks, each.boxes, each.scores) for each in gathered],
+        has_masks or not records,
+    )
 
 
 def _any_has(records: list[Any], key: str) -> bool:
     return any(isinstance(each, dict) and each.get(key) not in (None, []) for each in records)
 
 
+def _named_images(records: list[Any]) -> Images:
+    named = (each for each in records if isinstance(each, dict) and NAME in each)
+    return {str(each.get("image_id")): ((str(each[NAME]),), None) for each in named}
+
+
 def _join_by_name(
-    images: dict[str, Sample], dataset: Dataset, path: Path, skip_others: bool
+    images: Images, dataset: Dataset, path: Path, skip_others: bool
 ) -> dict[str, Sample]:
     """Map a predictions file's image ids to samples. Each tool numbers images in its own way."""
-    by_id = {sample.id: sample for sample in dataset.samples}
-    by_file: dict[str, list[Sample]] = defaultdict(list)
-    for sample in dataset.samples:
-        for file in {PurePosixPath(name).name for name in sample.names}:
-            by_file[file].append(sample)
-
+    by_id, by_name = (
+        {sample.id: sample for sample in dataset.samples},
+        SamplesByName(dataset.samples),
+    )
     joined: dict[str, Sample] = {}
     taken: set[str] = set()
-    for image in images.values():
-        name = image.names[0] if image.names else image.id
+    for image_id, (names, size) in images.items():
+        name = names[0] if names else image_id
         with reading(path, f"image {name}"):
-            same_id = by_id.get(image.id)
-            if same_id and (not image.names or not same_id.names or name == same_id.names[0]):
-                sample = same_id
-            else:
-                matches = _named(name, by_file[PurePosixPath(name).name])
-                if skip_others and not matches:
-                    continue
-                if len(matches) != 1:
-                    raise ValueError(
-                        f"{dataset.source} has {len(matches) or 'no'} images of that name"
-                    )
-                sample = matches[0]
-            if sample.size != image.size:
+            same_id = by_id.get(image_id)
+            is_same = same_id and (not names or not same_id.names or name == same_id.names[0])
+            matches = [same_id] if same_id and is_same else by_name.matching(name)
+            if skip_others and not matches:
+                continue
+            if len(matches) != 1:
+                raise ValueError(f"{dataset.source} has {len(matches) or 'no'} images of that name")
+            sample = matches[0]
+            if size and sample.size != size:
                 raise ValueError(
-                    f"it is {image.size[1]}x{image.size[0]}, "
+                    f"it is {size[1]}x{size[0]}, "
                     f"but {sample.size[1]}x{sample.size[0]} in {dataset.source}"
                 )
             if sample.id in taken:
                 raise ValueError(f"an earlier image is also {dataset.source}'s image {sample.id}")
         taken.add(sample.id)
-        joined[image.id] = sample
+        joined[image_id] = sample
     return joined
 
 
-def _named(name: str, candidates: list[Sample]) -> list[Sample]:
-    """Find the samples with this path, or else those whose path differs by leading folders."""
-    parts = PurePosixPath(name).parts
+class ResultsWriter:
+    def __init__(self, folder: Path, export: Export) -> None:
+        self._labels, self._stream = export.labels, JsonStream(folder / "results.json")
 
-    def ends_alike(other: str) -> bool:
-        pairs = zip(reversed(parts), reversed(PurePosixPath(other).parts), strict=False)
-        return all(ours == theirs for ours, theirs in pairs)
+    def add(self, picture: Picture) -> None:
+        image = {"image_id": stated_id(picture.id), NAME: picture.name, "score": 1.0}
+        self._stream.extend([image | record for record in coco_records(picture, self._labels)])
 
-    matches = [sample for sample in candidates if name in sample.names]
-    return matches or [sample for sample in candidates if any(map(ends_alike, sample.names))]
+    def finish(self) -> None:
+        self._stream.close()

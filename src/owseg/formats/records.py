@@ -1,22 +1,52 @@
-"""Reading JSON records, with errors that name the file and the record."""
+"""Reading a user's files, with faults that name the file and the record."""
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from owseg.core.errors import InputError
+from owseg.core.rle import Size
+
+MOST_BYTES = 8 * 10**9
+"""Of one annotation file. LVIS's largest has 1.1 billion."""
+
+MOST_PIXELS = 2**31
+"""Run lengths are 32-bit."""
+
+_FAULTS = (LookupError, ValueError, TypeError, AttributeError, OverflowError)
 
 
-def read_json(path: Path) -> Any:
-    try:
-        return json.loads(path.read_bytes())
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}.") from error
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON: {error}.") from error
+@dataclass(frozen=True)
+class Problem:
+    """An `error` stops training and evaluation. After a `warning` they go on, as it says."""
+
+    severity: Literal["error", "warning"]
+    file: str
+    record: str
+    cause: str
+
+    def __str__(self) -> str:
+        return f"{self.file}{', ' if self.record else ''}{self.record}: {self.cause}."
+
+
+class Problems(list[Problem]):
+    def error(self, file: Path, record: str, cause: str) -> None:
+        self.append(Problem("error", str(file), record, cause.rstrip(".")))
+
+    def warn(self, file: Path, record: str, cause: str) -> None:
+        self.append(Problem("warning", str(file), record, cause))
+
+    @contextmanager
+    def reading(self, file: Path, record: str = "") -> Iterator[None]:
+        """Note whatever goes wrong with one record, and go on after it."""
+        try:
+            yield
+        except (InputError, *_FAULTS) as error:
+            self.error(file, record, _cause(error).replace(f"{file} ", "it ", 1))
 
 
 @contextmanager
@@ -24,10 +54,35 @@ def reading(path: Path, record: str) -> Iterator[None]:
     """Report whatever goes wrong with one record as an `InputError`."""
     try:
         yield
-    except KeyError as error:
-        raise InputError(f"{path}, {record}: it has no {error}.") from error
-    except (ValueError, TypeError, AttributeError, OverflowError) as error:
-        raise InputError(f"{path}, {record}: {error}.") from error
+    except _FAULTS as error:
+        raise InputError(f"{path}, {record}: {_cause(error)}.") from error
+
+
+def _cause(error: Exception) -> str:
+    return f"it has no {error}" if isinstance(error, KeyError) else str(error)
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        if path.stat().st_size > MOST_BYTES:
+            raise InputError(f"{path} is over {MOST_BYTES // 10**9} GB. Split it by images.")
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}.") from error
+
+
+def read_text(path: Path) -> str:
+    try:
+        return read_bytes(path).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+
+
+def read_json(path: Path, object_hook: Callable[[dict[str, Any]], Any] | None = None) -> Any:
+    try:
+        return json.loads(read_bytes(path), object_hook=object_hook)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON: {error}.") from error
 
 
 def id_text(value: Any) -> str:
@@ -46,3 +101,15 @@ def number(value: Any, name: str) -> float:
     except (TypeError, ValueError):
         pass
     raise ValueError(f"its {name} is {value!r}, not a number")
+
+
+def image_size(height: Any, width: Any) -> Size:
+    size = int(number(height, "height")), int(number(width, "width"))
+    if min(size) < 1 or size[0] * size[1] > MOST_PIXELS:
+        raise ValueError(f"its size, {size[1]}x{size[0]}, is not from 1 to 2^31 pixels")
+    return size
+
+
+def stated_id(text: str) -> int | str:
+    """Undo `id_text`."""
+    return int(text) if text.isascii() and text.isdecimal() and str(int(text)) == text else text

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from owseg.core.images import ImageLike
-from owseg.core.layout import INSTANCES, OVERLAYS, PAGE, STAGES
+from owseg.core.layout import INSTANCES, MARKER, OVERLAYS, PAGE
 
 # HEIC is listed though Pillow cannot read it, so that a phone's photos are named, not passed over.
 SUFFIXES = {
@@ -65,14 +65,19 @@ def _expand(path: Path, folder: Path, problems: list[str]) -> Iterator[Path]:
     matches = glob.glob(str(path.relative_to(folder)), root_dir=folder, recursive=True)  # noqa: PTH207
     for match in sorted(folder / match for match in matches):
         if match.is_dir():
-            yield from _walk(match, problems, ancestors=frozenset())
-        elif match.suffix.lower() in SUFFIXES and not any(map(_holds_overlays, match.parents)):
+            if match == path or not _holds_output(match):
+                yield from _walk(match, problems, ancestors=frozenset())
+        elif match.suffix.lower() in SUFFIXES and not any(
+            _holds_output(each)
+            for each in match.parents
+            if each.is_relative_to(folder) and each != folder
+        ):
             yield match
 
 
 def _walk(folder: Path, problems: list[str], ancestors: frozenset[Path]) -> Iterator[Path]:
     """List a folder's images, following links but not round in a circle."""
-    if folder.resolve() in ancestors or _holds_overlays(folder):
+    if folder.resolve() in ancestors:
         return
     try:
         entries = sorted(folder.iterdir())
@@ -83,12 +88,15 @@ def _walk(folder: Path, problems: list[str], ancestors: frozenset[Path]) -> Iter
         if entry.name.startswith("."):
             continue
         if entry.is_dir():
-            yield from _walk(entry, problems, ancestors | {folder.resolve()})
+            if not _holds_output(entry):
+                yield from _walk(entry, problems, ancestors | {folder.resolve()})
         elif entry.suffix.lower() in SUFFIXES:
             yield entry
 
 
-def _holds_overlays(folder: Path) -> bool:
-    """Whether an earlier run, with its output among the photos, drew this folder's images."""
+def _holds_output(folder: Path) -> bool:
+    """Whether an earlier run, with its output among the photos, wrote this folder's images."""
     beside = (folder.parent / name for name in (PAGE, INSTANCES))
-    return folder.name in (OVERLAYS, STAGES) and all(path.is_file() for path in beside)
+    return (folder / MARKER).exists() or (
+        folder.name == OVERLAYS and all(map(Path.is_file, beside))
+    )

@@ -1,26 +1,27 @@
 """The `predict` verb."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from owseg.core.errors import InputError, OwsegError, UsageError
-from owseg.core.files import replacing
+from owseg.core.errors import InputError, OwsegError
 from owseg.core.images import ImageLike, PathLike, read_image
-from owseg.core.layout import INSTANCES, OVERLAYS, PAGE, STAGES
+from owseg.core.layout import INSTANCES, OVERLAYS, PAGE, PAGE_FILES, STAGES, refuse_to_overwrite
 from owseg.core.progress import log, track
-from owseg.formats.coco import CocoWriter, folder_info
+from owseg.formats.export import LOCAL_FILES, Export, Picture
 from owseg.formats.sources import list_sources
+from owseg.formats.writers import COCO, Exporter, output_of
 from owseg.inference.loading import as_model
 from owseg.inference.model import Model, check_request
 from owseg.viewer.page import Gallery
 
-FORMATS = ("coco",)
+COCO_NAME = re.compile(r"\d{12}", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -29,10 +30,11 @@ class PredictionRun:
 
     Attributes:
         instances: the COCO file.
-        page: the page that shows the overlays.
+        page: the page that shows the masks.
         images: how many images were segmented.
         objects: how many masks they gave.
         failures: a message for each source that was skipped.
+        outputs: the folder of each further format.
     """
 
     instances: Path
@@ -40,6 +42,7 @@ class PredictionRun:
     images: int
     objects: int
     failures: list[str]
+    outputs: dict[str, Path]
 
 
 def predict(
@@ -49,7 +52,8 @@ def predict(
     model: Model | PathLike | None = None,
     proposals: int | None = None,
     min_score: float | None = None,
-    formats: Sequence[str] = FORMATS,
+    formats: str | Sequence[str] = (),
+    url_prefix: str = LOCAL_FILES,
     label: str = "object",
     stages: bool = False,
     device: str | None = None,
@@ -66,7 +70,8 @@ def predict(
         model: a loaded model, or anything that `load` takes.
         proposals: as for `Model.predict`.
         min_score: as for `Model.predict`.
-        formats: what to write. There is only `coco`.
+        formats: what to write besides `coco`, each in a folder of its name.
+        url_prefix: what turns a photo's name into its address, for Label Studio.
         label: the name of the one category that all objects get.
         stages: also draw the steps that lead to each answer, in `stages/`.
         device: as for `load`.
@@ -74,7 +79,9 @@ def predict(
     """
     folder = Path(output)
     check_request(proposals, min_score)
-    _check_output(folder, formats, stages)
+    formats = [COCO, *([formats] if isinstance(formats, str) else formats)]
+    pictures = [PAGE, PAGE_FILES, OVERLAYS, *[STAGES] * stages]
+    refuse_to_overwrite(folder, [*map(output_of, formats), *pictures])
     is_single = isinstance(sources, str | os.PathLike | Image.Image | np.ndarray)
     listed = list_sources([sources] if is_single else sources)  # type: ignore[list-item, arg-type]
     if not listed.images:
@@ -84,44 +91,46 @@ def predict(
         log.warning(f"Skipped: {problem}")
     loaded = as_model(model, device, settings)
 
-    info: dict[str, Any] = {"description": "Model-labelled by owseg", "model": loaded.name}
-    info |= folder_info(listed.root, folder)
-    gallery = Gallery(folder)
+    info = {"description": "Model-labelled by owseg", "model": loaded.name}
+    exporter = Exporter(folder, formats, Export((label,), info, listed.root, url_prefix))
+    gallery, ids = Gallery(folder), _coco_ids(listed.images)
     stopped_by: BaseException | None = None
-    with replacing(folder / INSTANCES) as path, path.open("w", encoding="utf-8") as file:
-        writer = CocoWriter(file, label, info)
-        try:
-            for name, source in track(list(listed.images.items()), "Segmenting"):
-                if photo := _read_or_skip(source, failures):
-                    objects = loaded.predict(photo, proposals, min_score)
-                    steps = loaded.stages(photo, proposals) if stages else None
-                    writer.add(name, objects)
-                    gallery.add(name, photo, objects, steps)
-        except (Exception, KeyboardInterrupt) as error:
-            stopped_by = error
-        writer.finish()
-        if not writer.images:  # An empty result would only stand in the way of the next try.
-            raise stopped_by or InputError("No image could be read, so nothing was written.")
+    try:
+        for name, source in track(list(listed.images.items()), "Segmenting"):
+            if photo := _read_or_skip(source, failures):
+                objects = loaded.predict(photo, proposals, min_score)
+                steps = loaded.stages(photo, proposals) if stages else None
+                labelled = replace(objects, categories=np.full(len(objects), label))
+                number = ids.get(name, exporter.images + 1)
+                exporter.add(
+                    Picture(
+                        number,
+                        str(number),
+                        name,
+                        labelled,
+                        source if isinstance(source, Path) else photo,
+                    )
+                )
+                gallery.add(name, photo, objects, steps)
+    except (Exception, KeyboardInterrupt) as error:
+        stopped_by = error
+    exporter.finish()
+    if not gallery.images:
+        raise stopped_by or InputError("No image could be read, so nothing was written.")
     gallery.write(failures)
     if stopped_by:
-        log.warning(f"Stopped early. {folder} holds the first {writer.images} images.")
+        log.warning(f"Stopped early. {folder} holds the first {exporter.images} images.")
         raise stopped_by
-    return PredictionRun(folder / INSTANCES, folder / PAGE, writer.images, writer.objects, failures)
+    outputs = {name: folder / output_of(name) for name in formats if name != COCO}
+    return PredictionRun(
+        folder / INSTANCES, folder / PAGE, exporter.images, exporter.objects, failures, outputs
+    )
 
 
-def _check_output(folder: Path, formats: Sequence[str], stages: bool) -> None:
-    if unknown := [name for name in formats if name not in FORMATS]:
-        raise UsageError(f"There is no format {unknown[0]!r}. Choose from: {', '.join(FORMATS)}.")
-    if folder.exists() and not folder.is_dir():
-        raise UsageError(f"{folder} is a file. Give -o a folder.")
-    if earlier := [
-        name
-        for name in (INSTANCES, PAGE, OVERLAYS, *([STAGES] * stages))
-        if (folder / name).exists()
-    ]:
-        raise UsageError(
-            f"{folder} already holds {', '.join(earlier)}. Give -o another folder, or delete them."
-        )
+def _coco_ids(names: Collection[str]) -> dict[str, int]:
+    """COCO's photos are named by their ids, which its evaluation server wants back."""
+    ids = {name: int(stem) for name in names if COCO_NAME.fullmatch(stem := Path(name).stem)}
+    return ids if len(set(ids.values())) == len(names) else {}
 
 
 def _read_or_skip(source: ImageLike, failures: list[str]) -> Image.Image | None:

@@ -8,15 +8,14 @@ import numpy as np
 import torch
 
 from owseg.bottom_up.store import PartStore
-from owseg.core import rle
 from owseg.core.errors import InputError
-from owseg.core.files import sha256_of
 from owseg.core.images import PathLike, Sizing, input_size
 from owseg.core.instances import Instances
 from owseg.core.masks import Masks
 from owseg.core.progress import log
 from owseg.core.sample import Dataset, Sample
-from owseg.formats.datasets import read_dataset, with_images
+from owseg.formats.annotations import from_crop
+from owseg.formats.datasets import Reading, read_dataset
 from owseg.nn.example import Example, input_boxes
 from owseg.nn.taps import Features
 
@@ -45,22 +44,21 @@ def training_samples(dataset: Dataset, seen: Sequence[str], snap: bool) -> list[
     if not count_objects(samples):
         raise InputError(
             f"{dataset.source} has no object masks to train on, "
-            "once crowds and any classes outside --seen are left out."
+            "once crowds and any classes outside --seen are left out.\n"
+            "If its crowds are single objects, pass --crowds objects."
         )
     return samples
 
 
-def validation_samples(
-    val: PathLike, images: PathLike | None, trained: Sequence[Sample]
-) -> list[Sample]:
+def validation_samples(val: PathLike, reading: Reading, trained: Sequence[Sample]) -> list[Sample]:
     """Read the samples to score. Their images are in a usual place, or with the training images."""
-    dataset = read_dataset(val)
+    usual: Reading = {"exif": reading.get("exif", "apply"), "crowds": reading.get("crowds", "auto")}
     try:
-        samples = with_images(dataset).samples
+        samples = read_dataset(val, True, "val", **usual).samples
     except InputError:
-        if images is None:
+        if reading.get("images") is None:
             raise
-        samples = with_images(dataset, images).samples
+        samples = read_dataset(val, True, "val", **usual | {"images": reading["images"]}).samples
     known = {sample.path.resolve() for sample in trained if sample.path}
     if shared := sum(sample.path.resolve() in known for sample in samples if sample.path):
         log.warning(f"{shared} images of {val} are also trained on, so its scores will flatter.")
@@ -79,12 +77,10 @@ def snapped_to_boxes(objects: Instances) -> Instances:
     right, down = np.rint(np.median(offsets, axis=0)).astype(int).tolist()
     if not 0 < max(abs(right), abs(down)) <= LARGEST_SNAP:
         return objects
-    height, width = size = objects.masks.size
-    counts = []
-    for top, left, crop in objects.masks.crops():
-        top, left = top + down, left + right
-        inside = crop[max(0, -top) : max(0, height - top), max(0, -left) : max(0, width - left)]
-        counts.append(rle.encode_crop(inside, max(0, top), max(0, left), size))
+    size = objects.masks.size
+    counts = [
+        from_crop(crop, top + down, left + right, size) for top, left, crop in objects.masks.crops()
+    ]
     return replace(objects, masks=Masks(tuple(counts), size))
 
 
@@ -92,9 +88,8 @@ def digest(samples: Sequence[Sample], parts: PartStore | None) -> str:
     """Hash all that training reads of the samples, and nothing of where it is stored."""
     hasher = hashlib.sha256(parts.source.key.encode() if parts else b"")
     for sample in samples:
-        assert sample.path is not None
         objects = sample.objects
-        hasher.update(sha256_of(sample.path).encode() + b" ".join(objects.masks.counts))
+        hasher.update(sample.photo_key().encode() + b" ".join(objects.masks.counts))
         hasher.update(objects.boxes.tobytes() + objects.is_crowd.tobytes())
     return hasher.hexdigest()
 

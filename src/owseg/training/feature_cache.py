@@ -8,10 +8,9 @@ from pathlib import Path
 import torch
 from safetensors.torch import load_file, save_file
 
-from owseg.core.files import replacing, sha256_of
+from owseg.core.files import replacing
 from owseg.core.images import network_input
 from owseg.core.sample import Sample
-from owseg.formats.datasets import read_photo
 from owseg.nn.encoders import FrozenEncoder
 from owseg.nn.network import NetworkConfig
 from owseg.nn.precision import has_fast_bfloat16, reduced_precision
@@ -67,7 +66,7 @@ class FeatureCache:
 
     def _encode(self, sample: Sample, is_flipped: bool) -> Features:
         pixels = torch.from_numpy(
-            network_input(read_photo(sample), self._sizing.training_side(sample.size))
+            network_input(sample.photo(), self._sizing.training_side(sample.size))
         )
         pixels = pixels.flip(1) if is_flipped else pixels
         with reduced_precision(self._device, has_fast_bfloat16(self._device)):
@@ -77,5 +76,4 @@ class FeatureCache:
         }
 
     def _path(self, sample: Sample, is_flipped: bool) -> Path:
-        assert sample.path is not None
-        return self._folder / f"{sha256_of(sample.path)}{'-flipped' * is_flipped}.safetensors"
+        return self._folder / f"{sample.photo_key()}{'-flipped' * is_flipped}.safetensors"

@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import torch
 
@@ -17,7 +17,7 @@ from owseg.core.progress import log, track
 from owseg.core.sample import Dataset, Sample
 from owseg.evaluation.metrics import Scores
 from owseg.evaluation.protocols import PROTOCOLS
-from owseg.formats.datasets import read_dataset, read_photo, warn_of_many_crowds, with_images
+from owseg.formats.datasets import Reading, read_dataset
 from owseg.inference.evaluate import score_model
 from owseg.inference.model import USUAL_PROPOSALS, Model
 from owseg.inference.model_folder import (
@@ -41,7 +41,6 @@ from owseg.training.loop import make_optimizer, run_steps
 from owseg.training.recipe import (
     DEFAULT_RECIPE,
     NO_PARTS,
-    LoopSettings,
     Recipe,
     read_recipe,
     resolve,
@@ -71,8 +70,8 @@ def train(
     seed: int | None = None,
     settings: Mapping[str, Any] | None = None,
     resume: bool = False,
-    images: PathLike | None = None,
     device: str | None = None,
+    **reading: Unpack[Reading],
 ) -> TrainingRun:
     """Train a model, leaving it in `output/model` and the latest checkpoint in `output/last`.
 
@@ -81,13 +80,12 @@ def train(
         output: the run's folder.
         recipe: a shipped recipe's name or a TOML file. By default `udos`.
         init: a model whose weights to start from, as for `load`.
-        seen: `voc` or class names. Only their annotations are learned, and only the others scored.
+        seen: a split such as `voc`, or class names. Only they are learned, and the others scored.
         val: a dataset to score the result on.
         steps: the most steps to take. The schedule is fitted to them.
         seed: of the initial weights, the order of images and all sampling.
         settings: changes to the recipe.
         resume: continue the run in `output`, with its own recipe, `seen` and `init` by default.
-        images: the images' folder, if it is not in a usual place.
         device: as for `load`.
     """
     run = RunFolder(Path(output))
@@ -103,11 +101,11 @@ def train(
     target = pick_device(device)
     parts = _part_store(resolved, run)
 
-    dataset = with_images(read_dataset(data), images)
+    dataset = read_dataset(data, True, "train", **reading)
     if seen is None and earlier:
         seen = earlier.training.seen or None
     classes = seen_classes(seen, dataset)
-    samples, scored = _choose_samples(dataset, val, images, classes, resolved)
+    samples, scored = _choose_samples(dataset, val, reading, classes, resolved)
 
     encoder = resolved.network.frozen_encoder().to(target)
     torch.manual_seed(resolved.loop.seed)
@@ -143,7 +141,8 @@ def _default_recipe(init: Path | None) -> dict[str, Any]:
     values = read_recipe(DEFAULT_RECIPE)
     if init:
         record = read_record(init)
-        values = {key: value for key, value in values.items() if key in LoopSettings.model_fields}
+        network = METHODS[values["method"]].config.model_fields
+        values = {key: value for key, value in values.items() if key not in network}
         values |= {"method": record.method, **record.settings}
     return values
 
@@ -161,19 +160,16 @@ def _part_store(recipe: Recipe, run: RunFolder) -> PartStore | None:
 def _choose_samples(
     dataset: Dataset,
     val: PathLike | None,
-    images: PathLike | None,
+    reading: Reading,
     seen: Sequence[str],
     recipe: Recipe,
 ) -> tuple[list[Sample], list[Sample]]:
-    """Give the samples to train on and those to score, having read the image of each."""
-    warn_of_many_crowds(dataset)
+    """Give the samples to train on and those to score."""
     kept, scored = training_data.split(dataset.samples, recipe.loop.holdout)
     snap = recipe.loop.snap_masks_to_boxes
     samples = training_data.training_samples(replace(dataset, samples=kept), seen, snap)
     if val is not None:
-        scored = training_data.validation_samples(val, images, samples)
-    for sample in track(samples + scored, "Checking images"):
-        read_photo(sample)
+        scored = training_data.validation_samples(val, reading, samples)
     return samples, scored
 
 

@@ -1,6 +1,7 @@
 """Drawing masks on their photo."""
 
 import colorsys
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,6 +9,7 @@ from PIL import Image
 from scipy import ndimage
 
 from owseg.core.instances import Instances
+from owseg.core.masks import Masks
 
 LONGEST_SIDE = 1600
 OPACITY = 0.4
@@ -19,20 +21,27 @@ def draw_overlay(photo: Image.Image, objects: Instances, side: int = LONGEST_SID
     shown.thumbnail((side, side))
     plain = np.asarray(shown)
     canvas = plain.copy()
-    # The photo's row and column under each pixel that is shown.
-    rows = ((np.arange(shown.height) + 0.5) * photo.height / shown.height).astype(int)
-    columns = ((np.arange(shown.width) + 0.5) * photo.width / shown.width).astype(int)
     line_width = 1 + max(shown.size) // 700
 
     order = np.argsort(-objects.masks.areas(), kind="stable")
-    for rank, (top, left, crop) in zip(order, objects.masks[order].crops(), strict=True):
-        y0, y1 = np.searchsorted(rows, [top, top + crop.shape[0]])
-        x0, x1 = np.searchsorted(columns, [left, left + crop.shape[1]])
-        inside = crop[np.ix_(rows[y0:y1] - top, columns[x0:x1] - left)]
-        colour, window = _colour(int(rank)), canvas[y0:y1, x0:x1]
-        window[inside] = (1 - OPACITY) * plain[y0:y1, x0:x1][inside] + OPACITY * colour
+    for rank, (top, left, inside) in zip(
+        order, shown_crops(objects.masks[order], shown), strict=True
+    ):
+        box = np.s_[top : top + inside.shape[0], left : left + inside.shape[1]]
+        colour, window = _colour(int(rank)), canvas[box]
+        window[inside] = (1 - OPACITY) * plain[box][inside] + OPACITY * colour
         window[inside & ~ndimage.binary_erosion(inside, iterations=line_width)] = colour
     return Image.fromarray(canvas)
+
+
+def shown_crops(masks: Masks, shown: Image.Image) -> Iterator[tuple[int, int, NDArray[np.bool_]]]:
+    """Give `masks.crops()` at the size of a shrunken copy of their photo."""
+    rows = ((np.arange(shown.height) + 0.5) * masks.size[0] / shown.height).astype(int)
+    columns = ((np.arange(shown.width) + 0.5) * masks.size[1] / shown.width).astype(int)
+    for top, left, crop in masks.crops():
+        y0, y1 = np.searchsorted(rows, [top, top + crop.shape[0]])
+        x0, x1 = np.searchsorted(columns, [left, left + crop.shape[1]])
+        yield y0, x0, crop[np.ix_(rows[y0:y1] - top, columns[x0:x1] - left)]
 
 
 def _colour(rank: int) -> NDArray[np.float64]:

@@ -48,7 +48,7 @@ class Rcnn(Network):
 
     def propose(self, features: Features, size: Size, count: int) -> Candidates:
         with reduced_precision(next(self.parameters()).device, bfloat16=False):
-            scene, boxes, classes, box_iou = self._parts(features, size)
+            scene, boxes, classes, box_iou = self.first_stage(features, size)
             grouping = self.group(scene, boxes)
             if self.config.refinement:
                 boxes = grouping.with_boxes(boxes)
@@ -61,11 +61,11 @@ class Rcnn(Network):
 
     def stages(self, features: Features, size: Size, count: int) -> dict[str, Candidates]:
         with reduced_precision(next(self.parameters()).device, bfloat16=False):
-            scene, boxes, classes, box_iou = self._parts(features, size)
+            scene, boxes, classes, box_iou = self.first_stage(features, size)
             parts = self._masks(self.part_heads, scene, boxes, classes, box_iou)
             return self.group(scene, boxes).stages(parts, self.propose(features, size, count))
 
-    def _parts(
+    def first_stage(
         self, features: Features, size: Size
     ) -> tuple[Scene, Tensor, Tensor | None, Tensor | None]:
         """Give the scene, and the first stage's boxes with their class scores and IoUs."""

@@ -1,0 +1,36 @@
+"""Recall against budget, as a picture."""
+
+from pathlib import Path
+
+from owseg.core.errors import UsageError
+from owseg.evaluation.metrics import Tally
+
+SUFFIXES = (".png", ".svg", ".pdf")
+
+
+def check_plot(path: Path) -> None:
+    if path.suffix.lower() not in SUFFIXES:
+        raise UsageError(f"--plot takes a file that ends in {', '.join(SUFFIXES)}, not {path}.")
+    if path.exists():
+        raise UsageError(f"{path} exists. Give --plot another file, or delete it.")
+
+
+def plot_recall(path: Path, masks: Tally, boxes: Tally) -> None:
+    from matplotlib.figure import Figure  # It takes a second to load.
+
+    figure = Figure((6, 4), dpi=150, layout="constrained")
+    axes = figure.add_subplot(
+        xscale="log", xlabel="Predictions an image", ylabel="Average recall (%)"
+    )
+    for name, tally in (("Masks", masks), ("Boxes", boxes)):
+        if curve := tally.curve():
+            axes.plot(list(curve), list(curve.values()), marker="o", label=name)
+            axes.legend()
+    classes = "unseen classes" if boxes.seen else "all classes"
+    axes.set(
+        title=f"Protocol {boxes.protocol.name}, {classes}, {boxes.objects} objects", ylim=(0, None)
+    )
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.grid(alpha=0.3)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(path)

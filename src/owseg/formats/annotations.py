@@ -1,0 +1,112 @@
+"""One annotation in any format, and the ways in which formats draw its mask."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pycocotools import mask as coco_mask
+
+from owseg.core import rle
+from owseg.core.instances import Instances
+from owseg.core.masks import Masks
+from owseg.core.rle import Size
+from owseg.formats.records import number
+
+UNNAMED = "object"
+
+
+@dataclass(frozen=True, slots=True)
+class Annotation:
+    """What a record says of an object.
+
+    Attributes:
+        counts: its compressed RLE, or `None` if it has a box alone.
+        box: xyxy, if the record states one.
+        area: as the record states it, or 0.
+        record: where in its file it stands.
+        flagged_by: the tool that made it a crowd, if that tool does so to ordinary masks.
+    """
+
+    counts: bytes | None
+    label: str = UNNAMED
+    record: str = ""
+    box: list[float] | None = None
+    is_crowd: bool = False
+    area: float = 0
+    score: float | None = None
+    flagged_by: str = ""
+
+
+def gather(annotations: Sequence[Annotation], size: Size) -> Instances:
+    """Join an image's annotations. One without a mask becomes a region to ignore."""
+    nothing = rle.compress(np.array([size[0] * size[1]]), size)
+    masks = Masks(tuple(each.counts or nothing for each in annotations), size)
+    tight = masks.boxes()
+    stated, scores = (
+        np.array([each.area for each in annotations]),
+        [each.score for each in annotations],
+    )
+    return Instances(
+        masks,
+        np.array(
+            [each.box or box for each, box in zip(annotations, tight, strict=True)], float
+        ).reshape(-1, 4),
+        scores=None if None in scores else np.array(scores, float),
+        categories=np.array([each.label for each in annotations], str),
+        crowd=np.array([each.is_crowd or each.counts is None for each in annotations], bool),
+        stated_areas=np.where(stated > 0, stated, masks.areas()),
+    )
+
+
+def merge_groups(shapes: Iterable[tuple[Hashable, Annotation]], size: Size) -> list[Annotation]:
+    """Make one object of the shapes that share a label and a group. `None` is no group."""
+    groups: dict[Hashable, list[Annotation]] = {}
+    for position, (group, shape) in enumerate(shapes):
+        groups.setdefault(position if group is None else (group, shape.label), []).append(shape)
+    merged = []
+    for members in groups.values():
+        counts = tuple(each.counts for each in members if each.counts)
+        if counts:
+            merged.append(
+                replace(members[0], counts=Masks(counts, size).union().counts[0], box=None)
+            )
+        else:
+            merged += members
+    return merged
+
+
+def box_around(points: Any) -> list[float]:
+    corners = np.array([number(value, "coordinate") for value in np.ravel(points)]).reshape(-1, 2)
+    return [*corners.min(axis=0).tolist(), *corners.max(axis=0).tolist()]
+
+
+def from_polygons(polygons: Sequence[Any], size: Size) -> bytes | None:
+    """Draw the pixels whose centres lie in any of the rings of xy points, as COCO does."""
+    rings = [np.array(polygon, np.float64).ravel() for polygon in polygons]
+    for ring in rings:
+        if len(ring) % 2:
+            raise ValueError("one of its polygons has an odd number of coordinates")
+        # The rasteriser's memory grows with a polygon's extent.
+        if not np.abs(ring).max(initial=0) <= 10 * max(size):
+            raise ValueError("one of its polygons has a point far outside the image, or no number")
+    # Fewer than three points enclose nothing, and pycocotools would take two for a box.
+    areas = [ring.tolist() for ring in rings if len(ring) >= 6]
+    return coco_mask.merge(coco_mask.frPyObjects(areas, *size))["counts"] if areas else None
+
+
+def from_ellipse(
+    centre: Sequence[float], radii: Sequence[float], degrees: float, size: Size
+) -> bytes | None:
+    angles = np.linspace(0, 2 * np.pi, 180, endpoint=False)
+    points = (radii[0] * np.cos(angles) + 1j * radii[1] * np.sin(angles)) * np.exp(
+        1j * np.radians(degrees)
+    )
+    return from_polygons([np.column_stack([points.real, points.imag]) + centre], size)
+
+
+def from_crop(crop: NDArray[np.bool_], top: int, left: int, size: Size) -> bytes:
+    """Place a mask that covers only its box. What lies outside the image is cut off."""
+    inside = crop[max(0, -top) : max(0, size[0] - top), max(0, -left) : max(0, size[1] - left)]
+    return rle.encode_crop(inside, max(0, top), max(0, left), size)

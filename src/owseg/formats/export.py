@@ -1,0 +1,128 @@
+"""What every writer is given."""
+
+import json
+import re
+import shutil
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+from xml.etree.ElementTree import Element, tostring
+
+from PIL import Image
+
+from owseg.core.files import replacing
+from owseg.core.instances import Instances
+
+LOCAL_FILES = "/data/local-files/?d=images/"
+
+
+@dataclass(frozen=True)
+class Export:
+    """What holds for all images.
+
+    Attributes:
+        labels: the classes, in the order of their ids.
+        info: for COCO's `info`.
+        photos: the folder that the images' names start from, if they have one.
+        url_prefix: what turns a name into the address at which Label Studio finds the photo.
+    """
+
+    labels: tuple[str, ...]
+    info: dict[str, Any] = field(default_factory=dict)
+    photos: Path | None = None
+    url_prefix: str = LOCAL_FILES
+
+
+@dataclass(frozen=True)
+class Picture:
+    """One image to write.
+
+    Attributes:
+        number: its id in a COCO dataset file, where tools need a whole number.
+        id: its id in the source, which may be text.
+        name: its relative path.
+        objects: none is empty, each has one of the export's labels, and boxes are tight.
+        photo: a file that shows it as it was annotated, or its pixels, or `None` if it is lost.
+    """
+
+    number: int
+    id: str
+    name: str
+    objects: Instances
+    photo: Path | Image.Image | None
+
+    @property
+    def labels(self) -> list[str]:
+        assert self.objects.categories is not None
+        labels: list[str] = self.objects.categories.tolist()
+        return labels
+
+    @property
+    def scores(self) -> list[float | None]:
+        scores = self.objects.scores
+        return [None] * len(self.objects) if scores is None else scores.tolist()
+
+    @property
+    def file_name(self) -> str:
+        """Its name, with a suffix for an image that never had a file."""
+        return self.name if Path(self.name).suffix else f"{self.name}.png"
+
+    def copy_photo(self, target: Path) -> None:
+        if isinstance(self.photo, Path):
+            shutil.copyfile(self.photo, placed(target))
+        elif self.photo:
+            self.photo.save(placed(target), quality=95, exif=b"")
+
+
+class Writer(Protocol):
+    """Streams pictures into a folder that exists. It is made from that folder and an `Export`."""
+
+    def add(self, picture: Picture) -> None: ...
+
+    def finish(self) -> None: ...
+
+
+class TextStream:
+    """A file that is written bit by bit, and appears under its name only once it is whole."""
+
+    def __init__(self, path: Path, head: str) -> None:
+        self._stack = ExitStack()
+        scratch = self._stack.enter_context(replacing(path))
+        self.write = self._stack.enter_context(scratch.open("w", encoding="utf-8")).write
+        self.write(head)
+
+    def close(self, tail: str) -> None:
+        with self._stack:
+            self.write(tail)
+
+
+class JsonStream:
+    """A JSON list, written a record at a time between a head and a tail."""
+
+    def __init__(self, path: Path, head: str = "") -> None:
+        self._text = TextStream(path, head + "[")
+        self.count = 0
+
+    def extend(self, records: list[Any]) -> None:
+        lines = [
+            ("," if self.count + i else "") + "\n" + json.dumps(each)
+            for i, each in enumerate(records)
+        ]
+        self._text.write("".join(lines))
+        self.count += len(records)
+
+    def close(self, tail: str = "") -> None:
+        self._text.close(f"\n]{tail}\n")
+
+
+def placed(path: Path) -> Path:
+    """Make a file's folder, and give the file."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path
+
+
+def xml_text(element: Element) -> str:
+    """Serialise an element, replacing the characters that XML cannot hold even when escaped."""
+    text = tostring(element, "unicode")
+    return re.sub(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]", "\ufffd", text) + "\n"

@@ -1,0 +1,98 @@
+"""What every reader gives: a dataset's images, each with a way to decode its annotations."""
+
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from owseg.core.layout import MARKER
+from owseg.core.rle import Size
+from owseg.formats.annotations import Annotation
+from owseg.formats.records import Problems
+
+Loader = Callable[[Size, Problems], list[Annotation]]
+"""Decodes an image's annotations at its size. It may run in another process."""
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """One image, as its annotations speak of it.
+
+    Attributes:
+        id: unique in the dataset.
+        names: the paths to look for it under, the stated one first.
+        size: its (height, width), or `None` if only the photo can tell.
+        file: the file that speaks of it.
+        split: `train`, `val` or `test`, if the dataset says.
+    """
+
+    id: str
+    names: tuple[str, ...]
+    size: Size | None
+    file: Path
+    load: Loader
+    split: str = ""
+
+
+@dataclass
+class Listing:
+    """A dataset whose masks are not decoded yet.
+
+    Attributes:
+        folders: the usual places of its images.
+        categories: its classes, of which the annotations may add more.
+        any_suffix: whether the names' suffixes are guesses.
+        notes: what the reader left out or chose, where that is no fault.
+    """
+
+    format: str
+    source: Path
+    folders: list[Path]
+    entries: list[Entry] = field(default_factory=list)
+    categories: tuple[str, ...] = ()
+    any_suffix: bool = False
+    problems: Problems = field(default_factory=Problems)
+    notes: list[str] = field(default_factory=list)
+
+
+def files_under(folder: Path) -> list[Path]:
+    """List a folder's files at any depth, without hidden ones or our own output within it."""
+    found, visited = [], set()
+    for here, folders, files in os.walk(folder, followlinks=True):
+        if (real := Path(here).resolve()) in visited:
+            folders.clear()
+            continue
+        visited.add(real)
+        folders[:] = sorted(
+            name
+            for name in folders
+            if name[0] != "." and name != "__MACOSX" and not Path(here, name, MARKER).exists()
+        )
+        found += [Path(here, name) for name in sorted(files) if name[0] != "."]
+    return found
+
+
+def above(path: Path, count: int) -> list[Path]:
+    """Give a folder and the `count` that hold it, in absolute form."""
+    absolute = Path(os.path.abspath(path))  # noqa: PTH100  (A link keeps its place.)
+    return [absolute, *absolute.parents][: count + 1]
+
+
+def tails(name: str) -> tuple[str, ...]:
+    """Give a path, and then each shorter end of it."""
+    parts = name.split("/")
+    return tuple("/".join(parts[i:]) for i in range(len(parts)) if parts[i] or not i)
+
+
+def stated_names(name: str) -> tuple[str, ...]:
+    """Give the names for a stated path. An absolute one may be from another machine."""
+    name = name.replace("\\", "/")
+    return tails(name) if re.match(r"/|\w+:/", name) else (name,)
+
+
+def split_of(path: Path) -> str:
+    """Tell a file's split from its folders, as in train2017/, valid/ or validation/."""
+    pattern = r"(train|val|test)(?:ing|id|idation)?\d*"
+    found = (re.fullmatch(pattern, part.lower()) for part in reversed(path.parts[:-1]))
+    return next((match[1] for match in found if match), "")

@@ -1,0 +1,77 @@
+"""The formats that `predict` and `convert` write."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from owseg.core.errors import UsageError
+from owseg.core.layout import INSTANCES, marked
+from owseg.formats.coco import CocoWriter
+from owseg.formats.coco_results import ResultsWriter
+from owseg.formats.cutouts import CutoutWriter
+from owseg.formats.cvat import CvatWriter
+from owseg.formats.export import Export, Picture, Writer
+from owseg.formats.id_maps import IdMapWriter
+from owseg.formats.label_studio import TasksWriter
+from owseg.formats.labelme import LabelMeWriter
+from owseg.formats.yolo import YoloWriter
+
+COCO = "coco"
+
+
+@dataclass(frozen=True)
+class Format:
+    """A writer, and whether its format can say "ignore this region"."""
+
+    writer: Callable[[Path, Export], Writer]
+    has_crowds: bool = False
+
+
+WRITERS = {
+    COCO: Format(CocoWriter, has_crowds=True),
+    "coco-polygons": Format(partial(CocoWriter, polygons=True), has_crowds=True),
+    "coco-results": Format(ResultsWriter),
+    "yolo": Format(YoloWriter),
+    "cvat": Format(CvatWriter),
+    "label-studio": Format(TasksWriter),
+    "labelme": Format(LabelMeWriter, has_crowds=True),
+    "id-maps": Format(IdMapWriter),
+    "cutouts": Format(CutoutWriter),
+}
+
+
+def output_of(name: str) -> str:
+    """Give the file or folder that a format is written to, within the output folder."""
+    if name not in WRITERS:
+        raise UsageError(f"There is no format {name!r}. Choose from: {', '.join(WRITERS)}.")
+    return INSTANCES if name == COCO else name
+
+
+class Exporter:
+    """Writes each picture in several formats, without the empty masks that tools refuse."""
+
+    def __init__(self, folder: Path, formats: Sequence[str], export: Export) -> None:
+        self.images = self.objects = 0
+        self._folder, self._export = folder, export
+        self._writers: dict[str, Writer | None] = dict.fromkeys(formats)
+
+    def add(self, picture: Picture) -> None:
+        objects = picture.objects[picture.objects.masks.areas() > 0]
+        objects = replace(objects, boxes=objects.masks.boxes())
+        for name in self._writers:
+            own = objects if WRITERS[name].has_crowds else objects[~objects.is_crowd]
+            self._writer(name).add(replace(picture, objects=own))
+        self.images += 1
+        self.objects += int((~objects.is_crowd).sum())
+
+    def finish(self) -> None:
+        for writer in filter(None, self._writers.values()):
+            writer.finish()
+
+    def _writer(self, name: str) -> Writer:
+        """Start a format only with its first picture: an empty result would block the next try."""
+        if not (writer := self._writers[name]):
+            home = self._folder if name == COCO else marked(self._folder / name)
+            writer = self._writers[name] = WRITERS[name].writer(home, self._export)
+        return writer

@@ -1,0 +1,85 @@
+"""What the page needs of one image: a preview, its masks as outlines, and who found what."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from owseg.core.instances import Instances
+from owseg.core.polygons import trace
+from owseg.evaluation.matching import THRESHOLDS, assign
+from owseg.viewer.overlay import shown_crops
+
+PREVIEW_SIDE = 1280
+MOST_SHOWN = 300
+"""Of one file's predictions for an image. More would be a blur, and slow."""
+
+
+def write_sheet(
+    folder: Path,
+    number: int,
+    photo: Image.Image,
+    truth: Instances | None,
+    results: Sequence[Instances],
+) -> dict[str, Any]:
+    """Write NUMBER.jpg and NUMBER.js, and give the figures by which the page sorts and counts.
+
+    Returns:
+        `scores`, for each of `results`. With annotations also `found`: for each of `results` and
+        each object, the score of the prediction that finds it, or `None`.
+    """
+    preview = photo.copy()
+    preview.thumbnail((PREVIEW_SIDE, PREVIEW_SIDE))
+    preview.save(folder / f"{number}.jpg", quality=85)
+    ranked = [each.ranked()[:MOST_SHOWN] for each in results]
+    figures: dict[str, Any] = {"size": preview.size, "scores": [_scores(each) for each in ranked]}
+    masks: dict[str, Any] = {"results": [_outlines(each, preview) for each in ranked]}
+    if truth is not None:
+        objects = truth[~truth.is_crowd]
+        masks |= {
+            "objects": _outlines(objects, preview),
+            "crowds": _outlines(truth[truth.is_crowd], preview),
+        }
+        figures |= {"objects": len(objects), "found": [_found(objects, each) for each in ranked]}
+    # A script, since a page that is opened from disk may fetch nothing else.
+    (folder / f"{number}.js").write_text(f"receive({number}, {json.dumps(masks)});\n")
+    return figures
+
+
+def _scores(objects: Instances) -> list[float]:
+    scores: list[float] = (
+        [1] * len(objects) if objects.scores is None else objects.scores.round(4).tolist()
+    )
+    return scores
+
+
+def _found(objects: Instances, ranked: Instances) -> list[float | None]:
+    """Better predictions match first, so raising the threshold never changes a match that stays."""
+    nowhere = np.zeros(len(objects), bool)
+    taken = assign(ranked.masks.iou(objects.masks), nowhere, nowhere, THRESHOLDS[:1])[0]
+    scores = dict(zip(taken.tolist(), _scores(ranked), strict=True))
+    return [scores.get(i) for i in range(len(objects))]
+
+
+def _outlines(objects: Instances, preview: Image.Image) -> list[dict[str, Any]]:
+    labels = [""] * len(objects) if objects.categories is None else objects.categories.tolist()
+    outlines = []
+    for label, box, (top, left, crop) in zip(
+        labels, objects.boxes, shown_crops(objects.masks, preview), strict=True
+    ):
+        rings = [ring + np.array([left, top]) for ring in trace(crop)]
+        if not rings:  # It has a box alone, or is too small to show.
+            x0, y0, x1, y1 = np.rint(box * preview.width / objects.masks.size[1]).astype(int)
+            rings = [np.array([(x0, y0), (x1, y0), (x1, y1), (x0, y1)])]
+        outlines.append(
+            {"label": label, "area": int(crop.sum()), "path": "".join(map(_svg_path, rings))}
+        )
+    return outlines
+
+
+def _svg_path(ring: Any) -> str:
+    steps = (f"h{x}" if x else f"v{y}" for x, y in np.diff(ring, axis=0).tolist())
+    return f"M{ring[0, 0]} {ring[0, 1]}{''.join(steps)}z"
