@@ -59,6 +59,26 @@ def test_train_predict_evaluate(owseg_command, shapes, tiny_sam, tmp_path):
     assert {"AR@1", "AR@10", "AR@100", "AR@300", "AR@1000", "AR_small", "AP"} <= set(scores["mask"])
 
 
+def test_check_convert_view(owseg_command, shapes, tmp_path):
+    code, out, _ = owseg_command("convert", shapes, "-o", tmp_path, "--format", "yolo")
+    assert (code, out) == (0, f"Images:   4\nMasks:    8\nyolo: {tmp_path / 'yolo'}\n")
+    code, out, _ = owseg_command("check", tmp_path, "--json")
+    assert (code, [json.loads(out)[key] for key in ("images", "instances", "problems")]) == (
+        0,
+        [4, 8, []],
+    )
+    (tmp_path / "yolo/images/2.png").unlink()
+    code, out, _ = owseg_command("check", tmp_path)
+    assert (code, "1 errors" in out, "2.txt, image 2.jpg: its photo is not in" in out) == (
+        1,
+        True,
+        True,
+    )
+    code, out, err = owseg_command("view", tmp_path / "yolo", "-o", tmp_path / "page")
+    assert (code, out) == (1, f"Images:   3\nPage:     {tmp_path / 'page/index.html'}\n")
+    assert "Skipped" in err
+
+
 def test_a_skipped_file_is_named_and_the_exit_code_is_1(owseg_command, shapes, tiny_run, tmp_path):
     (tmp_path / "bad.jpg").touch()
     sources = [tmp_path / "bad.jpg", shapes.parent / "train" / "0.png"]
@@ -88,6 +108,11 @@ def test_a_skipped_file_is_named_and_the_exit_code_is_1(owseg_command, shapes, t
         ("train a.json -o run --recipe udos-paper --set finest_stride=8", 2, "needs 4 sizes"),
         ("train a.json -o run --recipe maskrcnn-paper --set class_score=none", 2, "must rank"),
         ("train a.json -o run --recipe maskrcnn-ss-paper --set parts=none", 2, "set parts too"),
+        ("convert a.json -o out", 2, "--format at least once"),
+        ("check a.zip", 1, "Unpack it"),
+        ("check . --exif maybe", 2, "'apply' or 'ignore'"),
+        ("view .", 1, "holds no annotations"),
+        ("evaluate a.json --predictions b.json --plot a.txt", 2, ".png, .svg"),
         ("parts a.json -o out", 1, "a.json cannot be read"),
         ("parts a.json -o out --source slic", 2, "neither a COCO file nor a source"),
         ("parts a.json -o out --workers 0", 2, "at least 1"),

@@ -125,6 +125,8 @@ def test_open_images(tmp_path):
         header + "0a1_m01_x.png,0a1,/m/01,x,0,1,0,1,0,\n",
     )
     assert found(tmp_path) == found(table) == [[("Hat, red", A, False)]]
+    table.write_bytes(table.read_bytes().replace(b"\n", b"\r") + b" \r")
+    assert found(table) == [[("Hat, red", A, False)]]
     save(tmp_path / "masks/0/0a1_m01_x.png", painted(1).T, bool)
     with pytest.raises(InputError, match="line 2: its mask is 20x40"):
         read_dataset(table)
@@ -276,6 +278,10 @@ def test_labelme(tmp_path):
         == [[("tile", A, False), ("brush", B, False), ("__ignore__", C, True)]]
     )
     circle = {"label": "disc", "points": [[10, 10], [10, 18]], "shape_type": "circle"}
+    with pytest.raises(InputError, match=r"shapes\[0\]: its shape_type 'blob'"):
+        read_dataset(
+            write_json(path, {"shapes": [circle | {"shape_type": "blob"}], "imagePath": "a.jpg"})
+        )
     write_json(path, {"shapes": [circle], "imagePath": "a.jpg"})
     assert read_dataset(path).samples[0].objects.masks.areas() == pytest.approx(
         [np.pi * 64], rel=0.04

@@ -119,6 +119,8 @@ def inspect(
     options = validated(_Options, reading, "Options")
     listing = list_dataset(Path(data), options.images is not None)
     listing.entries = _of_split(listing, options.split, purpose)
+    if not listing.entries:
+        listing.problems.warn(listing.source, "", "it has no annotated image")
     work = partial(
         examine, photos=photos, is_upright=options.exif == "apply", crowds=options.crowds
     )

@@ -87,8 +87,10 @@ def _load(file: Path, shapes: list[Any], size: Size, problems: Problems) -> list
     for position, shape in enumerate(shapes):
         with problems.reading(file, where := f"shapes[{position}]"):
             kind, label = shape.get("shape_type") or "polygon", str(shape["label"])
-            if kind not in ("polygon", "rectangle", "circle", "mask"):
+            if kind in ("point", "points", "line", "linestrip"):
                 problems.warn(file, where, f"a {kind} has no area, and is left out")
+            elif kind not in ("polygon", "rectangle", "circle", "mask"):
+                raise ValueError(f"its shape_type {kind!r} cannot be read. Draw it as a polygon")
             elif label != BACKGROUND:
                 counts, box = _mask(shape, kind, size), box_around(shape["points"])
                 score = shape.get("score") if isinstance(shape.get("score"), float) else None

@@ -17,7 +17,7 @@ from owseg.formats.label_maps import read_labels
 from owseg.formats.listing import Entry, Listing, above, files_under
 from owseg.formats.records import Problems, read_text
 
-COLUMNS = {"MaskPath", "ImageID", "LabelName"}
+COLUMNS = ("MaskPath", "ImageID", "LabelName")
 SPLITS = {"train": "train", "validation": "val", "test": "test"}
 HOLDERS = ("annotations", "labels")
 """Folders that other tools keep the CSV files in, beside the masks and photos."""
@@ -44,16 +44,21 @@ def _read(root: Path, tables: list[Path], files: list[Path]) -> Listing:
         for file in files
         if file.suffix == ".csv"
         and ("class-descriptions" in file.name or file.name == "classes.csv")
-        for row in csv.reader(StringIO(read_text(file)))
+        for row in _rows(file)
         if len(row) > 1
     }
     for table in tables:
-        rows = csv.DictReader(StringIO(read_text(table)))
-        if not COLUMNS.issubset(rows.fieldnames or ()):
-            raise InputError(f"{table} lacks Open Images' columns: {', '.join(sorted(COLUMNS))}.")
+        header, *rows = _rows(table) or [[]]
+        if not set(header).issuperset(COLUMNS):
+            raise InputError(
+                f"{table} does not start with Open Images' header, {','.join(COLUMNS)},..."
+            )
         by_image: dict[str, list[Row]] = defaultdict(list)
-        for row in (row for row in rows if any(row.values())):
-            with listing.problems.reading(table, where := f"line {rows.line_num}"):
+        for line, cells in enumerate(rows, start=2):
+            if not "".join(cells).strip():
+                continue
+            with listing.problems.reading(table, where := f"line {line}"):
+                row = dict(zip(header, cells, strict=False))
                 if row["MaskPath"] not in masks:
                     raise ValueError(f"its mask {row['MaskPath']} is nowhere in {root}")
                 label = names.get(row["LabelName"], row["LabelName"])
@@ -64,6 +69,13 @@ def _read(root: Path, tables: list[Path], files: list[Path]) -> Listing:
             for image, own in by_image.items()
         ]
     return listing
+
+
+def _rows(path: Path) -> list[list[str]]:
+    try:
+        return list(csv.reader(StringIO(read_text(path), newline=""), skipinitialspace=True))
+    except csv.Error as error:
+        raise InputError(f"{path} is not valid CSV: {error}.") from error
 
 
 def _load(table: Path, rows: list[Row], size: Size, problems: Problems) -> list[Annotation]:
