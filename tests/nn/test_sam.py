@@ -18,7 +18,9 @@ BOXES = torch.tensor([[10.0, 20, 60, 90], [70, 5, 128, 30], [40, 40, 44, 43]])
 @pytest.fixture(scope="module")
 def scene(tiny_sam):
     encoder = FrozenEncoder([tiny_sam], 128)
-    return Pyramid(encoder.taps, 8, 0)(encoder(torch.from_numpy(IMAGE)), (128, 128))
+    return Pyramid(encoder.taps, encoder.trained(), 8, 0)(
+        encoder(torch.from_numpy(IMAGE)), (128, 128)
+    )
 
 
 @pytest.mark.parametrize("size", [(32, 32), (96, 256), (224, 448)])
