@@ -101,6 +101,27 @@ def tiny_rcnn_settings(random_resnet):
 
 
 @pytest.fixture(scope="session")
+def tiny_tois_settings(random_resnet):
+    """Shrinks any of TOIS's recipes."""
+    widths = {"width": 16, "mask_width": 8, "pixel_hidden": 16, "decoder_hidden": 32}
+    return widths | {
+        "encoders": [random_resnet],
+        "trained_stages": 0,
+        "image_size": 128,
+        "heads": 2,
+        "pixel_layers": 1,
+        "queries": 8,
+        "foreground_width": 5,
+        "learning_rate": 0.003,
+        "warm_up_steps": 10,
+        "largest_gradient": 5,
+        "batch_size": 1,
+        "crop": 0,
+        "cutout": "none",
+    }
+
+
+@pytest.fixture(scope="session")
 def tiny_settings(tiny_sam, tiny_dino):
     return {
         "encoders": [tiny_sam, tiny_dino],

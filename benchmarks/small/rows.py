@@ -1,4 +1,4 @@
-"""The rows of the small benchmark. Each is `recipe.toml` with some switches."""
+"""The rows of the small benchmark. Each is one of its two recipes with some switches."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,15 +12,47 @@ ONE_STAGE = {"grouping": False, "refinement": False}
 NO_IOU = {"box_iou": False, "mask_iou": False}
 SELECTIVE_SEARCH = {"parts": "selective-search"}
 
-TRAININGS: dict[str, dict[str, Any]] = {
-    "maskrcnn": ONE_STAGE | NO_IOU,
-    "maskrcnn-ss": ONE_STAGE | NO_IOU | SELECTIVE_SEARCH | {"learn_annotations": False},
-    "maskrcnn-sc": ONE_STAGE | {"class_score": "none"},
-    "udos": SELECTIVE_SEARCH,
-    "udos-shared": SELECTIVE_SEARCH | {"shared_weights": True},
-    "udos-refiner-class": SELECTIVE_SEARCH | {"class_score": "last"},
-    "udos-grid": {"parts": "grid", "part_limit": 100},
-    "udos-mcg": {"parts": "mcg"},
+MASK2FORMER = {"foreground_weight": 0, "consistency_weight": 0}
+NO_CONSISTENCY = {"consistency_weight": 0}
+TEACHER = {"teacher": True, "teacher_decay": 0.99, "cutout": "features"}
+HALF_THE_STEPS = {"min_steps": 1117, "max_steps": 1117}
+
+
+@dataclass(frozen=True)
+class Training:
+    """A recipe of this folder, and changes to it.
+
+    Attributes:
+        photos: the share of the photos whose labels are used.
+        instances: the share of their annotations that is kept.
+        unlabelled: whether the other photos are used without labels.
+    """
+
+    settings: dict[str, Any] = field(default_factory=dict)
+    recipe: str = "rcnn"
+    photos: float = 1
+    instances: float = 1
+    unlabelled: bool = False
+
+
+TRAININGS = {
+    "maskrcnn": Training(ONE_STAGE | NO_IOU),
+    "maskrcnn-ss": Training(ONE_STAGE | NO_IOU | SELECTIVE_SEARCH | {"learn_annotations": False}),
+    "maskrcnn-sc": Training(ONE_STAGE | {"class_score": "none"}),
+    "udos": Training(SELECTIVE_SEARCH),
+    "udos-shared": Training(SELECTIVE_SEARCH | {"shared_weights": True}),
+    "udos-refiner-class": Training(SELECTIVE_SEARCH | {"class_score": "last"}),
+    "udos-grid": Training({"parts": "grid", "part_limit": 100}),
+    "udos-mcg": Training({"parts": "mcg"}),
+    "mask2former": Training(MASK2FORMER, "tois"),
+    "foreground": Training(NO_CONSISTENCY, "tois"),
+    "consistency": Training({}, "tois"),
+    "teacher": Training(TEACHER, "tois"),
+    "dropped": Training(NO_CONSISTENCY, "tois", instances=0.7),
+    "dropped-consistency": Training({}, "tois", instances=0.7),
+    "labels-50": Training(HALF_THE_STEPS, "tois", photos=0.5),
+    "labels-30": Training(HALF_THE_STEPS, "tois", photos=0.3),
+    "labels-30-unlabelled": Training(HALF_THE_STEPS, "tois", photos=0.3, unlabelled=True),
 }
 
 
@@ -30,6 +62,7 @@ class Row:
 
     Attributes:
         paper: the box and mask AR@100 that the UDOS paper gives for it.
+        against: the row that TOIS's table compares it with.
     """
 
     title: str
@@ -37,9 +70,10 @@ class Row:
     training: str = HEADLINE
     changes: dict[str, Any] = field(default_factory=dict)
     paper: tuple[float, float] | None = None
+    against: str | None = None
 
 
-ROWS = {
+UDOS_ROWS = {
     "selective-search": Row("Selective search", source="selective-search", paper=(14.3, 6.7)),
     "mcg": Row("MCG", source="mcg", paper=(23.6, 19.4)),
     "maskrcnn": Row("Mask R-CNN", training="maskrcnn", paper=(25.1, 20.5)),
@@ -61,3 +95,20 @@ ROWS = {
     "mcg-parts": Row("MCG parts", training="udos-mcg", paper=(32.4, 29.4)),
     "mcg-no-box-iou": Row("MCG parts, no box IoU", training="udos-mcg", changes={"box_iou": False}),
 }
+
+TOIS_ROWS = {
+    name: Row(title, training=name, against=against)
+    for name, title, against in (
+        ("mask2former", "Mask2Former", None),
+        ("foreground", "+ foreground branch", "mask2former"),
+        ("consistency", "+ consistency", "foreground"),
+        ("teacher", "+ teacher and Cutout", "consistency"),
+        ("dropped", "30% of instances dropped", "foreground"),
+        ("dropped-consistency", "+ consistency", "dropped"),
+        ("labels-50", "50% of the photos", None),
+        ("labels-30", "30% of the photos", "labels-50"),
+        ("labels-30-unlabelled", "+ the others, unlabelled", "labels-50"),
+    )
+}
+
+ROWS = UDOS_ROWS | TOIS_ROWS

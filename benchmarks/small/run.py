@@ -17,6 +17,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from rows import BUDGETS, RESULTS, ROWS, TRAININGS, Row
+from subsets import subset
 
 import owseg
 from owseg.bottom_up.settings import PartSettings
@@ -35,7 +36,6 @@ from owseg.nn.network import Network
 from owseg.nn.taps import Features
 from owseg.training.feature_cache import FeatureCache
 
-RECIPE = Path(__file__).with_name("recipe.toml")
 PROPOSALS = 300
 CACHE_GB = 20
 
@@ -61,15 +61,17 @@ def part_masks(source: str, val: Dataset, work: Path) -> Iterator[owseg.Instance
 
 def trained(name: str, seed: int, data: Path, work: Path) -> Path:
     """Train, or finish training. A run with other settings or data is refused, not reused."""
-    run = work / "runs" / f"{name}-{seed}"
+    run, training = work / "runs" / f"{name}-{seed}", TRAININGS[name]
     folders = {"cache_dir": str(work / "features"), "parts_dir": str(work / "parts")}
     return owseg.train(
-        data,
+        subset(data, training.photos, training.instances, work / "data"),
         run,
-        recipe=RECIPE,
+        images=data.with_suffix(""),
+        unlabelled=data.with_suffix("") if training.unlabelled else None,
+        recipe=Path(__file__).with_name(f"{training.recipe}.toml"),
         seen="voc",
         seed=seed,
-        settings=TRAININGS[name] | folders,
+        settings=training.settings | folders,
         resume=(run / "last" / RECORD).exists(),
         device="cpu",
     ).model
@@ -85,11 +87,17 @@ def proposals(folder: Path, row: Row, val: Dataset, work: Path) -> Iterator[owse
 
 
 def save(path: Path, val: Dataset, predictions: Iterator[owseg.Instances]) -> None:
-    truths = (sample.objects for sample in val.samples)
-    masks, boxes = tallies(zip(truths, predictions, strict=True), PROTOCOLS["oln"], VOC)
+    pairs = list(zip((sample.objects for sample in val.samples), predictions, strict=True))
+    masks, boxes = tallies(pairs, PROTOCOLS["oln"], VOC)
+    every_class = tallies(pairs, PROTOCOLS["oln"])[0]
     content = {"objects": masks.objects_by_image, "mask AP": round(masks.figures()["AP"], 3)}
     for kind, tally in (("mask", masks), ("box", boxes)):
         content |= {f"{kind} AR@{budget}": tally.hits_by_image(budget) for budget in BUDGETS}
+    content["all classes"] = {
+        "objects": every_class.objects_by_image,
+        "mask AP": round(every_class.figures()["AP"], 3),
+        "mask AR@100": every_class.hits_by_image(100),
+    }
     path.write_text(json.dumps(content, separators=(",", ":")) + "\n")
     print(f"{path.stem}: unseen mask AR@100 {masks.figures()['AR@100']:.2f}", flush=True)
 

@@ -15,6 +15,7 @@ import torch
 from rows import TRAININGS
 
 from owseg.core.classes import VOC
+from owseg.core.images import input_size
 from owseg.evaluation.matching import THRESHOLDS
 from owseg.formats.datasets import read_dataset
 from owseg.inference.model_folder import read_record
@@ -22,10 +23,11 @@ from owseg.inference.torch_runner import open_network
 from owseg.methods.rcnn.model import Rcnn, corrected
 from owseg.nn.boxes import best_match
 from owseg.nn.example import Example
-from owseg.training.data import make_example
+from owseg.training.examples import make_example
 from owseg.training.feature_cache import FeatureCache
 
 CPU = torch.device("cpu")
+RCNNS = [name for name, training in TRAININGS.items() if training.recipe == "rcnn"]
 
 
 @torch.inference_mode()
@@ -41,7 +43,7 @@ def boxes_by_stage(network: Rcnn, example: Example) -> dict[str, torch.Tensor]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("coco", type=Path)
-    parser.add_argument("trainings", nargs="+", choices=TRAININGS)
+    parser.add_argument("trainings", nargs="+", choices=RCNNS)
     parser.add_argument("--work", type=Path, default=Path("runs/small"))
     options = parser.parse_args()
 
@@ -57,7 +59,8 @@ def main() -> None:
             defaultdict(list),
         )
         for sample in samples:
-            example = make_example(sample, cache.features(sample), config.sizing, CPU)
+            size = input_size(sample.size, config.image_size)
+            example = make_example(sample.objects, np.zeros((0, 4)), cache.features(sample), size)
             for stage, boxes in boxes_by_stage(network.eval(), example).items():
                 ious[stage] += best_match(example.boxes, boxes)[0].tolist()
         for stage, best in ious.items():

@@ -92,3 +92,11 @@ def test_known_answers(tmp_path, protocol, seen, expected):
         seen=seen,
     ).mask
     assert (figures["AR@10"], figures["AR@100"], figures["AP"]) == pytest.approx(expected, abs=0.01)
+
+
+def test_an_image_has_one_budget_whatever_the_classes():
+    boxes = [(0, 0, 10, 10), (50, 50, 60, 60)]
+    truth = instances(boxes, categories=["cat", "dog"])
+    found = instances(boxes, categories=["cat", "bird"], scores=[0.9, 0.8])
+    figures = score([(truth, found)], PROTOCOLS["oln"]).mask
+    assert (figures["AR@1"], figures["AR@10"]) == (50, 100)

@@ -1,4 +1,4 @@
-"""The default model on real photos. The first run downloads its encoders."""
+"""The shipped models on real photos. The first run downloads their encoders."""
 
 import numpy as np
 import pytest
@@ -7,8 +7,7 @@ from skimage import data
 import owseg
 from builders import SHARED, needs_shared
 from owseg.inference.model_folder import SHIPPED, WEIGHTS, read_record
-from owseg.methods.udos.config import UdosConfig
-from owseg.training.recipe import DEFAULT_RECIPE, read_recipe, resolve
+from owseg.training.recipe import read_recipe, resolve
 
 
 @pytest.fixture(scope="module")
@@ -16,10 +15,11 @@ def model():
     return owseg.load()
 
 
-def test_it_is_small_and_has_the_default_recipes_network():
-    assert (SHIPPED / "default" / WEIGHTS).stat().st_size <= 25 * 10**6
-    recipe = resolve(read_recipe(DEFAULT_RECIPE))
-    assert UdosConfig(**read_record(SHIPPED / "default").settings) == recipe.network
+@pytest.mark.parametrize(("name", "recipe"), [("default", "udos"), ("tois", "tois")])
+def test_each_is_small_and_has_its_recipes_network(name, recipe):
+    assert (SHIPPED / name / WEIGHTS).stat().st_size <= 25 * 10**6
+    network = resolve(read_recipe(recipe)).network
+    assert type(network)(**read_record(SHIPPED / name).settings) == network
 
 
 def test_it_finds_nearly_all_of_24_coins_which_are_no_class_of_coco(model):

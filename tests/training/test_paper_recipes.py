@@ -14,7 +14,9 @@ from owseg.training.recipe import RECIPES, read_recipe, resolve
 from owseg.training.run_folder import RunFolder
 from owseg.training.schedule import Schedule
 
-PAPER_RECIPES = sorted(path.stem for path in RECIPES.glob("*-paper*.toml"))
+PAPER_RECIPES = sorted(
+    p.stem for p in RECIPES.glob("*.toml") if read_recipe(p).get("method") == "rcnn"
+)
 
 
 @pytest.fixture
@@ -62,7 +64,7 @@ def test_the_papers_schedule_and_image_size():
     schedule = Schedule(recipe.loop, samples=16000)
     rates = [schedule.rate(step) for step in (0, 999, 5999, 6000, 6999, 7000)]
     assert (schedule.steps, rates) == (10000, pytest.approx([0.001, 1, 1, 0.1, 0.1, 0.01]))
-    flips = [flip for step in range(50) for _, flip in schedule.draws(step)]
+    flips = [draw.is_flipped for step in range(50) for draw in schedule.draws(step)]
     assert 0.4 < sum(flips) / len(flips) < 0.6
     sizes = [
         input_size(s, recipe.network.sizing.training_side(s)) for s in ((480, 640), (900, 300))
@@ -129,7 +131,11 @@ def test_parts_change_what_the_default_method_learns_in_its_first_stage(
 
     plain, with_parts = first_losses("none"), first_losses("grid")
     changed = {name for name in plain if plain[name] != with_parts[name]}
-    assert {"part_object", "part_box"} <= changed <= {"part_object", "part_box", "part_box_iou"}
+    assert (
+        {"part_object", "part_box"}
+        <= changed
+        <= {"loss", "part_object", "part_box", "part_box_iou"}
+    )
 
 
 def test_init_takes_an_rcnn_model(tiny_udos, shapes, tmp_path):

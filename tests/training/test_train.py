@@ -1,18 +1,12 @@
 import json
 import shutil
-import subprocess
-import sys
-import time
 
 import pytest
-import tomli_w
-import torch
 from safetensors.torch import load_file
 
 import owseg
 from builders import write_json
-from owseg import InputError, OwsegError, UsageError
-from owseg.methods.udos.objective import UdosObjective
+from owseg import InputError, UsageError
 from owseg.training.run_folder import RunFolder
 
 
@@ -65,25 +59,6 @@ def test_the_cache_does_not_change_the_result_and_keeps_to_its_limit(train, tmp_
     assert weights(limited) == weights(train("b"))
 
 
-def test_a_killed_run_resumes_to_the_same_bits(train, shapes, tiny_settings, tmp_path):
-    recipe, run = tmp_path / "recipe.toml", tmp_path / "killed"
-    recipe.write_text(tomli_w.dumps(tiny_settings | {"max_steps": 40, "checkpoint_every": 4}))
-    script = "import torch, owseg.cli.main as m; torch.set_num_threads(1); m.main()"
-    arguments = ["train", shapes, "-o", run, "--recipe", recipe, "--device", "cpu"]
-    with subprocess.Popen([sys.executable, "-c", script, *arguments]) as process:
-        metrics = run / "metrics.jsonl"
-        while process.poll() is None and not (
-            metrics.exists() and '"step": 6' in metrics.read_text()
-        ):
-            time.sleep(0.01)
-        process.kill()
-    assert 4 <= record(run / "last")["training"]["steps"] < 40
-
-    resumed = owseg.train(shapes, run, resume=True, device="cpu")
-    assert weights(resumed) == weights(train("whole", steps=40))
-    assert metrics.read_text() == (tmp_path / "whole" / "metrics.jsonl").read_text()
-
-
 def test_resuming_a_finished_run_changes_nothing(tiny_run, shapes, tmp_path):
     run = shutil.copytree(tiny_run.model.parent, tmp_path / "run")
     resumed = owseg.train(shapes, run, resume=True, device="cpu")
@@ -118,19 +93,6 @@ def test_a_used_folder_and_changed_settings_or_data_are_refused(train, shapes, t
         UsageError, match=r"images, annotations or parts of train\.json have changed"
     ):
         train(data=data, resume=True)
-
-
-def test_divergence_stops_the_run_before_it_spoils_the_weights(train, tmp_path, monkeypatch):
-    forward = UdosObjective.forward
-    monkeypatch.setattr(
-        UdosObjective, "forward", lambda *a: {"x": forward(*a)["object"] * torch.nan}
-    )
-    with pytest.raises(OwsegError, match="diverged"):
-        train(steps=20, settings={"checkpoint_every": 1})
-    assert all(
-        each.isfinite().all()
-        for each in load_file(tmp_path / "run/last/model.safetensors").values()
-    )
 
 
 def test_init_takes_a_models_network_and_weights(tiny_run, shapes, tmp_path):

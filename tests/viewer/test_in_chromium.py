@@ -12,7 +12,7 @@ from PIL import Image
 
 import owseg
 from builders import coco_rle, instances, rectangles, save, write_json
-from owseg.viewer.page import Gallery, write_page
+from owseg.viewer.page import save_pictures, write_page
 
 CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
@@ -66,10 +66,12 @@ def played(page, steps):
 
 
 def test_hover_slider_and_names_that_hold_html(tmp_path):
-    gallery, name = Gallery(tmp_path), HOSTILE + "</script>"
+    name = HOSTILE + "</script>"
     objects = instances([B, A], scores=[0.9, 0.5], categories=["<b>small</b>", "large"])
-    gallery.add(name, Image.new("RGB", (100, 100)), objects)
-    gallery.write([name])
+    image = save_pictures(tmp_path, 0, name + ".jpg", Image.new("RGB", (100, 100)), objects)
+    write_page(
+        tmp_path, "Model-labelled by owseg", ["predictions"], [image | {"name": name}], [name]
+    )
     steps = """
         seen.push(texts(".name"), texts("#failures"), all("img, main b").length, document.title);
         seen.push(hover(35, 35), hover(20, 20), hover(80, 20));
@@ -119,9 +121,9 @@ def test_found_missed_and_two_files(tmp_path):
 
 
 def test_of_5000_images_only_a_page_is_loaded(tmp_path):
-    gallery = Gallery(tmp_path)
-    gallery.add("a.png", Image.new("RGB", (100, 100)), instances([A], scores=[0.9]))
-    images = [gallery.images[0] | {"name": f"{i}.png", "number": i} for i in range(5000)]
+    photo, objects = Image.new("RGB", (100, 100)), instances([A], scores=[0.9])
+    image = save_pictures(tmp_path, 0, "a.jpg", photo, objects)
+    images = [image | {"name": f"{i}.png", "number": i} for i in range(5000)]
     for i in [*range(1, 48), 4999]:
         (tmp_path / f"viewer/{i}.js").write_text(
             (tmp_path / "viewer/0.js").read_text().replace("(0,", f"({i},")

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -13,17 +12,16 @@ from owseg.bottom_up.settings import PartSettings
 from owseg.bottom_up.sources import Source
 from owseg.bottom_up.store import PartStore
 from owseg.core.errors import InputError, UsageError, validated
-from owseg.core.images import PathLike, read_image, size_of
-from owseg.core.instances import Instances
+from owseg.core.images import PathLike
 from owseg.core.layout import INSTANCES
-from owseg.core.parallel import in_parallel
 from owseg.core.progress import log, track
 from owseg.core.sample import Dataset, Sample
+from owseg.core.team import by_leader
 from owseg.formats.datasets import Reading, inspect
 from owseg.formats.export import Export, Picture
 from owseg.formats.photos import output_names
 from owseg.formats.readers import NoDataset
-from owseg.formats.sources import list_sources
+from owseg.formats.unlabelled import folder_samples
 from owseg.formats.writers import COCO, Exporter
 
 DESCRIPTION = "Part masks from owseg"
@@ -54,6 +52,7 @@ def parts(
     source: PathLike = "selective-search",
     workers: int | None = None,
     settings: Mapping[str, Any] | None = None,
+    resume: bool = False,
     **reading: Unpack[Reading],
 ) -> PartsRun:
     """Make ranked part masks, and write them to a store for training and to `instances.json`.
@@ -67,6 +66,7 @@ def parts(
         source: `selective-search`, `mcg`, `grid`, or a COCO file of masks.
         workers: how many processes to use. By default one for each core.
         settings: changes to the `part_` settings.
+        resume: say so if there is nothing to continue. Stored parts are used either way.
     """
     folder = Path(output)
     if workers is not None and workers < 1:
@@ -74,7 +74,9 @@ def parts(
     store = PartStore(
         folder, Source.named(source, validated(PartSettings, settings or {}, "Settings"))
     )
-    _check_output(folder, store.source)
+    by_leader(lambda: _check_output(folder, store.source))
+    if resume and not store.home.exists():
+        log.warning(f"{folder} has no parts with these settings, so the run starts afresh.")
     dataset, failures = _read_images(Path(data), reading, folder, workers)
     failed = store.fill(dataset.samples, dataset, workers)
     failures += map(str, failed.values())
@@ -83,7 +85,11 @@ def parts(
     samples = [sample for sample in dataset.samples if sample.id not in failed]
     if not samples:
         raise InputError(f"{data} has no image that could be read, so nothing was written.")
+    images, count = by_leader(lambda: _export(store, samples, folder))
+    return PartsRun(folder / INSTANCES, images, count, failures)
 
+
+def _export(store: PartStore, samples: list[Sample], folder: Path) -> tuple[int, int]:
     info = {"description": DESCRIPTION, "source": store.source.name}
     names, root = output_names(samples)
     exporter = Exporter(folder, [COCO], Export((LABEL,), info, root))
@@ -92,7 +98,7 @@ def parts(
         labelled = replace(found, categories=np.full(len(found), LABEL))
         exporter.add(Picture(i + 1, str(i + 1), names[i], labelled, None))
     exporter.finish()
-    return PartsRun(folder / INSTANCES, exporter.images, exporter.objects, failures)
+    return exporter.images, exporter.objects
 
 
 def _check_output(folder: Path, source: Source) -> None:
@@ -116,22 +122,5 @@ def _read_images(
         with suppress(NoDataset):
             found = inspect(data, True, **reading)
             return found.sound_part(), [str(error) for error in found.errors]
-    listed, is_upright = list_sources([data]), reading.get("exif") != "ignore"
-    results = list(
-        in_parallel(
-            partial(_unlabelled, data, is_upright), list(listed.images), workers, "Checking"
-        )
-    )
-    samples = [each for each in results if isinstance(each, Sample)]
-    return Dataset(data, samples, ()), listed.problems + [
-        each for each in results if isinstance(each, str)
-    ]
-
-
-def _unlabelled(folder: Path, is_upright: bool, name: str) -> Sample | str:
-    """Give a photo as a sample, or why it cannot be read."""
-    try:
-        size = size_of(read_image(folder / name, is_upright))
-    except InputError as error:
-        return str(error)
-    return Sample(name, (name,), size, Instances.empty(size), folder / name, is_upright)
+    samples, failures = folder_samples(data, reading.get("exif") != "ignore", workers)
+    return Dataset(data, samples, ()), failures

@@ -16,6 +16,7 @@ from owseg.core.masks import Masks
 from owseg.core.parallel import in_parallel
 from owseg.core.progress import track
 from owseg.core.sample import Dataset, Sample
+from owseg.core.team import check_alike, own_share, together
 from owseg.formats.records import read_json, reading
 
 FORMAT_VERSION = 1
@@ -29,6 +30,10 @@ class PartStore:
     folder: Path
     source: Source
 
+    @property
+    def home(self) -> Path:
+        return self.folder / STORE / f"{self.source.name}-{self.source.key}"
+
     def fill(
         self, samples: Sequence[Sample], dataset: Dataset, workers: int | None = None
     ) -> dict[str, InputError]:
@@ -39,6 +44,14 @@ class PartStore:
             dataset: all the images that a file of parts may speak of.
             workers: how many processes to use. By default one for each core.
         """
+        check_alike([self.source.key, *(each.id for each in samples)], "the same photos and parts")
+        shares = together(lambda: self._fill(own_share(samples), dataset, workers))
+        failed = {key: error for share in shares for key, error in share.items()}
+        return {sample.id: failed[sample.id] for sample in samples if sample.id in failed}
+
+    def _fill(
+        self, samples: Sequence[Sample], dataset: Dataset, workers: int | None
+    ) -> dict[str, InputError]:
         lacking = [sample for sample in samples if not self._holds(sample)]
         if not lacking:
             return {}
@@ -97,6 +110,4 @@ class PartStore:
             raise InputError(f"{sample.path} cannot be read: {error.strerror}.") from error
         if self.source.file:  # It may give different parts to two copies of one photo.
             key = hashlib.sha256(json.dumps([key, sample.id, sample.names]).encode()).hexdigest()
-        return (
-            self.folder / STORE / f"{self.source.name}-{self.source.key}" / key[:2] / f"{key}.json"
-        )
+        return self.home / key[:2] / f"{key}.json"

@@ -3,6 +3,7 @@
 import io
 import logging
 import sys
+from contextlib import redirect_stdout
 from importlib.metadata import version
 from typing import Annotated
 
@@ -16,6 +17,7 @@ from owseg.cli.predict import predict
 from owseg.cli.train import train
 from owseg.cli.view import view
 from owseg.core.errors import OwsegError, UsageError
+from owseg.core.team import is_leader
 
 app = Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for verb in (predict, evaluate, train, parts, check, convert, view):
@@ -49,10 +51,11 @@ def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A file's name may fit no encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
     log, notices = logging.getLogger("owseg"), _Notices()
-    log.setLevel(logging.INFO)
+    log.setLevel(logging.INFO if is_leader() else logging.WARNING)
     log.addHandler(notices)
     try:
-        app(arguments, prog_name="owseg")
+        with redirect_stdout(sys.stdout if is_leader() else io.StringIO()):
+            app(arguments, prog_name="owseg")
     except (OwsegError, OSError) as error:
         print(f"owseg: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, UsageError) else 1)

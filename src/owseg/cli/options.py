@@ -13,9 +13,7 @@ Data = Annotated[Path, Argument(metavar="DATA", help="An annotation file, or a d
 Output = Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where to write.")]
 ModelName = Annotated[
     str | None,
-    Option(
-        "--model", metavar="M", help="'default', a model or run folder, or a Hugging Face Hub id."
-    ),
+    Option("--model", metavar="M", help="default, tois, a model or run folder, or a Hub id."),
 ]
 Images = Annotated[
     Path | None, Option(metavar="DIR", help="The images' folder, if it is not in a usual place.")
@@ -45,6 +43,7 @@ Formats = Annotated[
 UrlPrefix = Annotated[
     str, Option(metavar="URL", help="What turns a photo's name into its address in Label Studio.")
 ]
+Resume = Annotated[bool, Option("--resume", help="Go on from where an earlier call stopped.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Device = Annotated[
     str | None,

@@ -6,7 +6,16 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 import owseg
-from owseg.cli.options import Changes, Exif, Images, Output, Split, images_line, parse_changes
+from owseg.cli.options import (
+    Changes,
+    Exif,
+    Images,
+    Output,
+    Resume,
+    Split,
+    images_line,
+    parse_changes,
+)
 
 
 def parts(
@@ -20,6 +29,7 @@ def parts(
     workers: Annotated[
         int | None, Option(metavar="N", help="Processes to use. By default one for each core.")
     ] = None,
+    resume: Resume = False,
     images: Images = None,
     split: Split = None,
     exif: Exif = "apply",
@@ -31,6 +41,7 @@ def parts(
         output,
         source=source,
         workers=workers,
+        resume=resume,
         images=images,
         split=split,
         exif=exif,

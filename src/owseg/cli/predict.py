@@ -11,6 +11,7 @@ from owseg.cli.options import (
     Formats,
     ModelName,
     Output,
+    Resume,
     UrlPrefix,
     images_line,
     parse_changes,
@@ -35,8 +36,9 @@ def predict(
     url_prefix: UrlPrefix = LOCAL_FILES,
     label: Annotated[str, Option(metavar="NAME", help="The category of every mask.")] = "object",
     stages: Annotated[
-        bool, Option("--stages", help="Also draw the parts and groups behind each answer.")
+        bool, Option("--stages", help="Also draw the steps behind each answer.")
     ] = False,
+    resume: Resume = False,
     device: Device = None,
     changes: Changes = None,
 ) -> None:
@@ -51,6 +53,7 @@ def predict(
         url_prefix=url_prefix,
         label=label,
         stages=stages,
+        resume=resume,
         device=device,
         settings=parse_changes(changes),
     )

@@ -10,6 +10,7 @@ PAGE = "index.html"
 PAGE_FILES = "viewer"
 OVERLAYS = "overlays"
 STAGES = "stages"
+PROGRESS = ".owseg-progress"
 
 MARKER = ".owseg-output"
 """A file that keeps a folder of our pictures from being taken for photos.
@@ -22,8 +23,10 @@ def refuse_to_overwrite(folder: Path, names: Iterable[str]) -> None:
     if folder.exists() and not folder.is_dir():
         raise UsageError(f"{folder} is a file. Give -o a folder.")
     if earlier := [name for name in dict.fromkeys(names) if (folder / name).exists()]:
+        mend = "Pass --resume, give" if (folder / PROGRESS).exists() else "Give"
         raise UsageError(
-            f"{folder} already holds {', '.join(earlier)}. Give -o another folder, or delete them."
+            f"{folder} already holds {', '.join(earlier)}. "
+            f"{mend} -o another folder, or delete them."
         )
 
 

@@ -73,6 +73,15 @@ class Masks:
             left, top, right, bottom = box
             yield top, left, rle.decode_columns(counts, self.size[0], left, right)[top:bottom]
 
+    def sampled(
+        self, rows: NDArray[np.int64], columns: NDArray[np.int64]
+    ) -> Iterator[tuple[int, int, NDArray[np.bool_]]]:
+        """Give `crops()` of the image that is made of these rising rows and columns of ours."""
+        for top, left, crop in self.crops():
+            y0, y1 = np.searchsorted(rows, [top, top + crop.shape[0]])
+            x0, x1 = np.searchsorted(columns, [left, left + crop.shape[1]])
+            yield y0, x0, crop[np.ix_(rows[y0:y1] - top, columns[x0:x1] - left)]
+
     def areas(self) -> NDArray[np.int64]:
         """Count each mask's pixels."""
         # One call a mask: under NumPy 2, pycocotools' `area` fails on lists of over 255.

@@ -1,9 +1,10 @@
 """Work on many images at once, in processes."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
-from joblib import Parallel, delayed
+from joblib import Parallel, cpu_count, delayed
 
 from owseg.core.progress import track
 
@@ -21,7 +22,8 @@ def in_parallel(
     description: str | None,
 ) -> Iterator[Result]:
     """Yield each item's result in order, with any progress. By default every core has a worker."""
-    jobs = workers or (-1 if len(items) >= FEWEST_TO_SHARE else 1)
+    cores = max(1, cpu_count() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+    jobs = workers or (cores if len(items) >= FEWEST_TO_SHARE else 1)
     results = Parallel(jobs, return_as="generator")(map(delayed(work), items))
     for _, result in zip(track(items, description) if description else items, results, strict=True):
         yield result

@@ -9,6 +9,8 @@ from typing import TypeVar
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
+from owseg.core.team import is_leader
+
 T = TypeVar("T")
 
 log = logging.getLogger("owseg")
@@ -18,6 +20,9 @@ _SECONDS_BETWEEN_LINES = 30
 
 def track(items: Sequence[T], description: str) -> Iterator[T]:
     """Yield `items`, with a bar on a terminal and an occasional line anywhere else."""
+    if not is_leader():
+        yield from items
+        return
     console = Console(stderr=True)
     if console.is_terminal or console.is_jupyter:
         columns = (*Progress.get_default_columns(), MofNCompleteColumn())

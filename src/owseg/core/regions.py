@@ -34,6 +34,24 @@ class Candidates:
     regions: NDArray[np.float32]
     scores: NDArray[np.float32]
 
+    @classmethod
+    def from_grids(
+        cls, logits: NDArray[np.float32], stride: int, scores: NDArray[np.float32]
+    ) -> "Candidates":
+        """Cut (N, h, w) logits of the whole input down to the cells around each mask."""
+        crops, regions = [], np.zeros((len(logits), 4), np.float32)
+        for grid, region in zip(logits, regions, strict=True):
+            (top, bottom), (left, right) = (_span((grid > -1).any(axis=i)) for i in (1, 0))
+            crops.append(grid[top:bottom, left:right].copy())
+            region[:] = left, top, right, bottom
+        return cls(crops, regions * stride, scores)
+
+    def mirrored(self, width: int) -> "Candidates":
+        """Flip the masks left to right, in an input of `width`."""
+        regions = self.regions.copy()
+        regions[:, 0::2] = width - self.regions[:, 2::-2]
+        return Candidates([grid[:, ::-1] for grid in self.logits], regions, self.scores)
+
     def stability(self) -> NDArray[np.float64]:
         """Give each mask's area at a logit of 1 over its area at -1. A sharp one is near 1."""
         return np.array([(grid > 1).sum() / max((grid > -1).sum(), 1) for grid in self.logits])
@@ -77,6 +95,16 @@ class Candidates:
         scale = box_scale(input_size, size)
         pairs = zip(self.logits, self.regions * scale, strict=True)
         return Masks(tuple(_paste(_despeckled(grid), box, size) for grid, box in pairs), size)
+
+
+Stage = Candidates | NDArray[np.float32]
+"""A step on the way to an answer: masks, or a map from 0 to 1 that covers the input."""
+
+
+def _span(flags: NDArray[np.bool_]) -> tuple[int, int]:
+    """Give the start and stop of the true flags, with a cell to spare for interpolating."""
+    places = np.flatnonzero(flags)
+    return (max(places[0] - 1, 0), min(places[-1] + 2, len(flags))) if len(places) else (0, 1)
 
 
 def _despeckled(logits: NDArray[np.float32]) -> NDArray[np.float32]:

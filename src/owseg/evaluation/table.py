@@ -19,9 +19,7 @@ def as_table(scores: "Scores") -> str:
         f"{'':<10}{'mask':>7}{'box':>7}",
     ]
     for name in scores.box:
-        figures = (scores.mask[name], scores.box[name])
-        cells = ("-" if figure is None else f"{figure:.2f}" for figure in figures)
-        lines.append(f"{name:<10}" + "".join(f"{cell:>7}" for cell in cells))
+        lines.append(_row(name, scores.mask[name], scores.box[name]))
     if None in (*scores.mask.values(), *scores.box.values()):
         lines += [
             "",
@@ -29,3 +27,17 @@ def as_table(scores: "Scores") -> str:
             f"or beyond {protocol.name}'s budget of {protocol.largest_budget}.",
         ]
     return "\n".join(lines)
+
+
+def before_and_after(before: "Scores", after: "Scores", classes: str) -> str:
+    lines = [
+        f"Masks of {classes}. Images: {after.images}. Objects: {after.objects}.",
+        f"{'':<10}{'before':>7}{'after':>7}",
+    ]
+    names = ("AP", "AR@10", "AR@100")
+    return "\n".join(lines + [_row(name, before.mask[name], after.mask[name]) for name in names])
+
+
+def _row(name: str, *figures: float | None) -> str:
+    cells = ("-" if figure is None else f"{figure:.2f}" for figure in figures)
+    return f"{name:<10}" + "".join(f"{cell:>7}" for cell in cells)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from owseg.core.images import ImageLike
-from owseg.core.layout import INSTANCES, MARKER, OVERLAYS, PAGE
+from owseg.core.layout import INSTANCES, MARKER, OVERLAYS, PAGE, PROGRESS
 
 # HEIC is listed though Pillow cannot read it, so that a phone's photos are named, not passed over.
 SUFFIXES = {
@@ -98,5 +98,6 @@ def _holds_output(folder: Path) -> bool:
     """Whether an earlier run, with its output among the photos, wrote this folder's images."""
     beside = (folder.parent / name for name in (PAGE, INSTANCES))
     return (folder / MARKER).exists() or (
-        folder.name == OVERLAYS and all(map(Path.is_file, beside))
+        folder.name == OVERLAYS
+        and ((folder.parent / PROGRESS).exists() or all(map(Path.is_file, beside)))
     )

@@ -10,9 +10,10 @@ from owseg.core.images import PathLike
 from owseg.core.instances import Instances
 from owseg.core.progress import track
 from owseg.core.sample import Sample
-from owseg.evaluation.metrics import Scores, score, summary, tallies
+from owseg.core.team import by_leader, check_alike, shared_map
+from owseg.evaluation.metrics import Scores, summary, tallies
 from owseg.evaluation.plot import check_plot, plot_recall
-from owseg.evaluation.protocols import Protocol, protocol_named
+from owseg.evaluation.protocols import protocol_named
 from owseg.formats.coco_results import read_results
 from owseg.formats.datasets import Reading, read_dataset
 from owseg.inference.loading import as_model
@@ -57,30 +58,27 @@ def evaluate(
     count = rules.largest_budget if proposals == "all" else proposals
     check_request(count)
     if plot is not None:
-        check_plot(Path(plot))
+        by_leader(lambda: check_plot(Path(plot)))
     dataset = read_dataset(data, predictions is None, "val", **reading)
     classes, has_masks = seen_classes(seen, dataset), True
     if predictions is None:
-        pairs = _proposals(as_model(model, device, settings), dataset.samples, count, rules)
+        check_alike([sample.id for sample in dataset.samples], "the same dataset")
+        loaded = as_model(model, device, settings)
+        pairs = proposals_for(loaded, dataset.samples, min(count, rules.largest_budget))
     else:
         results = read_results(Path(predictions), dataset)
         both, has_masks = zip(dataset.samples, results.predictions, strict=True), results.has_masks
         pairs = ((sample.objects, found.ranked()[:count]) for sample, found in both)
     counts = tallies(pairs, rules, classes, has_masks)
     if plot is not None:
-        plot_recall(Path(plot), *counts)
+        by_leader(lambda: plot_recall(Path(plot), *counts))
     return summary(*counts)
 
 
-def score_model(
-    model: Model, samples: Sequence[Sample], count: int, protocol: Protocol, seen: Sequence[str]
-) -> Scores:
-    """Score `count` proposals for each sample."""
-    return score(_proposals(model, samples, count, protocol), protocol, seen)
-
-
-def _proposals(
-    model: Model, samples: Sequence[Sample], count: int, protocol: Protocol
+def proposals_for(
+    model: Model, samples: Sequence[Sample], count: int
 ) -> Iterator[tuple[Instances, Instances]]:
+    """Yield each sample's annotations and proposals, with the work shared among the team."""
+    found = shared_map(lambda sample: model.predict(sample.photo(), count), samples)
     for sample in track(samples, "Scoring"):
-        yield sample.objects, model.predict(sample.photo(), min(count, protocol.largest_budget))
+        yield sample.objects, next(found)

@@ -1,12 +1,14 @@
 """The `load` function."""
 
+import hashlib
 from collections.abc import Mapping
 from typing import Any
 
 from owseg.core.errors import UsageError
+from owseg.core.files import sha256_of
 from owseg.core.images import PathLike
 from owseg.inference.model import Model
-from owseg.inference.model_folder import find_model, read_record
+from owseg.inference.model_folder import WEIGHTS, find_model, read_record
 
 
 def load(
@@ -34,7 +36,9 @@ def load(
     target = pick_device(device)
     config, encoder, network = open_network(folder, record, settings or {})
     runner = TorchRunner(encoder, network, target, precision)
-    return Model(folder.resolve().name, config.sizing, config.demote_repeats, runner)
+    content = sha256_of(folder / WEIGHTS) + config.model_dump_json()
+    name, digest = folder.resolve().name, hashlib.sha256(content.encode()).hexdigest()
+    return Model(name, config.sizing, config.demote_repeats, runner, f"{name} {digest[:12]}")
 
 
 def as_model(

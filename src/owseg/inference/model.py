@@ -1,5 +1,6 @@
 """A loaded model: an image in, its objects out."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 from owseg.core.errors import UsageError
 from owseg.core.images import ImageLike, Sizing, network_input, read_image, size_of
 from owseg.core.instances import Instances
-from owseg.core.regions import Candidates
+from owseg.core.regions import Candidates, Stage
 from owseg.core.rle import Size
 from owseg.inference.selection import (
     MIN_SCORE,
@@ -28,7 +29,7 @@ class Runner(Protocol):
 
     def propose(self, pixels: NDArray[np.uint8], count: int) -> Candidates: ...
 
-    def stages(self, pixels: NDArray[np.uint8], count: int) -> dict[str, Candidates]: ...
+    def stages(self, pixels: NDArray[np.uint8], count: int) -> Mapping[str, Stage]: ...
 
 
 @dataclass(frozen=True)
@@ -40,12 +41,14 @@ class Model:
         sizing: how large it sees images.
         demotes_repeats: whether a proposal that repeats a better one loses score.
         runner: its network, on a device.
+        identity: its name and a hash of its weights and settings, if it came from a folder.
     """
 
     name: str
     sizing: Sizing
     demotes_repeats: bool
     runner: Runner
+    identity: str = ""
 
     def predict(
         self, image: ImageLike, proposals: int | None = None, min_score: float | None = None
@@ -73,12 +76,20 @@ class Model:
         assert ranked.scores is not None
         return ranked[ranked.scores >= (min_score or 0)]
 
-    def stages(self, image: ImageLike, proposals: int | None = None) -> dict[str, Instances]:
-        """Give, each under a title, the masks that `predict` passes through on its way."""
+    def stages(
+        self, image: ImageLike, proposals: int | None = None
+    ) -> dict[str, Instances | NDArray[np.float32]]:
+        """Give, each under a title, the masks that `predict` passes through on its way.
+
+        A map, such as TOIS's foreground, is a small array from 0 to 1 that covers the image.
+        """
         check_request(proposals)
         pixels, size = self._prepare(image)
         stages = self.runner.stages(pixels, _candidate_count(proposals))
-        return {title: _in_photo(found, pixels, size) for title, found in stages.items()}
+        return {
+            title: _in_photo(found, pixels, size) if isinstance(found, Candidates) else found
+            for title, found in stages.items()
+        }
 
     def _prepare(self, image: ImageLike) -> tuple[NDArray[np.uint8], Size]:
         photo = read_image(image)

@@ -29,6 +29,7 @@ class TrainingRecord(BaseModel):
         seen: the only classes that were used, if they were limited.
         init: the name of the model that training started from, if any.
         settings: those of the training loop.
+        unlabelled: a hash of the images that were used without annotations, if any.
     """
 
     data: str
@@ -39,6 +40,7 @@ class TrainingRecord(BaseModel):
     init: str | None
     steps: int
     settings: dict[str, Any]
+    unlabelled: str | None = None
 
 
 class Versioned(BaseModel):

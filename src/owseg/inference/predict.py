@@ -1,27 +1,28 @@
 """The `predict` verb."""
 
 import os
-import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from owseg.core.errors import InputError, OwsegError
-from owseg.core.images import ImageLike, PathLike, read_image
+from owseg.core.errors import InputError
+from owseg.core.images import ImageLike, PathLike
+from owseg.core.instances import Instances
 from owseg.core.layout import INSTANCES, OVERLAYS, PAGE, PAGE_FILES, STAGES, refuse_to_overwrite
-from owseg.core.progress import log, track
-from owseg.formats.export import LOCAL_FILES, Export, Picture
+from owseg.core.progress import log
+from owseg.core.team import by_leader, check_alike, is_leader, team_size
+from owseg.formats.export import LOCAL_FILES, Export
 from owseg.formats.sources import list_sources
-from owseg.formats.writers import COCO, Exporter, output_of
+from owseg.formats.writers import COCO, output_of
+from owseg.inference.batch import Batch
+from owseg.inference.journal import Journal
 from owseg.inference.loading import as_model
 from owseg.inference.model import Model, check_request
-from owseg.viewer.page import Gallery
-
-COCO_NAME = re.compile(r"\d{12}", re.ASCII)
+from owseg.viewer.panels import Panels
 
 
 @dataclass(frozen=True)
@@ -56,17 +57,18 @@ def predict(
     url_prefix: str = LOCAL_FILES,
     label: str = "object",
     stages: bool = False,
+    resume: bool = False,
     device: str | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> PredictionRun:
     """Segment images, and write `instances.json`, overlays and `index.html`.
 
-    An image that cannot be read is logged and skipped. After an interrupt or a crash, the files
+    An image that cannot be read is logged and skipped. After an interrupt or an error, the files
     hold the images that were finished.
 
     Args:
         sources: files, folders, globs, PIL images and RGB arrays, or one of them.
-        output: a folder that holds no earlier results.
+        output: a folder that holds no earlier results, unless they are resumed.
         model: a loaded model, or anything that `load` takes.
         proposals: as for `Model.predict`.
         min_score: as for `Model.predict`.
@@ -74,69 +76,58 @@ def predict(
         url_prefix: what turns a photo's name into its address, for Label Studio.
         label: the name of the one category that all objects get.
         stages: also draw the steps that lead to each answer, in `stages/`.
+        resume: do only the images that an earlier call has not finished, or that have changed.
         device: as for `load`.
         settings: as for `load`.
     """
     folder = Path(output)
     check_request(proposals, min_score)
-    formats = [COCO, *([formats] if isinstance(formats, str) else formats)]
-    pictures = [PAGE, PAGE_FILES, OVERLAYS, *[STAGES] * stages]
-    refuse_to_overwrite(folder, [*map(output_of, formats), *pictures])
+    formats = list(dict.fromkeys([COCO, *([formats] if isinstance(formats, str) else formats)]))
+    outputs, journal = {name: folder / output_of(name) for name in formats}, Journal(folder)
+    goes_on = by_leader(lambda: _check_output(folder, formats, stages, resume and journal.exists()))
     is_single = isinstance(sources, str | os.PathLike | Image.Image | np.ndarray)
     listed = list_sources([sources] if is_single else sources)  # type: ignore[list-item, arg-type]
     if not listed.images:
         raise InputError("\n".join(listed.problems) or "No images were given.")
-    failures = list(listed.problems)
-    for problem in failures:
+    check_alike([folder.name, *listed.images], "the same photos and -o")
+    for problem in listed.problems * is_leader():
         log.warning(f"Skipped: {problem}")
     loaded = as_model(model, device, settings)
-
-    info = {"description": "Model-labelled by owseg", "model": loaded.name}
-    exporter = Exporter(folder, formats, Export((label,), info, listed.root, url_prefix))
-    gallery, ids = Gallery(folder), _coco_ids(listed.images)
-    stopped_by: BaseException | None = None
-    try:
-        for name, source in track(list(listed.images.items()), "Segmenting"):
-            if photo := _read_or_skip(source, failures):
-                objects = loaded.predict(photo, proposals, min_score)
-                steps = loaded.stages(photo, proposals) if stages else None
-                labelled = replace(objects, categories=np.full(len(objects), label))
-                number = ids.get(name, exporter.images + 1)
-                exporter.add(
-                    Picture(
-                        number,
-                        str(number),
-                        name,
-                        labelled,
-                        source if isinstance(source, Path) else photo,
-                    )
-                )
-                gallery.add(name, photo, objects, steps)
-    except (Exception, KeyboardInterrupt) as error:
-        stopped_by = error
-    exporter.finish()
-    if not gallery.images:
-        raise stopped_by or InputError("No image could be read, so nothing was written.")
-    gallery.write(failures)
-    if stopped_by:
-        log.warning(f"Stopped early. {folder} holds the first {exporter.images} images.")
-        raise stopped_by
-    outputs = {name: folder / output_of(name) for name in formats if name != COCO}
-    return PredictionRun(
-        folder / INSTANCES, folder / PAGE, exporter.images, exporter.objects, failures, outputs
+    request = {
+        "model": loaded.identity,
+        "proposals": proposals,
+        "min_score": min_score,
+        "stages": stages,
+        "formats": sorted(formats),
+    }
+    by_leader(
+        lambda: journal.resume(request, [*outputs.values()]) if goes_on else journal.start(request)
     )
+    info = {"description": "Model-labelled by owseg", "model": loaded.name}
+    export = Export((label,), info, listed.root, url_prefix)
+    job = Batch(folder, listed, journal)
 
+    def segment(photo: Image.Image) -> tuple[Instances, Panels | None]:
+        objects = loaded.predict(photo, proposals, min_score)
+        return objects, loaded.stages(photo, proposals) if stages else None
 
-def _coco_ids(names: Collection[str]) -> dict[str, int]:
-    """COCO's photos are named by their ids, which its evaluation server wants back."""
-    ids = {name: int(stem) for name in names if COCO_NAME.fullmatch(stem := Path(name).stem)}
-    return ids if len(set(ids.values())) == len(names) else {}
-
-
-def _read_or_skip(source: ImageLike, failures: list[str]) -> Image.Image | None:
     try:
-        return read_image(source)
-    except OwsegError as error:
-        log.warning(f"Skipped: {error}")
-        failures.append(str(error))
-        return None
+        job.run(segment)
+    except (Exception, KeyboardInterrupt):
+        # A team cannot meet any more, and leaves the files to --resume.
+        if team_size() == 1 and (images := job.write(formats, export, job.failures())[0]):
+            log.warning(f"Stopped early. {folder} holds {images} images. Go on with --resume.")
+        raise
+    failures = job.failures()
+    images, objects = by_leader(lambda: job.write(formats, export, failures))
+    if not images:
+        raise InputError("No image could be read, so nothing was written.")
+    del outputs[COCO]
+    return PredictionRun(folder / INSTANCES, folder / PAGE, images, objects, failures, outputs)
+
+
+def _check_output(folder: Path, formats: list[str], stages: bool, goes_on: bool) -> bool:
+    if not goes_on:
+        pictures = [PAGE, PAGE_FILES, OVERLAYS, *[STAGES] * stages]
+        refuse_to_overwrite(folder, [*map(output_of, formats), *pictures])
+    return goes_on

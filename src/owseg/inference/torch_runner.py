@@ -14,7 +14,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from owseg.core.errors import InputError, UsageError, validated
-from owseg.core.regions import Candidates
+from owseg.core.regions import Candidates, Stage
 from owseg.core.rle import Size
 from owseg.inference.model_folder import WEIGHTS, ModelRecord
 from owseg.methods import METHODS
@@ -49,7 +49,7 @@ class TorchRunner:
     def propose(self, pixels: NDArray[np.uint8], count: int) -> Candidates:
         return self._run(self.network.propose, pixels, count)
 
-    def stages(self, pixels: NDArray[np.uint8], count: int) -> dict[str, Candidates]:
+    def stages(self, pixels: NDArray[np.uint8], count: int) -> Mapping[str, Stage]:
         return self._run(self.network.stages, pixels, count)
 
     def _run(
@@ -73,10 +73,10 @@ def open_network(
         raise InputError(f"{folder} holds a {record.method!r} model. Upgrade owseg to run it.")
     method = METHODS[record.method]
     config = validated(method.config, {**record.settings, **changes}, f"Settings for {folder}")
-    encoder = config.frozen_encoder()
-    check_encoders(folder, record, encoder)
     # Building draws initial weights, which must not advance the caller's random numbers.
     with torch.random.fork_rng(devices=[]):
+        encoder = config.frozen_encoder()
+        check_encoders(folder, record, encoder)
         network = method.network(config, encoder)
     restore(network, read_tensors(folder / WEIGHTS), folder)
     return config, encoder, network

@@ -4,16 +4,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from torch import nn
-
 from owseg.methods.rcnn.config import RcnnConfig
 from owseg.methods.rcnn.model import Rcnn
 from owseg.methods.rcnn.objective import RcnnObjective
+from owseg.methods.tois.config import ToisConfig
+from owseg.methods.tois.model import Tois
+from owseg.methods.tois.objective import ToisObjective
 from owseg.methods.udos.config import UdosConfig
 from owseg.methods.udos.model import build_udos
 from owseg.methods.udos.objective import UdosObjective
 from owseg.nn.encoders import FrozenEncoder
 from owseg.nn.network import Network, NetworkConfig
+from owseg.nn.objective import Objective
 
 
 @dataclass(frozen=True)
@@ -28,10 +30,11 @@ class Method:
 
     config: type[NetworkConfig]
     network: Callable[[Any, FrozenEncoder], Network]
-    objective: Callable[[Any], nn.Module]
+    objective: Callable[[Any], Objective]
 
 
 METHODS = {
     "udos": Method(UdosConfig, build_udos, UdosObjective),
     "rcnn": Method(RcnnConfig, Rcnn, RcnnObjective),
+    "tois": Method(ToisConfig, Tois, ToisObjective),
 }

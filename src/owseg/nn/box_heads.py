@@ -49,7 +49,7 @@ class DenseBoxHead(nn.Module):
 
     def forward(self, scene: Scene) -> ScoredBoxes:
         cells = [self.tower(maps.permute(0, 2, 3, 1)).flatten(0, 2) for maps in scene.levels]
-        outputs = self.outputs(torch.cat(cells))
+        outputs = self.outputs(torch.cat(cells)).float()
         centres, strides = cell_centres(scene)
         reach = outputs[:, :4].clamp(max=6).exp() * strides
         boxes = torch.cat([centres - reach[:, :2], centres + reach[:, 2:]], dim=1)
@@ -84,7 +84,7 @@ class RoiBoxHead(nn.Module):
         content = bins[:, 2:-2, 2:-2].mean(dim=(1, 2))
         outputs = self.outputs(
             self.layers(torch.cat([layout, content, (sides(boxes) / 64).log()], dim=1))
-        )
+        ).float()
         # Bounded, so that opposite edges cannot cross.
         moved = move_edges(boxes, 0.45 * torch.tanh(outputs[:, :4] / 3))
         return ScoredBoxes(moved, outputs[:, 4], outputs[:, 5])

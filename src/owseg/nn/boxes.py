@@ -1,5 +1,7 @@
 """Box arithmetic. Boxes are (N, 4) xyxy pixels."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 from torchvision.ops import box_area, nms
@@ -37,10 +39,29 @@ def apply_deltas(boxes: Tensor, deltas: Tensor) -> Tensor:
 
 
 def clip(boxes: Tensor, size: Size) -> Tensor:
-    """Keep boxes inside an image, and at least a pixel wide and high."""
-    limit = boxes.new_tensor(size[::-1])
+    """Keep boxes inside an image, and at least a pixel wide and high.
+
+    Also those of a network that has overflowed, so that its step ends in a loss that shows it.
+    """
+    boxes, limit = boxes.nan_to_num(), boxes.new_tensor(size[::-1])
     start = boxes[:, :2].clamp(min=0).minimum(limit - 1)
     return torch.cat([start, boxes[:, 2:].maximum(start + 1).minimum(limit)], dim=1)
+
+
+def boxes_around(masks: Tensor) -> Tensor:
+    """Give the tight boxes, in cells, of (N, h, w) boolean masks. An empty one has zeros."""
+    lines = [masks.any(dim=1).byte(), masks.any(dim=2).byte()]
+    stops = [line.shape[1] - line.flip(1).argmax(dim=1) for line in lines]
+    boxes = torch.stack([*(line.argmax(dim=1) for line in lines), *stops], dim=1)
+    return boxes.float() * lines[0].amax(dim=1, keepdim=True)
+
+
+def cells_within(boxes: Tensor, shape: Sequence[int]) -> Tensor:
+    """Say which cells of a grid have their centre in one of the boxes, which are given in cells."""
+    rows, columns = (torch.arange(side, device=boxes.device) + 0.5 for side in shape)
+    in_rows = (rows >= boxes[:, 1:2]) & (rows < boxes[:, 3:])
+    in_columns = (columns >= boxes[:, :1]) & (columns < boxes[:, 2:3])
+    return (in_rows[:, :, None] & in_columns[:, None]).any(dim=0)
 
 
 def best_match(boxes: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:

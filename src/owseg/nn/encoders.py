@@ -1,6 +1,7 @@
 """Frozen encoders: an image in, named feature maps out."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -10,7 +11,9 @@ from transformers import Dinov2Model
 from owseg.core.errors import UsageError
 from owseg.nn.hiera import Hiera
 from owseg.nn.pretrained import Pretrained
-from owseg.nn.resnet import ARCHITECTURES, ResNetEncoder, last_stages
+from owseg.nn.resnet import ARCHITECTURES, load_resnet
+from owseg.nn.staged import StagedEncoder
+from owseg.nn.swin import load_swin
 from owseg.nn.taps import Features, Tap
 
 MEAN = (0.485, 0.456, 0.406)
@@ -79,13 +82,14 @@ class Dinov2Encoder(nn.Module):
         return {"dino.patches": patches.unflatten(1, (rows, columns)).permute(0, 3, 1, 2)}
 
 
-Encoder = Sam2Encoder | Dinov2Encoder | ResNetEncoder
+MakeEncoder = Callable[[Pretrained, int, int], Sam2Encoder | Dinov2Encoder | StagedEncoder]
 
-ENCODERS: dict[str, type[Encoder]] = {
+ENCODERS: dict[str, MakeEncoder] = {
     "sam2": Sam2Encoder,
     "sam2_video": Sam2Encoder,
     "dinov2": Dinov2Encoder,
-    **dict.fromkeys(ARCHITECTURES, ResNetEncoder),
+    "swin": partial(StagedEncoder, load_swin),
+    **dict.fromkeys(ARCHITECTURES, partial(StagedEncoder, load_resnet)),
 }
 """The encoder for each `model_type`, or timm `architecture`, that a config.json may state."""
 
@@ -100,8 +104,8 @@ class FrozenEncoder(nn.Module):
             _encoder_for(checkpoint)(checkpoint, image_size, trained_stages)
             for checkpoint in self.checkpoints
         ]
-        if trained_stages and [type(member) for member in members] != [ResNetEncoder]:
-            raise UsageError("trained_stages needs a single encoder, which is a ResNet.")
+        if trained_stages and [type(member) for member in members] != [StagedEncoder]:
+            raise UsageError("trained_stages needs a single encoder, which is a ResNet or Swin.")
         self.trained_stages = trained_stages
         self.members = nn.ModuleList(members)
         self.taps = {name: tap for member in members for name, tap in member.taps.items()}
@@ -114,8 +118,10 @@ class FrozenEncoder(nn.Module):
 
     def trained(self) -> nn.Module:
         """Give the stages that were left out, for a network to own. They add the missing taps."""
-        count = self.trained_stages
-        return last_stages(self.checkpoints[0], count) if count else nn.Identity()
+        first = self.members[0]
+        if self.trained_stages and isinstance(first, StagedEncoder):
+            return first.last_stages()
+        return nn.Identity()
 
     @torch.no_grad()
     def forward(self, image: Tensor) -> Features:
@@ -126,7 +132,7 @@ class FrozenEncoder(nn.Module):
         return {name: maps for member in self.members for name, maps in member(pixels).items()}
 
 
-def _encoder_for(checkpoint: Pretrained) -> type[Encoder]:
+def _encoder_for(checkpoint: Pretrained) -> MakeEncoder:
     kind = checkpoint.config.get("model_type") or checkpoint.config.get("architecture")
     if kind not in ENCODERS:
         raise UsageError(

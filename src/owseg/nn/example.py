@@ -1,6 +1,7 @@
 """One training image, as an objective receives it."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -11,9 +12,11 @@ from owseg.core.images import box_scale
 from owseg.core.instances import Instances
 from owseg.core.masks import Masks
 from owseg.core.rle import Size
+from owseg.nn.boxes import best_match, share_inside
 from owseg.nn.taps import Features
 
 SAME_AS_ANNOTATION = 0.9
+SAME_AS_SPARED = 0.3
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,10 @@ class Example:
         crowd_boxes: regions where a prediction is neither right nor wrong, in the input's frame.
         parts: bottom-up masks, which no person drew, in the frame of the photo.
         is_flipped: whether the input is the photo mirrored left to right.
+        is_labelled: whether anyone annotated it. If not, having no objects means nothing.
+        is_complete: whether all that is no target is background.
+        spared_boxes: around objects that are known to be there, though nobody labelled them.
+        unerased: if a part of the input was erased, gives the features without that.
     """
 
     features: Features
@@ -37,6 +44,25 @@ class Example:
     crowd_boxes: Tensor
     parts: Instances | None = None
     is_flipped: bool = False
+    is_labelled: bool = True
+    is_complete: bool = False
+    spared_boxes: Tensor = field(default_factory=lambda: torch.zeros(0, 4))
+    unerased: Callable[[], Features] | None = None
+
+    def intact(self) -> Features:
+        """Give the features of the image with nothing erased."""
+        return self.unerased() if self.unerased else self.features
+
+    def excuses(self, boxes: Tensor) -> Tensor:
+        """Say which boxes are no negatives: those in a crowd, and those on a spared object."""
+        in_crowd = share_inside(boxes, self.crowd_boxes) > 0.5
+        return in_crowd | (best_match(boxes, self.spared_boxes)[0] >= SAME_AS_SPARED)
+
+    def with_objects(self, more: Instances) -> "Example":
+        """Add targets, which are given in the frame of the photo."""
+        boxes = input_boxes(more.boxes, more.masks.size, self.size, self.is_flipped)
+        boxes = torch.cat([self.boxes, boxes.to(self.boxes.device)])
+        return replace(self, boxes=boxes, masks=self.masks + more.masks)
 
     def with_parts(self, annotations: bool = True) -> "Example":
         """Make targets of the parts, beside the annotations or in their place (UDOS, section 3.1).
@@ -46,12 +72,8 @@ class Example:
         own = self if annotations else replace(self, boxes=self.boxes[:0], masks=self.masks[:0])
         if self.parts is None:
             return own
-        parts = self.parts[
-            self.parts.masks.iou(own.masks).max(axis=1, initial=0) <= SAME_AS_ANNOTATION
-        ]
-        boxes = input_boxes(parts.boxes, parts.masks.size, self.size, self.is_flipped)
-        boxes = torch.cat([own.boxes, boxes.to(own.boxes.device)])
-        return replace(own, boxes=boxes, masks=own.masks + parts.masks, parts=None)
+        is_new = self.parts.masks.iou(own.masks).max(axis=1, initial=0) <= SAME_AS_ANNOTATION
+        return replace(own.with_objects(self.parts[is_new]), parts=None)
 
     def mask_target(self, index: int, region: list[float], shape: Size) -> tuple[Tensor, float]:
         """Resample an object's mask to a grid of `shape` over an xyxy region of the input.

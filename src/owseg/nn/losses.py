@@ -44,10 +44,11 @@ def negative_weights(boxes: Tensor, example: Example, unlabelled_weight: float) 
     """Say how surely each box that matches no annotation is wrong.
 
     One that lies within an annotation is a part or a duplicate, and counts fully. One that lies
-    elsewhere may be an object that nobody labelled. One in a crowd does not count.
+    elsewhere may be an object that nobody labelled. One that is excused does not count.
     """
-    weights = torch.where(share_inside(boxes, example.boxes) > 0.5, 1.0, unlabelled_weight)
-    return weights * (share_inside(boxes, example.crowd_boxes) <= 0.5)
+    elsewhere = 1 if example.is_complete else unlabelled_weight
+    weights = torch.where(share_inside(boxes, example.boxes) > 0.5, 1.0, elsewhere)
+    return weights * ~example.excuses(boxes)
 
 
 def dense_box_losses(
@@ -111,7 +112,11 @@ def mask_losses(masks: RegionMasks, owners: list[int], example: Example) -> dict
 
 
 def dice_loss(probabilities: Tensor, target: Tensor) -> Tensor:
-    return 1 - (2 * (probabilities * target).sum() + 1) / (probabilities.sum() + target.sum() + 1)
+    """Give the loss of each of (..., h, w) masks."""
+    shared, total = (
+        each.sum(dim=(-2, -1)) for each in (probabilities * target, probabilities + target)
+    )
+    return 1 - (2 * shared + 1) / (total + 1)
 
 
 def _box_iou_loss(boxes: ScoredBoxes, iou: Tensor) -> Tensor:

@@ -64,4 +64,5 @@ class RoiMaskHead(nn.Module):
         regions = clip(grow(boxes, 0.2), scene.size)
         hidden = self.tower(scene.pool(regions, 14))
         summary = torch.cat([hidden.mean(dim=(2, 3)), hidden.amax(dim=(2, 3))], dim=1)
-        return RegionMasks(list(self.mask(hidden)[:, 0]), regions, self.iou(summary)[:, 0])
+        logits, iou_logits = self.mask(hidden)[:, 0].float(), self.iou(summary)[:, 0].float()
+        return RegionMasks(list(logits), regions, iou_logits)

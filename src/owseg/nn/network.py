@@ -1,12 +1,13 @@
 """What the training loop and the runner need of any method's network."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 
 from pydantic import BaseModel, ConfigDict, Field
 from torch import Tensor, nn
 
 from owseg.core.images import Sizing
-from owseg.core.regions import Candidates
+from owseg.core.regions import Candidates, Stage
 from owseg.core.rle import Size
 from owseg.nn.encoders import FrozenEncoder
 from owseg.nn.taps import Features
@@ -30,6 +31,11 @@ class NetworkConfig(BaseModel):
     def sizing(self) -> Sizing:
         return Sizing(self.image_size, self.short_side, self.predict_zoom)
 
+    @property
+    def learns_unlabelled(self) -> bool:
+        """Whether the objective has a loss for an image without annotations."""
+        return False
+
     def frozen_encoder(self) -> FrozenEncoder:
         return FrozenEncoder(self.encoders, self.image_size, self.trained_stages)
 
@@ -42,8 +48,8 @@ class Network(nn.Module, ABC):
         """Find up to `count` scored masks in an input of `size`."""
 
     @abstractmethod
-    def stages(self, features: Features, size: Size, count: int) -> dict[str, Candidates]:
-        """Give, each under a title, the masks that `propose` passes through on its way."""
+    def stages(self, features: Features, size: Size, count: int) -> Mapping[str, Stage]:
+        """Give, each under a title, the masks and maps that `propose` passes through on its way."""
 
     def trained_weights(self) -> dict[str, Tensor]:
         """Give what a model folder stores. Whatever is frozen comes from the Hub."""

@@ -1,14 +1,22 @@
 """Choosing a device, and the fastest precision that is safe on it."""
 
+import os
+
 import torch
 
 from owseg.core.errors import UsageError
+from owseg.core.team import team_size
 
 
 def pick_device(name: str | None) -> torch.device:
-    """Take the named device, or else CUDA, Apple's GPU or the CPU, whichever is there first."""
+    """Take the named device, or else CUDA, Apple's GPU or the CPU, whichever is there first.
+
+    Under a launcher, each process of a machine takes a CUDA device of its own.
+    """
     if name in (None, "auto"):
         name = "cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else "cpu"
+    if name == "cuda" and team_size() > 1:
+        name = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
     try:
         return torch.empty(0, device=name).device
     except (RuntimeError, AssertionError, ImportError) as error:
@@ -28,3 +36,8 @@ def has_fast_bfloat16(device: torch.device) -> bool:
 def reduced_precision(device: torch.device, bfloat16: bool) -> torch.autocast:
     """Run matrix products in bfloat16, or else in float32 whatever the caller has set."""
     return torch.autocast(device.type, torch.bfloat16, enabled=bfloat16)
+
+
+def in_float32(where: torch.Tensor) -> torch.autocast:
+    """Leave mixed precision on a tensor's device, for coordinates and costs."""
+    return reduced_precision(where.device, bfloat16=False)

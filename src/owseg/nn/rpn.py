@@ -10,7 +10,7 @@ from torchvision.ops import nms
 
 from owseg.core.rle import Size
 from owseg.nn.anchors import ASPECTS, AnchorGrid, anchor_grids, label_anchors
-from owseg.nn.boxes import apply_deltas, best_match, clip, deltas_between, share_inside
+from owseg.nn.boxes import apply_deltas, best_match, clip, deltas_between
 from owseg.nn.example import Example
 from owseg.nn.pyramid import Scene
 
@@ -65,7 +65,7 @@ class Rpn(nn.Module):
         levels = [*scene.levels, F.avg_pool2d(scene.levels[-1], 2, ceil_mode=True)]
         shapes = [(maps.shape[2], maps.shape[3]) for maps in levels]
         grids = anchor_grids(shapes, self.anchor_sizes, scene.size, levels[0].device)
-        outputs = [self.outputs(F.relu(self.hidden(maps)))[0] for maps in levels]
+        outputs = [self.outputs(F.relu(self.hidden(maps)))[0].float() for maps in levels]
         rows = [each.unflatten(0, (-1, 5)).permute(0, 2, 3, 1).reshape(-1, 5) for each in outputs]
         table, anchors = torch.cat(rows), torch.cat([grid.boxes() for grid in grids])
         return AnchorScores(grids, anchors, table[:, 0], table[:, 1:], [len(each) for each in rows])
@@ -74,7 +74,7 @@ class Rpn(nn.Module):
 def rpn_losses(scores: AnchorScores, example: Example) -> dict[str, Tensor]:
     """Train on 256 anchors, up to half of them positive."""
     is_positive, is_negative = label_anchors(scores.grids, example.boxes)
-    is_negative &= share_inside(scores.anchors, example.crowd_boxes) <= 0.5
+    is_negative &= ~example.excuses(scores.anchors)
     positives, negatives = draw_samples(is_positive, is_negative, SAMPLES, 0.5)
     anchors = scores.anchors[positives]
     wanted = deltas_between(anchors, example.boxes[best_match(anchors, example.boxes)[1]])

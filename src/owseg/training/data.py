@@ -1,31 +1,32 @@
-"""Choosing the images to train on, and turning each into an `Example`."""
+"""Choosing the images to train on and to score."""
 
 import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
-import torch
 
 from owseg.bottom_up.store import PartStore
 from owseg.core.errors import InputError
-from owseg.core.images import PathLike, Sizing, input_size
+from owseg.core.images import PathLike
 from owseg.core.instances import Instances
 from owseg.core.masks import Masks
 from owseg.core.progress import log
 from owseg.core.sample import Dataset, Sample
 from owseg.formats.annotations import from_crop
 from owseg.formats.datasets import Reading, read_dataset
-from owseg.nn.example import Example, input_boxes
-from owseg.nn.taps import Features
+from owseg.formats.unlabelled import folder_samples
 
 LARGEST_SNAP = 2
 
 
-def split(samples: list[Sample], holdout: float) -> tuple[list[Sample], list[Sample]]:
+def split(
+    samples: list[Sample], holdout: float, most: int | None
+) -> tuple[list[Sample], list[Sample]]:
     """Set a share of the samples aside. The same ones for every seed, so that runs compare."""
-    count = min(int(np.ceil(holdout * len(samples))), len(samples) - 1) if samples else 0
-    aside = set(np.random.default_rng(0).permutation(len(samples))[:count].tolist())
+    count = min(int(np.ceil(holdout * len(samples))), len(samples) - 1, most or len(samples))
+    aside = set(np.random.default_rng(0).permutation(len(samples))[: max(count, 0)].tolist())
     kept = [sample for i, sample in enumerate(samples) if i not in aside]
     return kept, [samples[i] for i in sorted(aside)]
 
@@ -65,6 +66,20 @@ def validation_samples(val: PathLike, reading: Reading, trained: Sequence[Sample
     return samples
 
 
+def unlabelled_samples(folder: PathLike, others: Sequence[Sample]) -> list[Sample]:
+    """Read a folder's photos, without any that is a copy of a labelled or a scored one."""
+    samples, failures = folder_samples(Path(folder).expanduser(), is_upright=True)
+    if failures:
+        raise InputError("\n".join(failures))
+    known = {sample.photo_key() for sample in others}
+    new = [sample for sample in samples if sample.photo_key() not in known]
+    if not new:
+        raise InputError(f"{folder} holds only images that are labelled or scored already.")
+    if len(new) < len(samples):
+        log.info(f"{len(samples) - len(new)} images of {folder} are labelled, and left out.")
+    return new
+
+
 def count_objects(samples: Sequence[Sample]) -> int:
     return sum(int((~sample.objects.is_crowd).sum()) for sample in samples)
 
@@ -92,23 +107,3 @@ def digest(samples: Sequence[Sample], parts: PartStore | None) -> str:
         hasher.update(sample.photo_key().encode() + b" ".join(objects.masks.counts))
         hasher.update(objects.boxes.tobytes() + objects.is_crowd.tobytes())
     return hasher.hexdigest()
-
-
-def make_example(
-    sample: Sample,
-    features: Features,
-    sizing: Sizing,
-    device: torch.device,
-    parts: Instances | None = None,
-    is_flipped: bool = False,
-) -> Example:
-    size = input_size(sample.size, sizing.training_side(sample.size))
-    objects, crowd = sample.objects, sample.objects.is_crowd
-    # A box with no extent gives the losses nothing to divide by, and comes of a lazy export.
-    stated, tight = objects.boxes, objects.masks.boxes()
-    boxes = np.where((stated[:, 2:] > stated[:, :2]).all(axis=1, keepdims=True), stated, tight)
-    own, crowds = (
-        input_boxes(boxes[some], sample.size, size, is_flipped).to(device)
-        for some in (~crowd, crowd)
-    )
-    return Example(features, size, own, objects.masks[~crowd], crowds, parts, is_flipped)

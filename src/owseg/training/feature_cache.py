@@ -5,12 +5,16 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
+from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
 from owseg.core.files import replacing
 from owseg.core.images import network_input
 from owseg.core.sample import Sample
+from owseg.core.team import team_size
 from owseg.nn.encoders import FrozenEncoder
 from owseg.nn.network import NetworkConfig
 from owseg.nn.precision import has_fast_bfloat16, reduced_precision
@@ -26,7 +30,8 @@ SPARE_BYTES = 2 * 10**9
 class FeatureCache:
     """Features by image content, encoder weights and image size, so that none is ever stale.
 
-    Images that do not fit within `gigabytes` are encoded each time that they are needed.
+    Images that do not fit within `gigabytes` are encoded each time that they are needed. All
+    features are rounded to float16, so that storing them changes nothing.
     """
 
     def __init__(
@@ -43,8 +48,10 @@ class FeatureCache:
         self._folder = root / hashlib.sha256(identity.encode()).hexdigest()[:16]
         self._folder.mkdir(parents=True, exist_ok=True)
         used = sum(file.stat().st_size for file in root.glob("*/*.safetensors"))
-        self._room = min(gigabytes * 10**9 - used, shutil.disk_usage(root).free - SPARE_BYTES)
-        self._encoder, self._sizing, self._device = encoder, config.sizing, device
+        room = min(gigabytes * 10**9 - used, shutil.disk_usage(root).free - SPARE_BYTES)
+        self._room = room / team_size()
+        self._encoder, self.sizing, self.device = encoder, config.sizing, device
+        self._keys: dict[Path | None, str] = {}
 
     def fill(self, sample: Sample) -> None:
         """Encode and store a sample, unless it is stored or there is no room."""
@@ -52,28 +59,43 @@ class FeatureCache:
             self.features(sample)
 
     def features(self, sample: Sample, is_flipped: bool = False) -> Features:
-        """Give a sample's features, rounded to float16 whether they are stored or not."""
-        path = self._path(sample, is_flipped)
-        if path.exists():
-            stored = load_file(path)
-        else:
-            stored = self._encode(sample, is_flipped)
-            self._room -= sum(maps.nbytes for maps in stored.values())
-            if self._room >= 0:
-                with replacing(path) as scratch:
-                    save_file(stored, scratch)
-        return {name: m.to(self._device).float().permute(0, 3, 1, 2) for name, m in stored.items()}
-
-    def _encode(self, sample: Sample, is_flipped: bool) -> Features:
-        pixels = torch.from_numpy(
-            network_input(sample.photo(), self._sizing.training_side(sample.size))
+        return self.stored(sample, is_flipped) or self.add(
+            sample, is_flipped, self.pixels(sample, is_flipped)
         )
-        pixels = pixels.flip(1) if is_flipped else pixels
-        with reduced_precision(self._device, has_fast_bfloat16(self._device)):
-            features = self._encoder(pixels.to(self._device))
-        return {
-            name: m.permute(0, 2, 3, 1).half().contiguous().cpu() for name, m in features.items()
-        }
+
+    def stored(self, sample: Sample, is_flipped: bool) -> Features | None:
+        try:
+            return self._unpacked(load_file(self._path(sample, is_flipped)))
+        except (FileNotFoundError, SafetensorError):
+            return None
+
+    def pixels(self, sample: Sample, is_flipped: bool) -> NDArray[np.uint8]:
+        """Give the input that a sample's features are of."""
+        pixels = network_input(sample.photo(), self.sizing.training_side(sample.size))
+        return pixels[:, ::-1].copy() if is_flipped else pixels
+
+    def add(self, sample: Sample, is_flipped: bool, pixels: NDArray[np.uint8]) -> Features:
+        """Encode a sample's `pixels`, and store the result if there is room."""
+        packed = self._packed(pixels)
+        self._room -= sum(maps.nbytes for maps in packed.values())
+        if self._room >= 0:
+            with replacing(self._path(sample, is_flipped)) as scratch:
+                save_file(packed, scratch)
+        return self._unpacked(packed)
+
+    def encode(self, pixels: NDArray[np.uint8]) -> Features:
+        """Encode an input that will not come again."""
+        return self._unpacked(self._packed(pixels))
+
+    def _packed(self, pixels: NDArray[np.uint8]) -> Features:
+        with reduced_precision(self.device, has_fast_bfloat16(self.device)):
+            features = self._encoder(torch.from_numpy(pixels).to(self.device))
+        return {name: m.permute(0, 2, 3, 1).half().contiguous() for name, m in features.items()}
+
+    def _unpacked(self, packed: Features) -> Features:
+        return {name: m.to(self.device).float().permute(0, 3, 1, 2) for name, m in packed.items()}
 
     def _path(self, sample: Sample, is_flipped: bool) -> Path:
-        return self._folder / f"{sample.photo_key()}{'-flipped' * is_flipped}.safetensors"
+        if sample.path not in self._keys:
+            self._keys[sample.path] = sample.photo_key()
+        return self._folder / f"{self._keys[sample.path]}{'-flipped' * is_flipped}.safetensors"

@@ -1,75 +1,108 @@
-"""The optimisation loop, which is the same for every method."""
+"""The optimisation loop, which is the same for every method and any number of processes."""
 
 import math
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import torch
-from torch import nn
-from torch.optim import SGD, AdamW, Optimizer
+from torch import Tensor, nn
 
 from owseg.core.errors import OwsegError
 from owseg.core.progress import log, track
+from owseg.core.team import gathered, own_share, talking, team_size
 from owseg.nn.example import Example
-from owseg.nn.network import Network
-from owseg.training.recipe import LoopSettings
-from owseg.training.schedule import Schedule
+from owseg.nn.objective import Objective
+from owseg.nn.precision import reduced_precision
+from owseg.training.learner import Learner
+from owseg.training.schedule import Draw, Schedule
 
 MOST_BAD_STEPS = 10
 
-
-def make_optimizer(network: Network, settings: LoopSettings) -> Optimizer:
-    """Weights under a module named `pretrained` learn at their own rate.
-
-    SGD decays every weight, as Mask R-CNN does. AdamW decays only new matrices.
-    """
-    groups: dict[tuple[float, float], list[torch.Tensor]] = defaultdict(list)
-    for name, weight in network.trained_weights().items():
-        is_new = "pretrained" not in name.split(".")
-        peak = settings.learning_rate * (1 if is_new else settings.pretrained_rate)
-        decays = settings.optimizer == "sgd" or (is_new and weight.ndim > 1)
-        groups[peak, settings.weight_decay * decays].append(weight)
-    described = [
-        {"params": weights, "peak": peak, "weight_decay": decay}
-        for (peak, decay), weights in groups.items()
-    ]
-    if settings.optimizer == "sgd":
-        return SGD(described, momentum=0.9)
-    return AdamW(described, betas=(0.9, 0.99), fused=True)
+Figures = dict[str, float]
 
 
 def run_steps(
-    objective: nn.Module,
-    optimizer: Optimizer,
+    learner: Learner,
     schedule: Schedule,
-    example_at: Callable[[int, bool], Example],
+    stream: Callable[[Iterable[Draw]], Iterator[Example]],
     first_step: int,
-) -> Iterator[tuple[int, dict[str, float]]]:
-    """Train to the end of the schedule, yielding the count of steps done and each one's losses.
+) -> Iterator[tuple[int, Figures | None]]:
+    """Train to the end of the schedule, yielding the count of steps done and each one's figures.
 
-    Images differ in size, so a batch is accumulated one image at a time.
+    Those are the losses, their sum and the objective's gauges, or `None` for a skipped step.
     """
-    objective.train()
-    largest = schedule.settings.largest_gradient or math.inf
+    settings, objective, steps = schedule.settings, learner.objective, schedule.steps
+    weights = list(learner.network.trained_weights().values())
+    left = range(first_step, steps)
+    examples = stream(draw for step in left for draw in own_share(schedule.draws(step)))
     bad_steps = 0
-    for step in track(range(first_step, schedule.steps), "Training"):
-        torch.manual_seed(schedule.seed(step))
-        optimizer.zero_grad()
-        batch = schedule.draws(step)
-        means: dict[str, float] = defaultdict(float)
-        for index, is_flipped in batch:
-            losses = objective(example_at(index, is_flipped))
-            (torch.stack(list(losses.values())).sum() / len(batch)).backward()
-            for name, loss in losses.items():
-                means[name] += loss.item() / len(batch)
-        if nn.utils.clip_grad_norm_(objective.parameters(), largest).isfinite():
-            bad_steps = 0
-            for group in optimizer.param_groups:
-                group["lr"] = group["peak"] * schedule.rate(step)
-            optimizer.step()
-            yield step + 1, means
+    for step in track(left, "Training"):
+        objective.train().progress = step / steps
+        batch = zip(own_share(schedule.draws(step)), examples, strict=False)
+        losses, gauges = backward(objective, weights, batch, settings.precision == "bfloat16")
+        total = sum(losses.values())
+        norm = nn.utils.clip_grad_norm_(weights, settings.largest_gradient or math.inf)
+        if not (math.isfinite(total) and norm.isfinite()):
+            log.warning(f"Step {step + 1} was skipped: its loss or gradient is not finite.")
+            bad_steps += 1
+            if bad_steps == min(MOST_BAD_STEPS, steps):
+                raise OwsegError(
+                    "Training has diverged. Start a new run with a lower learning_rate."
+                )
+            yield step + 1, None
             continue
-        log.warning(f"Step {step + 1} was skipped: its gradient is not finite.")
-        bad_steps += 1
-        if bad_steps == min(MOST_BAD_STEPS, schedule.steps):
-            raise OwsegError("Training has diverged. Start a new run with a lower learning_rate.")
+        bad_steps = 0
+        for group in learner.optimizer.param_groups:
+            group["lr"] = group["peak"] * schedule.rate(step)
+        learner.optimizer.step()
+        objective.finish_step(gauges)
+        if learner.average:
+            # It forgets faster at first, or a short run would end near its starting weights.
+            learner.average.update(min(settings.ema, (step + 1) / (step + 10)))
+        yield step + 1, {"loss": total} | losses | gauges
+
+
+def backward(
+    objective: Objective,
+    weights: Sequence[Tensor],
+    batch: Iterable[tuple[Draw, Example]],
+    bfloat16: bool,
+) -> tuple[Figures, Figures]:
+    """Leave the whole team's gradient on `weights`, and give its losses and mean gauges.
+
+    Images differ in size, so a batch is accumulated one image at a time. Each is weighted by its
+    share of the whole batch, so the processes' gradients only need adding up.
+    """
+    for weight in weights:  # Zeros, so that a process with no target or image still has its part.
+        weight.grad = torch.zeros_like(weight)
+    own = []
+    for draw, example in batch:
+        torch.manual_seed(draw.seed)
+        objective.gauges = {}
+        with reduced_precision(weights[0].device, bfloat16):
+            named = objective(example)
+        weighted = torch.stack(list(named.values())) * draw.weight
+        weighted.sum().backward()
+        own.append((dict(zip(named, weighted.tolist(), strict=True)), objective.gauges))
+    if team_size() > 1:
+        _add_up([weight.grad for weight in weights if weight.grad is not None])
+    images = [each for share in gathered(own) for each in share]
+    losses, gauges = (_sums(figures) for figures in zip(*images, strict=True))
+    counts = Counter(name for _, of_image in images for name in of_image)
+    return losses, {name: value / counts[name] for name, value in gauges.items()}
+
+
+def _add_up(gradients: list[Tensor]) -> None:
+    flat = torch.cat([each.flatten() for each in gradients])
+    with talking() as distributed:
+        distributed.all_reduce(flat)
+    for each, total in zip(gradients, flat.split([g.numel() for g in gradients]), strict=True):
+        each.copy_(total.view(each.shape))
+
+
+def _sums(figures: Iterable[Figures]) -> Figures:
+    sums: Figures = defaultdict(float)
+    for each in figures:
+        for name, value in each.items():
+            sums[name] += value
+    return dict(sums)

@@ -7,17 +7,16 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import tomli_w
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat
 
 from owseg.bottom_up.settings import PartSettings
 from owseg.core.errors import InputError, UsageError, validated
 from owseg.core.files import replacing
-from owseg.core.images import PathLike
+from owseg.core.images import SIDE_MULTIPLE, PathLike
 from owseg.methods import METHODS
 from owseg.nn.network import NetworkConfig
 
 RECIPES = Path(__file__).parent / "recipes"
-DEFAULT_RECIPE = "udos"
 NO_PARTS = "none"
 
 
@@ -35,22 +34,39 @@ class LoopSettings(BaseModel):
     learning_rate: float = Field(0.002, gt=0)
     pretrained_rate: float = Field(0.1, ge=0)
     weight_decay: float = Field(0.1, ge=0)
+    decay_pretrained: bool = False
     warm_up_steps: int | None = Field(None, ge=1)
     rate_drops: tuple[Annotated[float, Field(gt=0, lt=1)], ...] = ()
     largest_gradient: float = Field(5, ge=0)
+    ema: float = Field(0, ge=0, lt=1)
+    precision: Literal["float32", "bfloat16"] = "float32"
+
     flip: bool = False
+    crop: int = Field(0, ge=0, multiple_of=SIDE_MULTIPLE)
+    scale_range: tuple[PositiveFloat, PositiveFloat] = (0.1, 2)
+    cutout: Literal["none", "image", "features"] = "none"
+
+    labels: Literal["partial", "complete"] = "partial"
+    unlabelled_after: float = Field(0.3, ge=0, lt=1)
+    unlabelled_batch: int | None = Field(None, ge=1)
     parts: str = NO_PARTS
     holdout: float = Field(0, ge=0, lt=1)
+    most_held_out: int | None = Field(None, ge=1)
+    keep_better: bool = False
     snap_masks_to_boxes: bool = False
     licence: str = "unspecified"
 
+    scorings: int = Field(1, ge=1)
+    workers: int = Field(2, ge=0)
     checkpoint_every: int = Field(200, ge=1)
     cache_dir: str | None = None
     cache_gb: float = Field(20, ge=0)
     parts_dir: str | None = None
 
 
-HOUSEKEEPING = frozenset({"checkpoint_every", "cache_dir", "cache_gb", "parts_dir"})
+HOUSEKEEPING = frozenset(
+    {"scorings", "workers", "checkpoint_every", "cache_dir", "cache_gb", "parts_dir"}
+)
 """Settings that cannot change the weights, and so may change when a run is resumed."""
 
 

@@ -1,44 +1,36 @@
 """A run's folder: what it holds, and whether a run may start or go on in it."""
 
 import json
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter
+
 from owseg.core.errors import UsageError
-from owseg.core.files import replacing
+from owseg.core.files import replacing, write_json
 from owseg.core.progress import log
+from owseg.formats.records import read_json
 from owseg.inference.model_folder import RECORD, ModelRecord, read_record
 from owseg.training.recipe import resolve
+from owseg.training.validation import Scoring
+
+SCORINGS = TypeAdapter(list[Scoring])
 
 
-@dataclass(frozen=True)
 class RunFolder:
-    path: Path
+    """docs/training.md says what each file is."""
 
-    @property
-    def recipe(self) -> Path:
-        return self.path / "recipe.toml"
-
-    @property
-    def model(self) -> Path:
-        return self.path / "model"
-
-    @property
-    def last(self) -> Path:
-        return self.path / "last"
-
-    @property
-    def features(self) -> Path:
-        return self.path / "features"
-
-    @property
-    def parts(self) -> Path:
-        return self.path / "parts"
-
-    @property
-    def metrics(self) -> Path:
-        return self.path / "metrics.jsonl"
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.recipe, self.inputs = path / "recipe.toml", path / "inputs.json"
+        self.first, self.last, self.model = path / "first", path / "last", path / "model"
+        self.features, self.parts, self.spared = (
+            path / "features",
+            path / "parts",
+            path / "spared.json",
+        )
+        self.metrics, self.scores = path / "metrics.jsonl", path / "scores.json"
+        self.curves, self.samples = path / "curves.png", path / "samples"
 
     def earlier_record(self, resume: bool) -> ModelRecord | None:
         """Give the record of the run to continue, if there is one. Starting over it is refused."""
@@ -48,9 +40,10 @@ class RunFolder:
             if resume:
                 return read_record(self.last)
             raise UsageError(f"{self.path} holds a run. Pass --resume, or give -o another folder.")
-        # A run that was killed while writing its first checkpoint has left these two.
-        firsts = () if resume else (self.recipe, self.last)
-        for path in (self.model, self.features, self.metrics, *firsts):
+        # A run that was killed while writing its first checkpoint has left these.
+        firsts = () if resume else (self.recipe, self.inputs, self.spared, self.first, self.last)
+        laters = (self.model, self.features, self.metrics, self.scores, self.curves, self.samples)
+        for path in (*laters, *firsts):
             if path.exists():
                 raise UsageError(f"{path} exists, and no checkpoint. Give -o another folder.")
         if resume:
@@ -62,9 +55,26 @@ class RunFolder:
         with self.metrics.open("a", encoding="utf-8") as file:
             file.write(line + "\n")
 
+    def losses(self) -> dict[int, float]:
+        """Give each step's total loss."""
+        if not self.metrics.exists():
+            return {}
+        with self.metrics.open(encoding="utf-8") as file:
+            return {line["step"]: line["loss"] for line in map(json.loads, file) if "loss" in line}
+
+    def scorings(self) -> list[Scoring]:
+        return SCORINGS.validate_python(read_json(self.scores)) if self.scores.exists() else []
+
+    def write_scorings(self, scorings: list[Scoring]) -> None:
+        write_json(self.scores, SCORINGS.dump_python(scorings))
+
+    def earlier_inputs(self) -> dict[str, str | None]:
+        """Give the `val` and `unlabelled` paths that the run was last given."""
+        return read_json(self.inputs) if self.inputs.exists() else {}
+
     def forget_after(self, step: int) -> None:
         """Drop what a killed run left after its last checkpoint: those steps are taken again."""
-        for scratch in [*self.last.glob(".*.partial"), *self.model.glob(".*.partial")]:
+        for scratch in [*self.path.glob(".*.partial"), *self.path.glob("*/.*.partial")]:
             scratch.unlink()
         if self.metrics.exists():
             lines = self.metrics.read_text(encoding="utf-8").split("\n")[:-1]
@@ -83,6 +93,8 @@ def check_unchanged(earlier: ModelRecord, now: ModelRecord, run: RunFolder) -> N
     ]
     if not changes and earlier.training.digest != now.training.digest:
         changes = [f"the images, annotations or parts of {now.training.data} have changed"]
+    if earlier.training.unlabelled != now.training.unlabelled:
+        changes.append("the images of --unlabelled have changed")
     if changes:
         raise UsageError(
             f"{run.path} cannot be resumed: {'; '.join(changes)}.\n"

@@ -38,10 +38,7 @@ def shown_crops(masks: Masks, shown: Image.Image) -> Iterator[tuple[int, int, ND
     """Give `masks.crops()` at the size of a shrunken copy of their photo."""
     rows = ((np.arange(shown.height) + 0.5) * masks.size[0] / shown.height).astype(int)
     columns = ((np.arange(shown.width) + 0.5) * masks.size[1] / shown.width).astype(int)
-    for top, left, crop in masks.crops():
-        y0, y1 = np.searchsorted(rows, [top, top + crop.shape[0]])
-        x0, x1 = np.searchsorted(columns, [left, left + crop.shape[1]])
-        yield y0, x0, crop[np.ix_(rows[y0:y1] - top, columns[x0:x1] - left)]
+    return masks.sampled(rows, columns)
 
 
 def _colour(rank: int) -> NDArray[np.float64]:

@@ -1,10 +1,10 @@
 """The static page that `predict` and `view` write."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from html import escape
 from os import fsencode
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from string import Template
 from typing import Any
 from urllib.parse import quote
@@ -12,9 +12,9 @@ from urllib.parse import quote
 from PIL import Image
 
 from owseg.core.instances import Instances
-from owseg.core.layout import OVERLAYS, PAGE, PAGE_FILES, STAGES, FreeNames, marked
+from owseg.core.layout import OVERLAYS, PAGE, PAGE_FILES, STAGES, marked
 from owseg.viewer.overlay import draw_overlay
-from owseg.viewer.panels import draw_panels
+from owseg.viewer.panels import Panels, draw_panels
 from owseg.viewer.sheets import write_sheet
 
 _HERE = Path(__file__).parent
@@ -44,34 +44,25 @@ def write_page(
     (folder / PAGE).write_text(page, encoding="utf-8", errors="replace")
 
 
-class Gallery:
-    """Saves each prediction's pictures as it comes, and the page at the end."""
+def save_pictures(
+    folder: Path,
+    number: int,
+    file: str,
+    photo: Image.Image,
+    objects: Instances,
+    stages: Panels | None = None,
+) -> dict[str, Any]:
+    """Save a prediction's overlay and any stages as `file`, and give what the page needs of it."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder, self._names = folder, FreeNames()
-        self.images: list[dict[str, Any]] = []
-
-    def add(
-        self,
-        name: str,
-        photo: Image.Image,
-        objects: Instances,
-        stages: Mapping[str, Instances] | None = None,
-    ) -> None:
-        """Draw the objects of the image with the relative path `name`, and any stages."""
-        file, number = self._names.take(name).with_suffix(".jpg"), len(self.images)
-        links = {"overlay": self._save(draw_overlay(photo, objects), OVERLAYS, file)}
-        if stages:
-            marked(self._folder / STAGES)
-            links["stages"] = self._save(draw_panels(photo, stages), STAGES, file)
-        figures = write_sheet(marked(self._folder / PAGE_FILES), number, photo, None, [objects])
-        self.images.append({"name": name, "number": number, "links": links} | figures)
-
-    def write(self, failures: Sequence[str]) -> None:
-        write_page(self._folder, "Model-labelled by owseg", ["predictions"], self.images, failures)
-
-    def _save(self, picture: Image.Image, home: str, file: PurePosixPath) -> str:
-        path = self._folder / home / file
+    def save(picture: Image.Image, home: str) -> str:
+        path = folder / home / file
         path.parent.mkdir(parents=True, exist_ok=True)
         picture.save(path, quality=90)
-        return quote(fsencode(home / file))
+        return quote(fsencode(f"{home}/{file}"))
+
+    links = {"overlay": save(draw_overlay(photo, objects), OVERLAYS)}
+    if stages:
+        marked(folder / STAGES)
+        links["stages"] = save(draw_panels(photo, stages), STAGES)
+    figures = write_sheet(marked(folder / PAGE_FILES), number, photo, None, [objects])
+    return {"number": number, "links": links} | figures

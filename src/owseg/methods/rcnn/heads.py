@@ -65,14 +65,16 @@ class RoiHeads(nn.Module):
     def boxes(self, scene: Scene, boxes: Tensor) -> BoxOutputs:
         hidden = self.box_trunk(scene.pool(boxes, BOX_BINS).flatten(1))
         return BoxOutputs(
-            self.deltas(hidden), _column(self.classifier, hidden), _column(self.box_iou, hidden)
+            self.deltas(hidden).float(),
+            _column(self.classifier, hidden),
+            _column(self.box_iou, hidden),
         )
 
     def masks(self, scene: Scene, boxes: Tensor) -> MaskOutputs:
         pooled = scene.pool(boxes, MASK_BINS).contiguous(memory_format=torch.channels_last)
         hidden = self.mask_trunk(pooled)
         flat = hidden.permute(0, 2, 3, 1).flatten(1)
-        return MaskOutputs(self.mask(hidden)[:, 0], _column(self.mask_iou, flat))
+        return MaskOutputs(self.mask(hidden)[:, 0].float(), _column(self.mask_iou, flat))
 
 
 def _two_layers(inputs: int, width: int) -> nn.Sequential:
@@ -92,4 +94,4 @@ def _output(inputs: int, outputs: int, spread: float) -> nn.Linear:
 
 
 def _column(layer: nn.Module | None, hidden: Tensor) -> Tensor | None:
-    return None if layer is None else layer(hidden)[:, 0]
+    return None if layer is None else layer(hidden)[:, 0].float()

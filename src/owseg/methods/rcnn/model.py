@@ -15,7 +15,7 @@ from owseg.nn.boxes import apply_deltas, best_distinct, clip, grow
 from owseg.nn.encoders import FrozenEncoder
 from owseg.nn.fpn import Fpn
 from owseg.nn.network import Network
-from owseg.nn.precision import reduced_precision
+from owseg.nn.precision import in_float32
 from owseg.nn.pyramid import Scene
 from owseg.nn.rpn import Rpn
 from owseg.nn.taps import Features
@@ -47,7 +47,7 @@ class Rcnn(Network):
         return group_parts(scene, boxes, config.grouping_growth, distance, GROUPING_BINS)
 
     def propose(self, features: Features, size: Size, count: int) -> Candidates:
-        with reduced_precision(next(self.parameters()).device, bfloat16=False):
+        with in_float32(next(self.parameters())):
             scene, boxes, classes, box_iou = self.first_stage(features, size)
             grouping = self.group(scene, boxes)
             if self.config.refinement:
@@ -60,7 +60,7 @@ class Rcnn(Network):
         return found.best(count)
 
     def stages(self, features: Features, size: Size, count: int) -> dict[str, Candidates]:
-        with reduced_precision(next(self.parameters()).device, bfloat16=False):
+        with in_float32(next(self.parameters())):
             scene, boxes, classes, box_iou = self.first_stage(features, size)
             parts = self._masks(self.part_heads, scene, boxes, classes, box_iou)
             return self.group(scene, boxes).stages(parts, self.propose(features, size, count))

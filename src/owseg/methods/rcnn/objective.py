@@ -2,12 +2,13 @@
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from owseg.methods.rcnn.heads import DELTA_SCALES, RoiHeads
 from owseg.methods.rcnn.model import Rcnn
-from owseg.nn.boxes import best_match, deltas_between, share_inside
+from owseg.nn.boxes import best_match, deltas_between
 from owseg.nn.example import Example
+from owseg.nn.objective import Objective
 from owseg.nn.pyramid import Scene
 from owseg.nn.rpn import class_loss, delta_loss, draw_samples, rpn_losses
 
@@ -16,7 +17,7 @@ POSITIVE_SHARE = 0.25
 MOST_GROUPED = 128
 
 
-class RcnnObjective(nn.Module):
+class RcnnObjective(Objective):
     def __init__(self, network: Rcnn) -> None:
         super().__init__()
         self.network = network
@@ -50,7 +51,7 @@ class RcnnObjective(nn.Module):
         given = torch.cat([given, example.boxes])
         iou, owners = best_match(given, example.boxes)
         is_positive = iou >= POSITIVE_IOU
-        is_negative = ~is_positive & (share_inside(given, example.crowd_boxes) <= 0.5)
+        is_negative = ~is_positive & ~example.excuses(given)
         positives, negatives = draw_samples(
             is_positive, is_negative, config.roi_samples, POSITIVE_SHARE
         )

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from owseg.core.regions import Candidates
 from owseg.nn.boxes import grow
+from owseg.nn.precision import in_float32
 from owseg.nn.pyramid import Scene
 
 MOST_SHOWN = 40
@@ -80,5 +81,7 @@ def group_parts(
     scene: Scene, boxes: Tensor, growth: float, distance: float | None, bins: int
 ) -> Grouping:
     """Pool features from the grown boxes, and cluster them unless `distance` is `None`."""
-    affinity = part_affinity(scene.pool(grow(boxes, growth), bins).mean(dim=(2, 3)))
+    descriptors = scene.pool(grow(boxes, growth), bins).mean(dim=(2, 3))
+    with in_float32(boxes):
+        affinity = part_affinity(descriptors)
     return Grouping(affinity, [] if distance is None else cluster(affinity, distance))

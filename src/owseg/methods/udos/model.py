@@ -15,7 +15,7 @@ from owseg.nn.boxes import best_distinct, clip, grow
 from owseg.nn.encoders import FrozenEncoder
 from owseg.nn.mask_heads import RegionMasks, RoiMaskHead
 from owseg.nn.network import Network
-from owseg.nn.precision import reduced_precision
+from owseg.nn.precision import in_float32
 from owseg.nn.pyramid import Pyramid, Scene
 from owseg.nn.sam_mask_head import SamMaskHead
 from owseg.nn.taps import Features
@@ -74,7 +74,7 @@ class Udos(Network):
 
     def propose(self, features: Features, size: Size, count: int) -> Candidates:
         # bfloat16 has eight bits, too few for coordinates, and these heads are cheap.
-        with reduced_precision(next(self.parameters()).device, bfloat16=False):
+        with in_float32(next(self.parameters())):
             scene = self.pyramid({name: maps.float() for name, maps in features.items()}, size)
             given = self.parts_and_groups(scene, self.part_head(scene), PARTS_PER_MASK * count)
             refined: ScoredBoxes = self.box_head(scene, given.boxes)
@@ -88,7 +88,7 @@ class Udos(Network):
         return masks.candidates(scores)
 
     def stages(self, features: Features, size: Size, count: int) -> dict[str, Candidates]:
-        with reduced_precision(next(self.parameters()).device, bfloat16=False):
+        with in_float32(next(self.parameters())):
             scene = self.pyramid({name: maps.float() for name, maps in features.items()}, size)
             parts, grouping = self.best_parts(scene, self.part_head(scene), PARTS_PER_MASK * count)
         masks = self.mask_head(scene, parts.boxes).candidates(parts.scores)

@@ -1,18 +1,19 @@
 """UDOS's losses. All stages train together."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from owseg.methods.udos.model import Udos
 from owseg.nn.box_heads import cell_centres
 from owseg.nn.boxes import best_match, clip, move_edges
 from owseg.nn.example import Example
 from owseg.nn.losses import dense_box_losses, mask_losses, roi_box_losses
+from owseg.nn.objective import Objective
 
 MOST_SHAKEN_BOXES = 24
 
 
-class UdosObjective(nn.Module):
+class UdosObjective(Objective):
     def __init__(self, network: Udos) -> None:
         super().__init__()
         self.network = network

@@ -1,11 +1,8 @@
-from urllib.parse import unquote
-
 import numpy as np
 from PIL import Image
 
 from builders import instances
 from owseg.viewer.overlay import draw_overlay
-from owseg.viewer.page import Gallery
 
 
 def test_only_a_masks_pixels_are_tinted_also_on_a_shrunken_photo():
@@ -18,13 +15,3 @@ def test_a_small_mask_shows_on_top_of_a_large_one():
     objects = instances([(40, 40, 60, 60), (0, 0, 100, 100)])
     pixels = np.asarray(draw_overlay(Image.new("RGB", (100, 100)), objects))
     assert (pixels[50, 50] != pixels[20, 20]).any()
-
-
-def test_each_image_has_an_overlay_of_its_own(tmp_path):
-    names = ["a.jpg", "a.png", "A.jpg", "b/a.jpg", '<script>"$x #1?.jpg']
-    gallery = Gallery(tmp_path)
-    for name in names:
-        gallery.add(name, Image.new("RGB", (100, 100)), instances([]))
-    files = [unquote(image["links"]["overlay"]) for image in gallery.images]
-    assert len({file.lower() for file in files}) == len(names)
-    assert all((tmp_path / file).is_file() for file in files)

@@ -1,0 +1,105 @@
+"""Segmenting many photos: each goes to the journal, and the journal to the files."""
+
+import re
+import shutil
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from owseg.core.errors import OwsegError
+from owseg.core.images import read_image
+from owseg.core.instances import Instances
+from owseg.core.layout import FreeNames
+from owseg.core.progress import log, track
+from owseg.core.team import by_leader, gathered, own_share
+from owseg.formats.export import Export, Picture
+from owseg.formats.sources import Sources
+from owseg.formats.writers import COCO, Exporter
+from owseg.inference.journal import Entry, Journal, stamp_of
+from owseg.viewer.page import save_pictures, write_page
+from owseg.viewer.panels import Panels
+
+COCO_NAME = re.compile(r"\d{12}", re.ASCII)
+
+
+class Batch:
+    """Each process of a team takes its share of the photos that the journal lacks."""
+
+    def __init__(self, folder: Path, sources: Sources, journal: Journal) -> None:
+        self._folder, self._sources, self._journal = folder, sources, journal
+        names = FreeNames()
+        self._pictures = {
+            name: str(names.take(name).with_suffix(".jpg")) for name in sources.images
+        }
+        self._failed: dict[str, str] = {}
+        self._first_number, self._left = by_leader(self._plan)
+
+    def run(self, segment: Callable[[Image.Image], tuple[Instances, Panels | None]]) -> None:
+        numbered = list(enumerate(self._left, start=self._first_number))
+        for number, name in track(own_share(numbered), "Segmenting"):
+            stamp = self._stamp(name)
+            try:
+                photo = read_image(self._sources.images[name])
+            except OwsegError as error:
+                log.warning(f"Skipped: {error}")
+                self._failed[name] = str(error)
+                continue
+            objects, stages = segment(photo)
+            page = save_pictures(self._folder, number, self._pictures[name], photo, objects, stages)
+            self._journal.add(name, stamp, objects, page)
+
+    def failures(self) -> list[str]:
+        """Give the whole team's, in the order of the sources."""
+        failed = {name: why for share in gathered(self._failed) for name, why in share.items()}
+        return self._sources.problems + [failed[name] for name in self._left if name in failed]
+
+    def write(self, formats: Sequence[str], export: Export, failures: list[str]) -> tuple[int, int]:
+        """Write the finished images in every format, and the page. Count them and their masks."""
+        finished = self._finished()
+        if not finished:
+            return 0, 0
+        for name in set(formats) - {COCO}:
+            shutil.rmtree(self._folder / name, ignore_errors=True)
+        exporter, ids = Exporter(self._folder, formats, export), _coco_ids(self._sources.images)
+        pages = []
+        for name, entry in finished.items():
+            (objects, page), source = entry.read(), self._sources.images[name]
+            labelled = replace(objects, categories=np.full(len(objects), export.labels[0]))
+            number = ids.get(name, exporter.images + 1)
+            photo = source if isinstance(source, Path) else read_image(source)
+            exporter.add(Picture(number, str(number), name, labelled, photo))
+            pages.append({"name": name} | page)
+        exporter.finish()
+        write_page(self._folder, export.info["description"], ["predictions"], pages, failures)
+        self._journal.note_export()
+        return exporter.images, exporter.objects
+
+    def _plan(self) -> tuple[int, list[str]]:
+        """Give the first number that is free, and the photos that are left."""
+        entries = self._journal.entries()
+        left = [name for name in self._pictures if not self._is_current(name, entries.get(name))]
+        return 1 + max((entry.number for entry in entries.values()), default=-1), left
+
+    def _finished(self) -> dict[str, Entry]:
+        entries, redone = self._journal.entries(), set(self._left)
+        return {
+            name: entries[name]
+            for name in self._pictures
+            if name in entries
+            and (name not in redone or entries[name].number >= self._first_number)
+        }
+
+    def _is_current(self, name: str, entry: Entry | None) -> bool:
+        return bool(entry and entry.stamp and entry.stamp == self._stamp(name))
+
+    def _stamp(self, name: str) -> str | None:
+        return stamp_of(self._sources.images[name], self._pictures[name])
+
+
+def _coco_ids(names: Collection[str]) -> dict[str, int]:
+    """COCO's photos are named by their ids, which its evaluation server wants back."""
+    ids = {name: int(stem) for name in names if COCO_NAME.fullmatch(stem := Path(name).stem)}
+    return ids if len(set(ids.values())) == len(names) else {}

@@ -1,0 +1,109 @@
+"""`predict` and `parts` after a crash, and `parts` in a team."""
+
+import json
+import shutil
+import signal
+from urllib.parse import unquote
+
+import pytest
+
+import owseg
+from owseg import UsageError
+from owseg.inference.model import Model
+from processes import Call, lines_in, team
+
+
+@pytest.fixture
+def photos(shapes, tmp_path):
+    folder = tmp_path / "photos"
+    for i in range(3):
+        shutil.copytree(shapes.parent / "train", folder / str(i))
+    return folder
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """Counts the photos that any model is asked for, and stops at the number `stop`."""
+    predict, counted = Model.predict, {"count": 0, "stop": None}
+
+    def counting(*arguments):
+        if counted["count"] == counted["stop"]:
+            raise KeyboardInterrupt
+        counted["count"] += 1
+        return predict(*arguments)
+
+    monkeypatch.setattr(Model, "predict", counting)
+    return counted
+
+
+def test_a_killed_predict_goes_on_to_the_same_files(tiny_run, photos, tmp_path, calls):
+    out, asked = photos / "out", {"model": tiny_run.model, "formats": "yolo"}
+    journal = out / ".owseg-progress/0.jsonl"
+    call = Call("predict", photos, out, **asked)
+    call.signal_when(lambda: lines_in(journal) >= 3, signal.SIGKILL)
+    call.process.join()
+    done = lines_in(journal)
+    with journal.open("a") as file:
+        file.write('{"name": "2/3.png", "sta')
+    with pytest.raises(UsageError, match="Pass --resume"):
+        owseg.predict(photos, out, **asked)
+    with pytest.raises(UsageError, match="proposals was None and is now 5"):
+        owseg.predict(photos, out, resume=True, proposals=5, **asked)
+    with pytest.raises(UsageError, match="model was"):
+        owseg.predict(photos, out, resume=True, settings={"grouping": False}, **asked)
+
+    resumed = owseg.predict(photos, out, resume=True, **asked)
+    assert (resumed.images, calls["count"]) == (12, 12 - done)
+    whole = owseg.predict(photos, photos / "whole", **asked)
+    assert resumed.instances.read_bytes() == whole.instances.read_bytes()
+    assert resumed.page.read_bytes() == whole.page.read_bytes()
+
+
+def test_resuming_follows_photos_that_came_went_or_changed(tiny_model, photos, tmp_path, calls):
+    owseg.predict(photos, tmp_path / "out", model=tiny_model)
+    shutil.copy(photos / "0/1.png", photos / "0/0.png")
+    shutil.copy(photos / "0/2.png", photos / "0/00.png")
+    (photos / "1/0.png").unlink()
+    (photos / "2/0.png").write_text("no longer a picture")
+    resumed = owseg.predict(photos, tmp_path / "out", model=tiny_model, resume=True)
+    assert (calls["count"], resumed.images, len(resumed.failures)) == (12 + 2, 11, 1)
+    anew = owseg.predict(photos, tmp_path / "anew", model=tiny_model)
+    assert resumed.instances.read_bytes() == anew.instances.read_bytes()
+
+
+def test_resuming_never_overwrites_a_correction(tiny_model, photos, tmp_path, calls):
+    calls["stop"], asked = 2, {"model": tiny_model, "formats": "labelme"}
+    with pytest.raises(KeyboardInterrupt):
+        owseg.predict(photos, tmp_path / "out", **asked)
+    calls["stop"], corrected = None, next((tmp_path / "out/labelme").rglob("0.json"))
+    owseg.predict(photos / "0", tmp_path / "other", model=tiny_model)  # Time passes.
+    corrected.write_text("mine")
+    with pytest.raises(UsageError, match=r"0\.json has changed"):
+        owseg.predict(photos, tmp_path / "out", resume=True, **asked)
+    assert corrected.read_text() == "mine"
+    corrected.unlink()
+    owseg.predict(photos, tmp_path / "out", resume=True, **asked)
+    assert len(list((tmp_path / "out/labelme").rglob("*.json"))) == 12
+
+
+def test_each_image_has_an_overlay_of_its_own(tiny_model, shapes, tmp_path):
+    names = ["a.jpg", "a.png", "A.jpg", "b/a.jpg", '<script>"$x #1?.jpg']
+    (tmp_path / "photos/b").mkdir(parents=True)
+    for name in names:
+        shutil.copy(shapes.parent / "train/0.png", tmp_path / "photos" / name)
+    owseg.predict(tmp_path / "photos", tmp_path / "out", model=tiny_model)
+    lines = (tmp_path / "out/.owseg-progress/0.jsonl").read_text().splitlines()
+    files = [unquote(json.loads(line)["page"]["links"]["overlay"]) for line in lines]
+    assert len({file.lower() for file in files}) == len(names)
+    assert all((tmp_path / "out" / file).is_file() for file in files)
+
+
+def test_two_processes_make_the_parts_of_one_and_resuming_makes_none(photos, tmp_path, monkeypatch):
+    (photos / "broken.png").write_text("no picture")
+    calls = team("parts", photos, tmp_path / "two", source="grid")
+    one = owseg.parts(photos, tmp_path / "one", source="grid")
+    for two in (call.result() for call in calls):
+        assert (two.images, two.parts, two.failures) == (12, one.parts, one.failures)
+        assert two.instances.read_bytes() == one.instances.read_bytes()
+    monkeypatch.delattr("owseg.bottom_up.sources.Source.compute")
+    assert owseg.parts(photos, tmp_path / "two", source="grid", resume=True).parts == one.parts

@@ -1,0 +1,186 @@
+"""What the one loop promises, for each entry of METHODS, with all of its state switched on."""
+
+import json
+import random
+import shutil
+import signal
+from dataclasses import replace
+
+import pytest
+import torch
+from PIL import Image, ImageOps
+from safetensors.torch import load_file
+
+import owseg
+from builders import write_json
+from owseg import OwsegError
+from owseg.methods import METHODS
+from owseg.training.examples import Examples
+from processes import Call, lines_in, team
+
+STEPS = 10
+STATEFUL = {"ema": 0.9, "flip": True, "parts": "grid", "batch_size": 2, "checkpoint_every": 3}
+
+
+@pytest.fixture(scope="module")
+def others(shapes, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unlabelled")
+    for path in (shapes.parent / "train").iterdir():
+        ImageOps.flip(Image.open(path)).save(folder / path.name)
+    return folder
+
+
+@pytest.fixture(scope="module", params=METHODS)
+def options(request, tiny_settings, tiny_rcnn_settings, tiny_tois_settings, others):
+    """The arguments of `train` for a tiny run of a method."""
+    teaching = {"teacher_after": 0, "teacher_decay": 0.5, "pseudo_score": 0, "unlabelled_after": 0}
+    augmented = {"query_start": "dense", "crop": 64, "scale_range": [0.8, 1.5], "cutout": "image"}
+    recipe, settings, more = {
+        "udos": ("udos", tiny_settings, {}),
+        "rcnn": ("udos-paper", tiny_rcnn_settings, {}),
+        "tois": ("tois-paper", tiny_tois_settings | teaching | augmented, {"unlabelled": others}),
+    }[request.param]
+    return {"recipe": recipe, "settings": settings | STATEFUL, "device": "cpu", **more}
+
+
+@pytest.fixture(scope="module")
+def whole(shapes, options, tmp_path_factory):
+    return owseg.train(
+        shapes, tmp_path_factory.mktemp("whole"), steps=STEPS, **options
+    ).model.parent
+
+
+def with_settings(options, **changes):
+    return options | {"settings": options["settings"] | changes}
+
+
+def state(run):
+    return load_file(run / "last/training.safetensors")
+
+
+def assert_same_bits(run, whole):
+    for name in ("model/model.safetensors", "last/training.safetensors", "metrics.jsonl"):
+        assert (run / name).read_bytes() == (whole / name).read_bytes(), name
+
+
+def test_a_run_killed_at_a_random_moment_resumes_to_the_same_bits(shapes, options, whole, tmp_path):
+    dice = random.Random(options["recipe"])
+    step, delay = dice.randint(3, 6), dice.uniform(0, 0.05)
+    call = Call("train", shapes, tmp_path, steps=STEPS, **options)
+    call.signal_when(lambda: lines_in(tmp_path / "metrics.jsonl") >= step, signal.SIGKILL, delay)
+    call.process.join()
+    assert state(tmp_path)["step"] < STEPS
+    owseg.train(shapes, tmp_path, resume=True, device="cpu")
+    assert_same_bits(tmp_path, whole)
+
+
+@pytest.mark.parametrize("options", ["udos"], indirect=True)
+@pytest.mark.parametrize(
+    ("number", "raised"), [(signal.SIGINT, KeyboardInterrupt), (signal.SIGTERM, SystemExit)]
+)
+def test_ctrl_c_and_sigterm_lose_no_step(shapes, options, whole, tmp_path, number, raised):
+    call = Call(
+        "train", shapes, tmp_path, steps=STEPS, **with_settings(options, checkpoint_every=99)
+    )
+    call.signal_when(lambda: lines_in(tmp_path / "metrics.jsonl") >= 2, number)
+    assert isinstance(call.result(), raised)
+    assert 2 <= state(tmp_path)["step"] == lines_in(tmp_path / "metrics.jsonl") < STEPS
+    owseg.train(shapes, tmp_path, resume=True, device="cpu")
+    assert_same_bits(tmp_path, whole)
+
+
+@pytest.mark.parametrize("batch_size", [1, 4])
+def test_two_processes_give_the_gradient_of_one(shapes, options, tmp_path, batch_size):
+    """With one image the second process has none. Of the four, three have no objects."""
+    content = json.loads(shapes.read_bytes())
+    data = write_json(tmp_path / "data.json", content | {"annotations": content["annotations"][:2]})
+    changes = {"optimizer": "sgd", "weight_decay": 0, "largest_gradient": 0, "parts": "none"}
+    options = with_settings(options, batch_size=batch_size, **changes)
+    options |= {"steps": 2, "images": shapes.parent / "train"}
+    calls = team("train", data, tmp_path / "two", **options)
+    owseg.train(data, tmp_path / "one", **options)
+    assert [call.result().steps for call in calls] == [2, 2]
+    # SGD's momentum is a sum of the steps' gradients.
+    one, two = (
+        torch.cat([v.flatten() for k, v in state(tmp_path / n).items() if k.startswith("momentum")])
+        for n in ("one", "two")
+    )
+    assert 0 <= (one - two).norm() < 1e-4 * one.norm()
+    logs = [(tmp_path / n / "metrics.jsonl").read_text().splitlines() for n in ("one", "two")]
+    assert json.loads(logs[0][1]) == pytest.approx(json.loads(logs[1][1]), abs=1e-3)
+
+
+@pytest.mark.parametrize("options", ["udos"], indirect=True)
+def test_a_team_that_loses_a_process_says_so_and_resumes(shapes, options, tmp_path):
+    leader, other = team("train", shapes, tmp_path / "cut", steps=STEPS, **options)
+    other.signal_when(lambda: lines_in(tmp_path / "cut/metrics.jsonl") >= 4, signal.SIGKILL)
+    assert "Another process has stopped" in str(leader.result())
+    for name, arguments in (("cut", {"resume": True}), ("whole", {"steps": STEPS, **options})):
+        assert all(
+            call.result().steps for call in team("train", shapes, tmp_path / name, **arguments)
+        )
+    assert_same_bits(tmp_path / "cut", tmp_path / "whole")
+
+
+def spoil(monkeypatch, is_spoiled):
+    """Give the examples at some positions features that are not numbers."""
+    stream = Examples.stream
+
+    def spoiled(self, draws):
+        for i, example in enumerate(stream(self, draws)):
+            nans = {name: maps * torch.nan for name, maps in example.features.items()}
+            yield replace(example, features=nans) if is_spoiled(i) else example
+
+    monkeypatch.setattr(Examples, "stream", spoiled)
+
+
+def test_a_loss_that_is_not_finite_skips_its_step(shapes, options, tmp_path, monkeypatch):
+    spoil(monkeypatch, lambda i: i == 1)
+    owseg.train(shapes, tmp_path, steps=3, **options)
+    lines = (tmp_path / "metrics.jsonl").read_text().splitlines()
+    assert [json.loads(line)["step"] for line in lines] == [2, 3]
+    assert all(each.isfinite().all() for each in state(tmp_path).values())
+
+
+@pytest.mark.parametrize("options", ["udos"], indirect=True)
+def test_repeated_ones_stop_the_run_with_its_checkpoint_whole(
+    shapes, options, tmp_path, monkeypatch
+):
+    spoil(monkeypatch, lambda i: i >= 2 * 3)
+    with pytest.raises(OwsegError, match="diverged"):
+        owseg.train(shapes, tmp_path, steps=20, **options)
+    assert state(tmp_path)["step"] == 3
+    monkeypatch.undo()
+    assert owseg.train(shapes, tmp_path, resume=True, device="cpu").steps == 20
+    assert all(each.isfinite().all() for each in state(tmp_path).values())
+
+
+def test_bfloat16_gives_about_the_losses_of_float32(shapes, options, whole, tmp_path):
+    owseg.train(shapes, tmp_path, steps=1, **with_settings(options, precision="bfloat16"))
+    half, full = (
+        json.loads((run / "metrics.jsonl").read_text().splitlines()[0]) for run in (tmp_path, whole)
+    )
+    assert half != full
+    assert half["loss"] == pytest.approx(full["loss"], rel=0.1)
+
+
+def test_the_model_is_the_average_and_not_the_last_weights(shapes, options, whole):
+    stored, model = state(whole), load_file(whole / "model/model.safetensors")
+    assert all(torch.equal(stored[f"average/{name}"], value) for name, value in model.items())
+    assert not all(torch.equal(stored[f"weight/{name}"], value) for name, value in model.items())
+
+
+def test_two_processes_predict_and_evaluate_as_one_does(shapes, whole, tmp_path):
+    photos = shutil.copytree(shapes.parent / "train", tmp_path / "photos")
+    (photos / "10.png").write_text("no picture")
+    asked = {"model": whole, "proposals": 5}
+    calls = team("predict", photos, tmp_path / "two", **asked)
+    one = owseg.predict(photos, tmp_path / "one", **asked)
+    assert one.objects
+    for two in (call.result() for call in calls):
+        assert (two.images, two.objects, two.failures) == (4, one.objects, one.failures)
+        assert two.instances.read_bytes() == one.instances.read_bytes()
+        assert two.page.read_bytes() == one.page.read_bytes()
+    assert [lines_in(path) for path in sorted(tmp_path.glob("two/.*/*.jsonl"))] == [2, 2]
+    calls = team("evaluate", shapes, size=3, **asked)
+    assert [call.result() for call in calls] == [owseg.evaluate(shapes, **asked)] * 3
