@@ -17,7 +17,7 @@ demo: $(INSTALLED)
 	$(BIN)/owseg predict demo/photos -o demo/out
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest -n 2 --dist loadfile
 
 # In an environment of its own: these libraries are heavy, and each brings its own OpenCV.
 test-peers:

@@ -100,14 +100,14 @@ TOIS_ROWS = {
     name: Row(title, training=name, against=against)
     for name, title, against in (
         ("mask2former", "Mask2Former", None),
-        ("foreground", "+ foreground branch", "mask2former"),
-        ("consistency", "+ consistency", "foreground"),
-        ("teacher", "+ teacher and Cutout", "consistency"),
-        ("dropped", "30% of instances dropped", "foreground"),
-        ("dropped-consistency", "+ consistency", "dropped"),
+        ("foreground", "Foreground branch", "mask2former"),
+        ("consistency", "Branch and consistency", "foreground"),
+        ("teacher", "Those and the teacher", "consistency"),
+        ("dropped", "Branch, 30% of instances dropped", "foreground"),
+        ("dropped-consistency", "The same, with consistency", "dropped"),
         ("labels-50", "50% of the photos", None),
         ("labels-30", "30% of the photos", "labels-50"),
-        ("labels-30-unlabelled", "+ the others, unlabelled", "labels-50"),
+        ("labels-30-unlabelled", "30%, and the others unlabelled", "labels-50"),
     )
 }
 

@@ -1,4 +1,4 @@
-"""Print the small benchmark's table, in Markdown, from the hit counts in results/.
+"""Print the small benchmark's tables, in Markdown, from the hit counts in results/.
 
     python benchmarks/small/table.py
 
@@ -7,17 +7,19 @@ with replacement, the same draws for every row, so they cover the photos and not
 """
 
 import json
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
-from rows import BASELINE, BUDGETS, HEADLINE, RESULTS, ROWS
+from rows import BASELINE, BUDGETS, HEADLINE, RESULTS, ROWS, TOIS_ROWS, UDOS_ROWS
 
 DRAWS = 10_000
 THRESHOLDS = 10
 MAIN = "mask AR@100"
-FIGURES = [f"{kind} AR@{budget}" for kind in ("box", "mask") for budget in BUDGETS]
+FIGURES = [f"{kind} AR@{budget}" for kind in ("box", "mask") for budget in BUDGETS] + ["mask AP"]
 
 Counts = NDArray[np.float64]
+Seeds = dict[int, dict]
 
 
 def recall(hits: Counts, objects: Counts) -> Counts:
@@ -33,42 +35,71 @@ def difference(hits: Counts, others: Counts, objects: Counts) -> tuple[float, fl
     return float(recall(hits - others, objects)), float(low), float(high)
 
 
-def cells(name: str, results: dict[str, dict[int, dict]]) -> list[str]:
-    row, seeds = ROWS[name], results[name]
-    objects = np.array(seeds[min(seeds)]["objects"])
+def hits(seeds: Seeds, figure: str, among: Iterable[int]) -> Counts:
+    return np.mean([seeds[seed][figure] for seed in among], axis=0)
 
-    def hits(of: str, figure: str, among: list[int]) -> Counts:
-        return np.mean([results[of][seed][figure] for seed in among], axis=0)
 
-    def against(other: str) -> str:
-        # Seed against seed, so that an ablation meets the very weights that it came from.
-        both = sorted(seeds.keys() & results.get(other, {}).keys())
-        if other == name or not both:
-            return ""
-        change = difference(hits(name, MAIN, both), hits(other, MAIN, both), objects)
-        return "{:+.1f} ({:+.1f} to {:+.1f})".format(*change)
+def objects_of(seeds: Seeds) -> Counts:
+    return np.array(seeds[min(seeds)]["objects"])
 
-    figures = [f"{recall(hits(name, figure, list(seeds)), objects):.1f}" for figure in FIGURES]
-    each = ", ".join(f"{recall(hits(name, MAIN, [seed]), objects):.1f}" for seed in sorted(seeds))
-    figures[FIGURES.index(MAIN)] += f" ({each})" * (len(seeds) > 1)
-    precision = np.mean([result["mask AP"] for result in seeds.values()])
-    paper = "{}, {}".format(*row.paper) if row.paper else ""
-    return [row.title, *figures, f"{precision:.1f}", against(BASELINE), against(HEADLINE), paper]
+
+def figure_cell(seeds: Seeds, figure: str) -> str:
+    if figure == "mask AP":
+        return f"{np.mean([result[figure] for result in seeds.values()]):.1f}"
+    each = [recall(hits(seeds, figure, [seed]), objects_of(seeds)) for seed in sorted(seeds)]
+    listed = f" ({', '.join(f'{one:.1f}' for one in each)})"
+    return f"{np.mean(each):.1f}" + listed * (figure == MAIN and len(each) > 1)
+
+
+def change_cell(seeds: Seeds, others: Seeds) -> str:
+    """Seed against seed, so that an ablation meets the very weights that it came from."""
+    both = sorted(seeds.keys() & others.keys())
+    if seeds is others or not both:
+        return ""
+    change = difference(hits(seeds, MAIN, both), hits(others, MAIN, both), objects_of(seeds))
+    return "{:+.1f} ({:+.1f} to {:+.1f})".format(*change)
+
+
+def udos_table(results: dict[str, Seeds]) -> Iterator[list[str]]:
+    against = [f"Against {ROWS[name].title}" for name in (BASELINE, HEADLINE)]
+    figures = [figure[0].upper() + figure[1:] for figure in FIGURES]
+    yield ["Row", *figures, *against, "Paper: box, mask AR@100"]
+    for name, row in UDOS_ROWS.items():
+        if seeds := results.get(name):
+            changes = [change_cell(seeds, results.get(each, {})) for each in (BASELINE, HEADLINE)]
+            paper = "{}, {}".format(*row.paper) if row.paper else ""
+            yield [row.title, *(figure_cell(seeds, each) for each in FIGURES), *changes, paper]
+
+
+def tois_table(results: dict[str, Seeds]) -> Iterator[list[str]]:
+    """Its claims are about all objects, so it has those beside the unseen ones."""
+    kinds = ("Unseen", "All")
+    yield ["Row", "Against", *(f"{k}: {f}" for k in kinds for f in ("AR@100", "change", "AP"))]
+    for name, row in TOIS_ROWS.items():
+        if name not in results:
+            continue
+        unseen = results[name], results.get(row.against or "", {})
+        every = [{seed: each["all classes"] for seed, each in own.items()} for own in unseen]
+        line = [row.title, ROWS[row.against].title if row.against else ""]
+        for seeds, others in (unseen, every):
+            line += [figure_cell(seeds, MAIN), change_cell(seeds, others)]
+            line.append(figure_cell(seeds, "mask AP"))
+        yield line
 
 
 def main() -> None:
-    results: dict[str, dict[int, dict]] = {}
+    results: dict[str, Seeds] = {}
     for path in sorted(RESULTS.glob("*.json")):
         name, _, seed = path.stem.rpartition(".")
         results.setdefault(name, {})[int(seed)] = json.loads(path.read_bytes())
     if len({tuple(each["objects"]) for seeds in results.values() for each in seeds.values()}) > 1:
         raise SystemExit(f"The files in {RESULTS} were scored on different photos.")
-    against = [f"Against {ROWS[name].title}" for name in (BASELINE, HEADLINE)]
-    figures = [figure[0].upper() + figure[1:] for figure in FIGURES]
-    header = ["Row", *figures, "Mask AP", *against, "Paper: box, mask AR@100"]
-    lines = [header, ["---"] * len(header)]
-    lines += [cells(name, results) for name in ROWS if name in results]
-    print("\n".join(f"| {' | '.join(line)} |" for line in lines))
+    for header, *lines in (udos_table(results), tois_table(results)):
+        print(
+            *(f"| {' | '.join(line)} |" for line in (header, ["---"] * len(header), *lines)),
+            "",
+            sep="\n",
+        )
 
 
 if __name__ == "__main__":

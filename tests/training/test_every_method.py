@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 import torch
 from PIL import Image, ImageOps
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
 import owseg
 from builders import write_json
@@ -72,6 +72,7 @@ def test_a_run_killed_at_a_random_moment_resumes_to_the_same_bits(shapes, option
     assert state(tmp_path)["step"] < STEPS
     owseg.train(shapes, tmp_path, resume=True, device="cpu")
     assert_same_bits(tmp_path, whole)
+    assert not torch.are_deterministic_algorithms_enabled()  # That mode costs tens of gigabytes.
 
 
 @pytest.mark.parametrize("options", ["udos"], indirect=True)
@@ -120,6 +121,20 @@ def test_a_team_that_loses_a_process_says_so_and_resumes(shapes, options, tmp_pa
             call.result().steps for call in team("train", shapes, tmp_path / name, **arguments)
         )
     assert_same_bits(tmp_path / "cut", tmp_path / "whole")
+
+
+@pytest.mark.parametrize("options", ["udos"], indirect=True)
+def test_a_step_that_one_process_spoils_is_skipped_by_both(shapes, options, tmp_path):
+    options = with_settings(options, flip=False, cache_dir=str(tmp_path / "cache")) | {"steps": 4}
+    owseg.train(shapes, tmp_path / "filling", **options)
+    one_image = next((tmp_path / "cache").glob("*/*"))
+    save_file({name: maps * torch.nan for name, maps in load_file(one_image).items()}, one_image)
+    calls = team("train", shapes, tmp_path / "two", **options)
+    owseg.train(shapes, tmp_path / "one", **options)
+    assert [call.result().steps for call in calls] == [4, 4]
+    assert [lines_in(tmp_path / name / "metrics.jsonl") for name in ("one", "two")] == [2, 2]
+    one, two = (load_file(tmp_path / name / "model/model.safetensors") for name in ("one", "two"))
+    assert all(torch.allclose(one[name], two[name], atol=1e-4) for name in one)
 
 
 def spoil(monkeypatch, is_spoiled):

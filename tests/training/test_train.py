@@ -2,6 +2,7 @@ import json
 import shutil
 
 import pytest
+from PIL import Image
 from safetensors.torch import load_file
 
 import owseg
@@ -120,3 +121,20 @@ def test_faulty_data_is_refused_before_anything_is_written(train, shapes, tmp_pa
     with pytest.raises(InputError, match="no object masks to train on"):
         train(data=write_json(data, content))
     assert not (tmp_path / "run").exists()
+
+
+def test_the_cache_knows_a_changed_photo_and_another_size(train, shapes, tmp_path):
+    data = shutil.copytree(shapes.parent, tmp_path / "data") / "train.json"
+    shared = {"cache_dir": str(tmp_path / "cache")}
+    train("first", data, settings=shared)
+    Image.new("RGB", (128, 96), "blue").save(data.parent / "train/0.png")
+    for size in (128, 96):
+        cached = train(f"cached{size}", data, settings=shared | {"image_size": size})
+        assert weights(cached) == weights(train(f"anew{size}", data, settings={"image_size": size}))
+
+
+def test_a_box_with_no_extent_is_taken_from_its_mask(train, shapes, tmp_path):
+    content = json.loads(shapes.read_bytes())
+    flat = [each | {"bbox": [5, 5, 0, 9]} for each in content["annotations"]]
+    data = write_json(tmp_path / "flat.json", content | {"annotations": flat})
+    assert weights(train(data=data, images=shapes.parent / "train")) == weights(train("clean"))

@@ -2,6 +2,7 @@
 
 import html
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -17,7 +18,7 @@ from owseg.viewer.page import save_pictures, write_page
 CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
 
-FLAGS = """--headless --no-sandbox --disable-gpu --disable-quic --no-first-run --disable-sync
+FLAGS = """--headless --disable-gpu --disable-quic --no-first-run --disable-sync
     --disable-background-networking --disable-component-update --window-size=1300,900
     --virtual-time-budget=20000 --dump-dom"""
 
@@ -58,6 +59,7 @@ def played(page, steps):
     command = [
         CHROMIUM,
         *FLAGS.split(),
+        *["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0),
         f"--user-data-dir={page.parent / 'profile'}",
         copy.as_uri(),
     ]

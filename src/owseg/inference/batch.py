@@ -61,6 +61,16 @@ class Batch:
         finished = self._finished()
         if not finished:
             return 0, 0
+        with self._journal.exporting():
+            return self._export(finished, formats, export, failures)
+
+    def _export(
+        self,
+        finished: dict[str, Entry],
+        formats: Sequence[str],
+        export: Export,
+        failures: list[str],
+    ) -> tuple[int, int]:
         for name in set(formats) - {COCO}:
             shutil.rmtree(self._folder / name, ignore_errors=True)
         exporter, ids = Exporter(self._folder, formats, export), _coco_ids(self._sources.images)
@@ -74,7 +84,6 @@ class Batch:
             pages.append({"name": name} | page)
         exporter.finish()
         write_page(self._folder, export.info["description"], ["predictions"], pages, failures)
-        self._journal.note_export()
         return exporter.images, exporter.objects
 
     def _plan(self) -> tuple[int, list[str]]:

@@ -2,7 +2,8 @@
 
 import json
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -65,6 +66,7 @@ class Journal:
     def start(self, request: Mapping[str, Any]) -> None:
         self.remove()
         write_json(self._request, {"format_version": FORMAT_VERSION, **request})
+        self._exported.touch()
 
     def resume(self, request: Mapping[str, Any], outputs: list[Path]) -> None:
         """Check that the same is asked for, and that `outputs` may be written again."""
@@ -77,7 +79,6 @@ class Journal:
                 "Undo that, or give -o another folder."
             )
         self._refuse_edited(outputs)
-        self._exported.unlink(missing_ok=True)
         for path in self.folder.glob("*.jsonl"):
             with path.open("rb+") as file:  # A crash may have left half a line.
                 file.truncate(sum(len(line) for line in file if line.endswith(b"\n")))
@@ -109,7 +110,11 @@ class Journal:
                     offset += len(text)
         return entries
 
-    def note_export(self) -> None:
+    @contextmanager
+    def exporting(self) -> Iterator[None]:
+        """Mark all that the block writes as ours. Whatever is newer is someone's edit."""
+        self._exported.unlink(missing_ok=True)
+        yield
         self._exported.touch()
 
     def remove(self) -> None:

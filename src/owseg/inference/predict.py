@@ -121,6 +121,8 @@ def predict(
     failures = job.failures()
     images, objects = by_leader(lambda: job.write(formats, export, failures))
     if not images:
+        if not goes_on:
+            by_leader(journal.remove)
         raise InputError("No image could be read, so nothing was written.")
     del outputs[COCO]
     return PredictionRun(folder / INSTANCES, folder / PAGE, images, objects, failures, outputs)

@@ -78,28 +78,27 @@ class Fit:
         self.schedule = Schedule(recipe.loop, len(material.labelled), len(material.unlabelled))
         self.scorings: list[Scoring] = []
 
-    def begin(self, init: Path | None) -> int:
+    def begin(self, init: Path | None) -> None:
         """Store what only the first weights can tell, before the checkpoint that makes it a run."""
         run, network = self.run, self.learner.network
         if init:
             first = read_record(init).model_copy(update={"settings": self.record.settings})
             by_leader(lambda: save_model(run.first, network, first))
-        if init and self.recipe.loop.labels == "partial":
+        if self._spares:
             boxes = unlabelled_objects(self._model(network), self.material.labelled)
             by_leader(lambda: write_json(run.spared, [each.tolist() for each in boxes]))
-        return 0
 
-    def resume(self) -> int:
-        step = self.learner.load(self.run.last)
+    def resume(self) -> None:
+        step = self.record.training.steps = self.learner.load(self.run.last)
         self.scorings = [
             each
             for each in self.run.scorings()
             if each.step <= step and each.digest == self._digest
         ]
-        return step
 
-    def finish(self, first_step: int) -> Outcome:
+    def finish(self) -> Outcome:
         """Take the steps that are left, and keep a model."""
+        first_step = self.record.training.steps
         by_leader(lambda: self.run.forget_after(first_step))
         by_leader(lambda: self.recipe.write(self.run.recipe))
         self._checkpoint(first_step)
@@ -150,7 +149,7 @@ class Fit:
         # Ahead of the steps, so that their estimate of the time left holds.
         if not loop.crop and loop.cutout != "image":
             together(fill)
-        stored = read_json(run.spared) if run.spared.exists() else []
+        stored = read_json(run.spared) if self._spares and run.spared.exists() else []
         spared = [np.array(boxes, np.float64).reshape(-1, 4) for boxes in stored]
         return Examples(material.labelled, material.unlabelled, material.parts, spared, cache, loop)
 
@@ -172,6 +171,8 @@ class Fit:
     def _keep(self, outcome: Outcome, first: Network | None) -> None:
         run, material = self.run, self.material
         scoring = outcome.after if outcome.is_trained else outcome.before
+        if not self.recipe.loop.cache_dir:
+            shutil.rmtree(run.features)
         # Resuming a finished run with nothing to score must not drop its scores.
         if (run.model / RECORD).exists() and not scoring:
             return
@@ -180,14 +181,13 @@ class Fit:
             network, record = first, read_record(run.first)
         scores = {"data": material.scored_name, **asdict(scoring.scores)} if scoring else None
         save_model(run.model, network, record.model_copy(update={"scores": scores}))
-        shutil.rmtree(run.features, ignore_errors=True)
         draw_curves(run.curves, run.losses(), self.scorings)
         shown = ({"Before": first} if first else {}) | {"After": self.learner.result}
         models = {title: self._model(each) for title, each in shown.items()}
         draw_samples(run.samples, material.scored, models)
 
     def _first_network(self) -> Network | None:
-        if not (self.run.first / RECORD).exists():
+        if not (self.record.training.init and (self.run.first / RECORD).exists()):
             return None
         network = deepcopy(self.learner.network)
         restore(network, read_tensors(self.run.first / WEIGHTS), self.run.first)
@@ -199,6 +199,10 @@ class Fit:
             TorchRunner(self.encoder, network, self.device, "auto"),
         )
         return Model(self.run.path.name, config.sizing, config.demote_repeats, runner)
+
+    @property
+    def _spares(self) -> bool:
+        return bool(self.record.training.init) and self.recipe.loop.labels == "partial"
 
     @cached_property
     def _digest(self) -> str:

@@ -40,12 +40,13 @@ class RunFolder:
             if resume:
                 return read_record(self.last)
             raise UsageError(f"{self.path} holds a run. Pass --resume, or give -o another folder.")
-        # A run that was killed while writing its first checkpoint has left these.
+        # A run that was stopped before its first checkpoint has left these.
         firsts = () if resume else (self.recipe, self.inputs, self.spared, self.first, self.last)
         laters = (self.model, self.features, self.metrics, self.scores, self.curves, self.samples)
         for path in (*laters, *firsts):
             if path.exists():
-                raise UsageError(f"{path} exists, and no checkpoint. Give -o another folder.")
+                mend = "Pass --resume, or give" if self.inputs.exists() and not resume else "Give"
+                raise UsageError(f"{path} exists, and no checkpoint. {mend} -o another folder.")
         if resume:
             log.warning(f"{self.path} has no checkpoint to resume, so the run starts afresh.")
         return None

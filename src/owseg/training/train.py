@@ -128,7 +128,11 @@ def train(
     inputs = {key: str(Path(path).absolute()) for key, path in paths.items() if path is not None}
     by_leader(lambda: write_json(run.inputs, inputs))
     fit = Fit(run, resolved, record, material, encoder, network)
-    outcome = fit.finish(fit.resume() if earlier else fit.begin(start))
+    if earlier:
+        fit.resume()
+    else:
+        fit.begin(start)
+    outcome = fit.finish()
     kept = outcome.after if outcome.is_trained else outcome.before
     before, after = (each.learned if each else None for each in (outcome.before, outcome.after))
     scores = kept.scores if kept else None
