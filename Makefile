@@ -8,7 +8,7 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --editable ".[demo,dev]"
+	$(BIN)/python -m pip install --editable ".[video,demo,dev]"
 	touch $@
 
 demo: $(INSTALLED)

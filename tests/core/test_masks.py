@@ -77,3 +77,12 @@ def test_indexing_selects_from_every_field():
 def test_fields_must_agree_in_length():
     with pytest.raises(ValueError, match=r"scores of shape \(1,\), got \(2,\)"):
         Instances.from_masks(Masks.from_dense(np.ones((1, 2, 2))), scores=[1, 2])
+
+
+@given(mask_stacks)
+def test_one_owner_a_pixel_is_painting_from_large_to_small(dense):
+    owners = np.full(dense.shape[1:], -1)
+    for i in np.argsort(-dense.sum(axis=(1, 2)), kind="stable"):
+        owners[dense[i]] = i
+    expected = [coco_rle(owners == i) for i in range(len(dense))]
+    assert Masks.from_dense(dense).exclusive().to_coco() == expected

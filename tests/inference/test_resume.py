@@ -26,11 +26,11 @@ def calls(monkeypatch):
     """Counts the photos that any model is asked for, and stops at the number `stop`."""
     predict, counted = Model.predict, {"count": 0, "stop": None}
 
-    def counting(*arguments):
+    def counting(*arguments, **options):
         if counted["count"] == counted["stop"]:
             raise KeyboardInterrupt
         counted["count"] += 1
-        return predict(*arguments)
+        return predict(*arguments, **options)
 
     monkeypatch.setattr(Model, "predict", counting)
     return counted

@@ -21,7 +21,8 @@ from owseg.formats.export import LOCAL_FILES
 
 def predict(
     sources: Annotated[
-        list[str], Argument(metavar="SOURCE...", help="Image files, folders or quoted globs.")
+        list[str],
+        Argument(metavar="SOURCE...", help="Image or video files, folders or quoted globs."),
     ],
     output: Output,
     model: ModelName = None,
@@ -35,6 +36,16 @@ def predict(
     formats: Formats = None,
     url_prefix: UrlPrefix = LOCAL_FILES,
     label: Annotated[str, Option(metavar="NAME", help="The category of every mask.")] = "object",
+    tile: Annotated[
+        bool, Option("--tile", help="Also segment overlapping tiles, to find small objects.")
+    ] = False,
+    tile_size: Annotated[
+        int | None, Option(metavar="PX", help="The tiles' long side. It implies --tile.")
+    ] = None,
+    one_owner: Annotated[
+        bool, Option("--one-owner", help="Give each pixel to the smallest mask that has it.")
+    ] = False,
+    every: Annotated[int, Option(metavar="N", help="Take every N-th frame of a video.")] = 1,
     stages: Annotated[
         bool, Option("--stages", help="Also draw the steps behind each answer.")
     ] = False,
@@ -52,6 +63,9 @@ def predict(
         formats=formats or (),
         url_prefix=url_prefix,
         label=label,
+        tile=tile if tile_size is None else tile_size,
+        one_owner=one_owner,
+        every=every,
         stages=stages,
         resume=resume,
         device=device,

@@ -10,6 +10,7 @@ PAGE = "index.html"
 PAGE_FILES = "viewer"
 OVERLAYS = "overlays"
 STAGES = "stages"
+VIDEOS = "overlay-videos"
 PROGRESS = ".owseg-progress"
 
 MARKER = ".owseg-output"

@@ -115,6 +115,25 @@ class Masks:
             return Masks((rle.encode_crop(np.zeros((0, 0), bool), 0, 0, self.size),), self.size)
         return Masks((coco_mask.merge(self.to_coco())["counts"],), self.size)
 
+    def within(self, region: "Masks") -> "Masks":
+        """Keep of each mask only the pixels in the single mask `region`."""
+        (inside,) = region.to_coco()
+        shared = (coco_mask.merge([each, inside], intersect=True) for each in self.to_coco())
+        return Masks(tuple(each["counts"] for each in shared), self.size)
+
+    def exclusive(self) -> "Masks":
+        """Give each pixel to the smallest mask that has it, or of equal ones to the last."""
+        counts, order = list(self.counts), np.argsort(-self.areas(), kind="stable")
+        overlaps = self.iou(self) > 0
+        for place, i in enumerate(order):
+            smaller = order[place + 1 :]
+            if len(rivals := smaller[overlaps[i, smaller]]):
+                # The edges of what is lost cancel those of the mask, or open a hole in it.
+                both = self[i] + self[i].within(self[rivals].union())
+                edges = np.concatenate([rle.expand(each).cumsum() for each in both.counts])
+                counts[i] = rle.encode_edges(edges, self.size)
+        return Masks(tuple(counts), self.size)
+
     def coverage(self, index: int, region: Sequence[float], shape: Size) -> NDArray[np.float32]:
         """Lay a grid of `shape` over an xyxy region, and give the share of each cell in a mask.
 

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,15 +11,15 @@ import numpy as np
 from PIL import Image
 
 from owseg.core.errors import OwsegError
-from owseg.core.images import read_image
 from owseg.core.instances import Instances
-from owseg.core.layout import FreeNames
+from owseg.core.layout import OVERLAYS, VIDEOS, FreeNames
 from owseg.core.progress import log, track
 from owseg.core.team import by_leader, gathered, own_share
 from owseg.formats.export import Export, Picture
-from owseg.formats.sources import Sources
 from owseg.formats.writers import COCO, Exporter
-from owseg.inference.journal import Entry, Journal, stamp_of
+from owseg.inference.journal import Entry, Journal
+from owseg.inference.photos import Photos
+from owseg.inference.video import Frame, write_video
 from owseg.viewer.page import save_pictures, write_page
 from owseg.viewer.panels import Panels
 
@@ -28,7 +29,7 @@ COCO_NAME = re.compile(r"\d{12}", re.ASCII)
 class Batch:
     """Each process of a team takes its share of the photos that the journal lacks."""
 
-    def __init__(self, folder: Path, sources: Sources, journal: Journal) -> None:
+    def __init__(self, folder: Path, sources: Photos, journal: Journal) -> None:
         self._folder, self._sources, self._journal = folder, sources, journal
         names = FreeNames()
         self._pictures = {
@@ -42,7 +43,7 @@ class Batch:
         for number, name in track(own_share(numbered), "Segmenting"):
             stamp = self._stamp(name)
             try:
-                photo = read_image(self._sources.images[name])
+                photo = self._sources.read(name)
             except OwsegError as error:
                 log.warning(f"Skipped: {error}")
                 self._failed[name] = str(error)
@@ -79,12 +80,23 @@ class Batch:
             (objects, page), source = entry.read(), self._sources.images[name]
             labelled = replace(objects, categories=np.full(len(objects), export.labels[0]))
             number = ids.get(name, exporter.images + 1)
-            photo = source if isinstance(source, Path) else read_image(source)
+            photo = source if isinstance(source, Path) else self._sources.read(name)
             exporter.add(Picture(number, str(number), name, labelled, photo))
             pages.append({"name": name} | page)
         exporter.finish()
+        self._write_videos(finished)
         write_page(self._folder, export.info["description"], ["predictions"], pages, failures)
         return exporter.images, exporter.objects
+
+    def _write_videos(self, finished: Collection[str]) -> None:
+        overlays: dict[str, list[tuple[float, Path]]] = defaultdict(list)
+        for name in finished:
+            if isinstance(frame := self._sources.images[name], Frame):
+                overlay = self._folder / OVERLAYS / self._pictures[name]
+                overlays[name.rpartition("/")[0]].append((frame.seconds, overlay))
+        names = FreeNames()
+        for video, pictures in overlays.items():
+            write_video(self._folder / VIDEOS / names.take(video).with_suffix(".mp4"), pictures)
 
     def _plan(self) -> tuple[int, list[str]]:
         """Give the first number that is free, and the photos that are left."""
@@ -105,7 +117,8 @@ class Batch:
         return bool(entry and entry.stamp and entry.stamp == self._stamp(name))
 
     def _stamp(self, name: str) -> str | None:
-        return stamp_of(self._sources.images[name], self._pictures[name])
+        version = self._sources.version(name)
+        return version and f"{version} {self._pictures[name]}"
 
 
 def _coco_ids(names: Collection[str]) -> dict[str, int]:

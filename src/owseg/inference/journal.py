@@ -12,7 +12,6 @@ import numpy as np
 
 from owseg.core.errors import UsageError
 from owseg.core.files import write_json
-from owseg.core.images import ImageLike
 from owseg.core.instances import Instances
 from owseg.core.layout import PROGRESS
 from owseg.core.masks import Masks
@@ -28,7 +27,7 @@ class Entry:
 
     Attributes:
         number: names its files for the page. A later entry has a higher one.
-        stamp: what it was made from, as `stamp_of` gives it.
+        stamp: the version of its file, and its pictures' name.
     """
 
     number: int
@@ -43,14 +42,6 @@ class Entry:
             line = json.loads(file.readline())
         masks = Masks(tuple(each.encode() for each in line["counts"]), tuple(line["size"]))
         return Instances.from_masks(masks, scores=np.array(line["scores"], float)), line["page"]
-
-
-def stamp_of(source: ImageLike, picture: str) -> str | None:
-    """Tell a photo's file from a later version of it. Pixels in memory have no stamp."""
-    if not isinstance(source, Path) or not source.is_file():
-        return None
-    stat = source.stat()
-    return f"{stat.st_size} {stat.st_mtime_ns} {picture}"
 
 
 class Journal:

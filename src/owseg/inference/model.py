@@ -1,14 +1,16 @@
 """A loaded model: an image in, its objects out."""
 
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from owseg.core.errors import UsageError
-from owseg.core.images import ImageLike, Sizing, network_input, read_image, size_of
+from owseg.core.images import ImageLike, Sizing, box_scale, network_input, read_image, size_of
 from owseg.core.instances import Instances
 from owseg.core.regions import Candidates, Stage
 from owseg.core.rle import Size
@@ -18,10 +20,14 @@ from owseg.inference.selection import (
     crispest_versions,
     rank_proposals,
     whole_objects,
+    with_one_owner,
 )
+from owseg.inference.tiles import Window, stitched, tile_windows
 
 MOST_PROPOSALS = 1500
+MOST_TILED_PROPOSALS = 5000
 USUAL_PROPOSALS = 100
+SMALLEST_TILE = 64
 
 
 class Runner(Protocol):
@@ -51,7 +57,13 @@ class Model:
     identity: str = ""
 
     def predict(
-        self, image: ImageLike, proposals: int | None = None, min_score: float | None = None
+        self,
+        image: ImageLike,
+        proposals: int | None = None,
+        min_score: float | None = None,
+        *,
+        tile: bool | int = False,
+        one_owner: bool = False,
     ) -> Instances:
         """Segment one image.
 
@@ -60,21 +72,27 @@ class Model:
             proposals: give this many best-ranked masks, overlaps and doubtful ones included,
                 instead of the confident, distinct, whole objects.
             min_score: drop masks that score less. Proposals have no threshold unless it is given.
+            tile: also segment overlapping tiles, for the small objects of a large photo. A number
+                is their long side in pixels.
+            one_owner: give a pixel that several masks have to the smallest of them.
 
         Returns:
             Masks, their tight boxes and scores, best first, in the frame of the upright image.
         """
-        check_request(proposals, min_score)
-        pixels, size = self._prepare(image)
-        found = self.runner.propose(pixels, _candidate_count(proposals))
-        if proposals is None:
-            found = confident(found, MIN_SCORE if min_score is None else min_score)
-        candidates = _in_photo(found, pixels, size)
-        if proposals is None:
-            return whole_objects(crispest_versions(candidates, found.stability()))
-        ranked = rank_proposals(candidates, self.demotes_repeats)[:proposals]
-        assert ranked.scores is not None
-        return ranked[ranked.scores >= (min_score or 0)]
+        check_request(proposals, min_score, tile)
+        photo = read_image(image)
+        size = size_of(photo)
+        side = max(self.sizing.long_side, math.ceil(max(size) / 4)) if tile is True else tile
+        windows = [(0, 0, size[1], size[0]), *(tile_windows(size, side) if side else ())]
+        least = (0 if proposals else MIN_SCORE) if min_score is None else min_score
+        count = proposals and min(math.ceil(proposals / len(windows)), MOST_PROPOSALS)
+        found = [self._candidates(photo, window, count, least) for window in windows]
+        candidates = stitched(windows, found) if windows[1:] else found[0]
+        if proposals:
+            chosen = _scoring(rank_proposals(candidates, self.demotes_repeats)[:proposals], least)
+        else:
+            chosen = whole_objects(_scoring(candidates, least))
+        return with_one_owner(chosen) if one_owner else chosen
 
     def stages(
         self, image: ImageLike, proposals: int | None = None
@@ -84,16 +102,29 @@ class Model:
         A map, such as TOIS's foreground, is a small array from 0 to 1 that covers the image.
         """
         check_request(proposals)
-        pixels, size = self._prepare(image)
+        photo = read_image(image)
+        pixels, whole, size = self._input(photo), (0, 0, *photo.size), size_of(photo)
         stages = self.runner.stages(pixels, _candidate_count(proposals))
         return {
-            title: _in_photo(found, pixels, size) if isinstance(found, Candidates) else found
+            title: _in_photo(found, pixels, whole, size) if isinstance(found, Candidates) else found
             for title, found in stages.items()
         }
 
-    def _prepare(self, image: ImageLike) -> tuple[NDArray[np.uint8], Size]:
-        photo = read_image(image)
-        return network_input(photo, self.sizing.predicting_side(size_of(photo))), size_of(photo)
+    def _candidates(
+        self, photo: Image.Image, window: Window, proposals: int | None, least: float
+    ) -> Instances:
+        """Segment a window of the photo, in the photo's frame."""
+        pixels = self._input(photo if window == (0, 0, *photo.size) else photo.crop(window))
+        found = self.runner.propose(pixels, _candidate_count(proposals))
+        if proposals:
+            return _in_photo(found, pixels, window, size_of(photo))
+        found = confident(found, least)
+        return crispest_versions(
+            _in_photo(found, pixels, window, size_of(photo)), found.stability()
+        )
+
+    def _input(self, photo: Image.Image) -> NDArray[np.uint8]:
+        return network_input(photo, self.sizing.predicting_side(size_of(photo)))
 
 
 def _candidate_count(proposals: int | None) -> int:
@@ -101,15 +132,27 @@ def _candidate_count(proposals: int | None) -> int:
     return round(1.2 * max(proposals or 0, USUAL_PROPOSALS))
 
 
-def _in_photo(found: Candidates, pixels: NDArray[np.uint8], size: Size) -> Instances:
-    masks = found.masks((pixels.shape[0], pixels.shape[1]), size)
-    return Instances.from_masks(masks, scores=found.scores.astype(np.float64))
+def _in_photo(
+    found: Candidates, pixels: NDArray[np.uint8], window: Window, size: Size
+) -> Instances:
+    left, top, right, bottom = window
+    scale = box_scale((pixels.shape[0], pixels.shape[1]), (bottom - top, right - left))
+    placed = replace(found, regions=found.regions * scale + (left, top, left, top))
+    return Instances.from_masks(placed.masks(size, size), scores=found.scores.astype(np.float64))
 
 
-def check_request(proposals: int | None, min_score: float | None = None) -> None:
-    if proposals is not None and not (
-        isinstance(proposals, int) and 1 <= proposals <= MOST_PROPOSALS
-    ):
-        raise UsageError(f"--proposals must be from 1 to {MOST_PROPOSALS}, not {proposals}.")
+def _scoring(objects: Instances, least: float) -> Instances:
+    assert objects.scores is not None
+    return objects[objects.scores >= least]
+
+
+def check_request(
+    proposals: int | None, min_score: float | None = None, tile: bool | int = False
+) -> None:
+    most = MOST_TILED_PROPOSALS if tile else MOST_PROPOSALS
+    if proposals is not None and not (isinstance(proposals, int) and 1 <= proposals <= most):
+        raise UsageError(f"--proposals must be from 1 to {most}, not {proposals}.")
     if min_score is not None and not 0 <= min_score <= 1:
         raise UsageError(f"--min-score must be from 0 to 1, not {min_score}.")
+    if not isinstance(tile, bool) and not (isinstance(tile, int) and tile >= SMALLEST_TILE):
+        raise UsageError(f"--tile-size must be at least {SMALLEST_TILE} pixels, not {tile}.")

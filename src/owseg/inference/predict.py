@@ -12,16 +12,24 @@ from PIL import Image
 from owseg.core.errors import InputError
 from owseg.core.images import ImageLike, PathLike
 from owseg.core.instances import Instances
-from owseg.core.layout import INSTANCES, OVERLAYS, PAGE, PAGE_FILES, STAGES, refuse_to_overwrite
+from owseg.core.layout import (
+    INSTANCES,
+    OVERLAYS,
+    PAGE,
+    PAGE_FILES,
+    STAGES,
+    VIDEOS,
+    refuse_to_overwrite,
+)
 from owseg.core.progress import log
 from owseg.core.team import by_leader, check_alike, is_leader, team_size
 from owseg.formats.export import LOCAL_FILES, Export
-from owseg.formats.sources import list_sources
 from owseg.formats.writers import COCO, output_of
 from owseg.inference.batch import Batch
 from owseg.inference.journal import Journal
 from owseg.inference.loading import as_model
 from owseg.inference.model import Model, check_request
+from owseg.inference.photos import Photos
 from owseg.viewer.panels import Panels
 
 
@@ -56,6 +64,9 @@ def predict(
     formats: str | Sequence[str] = (),
     url_prefix: str = LOCAL_FILES,
     label: str = "object",
+    tile: bool | int = False,
+    one_owner: bool = False,
+    every: int = 1,
     stages: bool = False,
     resume: bool = False,
     device: str | None = None,
@@ -67,7 +78,7 @@ def predict(
     hold the images that were finished.
 
     Args:
-        sources: files, folders, globs, PIL images and RGB arrays, or one of them.
+        sources: files, folders, globs, videos, PIL images and RGB arrays, or one of them.
         output: a folder that holds no earlier results, unless they are resumed.
         model: a loaded model, or anything that `load` takes.
         proposals: as for `Model.predict`.
@@ -75,18 +86,21 @@ def predict(
         formats: what to write besides `coco`, each in a folder of its name.
         url_prefix: what turns a photo's name into its address, for Label Studio.
         label: the name of the one category that all objects get.
+        tile: as for `Model.predict`.
+        one_owner: as for `Model.predict`.
+        every: take every n-th frame of a video.
         stages: also draw the steps that lead to each answer, in `stages/`.
         resume: do only the images that an earlier call has not finished, or that have changed.
         device: as for `load`.
         settings: as for `load`.
     """
     folder = Path(output)
-    check_request(proposals, min_score)
+    check_request(proposals, min_score, tile)
     formats = list(dict.fromkeys([COCO, *([formats] if isinstance(formats, str) else formats)]))
     outputs, journal = {name: folder / output_of(name) for name in formats}, Journal(folder)
     goes_on = by_leader(lambda: _check_output(folder, formats, stages, resume and journal.exists()))
     is_single = isinstance(sources, str | os.PathLike | Image.Image | np.ndarray)
-    listed = list_sources([sources] if is_single else sources)  # type: ignore[list-item, arg-type]
+    listed = Photos([sources] if is_single else sources, every)  # type: ignore[list-item, arg-type]
     if not listed.images:
         raise InputError("\n".join(listed.problems) or "No images were given.")
     check_alike([folder.name, *listed.images], "the same photos and -o")
@@ -97,6 +111,8 @@ def predict(
         "model": loaded.identity,
         "proposals": proposals,
         "min_score": min_score,
+        "tile": tile,
+        "one_owner": one_owner,
         "stages": stages,
         "formats": sorted(formats),
     }
@@ -108,8 +124,8 @@ def predict(
     job = Batch(folder, listed, journal)
 
     def segment(photo: Image.Image) -> tuple[Instances, Panels | None]:
-        objects = loaded.predict(photo, proposals, min_score)
-        return objects, loaded.stages(photo, proposals) if stages else None
+        objects = loaded.predict(photo, proposals, min_score, tile=tile, one_owner=one_owner)
+        return objects, loaded.stages(photo, None if tile else proposals) if stages else None
 
     try:
         job.run(segment)
@@ -130,6 +146,6 @@ def predict(
 
 def _check_output(folder: Path, formats: list[str], stages: bool, goes_on: bool) -> bool:
     if not goes_on:
-        pictures = [PAGE, PAGE_FILES, OVERLAYS, *[STAGES] * stages]
+        pictures = [PAGE, PAGE_FILES, OVERLAYS, VIDEOS, *[STAGES] * stages]
         refuse_to_overwrite(folder, [*map(output_of, formats), *pictures])
     return goes_on

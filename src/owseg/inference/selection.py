@@ -77,8 +77,15 @@ def whole_objects(candidates: Instances) -> Instances:
         held = is_inside[kept, i].sum()
         if (iou[i, kept] > DISTINCT_IOU).any() or (held and shorter_span[i] >= BACKDROP_SPAN):
             continue
-        repeats = masks[i].share_inside(masks[kept].union())[0, 0] >= NESTED_SHARE
+        touched = [other for other in kept if iou[i, other]]
+        repeats = masks[i].share_inside(masks[touched].union())[0, 0] >= NESTED_SHARE
         if is_sure[i] or not (repeats or held >= OBJECTS_ON_A_SURFACE):
             kept.append(i)
     # A part that outscored its whole is only now known to be a part.
     return ranked[[i for i in kept if is_sure[i] or not is_inside[i, kept].any()]]
+
+
+def with_one_owner(objects: Instances) -> Instances:
+    """Give each pixel to its smallest mask, so that a tie stays on a person. Emptied masks go."""
+    masks = objects.masks.exclusive()
+    return replace(objects, masks=masks, boxes=masks.boxes())[masks.areas() > 0]

@@ -57,7 +57,7 @@ class QueryMasks:
             _fading(self.boxes[:, axis::2] / stride, cells)
             for axis, cells in ((1, maps.shape[2]), (0, maps.shape[3]))
         )
-        return logits + rows[:, :, None] + columns[:, None]
+        return (logits + rows[:, :, None]).add_(columns[:, None])
 
 
 def _fading(spans: Tensor, cells: int) -> Tensor:

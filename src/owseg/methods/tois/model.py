@@ -1,9 +1,11 @@
 """TOIS's network (appendix A.1)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 import torch.nn.functional as F
+from scipy.special import expit
 from torch import Tensor, nn
 
 from owseg.core.regions import Candidates, Stage
@@ -113,8 +115,7 @@ def merged(mask_logits: Tensor, object_logits: Tensor, merge: Merge) -> Tensor:
 
 def _candidates(masks: QueryMasks) -> Candidates:
     """Score each mask by its objectness times its mean probability, as Mask2Former does."""
-    logits = masks.logits()
-    is_inside = logits > 0
-    sureness = (logits.sigmoid() * is_inside).sum(dim=(1, 2)) / is_inside.sum(dim=(1, 2)).clamp(1)
-    scores = masks.object_logits.sigmoid() * sureness
-    return Candidates.from_grids(logits.cpu().numpy(), MASK_STRIDE, scores.cpu().numpy())
+    objectness = masks.object_logits.sigmoid().cpu().numpy()
+    found = Candidates.from_grids(masks.logits().cpu().numpy(), MASK_STRIDE, objectness)
+    sureness = [expit(grid[grid > 0]).sum() / max((grid > 0).sum(), 1) for grid in found.logits]
+    return replace(found, scores=objectness * np.array(sureness, np.float32))
