@@ -34,8 +34,9 @@ def test_the_default_fine_tunes_the_shipped_model_by_a_schedule_that_fits_the_da
     recipe, start = plan(None, None, {}, has_val=False)
     assert (start.name, recipe.loop.labels, recipe.loop.holdout) == ("default", "partial", 0.15)
     assert [Schedule(recipe.loop, photos).steps for photos in (10, 1000)] == [200, 3000]
-    held_out = [len(split(list(range(n)), 0.15, 50)[1]) for n in (1, 2, 12, 10_000)]
-    assert held_out == [0, 1, 2, 50]
+    labelled, bare = (Sample("a", (), (100, 100), instances(b)) for b in ([(0, 0, 9, 9)], []))
+    held_out = [split([bare] * 20 + [labelled] * n, recipe.loop, ())[1] for n in (1, 2, 12, 400)]
+    assert held_out == [[labelled] * count for count in (0, 1, 2, 50)]
     assert plan(None, None, {}, has_val=True)[0].loop.holdout == 0
 
 

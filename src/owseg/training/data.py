@@ -1,6 +1,7 @@
 """Choosing the images to train on and to score."""
 
 import hashlib
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -17,29 +18,43 @@ from owseg.core.sample import Dataset, Sample
 from owseg.formats.annotations import from_crop
 from owseg.formats.datasets import Reading, read_dataset
 from owseg.formats.unlabelled import folder_samples
+from owseg.training.recipe import LoopSettings
 
 LARGEST_SNAP = 2
 
 
 def split(
-    samples: list[Sample], holdout: float, most: int | None
+    samples: list[Sample], settings: LoopSettings, seen: Sequence[str]
 ) -> tuple[list[Sample], list[Sample]]:
-    """Set a share of the samples aside. The same ones for every seed, so that runs compare."""
-    count = min(int(np.ceil(holdout * len(samples))), len(samples) - 1, most or len(samples))
-    aside = set(np.random.default_rng(0).permutation(len(samples))[: max(count, 0)].tolist())
+    """Set a share of the samples aside. The same ones for every seed, so that runs compare.
+
+    Where they choose between two models, each has an object to score, and one such is left.
+    """
+    places = [
+        i
+        for i, sample in enumerate(samples)
+        if not settings.keep_better or not _learned(sample.objects, seen).is_crowd.all()
+    ]
+    count = math.ceil(settings.holdout * len(places))
+    count = max(0, min(count, len(places) - 1, settings.most_held_out or count))
+    aside = {places[i] for i in np.random.default_rng(0).permutation(len(places))[:count]}
     kept = [sample for i, sample in enumerate(samples) if i not in aside]
     return kept, [samples[i] for i in sorted(aside)]
+
+
+def _learned(objects: Instances, seen: Sequence[str]) -> Instances:
+    wanted = objects.is_crowd | (objects.masks.areas() > 0)
+    if seen and objects.categories is not None:
+        wanted &= np.isin(objects.categories, seen)
+    return objects[wanted]
 
 
 def training_samples(dataset: Dataset, seen: Sequence[str], snap: bool) -> list[Sample]:
     """Keep the annotations to learn from. With `seen`, images without a seen object go too."""
     samples = []
     for sample in dataset.samples:
-        objects = sample.objects
-        wanted = objects.is_crowd | (objects.masks.areas() > 0)
-        if seen and objects.categories is not None:
-            wanted &= np.isin(objects.categories, seen)
-        objects = snapped_to_boxes(objects[wanted]) if snap else objects[wanted]
+        objects = _learned(sample.objects, seen)
+        objects = snapped_to_boxes(objects) if snap else objects
         if not seen or not objects.is_crowd.all():
             samples.append(replace(sample, objects=objects))
     if not count_objects(samples):

@@ -194,10 +194,8 @@ class Fit:
         return network
 
     def _model(self, network: Network) -> Model:
-        config, runner = (
-            self.recipe.network,
-            TorchRunner(self.encoder, network, self.device, "auto"),
-        )
+        config = self.recipe.network
+        runner = TorchRunner(self.encoder, network, self.device, "auto")
         return Model(self.run.path.name, config.sizing, config.demote_repeats, runner)
 
     @property

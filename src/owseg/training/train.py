@@ -149,7 +149,7 @@ def _material(
     run: RunFolder,
 ) -> Material:
     loop, classes = recipe.loop, seen_classes(seen, dataset)
-    kept, scored = training_data.split(dataset.samples, loop.holdout, loop.most_held_out)
+    kept, scored = training_data.split(dataset.samples, loop, classes)
     samples = training_data.training_samples(
         replace(dataset, samples=kept), classes, loop.snap_masks_to_boxes
     )
