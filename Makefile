@@ -8,7 +8,7 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --editable ".[video,demo,dev]"
+	$(BIN)/python -m pip install --editable ".[video,export,demo,dev]"
 	touch $@
 
 demo: $(INSTALLED)

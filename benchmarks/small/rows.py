@@ -1,4 +1,4 @@
-"""The rows of the small benchmark. Each is one of its two recipes with some switches."""
+"""The rows of the small benchmark. Each is one of its recipes with some switches."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +11,12 @@ BASELINE, HEADLINE = "maskrcnn", "udos"
 ONE_STAGE = {"grouping": False, "refinement": False}
 NO_IOU = {"box_iou": False, "mask_iou": False}
 SELECTIVE_SEARCH = {"parts": "selective-search"}
+MCG = {"parts": "mcg"}
+
+OLN = {"class_score": "centerness", "anchor_aspects": [1], "part_nms": 0.7}
+LDET = {"cutout": "background", "intact_masks": True, "ema": "rate"}
+GGN = {"part_limit": 20, "novel_parts": 3, "anchor_aspects": [1], "part_nms": 0.7}
+LATE_TEACHER = {"teacher": True, "teacher_decay": 0.99, "teacher_after": 0.6, "pseudo_score": 0.6}
 
 MASK2FORMER = {"foreground_weight": 0, "consistency_weight": 0}
 NO_CONSISTENCY = {"consistency_weight": 0}
@@ -26,6 +32,7 @@ class Training:
         photos: the share of the photos whose labels are used.
         instances: the share of their annotations that is kept.
         unlabelled: whether the other photos are used without labels.
+        part_model: the training whose proposals are this one's parts.
     """
 
     settings: dict[str, Any] = field(default_factory=dict)
@@ -33,6 +40,7 @@ class Training:
     photos: float = 1
     instances: float = 1
     unlabelled: bool = False
+    part_model: str | None = None
 
 
 TRAININGS = {
@@ -43,7 +51,7 @@ TRAININGS = {
     "udos-shared": Training(SELECTIVE_SEARCH | {"shared_weights": True}),
     "udos-refiner-class": Training(SELECTIVE_SEARCH | {"class_score": "last"}),
     "udos-grid": Training({"parts": "grid", "part_limit": 100}),
-    "udos-mcg": Training({"parts": "mcg"}),
+    "udos-mcg": Training(MCG),
     "mask2former": Training(MASK2FORMER, "tois"),
     "foreground": Training(NO_CONSISTENCY, "tois"),
     "consistency": Training({}, "tois"),
@@ -53,6 +61,17 @@ TRAININGS = {
     "labels-50": Training(HALF_THE_STEPS, "tois", photos=0.5),
     "labels-30": Training(HALF_THE_STEPS, "tois", photos=0.3),
     "labels-30-unlabelled": Training(HALF_THE_STEPS, "tois", photos=0.3, unlabelled=True),
+    "affinity": Training({}, "affinity"),
+    "ssn": Training({}, "ssn"),
+    "oln": Training(ONE_STAGE | OLN),
+    "ldet": Training(ONE_STAGE | NO_IOU | LDET),
+    "ggn": Training(ONE_STAGE | NO_IOU | GGN, part_model="affinity"),
+    "ggn-oln": Training(ONE_STAGE | GGN | OLN, part_model="affinity"),
+    "udos-ggn": Training({}, part_model="affinity"),
+    "udos-ssn": Training({"part_limit": 100}, part_model="ssn"),
+    "udos-teacher": Training(MCG | LATE_TEACHER),
+    "udos-oln": Training(MCG | OLN),
+    "tois-parts": Training(MCG | {"part_limit": 10, "objectness": "iou"}, "tois"),
 }
 
 
@@ -111,4 +130,21 @@ TOIS_ROWS = {
     )
 }
 
-ROWS = UDOS_ROWS | TOIS_ROWS
+RIVAL_ROWS = {
+    name: Row(title, training=name)
+    for name, title in {
+        "affinity": "GGN's regions",
+        "ssn": "SSN's superpixels",
+        "oln": "OLN",
+        "ldet": "LDET",
+        "ggn": "GGN",
+        "ggn-oln": "GGN with OLN",
+        "udos-ggn": "UDOS on GGN's regions",
+        "udos-ssn": "UDOS on SSN",
+        "udos-teacher": "UDOS on MCG, with a teacher",
+        "udos-oln": "UDOS on MCG, with OLN",
+        "tois-parts": "TOIS on MCG, with IoU objectness",
+    }.items()
+}
+
+ROWS = UDOS_ROWS | TOIS_ROWS | RIVAL_ROWS

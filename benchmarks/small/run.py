@@ -37,7 +37,7 @@ from owseg.nn.taps import Features
 from owseg.training.feature_cache import FeatureCache
 
 PROPOSALS = 300
-CACHE_GB = 20
+CACHE_GB = 70
 
 
 @dataclass(frozen=True)
@@ -63,6 +63,8 @@ def trained(name: str, seed: int, data: Path, work: Path) -> Path:
     """Train, or finish training. A run with other settings or data is refused, not reused."""
     run, training = work / "runs" / f"{name}-{seed}", TRAININGS[name]
     folders = {"cache_dir": str(work / "features"), "parts_dir": str(work / "parts")}
+    if training.part_model:
+        folders["parts"] = str(trained(training.part_model, seed, data, work))
     return owseg.train(
         subset(data, training.photos, training.instances, work / "data"),
         run,
@@ -71,7 +73,7 @@ def trained(name: str, seed: int, data: Path, work: Path) -> Path:
         recipe=Path(__file__).with_name(f"{training.recipe}.toml"),
         seen="voc",
         seed=seed,
-        settings=training.settings | folders,
+        settings=training.settings | folders | {"cache_gb": CACHE_GB},
         resume=(run / "last" / RECORD).exists(),
         device="cpu",
     ).model
@@ -82,7 +84,7 @@ def proposals(folder: Path, row: Row, val: Dataset, work: Path) -> Iterator[owse
     cache = FeatureCache(work / "features", CACHE_GB, encoder, config, torch.device("cpu"))
     for sample in track(val.samples, "Scoring"):
         runner = CachedRunner(network.eval(), cache.features(sample))
-        model = owseg.Model(row.title, config.sizing, config.demote_repeats, runner)
+        model = owseg.Model.of(row.title, dict(config), runner)
         yield model.predict(sample.photo(), proposals=PROPOSALS)
 
 

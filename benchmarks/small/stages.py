@@ -33,7 +33,10 @@ RCNNS = [name for name, training in TRAININGS.items() if training.recipe == "rcn
 @torch.inference_mode()
 def boxes_by_stage(network: Rcnn, example: Example) -> dict[str, torch.Tensor]:
     scene, parts, _, _ = network.first_stage(example.features, example.size)
-    stages = {"1000 proposals": network.rpn(scene).proposals(scene.size, 1000), "300 parts": parts}
+    stages = {
+        "1000 proposals": network.rpn(scene).proposals(scene.size, 1000)[0],
+        "300 parts": parts,
+    }
     if network.config.refinement:
         given = stages["with groups"] = network.group(scene, parts).with_boxes(parts)
         stages["refined"] = corrected(given, network.refiner.boxes(scene, given), scene.size)

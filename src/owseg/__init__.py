@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from owseg.core.errors import InputError, OwsegError, UsageError
     from owseg.core.instances import Instances
     from owseg.core.masks import Masks
+    from owseg.exporting.export import export
     from owseg.formats.check import check
     from owseg.formats.convert import convert
     from owseg.inference.evaluate import evaluate
@@ -31,6 +32,7 @@ __all__ = [
     "check",
     "convert",
     "evaluate",
+    "export",
     "load",
     "parts",
     "predict",
@@ -49,6 +51,7 @@ _HOMES = {
     "check": "formats.check",
     "convert": "formats.convert",
     "evaluate": "inference.evaluate",
+    "export": "exporting.export",
     "load": "inference.loading",
     "parts": "bottom_up.parts",
     "predict": "inference.predict",

@@ -10,6 +10,7 @@ from owseg.methods.rcnn.model import Rcnn, geometric_mean
 from owseg.methods.rcnn.objective import RcnnObjective
 from owseg.nn.encoders import FrozenEncoder
 from owseg.nn.example import Example, input_boxes
+from owseg.nn.network import candidates_of
 
 SIZE = (64, 96)
 SLIM = {"width": 8, "box_width": 8, "iou_width": 8, "mask_width": 8, "mask_layers": 1}
@@ -112,7 +113,10 @@ def test_a_mask_that_fills_its_box_has_the_pixels_whose_centres_are_inside(build
         found = network._masks(
             network.part_heads, network.pyramid(features, SIZE), boxes, None, None
         )
-    assert found.masks(SIZE, SIZE).boxes().tolist() == [[10, 6, 31, 20], [0, 0, 96, 64]]
+    assert candidates_of(found, SIZE).masks(SIZE, SIZE).boxes().tolist() == [
+        [10, 6, 31, 20],
+        [0, 0, 96, 64],
+    ]
 
 
 @pytest.mark.parametrize("class_score", ["last", "none"])

@@ -6,15 +6,16 @@ import torch
 
 from builders import rectangles
 from owseg import Masks, UsageError
+from owseg.core.box_masks import cut_shares, masks_for_boxes
 from owseg.core.regions import Candidates
 from owseg.methods.udos.config import UdosConfig
 from owseg.methods.udos.grouping import Grouping, cluster, group_parts, part_affinity
-from owseg.methods.udos.model import Udos, build_udos, overall_score
+from owseg.methods.udos.model import Udos, build_udos
 from owseg.methods.udos.objective import UdosObjective
 from owseg.nn.box_heads import ScoredBoxes
 from owseg.nn.encoders import FrozenEncoder
 from owseg.nn.example import Example
-from owseg.nn.mask_heads import RegionMasks
+from owseg.nn.mask_heads import MaskHead, RegionMasks
 from owseg.nn.pyramid import Scene
 
 PARTS = torch.tensor([[8.0, 8, 24, 24], [8, 40, 40, 56], [88, 8, 120, 56]])
@@ -36,9 +37,9 @@ def test_affinity_is_the_cosine():
 def test_clustering_uses_average_linkage():
     # Part 2 is at 0.3 from part 1 and 0.9 from part 0, so at 0.6 from the pair.
     affinity = torch.tensor([[1, 0.9, 0.1], [0.9, 1, 0.7], [0.1, 0.7, 1]])
-    assert cluster(affinity, 0.05) == []
-    assert cluster(affinity, 0.5) == [[0, 1]]
-    assert cluster(affinity, 0.65) == [[0, 1, 2]]
+    assert cluster(affinity, 0.05).tolist() == [0, 1, 2]
+    assert cluster(affinity, 0.5).tolist() == [0, 0, 2]
+    assert cluster(affinity, 0.65).tolist() == [0, 0, 0]
 
 
 def test_parts_that_look_alike_get_one_box_and_their_mean_values(two_halves):
@@ -61,55 +62,61 @@ def test_stages_show_unions_and_the_best_parts_neighbours():
     regions = np.array([[0, 0, 4, 4], [4, 0, 8, 2], [0, 6, 2, 8]], np.float32)
     parts = Candidates([np.ones((2, 2), np.float32)] * 3, regions, np.array([0.2, 0.6, 0.3]))
     affinity = torch.tensor([[1, 0.9, 0], [0.9, 1, 0.1], [0, 0.1, 1]])
-    stages = Grouping(affinity, [[0, 1]]).stages(parts, parts)
+    stages = Grouping(affinity, torch.tensor([0, 0, 2])).stages(parts, parts)
     shown = {title: found.masks((8, 8), (8, 8)) for title, found in stages.items()}
     assert (shown["Groups"].areas().tolist(), stages["Groups"].scores) == ([24], pytest.approx(0.4))
     assert shown["The best part"].boxes().tolist() == [[4, 0, 8, 2]]
     assert shown["Its nearest neighbours"].boxes().tolist() == [[0, 0, 4, 4], [0, 6, 2, 8]]
 
 
-def test_the_score_is_the_geometric_mean():
-    # The stages' class scores average to 0.1, and their box IoUs to 0.3.
-    given = ScoredBoxes(PARTS[0], *torch.tensor([0.05, 0.1]).logit())
-    refined = ScoredBoxes(PARTS[0], *torch.tensor([0.2, 0.9]).logit())
-    assert overall_score(given, refined, torch.tensor(0.9).logit()).item() == pytest.approx(0.3)
+class FilledBoxes(MaskHead):
+    def maps(self, scene):
+        return []
+
+    def decode(self, maps, boxes):
+        grid = torch.nn.functional.pad(torch.ones(1, 1), (1,) * 4, value=-1)
+        return RegionMasks([grid] * len(boxes), boxes, torch.full((len(boxes),), 0.9).logit())
+
+
+def propose(scene, part_head, box_head, **settings):
+    network = Udos(UdosConfig(**settings), lambda *_: scene, part_head, box_head, FilledBoxes())
+    network.anchor = torch.nn.Parameter(torch.zeros(1))
+    return network.propose({}, scene.size, 10)
+
+
+def test_the_score_is_the_geometric_mean(two_halves):
+    # The stages' class scores average to 0.1, their box IoUs to 0.3, and the mask's IoU is 0.9.
+    given = ScoredBoxes(PARTS[:1], *torch.tensor([[0.05], [0.1]]).logit())
+    refined = ScoredBoxes(PARTS[:1], *torch.tensor([[0.2], [0.9]]).logit())
+    found = propose(two_halves, lambda _: given, lambda *_: refined)
+    assert found.scores.tolist() == pytest.approx([0.3])
 
 
 @pytest.mark.parametrize(("grouping", "groups"), [(True, [[8, 8, 40, 56]]), (False, [])])
 def test_parts_and_their_groups_reach_any_refiner(two_halves, grouping, groups):
-    def scored(boxes):
+    def scored(scene, boxes=PARTS):
         falling = -torch.arange(len(boxes)).float()
         return ScoredBoxes(boxes, falling, falling)
 
-    network = Udos(
-        UdosConfig(grouping=grouping, regrow_rounds=0),
-        pyramid=lambda features, size: two_halves,
-        part_head=lambda scene: scored(PARTS),
-        box_head=lambda scene, boxes: scored(boxes),
-        mask_head=lambda scene, boxes: RegionMasks(
-            [torch.ones(1, 1)] * len(boxes), boxes, torch.zeros(len(boxes))
-        ),
-    )
-    network.anchor = torch.nn.Parameter(torch.zeros(1))
-    masks = network.propose({}, (64, 128), 10).masks((64, 128), (64, 128))
-    assert sorted(masks.boxes().tolist()) == sorted(PARTS.tolist() + groups)
+    found = propose(two_halves, scored, scored, grouping=grouping)
+    assert sorted(found.regions.tolist()) == sorted(PARTS.tolist() + groups)
 
 
-def test_a_mask_that_its_region_cuts_off_is_made_again(two_halves):
-    truth = torch.from_numpy(rectangles([(10, 0, 70, 30), (100, 40, 110, 50)], (64, 128)))
+def test_a_mask_that_its_region_cuts_off_is_made_again():
+    truth = rectangles([(10, 0, 70, 30), (100, 40, 110, 50)], (64, 128)).any(axis=0)
 
-    def mask_head(scene, boxes):
-        regions = boxes.round()
-        logits = [truth.any(dim=0)[y0:y1, x0:x1] * 2.0 - 1 for x0, y0, x1, y1 in regions.long()]
-        return RegionMasks(logits, regions, torch.zeros(len(boxes)))
+    def decode(boxes):
+        logits = [truth[y0:y1, x0:x1] * 2.0 - 1 for x0, y0, x1, y1 in boxes.round().astype(int)]
+        return Candidates(logits, boxes.round(), np.ones(len(boxes)))
 
-    network = Udos(UdosConfig(), None, None, None, mask_head)
-    masks = network.whole_masks(two_halves, torch.tensor([[5.0, 0, 65, 35], [95, 35, 115, 55]]))
+    boxes = np.array([[5.0, 0, 65, 40], [95, 35, 115, 55]])
+    masks = masks_for_boxes(decode, boxes, np.ones(2), (64, 128), rounds=2)
     # Only the first box's right side moves, by a tenth of its width.
-    assert masks.regions.tolist() == [[5, 0, 71, 35], [95, 35, 115, 55]]
+    assert masks.regions.tolist() == [[5, 0, 71, 40], [95, 35, 115, 55]]
     assert [(grid > 0).sum() for grid in masks.logits] == [60 * 30, 10 * 10]
-    cut_off = mask_head(two_halves, torch.tensor([[5.0, 0, 65, 40]]))
-    assert cut_off.cut_shares((64, 128)).tolist() == [[0, 0, 0.75, 0]]
+    assert cut_shares(decode(boxes[:1]), (64, 128)).tolist() == [[0, 0, 0.75, 0]]
+    cut_off = masks_for_boxes(decode, boxes, np.ones(2), (64, 128), rounds=0)
+    assert cut_off.scores.tolist() == pytest.approx([1 - 0.6 * 0.75, 1])
 
 
 @pytest.mark.parametrize("mask_head", ["sam", "roi"])

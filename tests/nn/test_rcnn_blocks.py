@@ -28,9 +28,12 @@ def seeded():
 
 @pytest.mark.parametrize(("count", "samples"), [(50, 1), (50, 2), (0, 2)])
 def test_roi_align_inside_and_outside_the_map(count, samples):
-    maps, boxes = torch.randn(1, 3, 6, 9), random_boxes(count, 12, 6) - 3
-    expected = ops.roi_align(maps, [boxes], 4, 1, samples, aligned=True)
-    torch.testing.assert_close(roi_align(maps, boxes, 4, samples), expected, atol=1e-4, rtol=0)
+    levels = [torch.randn(1, 3, 6, 9), torch.randn(1, 3, 3, 5)]
+    boxes, level = random_boxes(count, 12, 6) - 3, torch.randint(2, (count,))
+    fine, coarse = (ops.roi_align(maps, [boxes], 4, 1, samples, aligned=True) for maps in levels)
+    expected = torch.where(level[:, None, None, None] == 0, fine, coarse)
+    pooled = roi_align(levels, boxes, level, 4, samples)
+    torch.testing.assert_close(pooled, expected, atol=1e-4, rtol=0)
 
 
 def test_deltas_and_matches():
@@ -45,7 +48,9 @@ def test_deltas_and_matches():
 
 @pytest.mark.parametrize("count", [1, 5, 60])
 def test_anchor_labels(count):
-    grids = anchor_grids([(12, 16), (6, 8), (3, 4)], [16, 32, 64], (96, 128), torch.device("cpu"))
+    grids = anchor_grids(
+        [(12, 16), (6, 8), (3, 4)], [16, 32, 64], (0.5, 1, 2), (96, 128), torch.device("cpu")
+    )
     anchors, targets = torch.cat([grid.boxes() for grid in grids]), random_boxes(count, 80, 50)
     # Rounded, since anchors that tie differ in their last bits.
     iou = ops.box_iou(targets.double(), anchors.double()).round(decimals=5)
@@ -57,7 +62,7 @@ def test_anchor_labels(count):
 
 
 def test_anchors_sit_on_their_cells_row_by_row():
-    square = anchor_grids([(2, 3)], [10], (16, 24), torch.device("cpu"))[1]
+    square = anchor_grids([(2, 3)], [10], (0.5, 1), (16, 24), torch.device("cpu"))[1]
     assert square.boxes()[[0, 1, 3]].tolist() == [[-1, -1, 9, 9], [7, -1, 17, 9], [-1, 7, 9, 17]]
 
 

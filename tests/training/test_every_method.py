@@ -30,17 +30,25 @@ def others(shapes, tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="module", params=METHODS)
+@pytest.fixture(scope="module", params=[*METHODS, "rivals"])
 def options(request, tiny_settings, tiny_rcnn_settings, tiny_tois_settings, others):
     """The arguments of `train` for a tiny run of a method."""
     teaching = {"teacher_after": 0, "teacher_decay": 0.5, "pseudo_score": 0, "unlabelled_after": 0}
     augmented = {"query_start": "dense", "crop": 64, "scale_range": [0.8, 1.5], "cutout": "image"}
+    common = ("encoders", "image_size", "width")
+    rivals = {"class_score": "centerness", "box_iou": True, "mask_iou": True, "parts": "ggn"}
+    rivals |= {"cutout": "background", "intact_masks": True, "detections": 30, "ema": "rate"}
     recipe, settings, more = {
         "udos": ("udos", tiny_settings, {}),
         "rcnn": ("udos-paper", tiny_rcnn_settings, {}),
         "tois": ("tois-paper", tiny_tois_settings | teaching | augmented, {"unlabelled": others}),
+        "affinity": ("affinity", {key: tiny_rcnn_settings[key] for key in common}, {}),
+        "ssn": ("ssn", {"image_size": 64, "superpixel": 16, "ssn_width": 4}, {}),
+        # OLN's scores, LDET's erasing and GGN's two stages, in one run.
+        "rivals": ("ggn-paper", tiny_rcnn_settings, {}),
     }[request.param]
-    return {"recipe": recipe, "settings": settings | STATEFUL, "device": "cpu", **more}
+    settings = settings | STATEFUL | (rivals if request.param == "rivals" else {})
+    return {"recipe": recipe, "settings": settings, "device": "cpu", **more}
 
 
 @pytest.fixture(scope="module")

@@ -74,17 +74,23 @@ class Combiner:
         outlines = [sides.sum(axis=1) for sides in self._sides]
         self._sums = np.column_stack([partition.areas, on_frame, *outlines]).astype(np.float64)
 
-    def combine(self, tree: Hierarchy) -> Iterator[tuple[Sets, Floats]]:
-        """Yield a tree's nodes with their merits, then its best pairs, triples and fours."""
+    def measure(self, tree: Hierarchy) -> tuple[Sets, Shapes]:
+        """Give the regions and the measures of each of a tree's nodes."""
         nodes = tree.members(np.arange(len(tree.areas)))
         sums, flags = nodes @ self._sums, sparse.csr_array(nodes)
         inner = [((flags @ sides) * flags).sum(axis=1) for sides in self._sides]
         sums[:, 2:] -= np.column_stack(inner)
-        best = self._best(Shapes(sums, tree.boxes), len(nodes))
-        sets, shapes = singles, theirs = nodes[best], Shapes(sums, tree.boxes)[best]
+        return nodes, Shapes(sums, tree.boxes)
+
+    def combine(self, tree: Hierarchy) -> Iterator[tuple[Sets, Floats]]:
+        """Yield a tree's nodes with their merits, then its best pairs, triples and fours."""
+        nodes, measures = self.measure(tree)
+        best = self._best(measures, len(nodes))
+        sets, shapes = singles, theirs = nodes[best], measures[best]
+        flags = sparse.csr_array(singles)
         yield sets, shapes.merits()
         for extra in range(1, MOST_MEMBERS):
-            i, j, unions = self._unions(sets[:BEAM], shapes[:BEAM], flags[best], theirs)
+            i, j, unions = self._unions(sets[:BEAM], shapes[:BEAM], flags, theirs)
             kept = self._best(unions, BEAM)
             sets, shapes = sets[i[kept]] | singles[j[kept]], unions[kept]
             yield sets, shapes.merits() + EXTRA_MEMBER * extra

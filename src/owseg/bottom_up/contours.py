@@ -46,10 +46,10 @@ def contour_strength(lab: NDArray[np.float32], sigma: float) -> Plane:
     return gradient / (gradient + INHIBITION * np.maximum(around, 0) + FAINTEST)
 
 
-def watershed(contours: Plane) -> Partition:
-    """Flood a map of values from 0 to 1, from the points that are lowest in their 5 x 5 window."""
+def watershed(contours: Plane, window: int = 5) -> Partition:
+    """Flood a map of values from 0 to 1, from the points that are lowest in their window."""
     levels = (contours * (LEVELS - 1)).astype(np.int16)
-    seeds, _ = ndimage.label(levels == ndimage.minimum_filter(levels, 5))
+    seeds, _ = ndimage.label(levels == ndimage.minimum_filter(levels, window))
     return Partition(_flood(levels, seeds.astype(np.int32) - 1))
 
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from owseg.core import rle
+from owseg.core.regions import OUTSIDE, Candidates
 from owseg.core.rle import Size
 
 WORKING_PIXELS = 640 * 640
@@ -73,6 +74,19 @@ class Partition:
         """Count (H, W, C) bin numbers below `width` into (regions, C * width), summing to 1."""
         counts = _count_bins(self.labels, self.count, bins, width)
         return counts / counts.sum(axis=1, keepdims=True)
+
+    def candidates(
+        self, members: NDArray[np.bool_], size: Size, scores: NDArray[np.float64]
+    ) -> Candidates:
+        """Give the union of each row of (N, regions) `members` as a network's masks of `size`."""
+        logits, regions = [], np.zeros((len(members), 4), np.float32)
+        for own, region in zip(members, regions, strict=True):
+            left, top = (self.boxes[own, :2].min(axis=0) - 1).clip(0)
+            right, bottom = self.boxes[own, 2:].max(axis=0) + 1
+            inside = own[self.labels[top:bottom, left:right]]
+            logits.append(np.where(inside, -OUTSIDE, OUTSIDE).astype(np.float32))
+            region[:] = left, top, left + inside.shape[1], top + inside.shape[0]
+        return Candidates(logits, regions * (size[0] / len(self.labels)), scores.astype(np.float32))
 
     def encode(self, members: NDArray[np.bool_], size: Size) -> list[bytes]:
         """Encode the union of each row of (N, regions) `members`, for an image of `size`."""

@@ -1,4 +1,4 @@
-"""Where part masks come from: an algorithm, or a COCO file."""
+"""Where part masks come from: an algorithm, a model, or a COCO file."""
 
 import hashlib
 import json
@@ -48,18 +48,20 @@ ALGORITHMS = {
 
 @dataclass(frozen=True)
 class Source:
-    """An algorithm with its settings, or a file.
+    """An algorithm with its settings, a model, or a file.
 
     Attributes:
-        name: the algorithm's, or `file`.
+        name: the algorithm's, `model` or `file`.
         key: a hash of all that decides the parts, besides the image.
         file: the COCO file, if it is one.
+        model: gives a photo's masks, best first, if it is one.
     """
 
     name: str
     key: str
     settings: PartSettings
     file: Path | None = None
+    model: Callable[[Image.Image], Masks] | None = None
 
     @classmethod
     def named(cls, source: PathLike, settings: PartSettings) -> "Source":
@@ -76,7 +78,9 @@ class Source:
         return cls("file", sha256_of(file)[:16], settings, file)
 
     def compute(self, sample: Sample) -> Instances:
-        """Run the algorithm on a sample's photo."""
+        """Run the algorithm or model on a sample's photo."""
+        if self.model:
+            return _scored_by_rank(self.model(sample.photo()))
         return _scored_by_rank(ALGORITHMS[self.name].run(sample.photo(), self.settings))
 
     def read(self, dataset: Dataset) -> dict[str, Instances]:

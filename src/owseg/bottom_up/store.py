@@ -62,6 +62,7 @@ class PartStore:
                 self._make(sample, given[sample.id]) for sample in track(lacking, "Storing parts")
             )
         else:
+            workers = 1 if self.source.model else workers  # A model has its own threads.
             results = in_parallel(self._make, lacking, workers, "Making parts")
         outcomes = zip(lacking, results, strict=True)
         return {sample.id: error for sample, error in outcomes if error}

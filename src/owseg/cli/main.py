@@ -12,6 +12,7 @@ from typer import Exit, Option, Typer
 from owseg.cli.check import check
 from owseg.cli.convert import convert
 from owseg.cli.evaluate import evaluate
+from owseg.cli.export import export
 from owseg.cli.parts import parts
 from owseg.cli.predict import predict
 from owseg.cli.train import train
@@ -20,7 +21,7 @@ from owseg.core.errors import OwsegError, UsageError
 from owseg.core.team import is_leader
 
 app = Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for verb in (predict, evaluate, train, parts, check, convert, view):
+for verb in (predict, evaluate, train, parts, check, convert, view, export):
     app.command()(verb)
 
 

@@ -13,7 +13,9 @@ Data = Annotated[Path, Argument(metavar="DATA", help="An annotation file, or a d
 Output = Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where to write.")]
 ModelName = Annotated[
     str | None,
-    Option("--model", metavar="M", help="default, tois, a model or run folder, or a Hub id."),
+    Option(
+        "--model", metavar="M", help="default, fast, accurate, tois, a model's folder, or a Hub id."
+    ),
 ]
 Images = Annotated[
     Path | None, Option(metavar="DIR", help="The images' folder, if it is not in a usual place.")

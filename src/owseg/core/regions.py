@@ -1,6 +1,6 @@
 """Masks as networks give them: a small grid of logits over a region of the image."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -45,6 +45,22 @@ class Candidates:
             crops.append(grid[top:bottom, left:right].copy())
             region[:] = left, top, right, bottom
         return cls(crops, regions * stride, scores)
+
+    @classmethod
+    def from_outputs(cls, outputs: Mapping[str, NDArray[np.float32]], size: Size) -> "Candidates":
+        """Take a network's (N, h, w) `logits` and `scores`. Without `regions`, they span `size`."""
+        logits, scores = outputs["logits"], outputs["scores"]
+        if "regions" in outputs:
+            return cls(list(logits), outputs["regions"], scores)
+        return cls.from_grids(logits, size[0] // logits.shape[1], scores)
+
+    @classmethod
+    def joined(cls, some: Sequence["Candidates"]) -> "Candidates":
+        return cls(
+            [grid for each in some for grid in each.logits],
+            np.concatenate([each.regions for each in some]),
+            np.concatenate([each.scores for each in some]),
+        )
 
     def mirrored(self, width: int) -> "Candidates":
         """Flip the masks left to right, in an input of `width`."""

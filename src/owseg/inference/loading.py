@@ -1,14 +1,23 @@
 """The `load` function."""
 
 import hashlib
+import json
 from collections.abc import Mapping
 from typing import Any
 
 from owseg.core.errors import UsageError
 from owseg.core.files import sha256_of
 from owseg.core.images import PathLike
-from owseg.inference.model import Model
-from owseg.inference.model_folder import WEIGHTS, find_model, read_record
+from owseg.inference.model import Model, Runner
+from owseg.inference.model_folder import (
+    GRAPH,
+    WEIGHTS,
+    find_model,
+    is_exported,
+    preset_of,
+    read_record,
+)
+from owseg.inference.onnx_runner import OnnxRunner
 
 
 def load(
@@ -21,24 +30,31 @@ def load(
     """Load a model. Its frozen encoders are downloaded the first time.
 
     Args:
-        model: a shipped model's name, a model or run folder, or a Hugging Face Hub id.
+        model: a shipped model's name, a model, run or exported folder, or a Hugging Face Hub id.
         device: a torch device. By default a GPU if there is one.
         precision: `float32`, `bfloat16`, or `auto` for bfloat16 where the hardware has it.
         settings: changes to the stored settings, such as `{"grouping": False}`.
     """
-    folder = find_model(model)
+    folder, preset = find_model(model), preset_of(model)
     record = read_record(folder)
+    runner: Runner
+    if is_exported(folder):
+        if settings or precision not in ("auto", "float32"):
+            raise UsageError(f"{folder} is exported: it runs in float32, with fixed settings.")
+        values, weights = record.settings, GRAPH
+        runner = OnnxRunner(folder, values, device)
+    else:
+        # Only now, so that a wrong name is reported before torch has taken seconds to load.
+        from owseg.inference.torch_runner import TorchRunner, open_network
+        from owseg.nn.precision import pick_device
 
-    # Only now, so that a wrong name is reported before torch has taken seconds to load.
-    from owseg.inference.torch_runner import TorchRunner, open_network
-    from owseg.nn.precision import pick_device
-
-    target = pick_device(device)
-    config, encoder, network = open_network(folder, record, settings or {})
-    runner = TorchRunner(encoder, network, target, precision)
-    content = sha256_of(folder / WEIGHTS) + config.model_dump_json()
-    name, digest = folder.resolve().name, hashlib.sha256(content.encode()).hexdigest()
-    return Model(name, config.sizing, config.demote_repeats, runner, f"{name} {digest[:12]}")
+        target = pick_device(device)
+        config, encoder, network = open_network(folder, record, {**preset, **(settings or {})})
+        values, weights = config.model_dump(mode="json"), WEIGHTS
+        runner = TorchRunner(encoder, network, target, precision)
+    digest = hashlib.sha256((sha256_of(folder / weights) + json.dumps(values)).encode()).hexdigest()
+    name = str(model) if preset else folder.resolve().name
+    return Model.of(name, values, runner, f"{name} {digest[:12]}")
 
 
 def as_model(

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +17,9 @@ from owseg.core.rle import Size
 from owseg.inference.selection import (
     MIN_SCORE,
     confident,
+    confirmed,
     crispest_versions,
+    favouring_crisp,
     rank_proposals,
     whole_objects,
     with_one_owner,
@@ -27,6 +29,8 @@ from owseg.inference.tiles import Window, stitched, tile_windows
 MOST_PROPOSALS = 1500
 MOST_TILED_PROPOSALS = 5000
 USUAL_PROPOSALS = 100
+OBJECT_CANDIDATES = 120
+MOST_SPARE = 300
 SMALLEST_TILE = 64
 
 
@@ -45,9 +49,10 @@ class Model:
     Attributes:
         name: what it was loaded by.
         sizing: how large it sees images.
-        demotes_repeats: whether a proposal that repeats a better one loses score.
+        demotes_repeats: whether a proposal that is blurred, or repeats a better one, loses score.
         runner: its network, on a device.
         identity: its name and a hash of its weights and settings, if it came from a folder.
+        candidates: how many masks it makes for each proposal that is asked for.
     """
 
     name: str
@@ -55,6 +60,15 @@ class Model:
     demotes_repeats: bool
     runner: Runner
     identity: str = ""
+    candidates: float = 1.2
+
+    @classmethod
+    def of(
+        cls, name: str, settings: Mapping[str, Any], runner: Runner, identity: str = ""
+    ) -> "Model":
+        """Make a model from its network's resolved settings."""
+        sizing, demotes = Sizing.of(settings), settings["demote_repeats"]
+        return cls(name, sizing, demotes, runner, identity, settings["candidates"])
 
     def predict(
         self,
@@ -103,10 +117,12 @@ class Model:
         """
         check_request(proposals)
         photo = read_image(image)
-        pixels, whole, size = self._input(photo), (0, 0, *photo.size), size_of(photo)
-        stages = self.runner.stages(pixels, _candidate_count(proposals))
+        pixels, whole, size = self._inputs(photo)[0], (0, 0, *photo.size), size_of(photo)
+        stages = self.runner.stages(pixels, self._count(proposals))
         return {
-            title: _in_photo(found, pixels, whole, size) if isinstance(found, Candidates) else found
+            title: _masks(_placed(found, pixels, whole), size)
+            if isinstance(found, Candidates)
+            else found
             for title, found in stages.items()
         }
 
@@ -114,31 +130,40 @@ class Model:
         self, photo: Image.Image, window: Window, proposals: int | None, least: float
     ) -> Instances:
         """Segment a window of the photo, in the photo's frame."""
-        pixels = self._input(photo if window == (0, 0, *photo.size) else photo.crop(window))
-        found = self.runner.propose(pixels, _candidate_count(proposals))
-        if proposals:
-            return _in_photo(found, pixels, window, size_of(photo))
-        found = confident(found, least)
-        return crispest_versions(
-            _in_photo(found, pixels, window, size_of(photo)), found.stability()
-        )
+        size = size_of(photo)
+        looks = [
+            _placed(self.runner.propose(pixels, self._count(proposals)), pixels, window)
+            for pixels in self._inputs(
+                photo if window == (0, 0, *photo.size) else photo.crop(window)
+            )
+        ]
+        found = Candidates.joined(looks)
+        if not proposals:
+            found = confident(found, least)
+            return crispest_versions(_masks(found, size), found.stability())
+        objects = _masks(favouring_crisp(found) if self.demotes_repeats else found, size)
+        return confirmed(objects, len(looks[0].scores)) if looks[1:] else objects
 
-    def _input(self, photo: Image.Image) -> NDArray[np.uint8]:
-        return network_input(photo, self.sizing.predicting_side(size_of(photo)))
+    def _inputs(self, photo: Image.Image) -> list[NDArray[np.uint8]]:
+        return [network_input(photo, side) for side in self.sizing.predicting_sides(size_of(photo))]
+
+    def _count(self, proposals: int | None) -> int:
+        """Masks reorder the ranking of their boxes, so more are made than are asked for."""
+        if not proposals:
+            return OBJECT_CANDIDATES
+        wanted = max(proposals, USUAL_PROPOSALS)
+        return min(round(self.candidates * wanted), wanted + MOST_SPARE)
 
 
-def _candidate_count(proposals: int | None) -> int:
-    """Masks reorder the ranking of their boxes, so more are made than are asked for."""
-    return round(1.2 * max(proposals or 0, USUAL_PROPOSALS))
-
-
-def _in_photo(
-    found: Candidates, pixels: NDArray[np.uint8], window: Window, size: Size
-) -> Instances:
+def _placed(found: Candidates, pixels: NDArray[np.uint8], window: Window) -> Candidates:
+    """Take masks from the frame of a window's input to that of the photo."""
     left, top, right, bottom = window
     scale = box_scale((pixels.shape[0], pixels.shape[1]), (bottom - top, right - left))
-    placed = replace(found, regions=found.regions * scale + (left, top, left, top))
-    return Instances.from_masks(placed.masks(size, size), scores=found.scores.astype(np.float64))
+    return replace(found, regions=found.regions * scale + (left, top, left, top))
+
+
+def _masks(found: Candidates, size: Size) -> Instances:
+    return Instances.from_masks(found.masks(size, size), scores=found.scores.astype(np.float64))
 
 
 def _scoring(objects: Instances, least: float) -> Instances:

@@ -1,4 +1,7 @@
-"""Model folders: `model.json` says what the weights in `model.safetensors` are."""
+"""Model folders: `model.json` says what the weights in `model.safetensors` are.
+
+An exported model has ONNX graphs in place of the weights.
+"""
 
 import re
 from pathlib import Path
@@ -6,7 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from owseg.core.errors import InputError, validated
+from owseg.core.errors import InputError, UsageError, validated
 from owseg.core.files import replacing
 from owseg.core.hub import fetch
 from owseg.core.images import PathLike
@@ -15,9 +18,17 @@ from owseg.formats.records import read_json
 FORMAT_VERSION = 1
 RECORD = "model.json"
 WEIGHTS = "model.safetensors"
+GRAPH = "model.onnx"
+MASK_GRAPH = "masks.onnx"
 
 SHIPPED = Path(__file__).parent / "shipped"
 DEFAULT_MODEL = "default"
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "fast": {"image_size": 448, "predict_zoom": 1, "candidates": 1.1},
+    "accurate": {"second_zoom": 1.8, "candidates": 2.5},
+}
+"""Shipped models that are the default one's weights under other settings."""
 
 
 class TrainingRecord(BaseModel):
@@ -69,7 +80,7 @@ class ModelRecord(Versioned):
 
 def find_model(model: PathLike | None) -> Path:
     """Resolve a shipped model's name, a model or run folder, or a Hugging Face Hub id."""
-    name = DEFAULT_MODEL if model is None else model
+    name = DEFAULT_MODEL if model is None or preset_of(model) else model
     shipped = sorted(path.parent.name for path in SHIPPED.glob(f"*/{RECORD}"))
     if name in shipped:
         return SHIPPED / name
@@ -86,8 +97,23 @@ def find_model(model: PathLike | None) -> Path:
         return fetch([name], (RECORD, WEIGHTS))[0]
     raise InputError(
         f"{name} is not a model. Give a folder that holds {RECORD}, a Hugging Face Hub id, "
-        f"or one of: {', '.join(shipped)}."
+        f"or one of: {', '.join([*shipped, *PRESETS])}."
     )
+
+
+def is_exported(folder: Path) -> bool:
+    return (folder / GRAPH).exists() and not (folder / WEIGHTS).exists()
+
+
+def trainable(folder: Path) -> Path:
+    if is_exported(folder):
+        raise UsageError(f"{folder} is exported, and can only predict. Give its original.")
+    return folder
+
+
+def preset_of(model: PathLike | None) -> dict[str, Any]:
+    """Give the changes to the stored settings that a model's name stands for."""
+    return PRESETS.get(model, {}) if isinstance(model, str) else {}
 
 
 def read_record(folder: Path) -> ModelRecord:

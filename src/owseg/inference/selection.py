@@ -20,6 +20,7 @@ OBJECTS_ON_A_SURFACE = 3
 BACKDROP_SPAN = 0.85
 
 DUPLICATE_IOU = 0.6
+REPEAT_PENALTY = 0.5
 
 
 def rank_proposals(candidates: Instances, demote_repeats: bool = True) -> Instances:
@@ -29,8 +30,24 @@ def rank_proposals(candidates: Instances, demote_repeats: bool = True) -> Instan
     if not demote_repeats:
         return ranked
     repeat = np.tril(ranked.masks.iou(ranked.masks), -1).max(axis=1, initial=0)
-    kept_share = 1 - 0.9 * (repeat - DUPLICATE_IOU).clip(0) / (1 - DUPLICATE_IOU)
+    kept_share = 1 - REPEAT_PENALTY * (repeat - DUPLICATE_IOU).clip(0) / (1 - DUPLICATE_IOU)
     return replace(ranked, scores=ranked.scores * kept_share).ranked()
+
+
+def favouring_crisp(candidates: Candidates) -> Candidates:
+    """Multiply each score by the root of its mask's stability, which depends on no class."""
+    return replace(candidates, scores=candidates.scores * np.sqrt(candidates.stability()))
+
+
+def confirmed(candidates: Instances, split: int) -> Instances:
+    """Let the masks before and after `split`, from two looks at a photo, vouch for each other.
+
+    One that the other look has nothing like loses half of its score.
+    """
+    assert candidates.scores is not None
+    iou = candidates.masks[:split].iou(candidates.masks[split:])
+    agreement = np.concatenate([iou.max(axis=axis, initial=0) for axis in (1, 0)])
+    return replace(candidates, scores=candidates.scores * (1 + agreement) / 2)
 
 
 def confident(candidates: Candidates, min_score: float) -> Candidates:

@@ -45,6 +45,8 @@ class TorchRunner:
         self.bfloat16 = (
             has_fast_bfloat16(device) if precision == "auto" else precision == "bfloat16"
         )
+        if self.bfloat16:
+            encoder.round_weights()
 
     def propose(self, pixels: NDArray[np.uint8], count: int) -> Candidates:
         return self._run(self.network.propose, pixels, count)

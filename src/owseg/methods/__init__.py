@@ -4,9 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from owseg.methods.affinity import Affinity, AffinityConfig, AffinityObjective
 from owseg.methods.rcnn.config import RcnnConfig
 from owseg.methods.rcnn.model import Rcnn
 from owseg.methods.rcnn.objective import RcnnObjective
+from owseg.methods.ssn import Ssn, SsnConfig, SsnObjective
 from owseg.methods.tois.config import ToisConfig
 from owseg.methods.tois.model import Tois
 from owseg.methods.tois.objective import ToisObjective
@@ -30,11 +32,13 @@ class Method:
 
     config: type[NetworkConfig]
     network: Callable[[Any, FrozenEncoder], Network]
-    objective: Callable[[Any], Objective]
+    objective: Callable[[Any], Objective[Any]]
 
 
 METHODS = {
     "udos": Method(UdosConfig, build_udos, UdosObjective),
     "rcnn": Method(RcnnConfig, Rcnn, RcnnObjective),
     "tois": Method(ToisConfig, Tois, ToisObjective),
+    "affinity": Method(AffinityConfig, Affinity, AffinityObjective),
+    "ssn": Method(SsnConfig, Ssn, SsnObjective),
 }

@@ -10,7 +10,6 @@ from torchvision.ops import box_area
 from owseg.core.rle import Size
 from owseg.nn.boxes import overlaps
 
-ASPECTS = (0.5, 1.0, 2.0)
 POSITIVE_IOU = 0.7
 NEGATIVE_IOU = 0.3
 
@@ -34,7 +33,11 @@ class AnchorGrid:
 
 
 def anchor_grids(
-    shapes: Sequence[Size], sizes: Sequence[float], size: Size, device: torch.device
+    shapes: Sequence[Size],
+    sizes: Sequence[float],
+    aspects: Sequence[float],
+    size: Size,
+    device: torch.device,
 ) -> list[AnchorGrid]:
     """Give a grid for each level's (rows, columns) and anchor size, and within it each aspect."""
 
@@ -47,7 +50,7 @@ def anchor_grids(
             edges(columns, size[1], side / aspect**0.5), edges(rows, size[0], side * aspect**0.5)
         )
         for (rows, columns), side in zip(shapes, sizes, strict=True)
-        for aspect in ASPECTS
+        for aspect in aspects
     ]
 
 

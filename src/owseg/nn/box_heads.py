@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from owseg.nn.boxes import grow, move_edges, sides
-from owseg.nn.pyramid import STRIDES, Block, Scene
+from owseg.nn.pyramid import STRIDES, Block, Scene, cell_middles
 
 
 @dataclass(frozen=True)
@@ -30,8 +30,7 @@ def cell_centres(scene: Scene) -> tuple[Tensor, Tensor]:
     """Give the (M, 2) xy centre and (M, 1) stride of each cell of the pyramid, finest first."""
     centres, strides = [], []
     for stride, maps in zip(STRIDES, scene.levels, strict=True):
-        rows, columns = (torch.arange(side, device=maps.device) + 0.5 for side in maps.shape[2:])
-        centres.append(torch.cartesian_prod(rows, columns).flip(1) * stride)
+        centres.append(cell_middles((maps.shape[2], maps.shape[3]), maps.device) * stride)
         strides.append(torch.full_like(centres[-1][:, :1], stride))
     return torch.cat(centres), torch.cat(strides)
 

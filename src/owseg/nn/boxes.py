@@ -7,6 +7,7 @@ from torch import Tensor
 from torchvision.ops import box_area, nms
 
 from owseg.core.rle import Size
+from owseg.nn.sizes import as_floats, smaller
 
 
 def sides(boxes: Tensor) -> Tensor:
@@ -43,7 +44,7 @@ def clip(boxes: Tensor, size: Size) -> Tensor:
 
     Also those of a network that has overflowed, so that its step ends in a loss that shows it.
     """
-    boxes, limit = boxes.nan_to_num(), boxes.new_tensor(size[::-1])
+    boxes, limit = boxes.nan_to_num(), as_floats(size[::-1], boxes.device)
     start = boxes[:, :2].clamp(min=0).minimum(limit - 1)
     return torch.cat([start, boxes[:, 2:].maximum(start + 1).minimum(limit)], dim=1)
 
@@ -93,5 +94,5 @@ def _shared_areas(boxes: Tensor, others: Tensor) -> Tensor:
 def best_distinct(boxes: Tensor, scores: Tensor, iou: float, count: int) -> Tensor:
     """Give the positions of the best `count` boxes that survive non-maximum suppression."""
     # Suppression is quadratic, and boxes far down the ranking never reach the result.
-    top = scores.topk(min(len(scores), 10 * count)).indices
+    top = scores.topk(smaller(scores.shape[0], 10 * count)).indices
     return top[nms(boxes[top], scores[top], iou)[:count]]

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from owseg.core.rle import Size
+from owseg.nn.sizes import as_floats
 
 POINTS = 4
 
@@ -59,10 +60,10 @@ class DeformableAttention(nn.Module):
         self, queries: Tensor, cells: Tensor, centres: Tensor, shapes: Sequence[Size]
     ) -> Tensor:
         """Let (Q, C) queries at (Q, 2) `centres`, from 0 to 1, read the levels' packed cells."""
-        extents = centres.new_tensor([shape[::-1] for shape in shapes])
+        extents = torch.stack([as_floats(shape[::-1], centres.device) for shape in shapes])
         offsets = self.offsets(queries).float().view(-1, *self.layout, 2) / extents[:, None]
-        weights = self.weights(queries).float().view(len(queries), self.layout[0], -1)
-        values = self.values(cells).float().view(len(cells), self.layout[0], -1)
+        weights = self.weights(queries).float().view(queries.shape[0], self.layout[0], -1)
+        values = self.values(cells).float().view(cells.shape[0], self.layout[0], -1)
         places = centres[:, None, None, None] + offsets
         weights = weights.softmax(dim=2).view(-1, *self.layout)
         return self.output(deformable_attention(values, shapes, places, weights))

@@ -12,6 +12,7 @@ from owseg.core.errors import UsageError
 from owseg.nn.hiera import Hiera
 from owseg.nn.pretrained import Pretrained
 from owseg.nn.resnet import ARCHITECTURES, load_resnet
+from owseg.nn.sizes import larger
 from owseg.nn.staged import StagedEncoder
 from owseg.nn.swin import load_swin
 from owseg.nn.taps import Features, Tap
@@ -68,14 +69,19 @@ class Dinov2Encoder(nn.Module):
     def __init__(self, checkpoint: Pretrained, image_size: int, trained_stages: int) -> None:
         super().__init__()
         # Zooming in beyond the training size is for outlines, which are not this encoder's job.
-        self.most_patches = image_size / self.PIXELS_PER_PATCH
-        self.trunk = checkpoint.network(Dinov2Model)
+        self.image_size = image_size
+        # At this many patches, plain products take half the time of fused attention in bfloat16.
+        self.trunk = checkpoint.network(Dinov2Model, attn_implementation="eager")
         self.patch_size: int = checkpoint.config["patch_size"]
         self.taps = {"dino.patches": Tap(checkpoint.config["hidden_size"], 16)}
 
     def forward(self, pixels: Tensor) -> Features:
-        step = max(self.PIXELS_PER_PATCH, max(pixels.shape[2:]) / self.most_patches)
-        rows, columns = (max(1, round(side / step)) for side in pixels.shape[2:])
+        # Rounded in whole numbers, which an exported graph can do for any size.
+        span = self.PIXELS_PER_PATCH * larger(larger(*pixels.shape[2:]), self.image_size)
+        rows, columns = (
+            larger(1, (2 * side * self.image_size + span) // (2 * span))
+            for side in pixels.shape[2:]
+        )
         size = (rows * self.patch_size, columns * self.patch_size)
         shrunk = F.interpolate(pixels, size, mode="bilinear", antialias=True)
         patches = self.trunk(shrunk).last_hidden_state[:, 1:]
@@ -95,7 +101,10 @@ ENCODERS: dict[str, MakeEncoder] = {
 
 
 class FrozenEncoder(nn.Module):
-    """One or more pretrained encoders side by side. Nothing in it is trained or saved."""
+    """One or more pretrained encoders side by side. Nothing in it is trained or saved.
+
+    With none, it gives the normalised `pixels`.
+    """
 
     def __init__(self, names: Sequence[str], image_size: int, trained_stages: int = 0) -> None:
         super().__init__()
@@ -116,6 +125,12 @@ class FrozenEncoder(nn.Module):
         """The SHA-256 of each checkpoint's weights, by name."""
         return {checkpoint.name: checkpoint.sha256 for checkpoint in self.checkpoints}
 
+    def round_weights(self) -> None:
+        """Round the linear layers to bfloat16 once, as mixed precision would for each image."""
+        for layer in self.modules():
+            if isinstance(layer, nn.Linear):
+                layer.bfloat16()
+
     def trained(self) -> nn.Module:
         """Give the stages that were left out, for a network to own. They add the missing taps."""
         first = self.members[0]
@@ -129,7 +144,8 @@ class FrozenEncoder(nn.Module):
         pixels = image.float() / 255
         pixels = (pixels - pixels.new_tensor(MEAN)) / pixels.new_tensor(STD)
         pixels = pixels.permute(2, 0, 1)[None]
-        return {name: maps for member in self.members for name, maps in member(pixels).items()}
+        features = {name: maps for member in self.members for name, maps in member(pixels).items()}
+        return features or {"pixels": pixels}
 
 
 def _encoder_for(checkpoint: Pretrained) -> MakeEncoder:

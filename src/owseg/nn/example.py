@@ -75,6 +75,13 @@ class Example:
         is_new = self.parts.masks.iou(own.masks).max(axis=1, initial=0) <= SAME_AS_ANNOTATION
         return replace(own.with_objects(self.parts[is_new]), parts=None)
 
+    def owners(self, shape: Size) -> Tensor:
+        """Number the cells of a grid over the input by their object, from 1. The smallest wins."""
+        owners = self.boxes.new_zeros(shape, dtype=torch.long)
+        for i in np.argsort(-self.masks.areas(), kind="stable").tolist():
+            owners[self.mask_target(i, [0, 0, *self.size[::-1]], shape)[0] > 0.5] = i + 1
+        return owners
+
     def mask_target(self, index: int, region: list[float], shape: Size) -> tuple[Tensor, float]:
         """Resample an object's mask to a grid of `shape` over an xyxy region of the input.
 

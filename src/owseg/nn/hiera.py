@@ -22,19 +22,26 @@ class WindowAttention(nn.Module):
 
     def forward(self, maps: Tensor) -> Tensor:
         rows, columns, _ = maps.shape
-        high, wide = (self.window or rows, self.window or columns)
-        qkv = self._padded(self.qkv(maps), -rows % high, -columns % wide)
+        if self.window:
+            high = wide = self.window
+            down, across = (rows + high - 1) // high, (columns + wide - 1) // wide
+        else:
+            high, wide, down, across = rows, columns, 1, 1
+        qkv = self._projected(maps, down * high - rows, across * wide - columns)
         query, key, value = qkv.chunk(3, dim=2)
-        key, value = self._windows(key, high, wide), self._windows(value, high, wide)
+        key, value = (self._windows(each, down, high, across, wide) for each in (key, value))
         if self.halves:
             query = _halved(query)
             rows, columns, high, wide = rows // 2, columns // 2, high // 2, wide // 2
-        result = F.scaled_dot_product_attention(self._windows(query, high, wide), key, value)
-        tiles = result.transpose(1, 2).reshape(len(query) // high, -1, high, wide, query.shape[2])
+        result = attend(self._windows(query, down, high, across, wide), key, value)
+        tiles = result.transpose(1, 2).reshape(down, across, high, wide, query.shape[2])
         return self.proj(tiles.transpose(1, 2).reshape(query.shape)[:rows, :columns])
 
-    def _padded(self, qkv: Tensor, below: int, right: int) -> Tensor:
+    def _projected(self, maps: Tensor, below: int, right: int) -> Tensor:
         """Hiera pads its input with zeros, and attends to them. They project to the bias."""
+        if torch.jit.is_tracing():  # A graph cannot ask whether there is any padding.
+            return self.qkv(F.pad(maps, (0, 0, 0, right, 0, below)))
+        qkv = self.qkv(maps)
         if not below and not right:
             return qkv
         rows, columns, _ = qkv.shape
@@ -42,12 +49,11 @@ class WindowAttention(nn.Module):
         padded[:rows, :columns] = qkv
         return padded
 
-    def _windows(self, maps: Tensor, high: int, wide: int) -> Tensor:
+    def _windows(self, maps: Tensor, down: int, high: int, across: int, wide: int) -> Tensor:
         """Give (windows, heads, cells, C / heads)."""
-        tiles = maps.unflatten(1, (-1, wide)).unflatten(0, (-1, high)).transpose(1, 2)
-        return tiles.reshape(-1, high * wide, self.heads, maps.shape[2] // self.heads).transpose(
-            1, 2
-        )
+        tiles = maps.reshape(down, high, across, wide, maps.shape[2]).transpose(1, 2)
+        shape = (down * across, high * wide, self.heads, maps.shape[2] // self.heads)
+        return tiles.reshape(shape).transpose(1, 2)
 
 
 class HieraBlock(nn.Module):
@@ -108,6 +114,20 @@ class Hiera(nn.Module):
             if done in self.stage_ends:
                 stages.append(maps[None])
         return stages
+
+
+def attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    """Attend within (windows, heads, cells, C).
+
+    On a CPU, torch's fused attention is no faster in bfloat16 than in float32. Plain products
+    are, if they take one head at a time, whose table then stays in the cache.
+    """
+    if query.device.type != "cpu" or query.dtype != torch.bfloat16:
+        return F.scaled_dot_product_attention(query, key, value)
+    heads = zip(
+        (query * query.shape[3] ** -0.5).unbind(1), key.unbind(1), value.unbind(1), strict=True
+    )
+    return torch.stack([(q @ k.mT).softmax(dim=2) @ v for q, k, v in heads], dim=2).transpose(1, 2)
 
 
 def _halved(maps: Tensor) -> Tensor:

@@ -1,19 +1,19 @@
 """What every mask head gives, and a Mask R-CNN style head that works on any encoder."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
 from owseg.core.regions import Candidates
-from owseg.core.rle import Size
 from owseg.nn.boxes import clip, grow
-from owseg.nn.pyramid import Scene
+from owseg.nn.pyramid import STRIDES, Scene
 
 
 @dataclass(frozen=True)
 class RegionMasks:
-    """The answer of a mask head, `head(scene, boxes)`, for N > 0 boxes.
+    """The answer of a mask head for N > 0 boxes.
 
     Attributes:
         logits: N grids, of any shapes.
@@ -25,28 +25,29 @@ class RegionMasks:
     regions: Tensor
     iou_logits: Tensor
 
-    def cut_shares(self, size: Size) -> Tensor:
-        """Give (N, 4): how much of each side of its region a mask runs into, within the input."""
-        edges = [(grid[:, 0], grid[0], grid[:, -1], grid[-1]) for grid in self.logits]
-        reached = torch.stack([(edge > 0).float().mean() for four in edges for edge in four])
-        is_inner = self.regions != self.regions.new_tensor([0, 0, size[1], size[0]])
-        return reached.view(-1, 4) * is_inner
-
-    def candidates(self, scores: Tensor) -> Candidates:
-        logits = [grid.float().cpu().numpy() for grid in self.logits]
+    def candidates(self) -> Candidates:
+        """Score the masks by their estimated IoU."""
+        logits = [grid.cpu().numpy() for grid in self.logits]
+        scores = self.iou_logits.sigmoid()
         return Candidates(logits, self.regions.cpu().numpy(), scores.cpu().numpy())
 
-    def replaced(self, index: Tensor, others: "RegionMasks") -> "RegionMasks":
-        """Put `others` in the places `index`."""
-        new = dict(zip(index.tolist(), others.logits, strict=True))
-        return RegionMasks(
-            [new.get(i, grid) for i, grid in enumerate(self.logits)],
-            self.regions.index_copy(0, index, others.regions),
-            self.iou_logits.index_copy(0, index, others.iou_logits),
-        )
+
+class MaskHead(nn.Module, ABC):
+    """Works in two steps, so that what all boxes share is done once."""
+
+    @abstractmethod
+    def maps(self, scene: Scene) -> list[Tensor]:
+        """Give all that the head reads of a scene."""
+
+    @abstractmethod
+    def decode(self, maps: list[Tensor], boxes: Tensor) -> RegionMasks:
+        """Make a mask for each box. For a single box, this can be exported."""
+
+    def forward(self, scene: Scene, boxes: Tensor) -> RegionMasks:
+        return self.decode(self.maps(scene), boxes)
 
 
-class RoiMaskHead(nn.Module):
+class RoiMaskHead(MaskHead):
     """Convolutions over 14 x 14 pooled bins give a 28 x 28 mask, and its IoU."""
 
     def __init__(self, width: int) -> None:
@@ -60,7 +61,11 @@ class RoiMaskHead(nn.Module):
         )
         self.iou = nn.Sequential(nn.Linear(2 * width, 256), nn.ReLU(), nn.Linear(256, 1))
 
-    def forward(self, scene: Scene, boxes: Tensor) -> RegionMasks:
+    def maps(self, scene: Scene) -> list[Tensor]:
+        return scene.levels
+
+    def decode(self, maps: list[Tensor], boxes: Tensor) -> RegionMasks:
+        scene = Scene({}, maps, (maps[0].shape[2] * STRIDES[0], maps[0].shape[3] * STRIDES[0]))
         regions = clip(grow(boxes, 0.2), scene.size)
         hidden = self.tower(scene.pool(regions, 14))
         summary = torch.cat([hidden.mean(dim=(2, 3)), hidden.amax(dim=(2, 3))], dim=1)

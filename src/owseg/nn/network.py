@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pydantic import BaseModel, ConfigDict, Field
 from torch import Tensor, nn
 
+from owseg.core.errors import UsageError
 from owseg.core.images import Sizing
 from owseg.core.regions import Candidates, Stage
 from owseg.core.rle import Size
@@ -24,12 +25,20 @@ class NetworkConfig(BaseModel):
     image_size: int = Field(640, ge=32, le=2048)
     short_side: int = Field(0, ge=0)
     predict_zoom: float = Field(1, ge=1, le=2)
+    second_zoom: float = Field(0, ge=0, le=3)
+    candidates: float = Field(1.2, ge=1, le=5)
     trained_stages: int = Field(0, ge=0, le=4)
     demote_repeats: bool = True
 
+    teacher: bool = False
+    teacher_after: float = Field(0.3, ge=0, lt=1)
+    teacher_decay: float = Field(0.999, ge=0, le=1)
+    pseudo_score: float = Field(0.8, ge=0, le=1)
+    pseudo_iou: float = Field(0.2, ge=0, le=1)
+
     @property
     def sizing(self) -> Sizing:
-        return Sizing(self.image_size, self.short_side, self.predict_zoom)
+        return Sizing.of(dict(self))
 
     @property
     def learns_unlabelled(self) -> bool:
@@ -43,6 +52,8 @@ class NetworkConfig(BaseModel):
 class Network(nn.Module, ABC):
     """The trainable part of a model: everything after its frozen encoder."""
 
+    config: NetworkConfig
+
     @abstractmethod
     def propose(self, features: Features, size: Size, count: int) -> Candidates:
         """Find up to `count` scored masks in an input of `size`."""
@@ -51,6 +62,19 @@ class Network(nn.Module, ABC):
     def stages(self, features: Features, size: Size, count: int) -> Mapping[str, Stage]:
         """Give, each under a title, the masks and maps that `propose` passes through on its way."""
 
+    def outputs(self, features: Features, size: Size, count: int) -> dict[str, Tensor]:
+        """Do the part of `propose` that is all tensors, and so can be exported.
+
+        That gives what `Candidates.from_outputs` takes, or else `boxes` and `scores` for
+        `masks_for_boxes`, with the maps that the network's `mask_head` reads.
+        """
+        raise UsageError("This model makes parts for training, and cannot be exported.")
+
     def trained_weights(self) -> dict[str, Tensor]:
         """Give what a model folder stores. Whatever is frozen comes from the Hub."""
         return {name: value for name, value in self.named_parameters() if value.requires_grad}
+
+
+def candidates_of(outputs: Mapping[str, Tensor], size: Size) -> Candidates:
+    arrays = {name: values.cpu().numpy() for name, values in outputs.items()}
+    return Candidates.from_outputs(arrays, size)

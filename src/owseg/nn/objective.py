@@ -2,22 +2,31 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from typing import Generic, TypeVar
 
 from torch import Tensor, nn
 
+from owseg.nn.average import Average
 from owseg.nn.example import Example
+from owseg.nn.network import Network
+from owseg.nn.teacher import pseudo_labels
+
+N = TypeVar("N", bound=Network)
 
 
-class Objective(nn.Module, ABC):
+class Objective(nn.Module, ABC, Generic[N]):
     """Owns a network, and whatever only its training needs.
 
     Attributes:
+        teacher: a moving average of the network, if the settings ask for one.
         progress: the share of the steps that are done. The loop sets it.
         gauges: figures of the latest example that are recorded, but are no losses.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, network: N) -> None:
         super().__init__()
+        self.network = network
+        self.teacher = Average(network) if network.config.teacher else None
         self.progress = 0.0
         self.gauges: dict[str, float] = {}
 
@@ -25,9 +34,26 @@ class Objective(nn.Module, ABC):
     def forward(self, example: Example) -> dict[str, Tensor]:
         """Give one image's weighted losses, by name."""
 
+    def taught(self, example: Example) -> Example:
+        """Add the teacher's pseudo-labels to the targets, once it teaches."""
+        if not self.teacher or not self._is_teaching:
+            return example
+        config = self.network.config
+        found = pseudo_labels(self.teacher.network, example, config.pseudo_score, config.pseudo_iou)
+        self.gauges["pseudo_labels"] = len(found)
+        return example.with_objects(found)
+
     def finish_step(self, gauges: Mapping[str, float]) -> None:
         """Follow a change of the weights, given each gauge's mean over the batch."""
+        if self.teacher:
+            # Until it teaches, it is a plain copy: an average would remember the random start.
+            self.teacher.update(self.network.config.teacher_decay if self._is_teaching else 0)
 
     def kept(self) -> dict[str, Tensor]:
         """Give the tensors, besides the network's, that a checkpoint stores and restores."""
-        return {}
+        weights = self.teacher.network.trained_weights() if self.teacher else {}
+        return {f"teacher.{name}": value for name, value in weights.items()}
+
+    @property
+    def _is_teaching(self) -> bool:
+        return self.progress >= self.network.config.teacher_after

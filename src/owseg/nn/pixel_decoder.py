@@ -64,7 +64,7 @@ class PixelDecoder(nn.Module):
         codes = torch.cat([place_code(grid, cells.shape[1]) + code for grid, code in pairs])
         for layer in self.layers:
             cells = layer(cells, codes, torch.cat(grids), shapes)
-        mixed = zip(cells.split(list(map(len, grids))), shapes, strict=True)
+        mixed = zip(cells.split([grid.shape[0] for grid in grids]), shapes, strict=True)
         return [rows.view(1, *shape, -1).permute(0, 3, 1, 2) for rows, shape in mixed]
 
 

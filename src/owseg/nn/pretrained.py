@@ -44,14 +44,14 @@ class Pretrained:
             names = [name for name in file.keys() if name.startswith(prefix)]  # noqa: SIM118
             return {name.removeprefix(prefix): file.get_tensor(name).float() for name in names}
 
-    def network(self, architecture: Any) -> nn.Module:
+    def network(self, architecture: Any, **options: Any) -> nn.Module:
         """Load the checkpoint into a transformers model class, frozen and in float32."""
         config = architecture.config_class.from_dict(self.config)
         bars_were_on = transformers_logging.is_progress_bar_enabled()
         transformers_logging.disable_progress_bar()
         try:
             network: nn.Module = architecture.from_pretrained(
-                self.folder, config=config, dtype=torch.float32
+                self.folder, config=config, dtype=torch.float32, **options
             )
         finally:
             if bars_were_on:

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from owseg.core.rle import Size
 from owseg.nn.boxes import sides
+from owseg.nn.sizes import as_floats
 from owseg.nn.taps import Features, Tap
 
 STRIDES = (8, 16, 32)
@@ -32,31 +33,38 @@ class Scene:
 
     def pool(self, boxes: Tensor, bins: int) -> Tensor:
         """RoIAlign (N, 4) boxes to (N, C, bins, bins), each from the level that suits its size."""
-        level = (
-            torch.log2(sides(boxes).prod(dim=1).sqrt() / 56).floor().clamp(0, len(self.levels) - 1)
-        )
-        pooled = [
-            roi_align(maps, boxes[level == i] / self.strides[i], bins, self.samples)
-            for i, maps in enumerate(self.levels)
-        ]
-        return torch.cat(pooled).index_select(0, level.argsort(stable=True).argsort())
+        sizes = sides(boxes).prod(dim=1, keepdim=True).sqrt()
+        limits = boxes.new_tensor([112 * 2**i for i in range(len(self.levels) - 1)])
+        level = (sizes >= limits).sum(dim=1)
+        in_cells = boxes / boxes.new_tensor(self.strides)[level, None]
+        return roi_align(self.levels, in_cells, level, bins, self.samples)
 
 
-def roi_align(maps: Tensor, boxes: Tensor, bins: int, samples: int) -> Tensor:
-    """Pool (1, C, H, W) within (N, 4) boxes, given in cells, to (N, C, bins, bins).
+def roi_align(
+    levels: list[Tensor], boxes: Tensor, level: Tensor, bins: int, samples: int
+) -> Tensor:
+    """Pool (N, 4) boxes, each given in the cells of its `level`, to (N, C, bins, bins).
 
     It equals torchvision's with `aligned=True`, which takes three times as long to train on a CPU.
+    The levels are laid one under another and read at once, so no shape depends on the boxes.
     """
-    points = bins * samples
+    widest, points = levels[0].shape[3], bins * samples
+    atlas = torch.cat([F.pad(maps, (0, widest - maps.shape[3])) for maps in levels], dim=2)
+    sizes = [maps.shape[axis] for maps in (*levels, atlas) for axis in (3, 2)]
+    extents = as_floats(sizes, boxes.device).view(-1, 2)
+    corners = (extents.cumsum(dim=0) - extents) * boxes.new_tensor([0, 1])
     steps = (torch.arange(points, device=boxes.device) + 0.5) / points
-    extent = boxes.new_tensor([maps.shape[3], maps.shape[2]])
-    places = boxes[:, None, :2] + steps[:, None] * sides(boxes)[:, None]
+    places, extent = (
+        boxes[:, None, :2] + steps[:, None] * sides(boxes)[:, None],
+        extents[level, None],
+    )
     # Up to half a cell outside the map a point reads its edge, and further out nothing.
     is_near = (places >= -0.5) & (places <= extent + 0.5)
-    places = torch.where(is_near, places.clamp(min=0.5).minimum(extent - 0.5), -2) / extent * 2 - 1
+    places = places.clamp(min=0.5).minimum(extent - 0.5) + corners[level, None]
+    places = torch.where(is_near, places, -2) / extents[-1] * 2 - 1
     grid = torch.stack(torch.broadcast_tensors(places[:, None, :, 0], places[:, :, None, 1]), dim=3)
-    values = F.grid_sample(maps, grid.view(1, len(boxes) * points, points, 2), align_corners=False)
-    pooled = values[0].unflatten(1, (len(boxes), points)).transpose(0, 1)
+    values = F.grid_sample(atlas, grid.flatten(0, 1)[None], align_corners=False)
+    pooled = values[0].unflatten(1, (boxes.shape[0], points)).transpose(0, 1)
     return F.avg_pool2d(pooled, samples) if samples > 1 else pooled
 
 
@@ -104,7 +112,7 @@ class Pyramid(nn.Module):
         for stride, stack in zip(STRIDES[::-1], list(self.stacks)[::-1], strict=True):
             first, *others = inputs[stride] + [_resized(maps, size, stride) for maps in levels[:1]]
             merged = stack(sum(others, start=first))
-            levels.insert(0, F.layer_norm(merged, merged.shape[-1:]))
+            levels.insert(0, normed(merged))
         return Scene(features, [maps.permute(0, 3, 1, 2) for maps in levels], size)
 
     def _project(self, maps: Tensor, lateral: nn.Module) -> Tensor:
@@ -112,7 +120,18 @@ class Pyramid(nn.Module):
         # weights that read them is the same, and far cheaper.
         assert isinstance(lateral, nn.Linear)
         kept = F.dropout(maps.new_ones(lateral.in_features), self.dropout, self.training)
-        return F.linear(F.layer_norm(maps, maps.shape[-1:]), lateral.weight * kept, lateral.bias)
+        return F.linear(normed(maps), lateral.weight * kept, lateral.bias)
+
+
+def normed(cells: Tensor) -> Tensor:
+    """Normalise over the last dimension, with nothing to learn."""
+    return F.layer_norm(cells, [int(cells.shape[-1])])
+
+
+def cell_middles(shape: Size, device: torch.device) -> Tensor:
+    """Give the (rows * columns, 2) xy centres of a grid's cells, in cells."""
+    rows, columns = (torch.arange(side, device=device) + 0.5 for side in shape)
+    return torch.stack(torch.broadcast_tensors(columns[None], rows[:, None]), dim=2).flatten(0, 1)
 
 
 def fold_cells(maps: Tensor, factor: int) -> Tensor:

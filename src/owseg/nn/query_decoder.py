@@ -66,7 +66,7 @@ def _fading(spans: Tensor, cells: int) -> Tensor:
     # Half a cell wider, so that a span within one cell still has that cell.
     reach = (spans[:, 1:] - spans[:, :1] + 1) / 2
     distance = (places - spans.mean(dim=1, keepdim=True)).abs() / reach
-    return F.logsigmoid(EDGE_STEEPNESS * (1 - distance)).clamp(min=LOWEST_PRIOR)
+    return -F.softplus(EDGE_STEEPNESS * (distance - 1)).clamp(max=-LOWEST_PRIOR)
 
 
 class MaskedLayer(nn.Module):
@@ -139,7 +139,8 @@ def _inside(masks: QueryMasks, stride: int) -> Tensor:
     """Give the (N, cells) that each query may read: its mask's, and the one at its box's centre."""
     is_inside = masks.logits(stride) > 0
     if masks.boxes is not None:
-        centres = ((masks.boxes[:, :2] + sides(masks.boxes) / 2) / stride).nan_to_num().long()
-        rows, columns = (centres[:, i].clamp(0, is_inside.shape[2 - i] - 1) for i in (1, 0))
-        is_inside[torch.arange(len(rows), device=rows.device), rows, columns] = True
+        centres = ((masks.boxes[:, :2] + sides(masks.boxes) / 2) / stride).floor()
+        rows, columns = (torch.arange(side, device=centres.device) for side in is_inside.shape[1:])
+        is_centre = (rows == centres[:, 1:])[:, :, None] & (columns == centres[:, :1])[:, None]
+        is_inside = is_inside | is_centre
     return is_inside.flatten(1)

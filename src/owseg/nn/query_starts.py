@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from owseg.nn.box_heads import DenseBoxHead, ScoredBoxes
 from owseg.nn.boxes import best_distinct, clip, sides
 from owseg.nn.pyramid import Scene
+from owseg.nn.sizes import as_floats
 from owseg.nn.transformer import place_code
 
 BINS = 3
@@ -59,5 +60,6 @@ class DenseStart(nn.Module):
         extents, logits = sides(seeds.boxes), torch.stack([seeds.object_logits, seeds.iou_logits])
         seen = [scene.pool(seeds.boxes, BINS).flatten(1), (extents / 64).log(), logits.T]
         contents = self.content(torch.cat(seen, dim=1))
-        centres = (seeds.boxes[:, :2] + extents / 2) / extents.new_tensor(scene.size[::-1])
+        centres = seeds.boxes[:, :2] + extents / 2
+        centres = centres / as_floats(scene.size[::-1], centres.device)
         return Queries(contents, place_code(centres, contents.shape[1]), seeds, cells)

@@ -12,9 +12,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from owseg.nn.mask_heads import RegionMasks
+from owseg.nn.mask_heads import MaskHead, RegionMasks
 from owseg.nn.pretrained import Pretrained
-from owseg.nn.pyramid import Scene, fold_cells
+from owseg.nn.pyramid import Scene, cell_middles, fold_cells
+from owseg.nn.sizes import as_floats, larger
 
 CELL = 16
 """Input pixels along one side of a cell."""
@@ -174,7 +175,7 @@ class SamDecoder(nn.Module):
         return logits, self.iou_prediction_head(tokens[:, 1])[:, 0]
 
 
-class SamMaskHead(nn.Module):
+class SamMaskHead(MaskHead):
     """Prompts the decoder with each box, on the cells within `margin` pixels of it."""
 
     def __init__(self, checkpoint: Pretrained, width: int, margin: float) -> None:
@@ -185,41 +186,44 @@ class SamMaskHead(nn.Module):
         self.advice = nn.Linear(width, len(self.pretrained.cell_bias), bias=False)
         nn.init.zeros_(self.advice.weight)
 
-    def forward(self, scene: Scene, boxes: Tensor) -> RegionMasks:
-        maps = self._cell_maps(scene)
-        rows, columns = scene.size[0] // CELL, scene.size[1] // CELL
-        start = ((boxes[:, :2] - self.margin) / CELL).floor().clamp(min=0)
-        stop = (
-            ((boxes[:, 2:] + self.margin) / CELL).ceil().minimum(boxes.new_tensor([columns, rows]))
-        )
-        windows = torch.cat([start, stop], dim=1)
-        grid = torch.arange(rows * columns).view(rows, columns)
-        members = [grid[y0:y1, x0:x1] for x0, y0, x1, y1 in windows.long().tolist()]
-        logits: list[Tensor] = []
-        iou_logits = []
-        for batch in _passes([member.numel() for member in members]):
-            index = torch.cat([member.flatten() for member in members[batch]]).to(boxes.device)
-            packed = [values.index_select(0, index) for values in maps]
-            cell_rows = [member.numel() for member in members[batch]]
-            cell_logits, iou = self.pretrained(boxes[batch] / max(scene.size), packed, cell_rows)
-            logits += map(_to_grid, cell_logits, members[batch])
-            iou_logits.append(iou.float())
-        return RegionMasks(logits, windows * CELL, torch.cat(iou_logits))
-
-    def _cell_maps(self, scene: Scene) -> list[Tensor]:
-        """Give a row for each cell: its embedding, its place, and the finer features within it."""
+    def maps(self, scene: Scene) -> list[Tensor]:
+        """Give (rows, columns, C) for each cell's embedding, its place, and the features in it."""
         embedding = scene.features["sam.embedding"]
-        rows, columns = (torch.arange(n, device=embedding.device) for n in embedding.shape[2:])
-        centres = (torch.cartesian_prod(rows, columns).flip(1) + 0.5) * CELL
+        rows, columns = embedding.shape[2:]
+        centres = cell_middles((rows, columns), embedding.device).unflatten(0, (rows, columns))
         # SAM's embeddings are about a quarter the size of the pyramid's normalised features.
         advice = 0.1 * self.advice(fold_cells(scene.levels[1], 1))
         skip4 = fold_cells(scene.features["sam.skip4"], 2).permute(0, 3, 1, 2)
         return [
-            (fold_cells(embedding, 1) + advice).flatten(0, 2),
-            self.pretrained.encode_places(centres / max(scene.size)),
-            fold_cells(scene.features["sam.skip8"], 2).flatten(0, 2),
-            fold_cells(skip4, 2).flatten(0, 2),
+            (fold_cells(embedding, 1) + advice)[0],
+            self.pretrained.encode_places(centres / larger(rows, columns)),
+            fold_cells(scene.features["sam.skip8"], 2)[0],
+            fold_cells(skip4, 2)[0],
         ]
+
+    def decode(self, maps: list[Tensor], boxes: Tensor) -> RegionMasks:
+        rows, columns = maps[0].shape[:2]
+        start = ((boxes[:, :2] - self.margin) / CELL).floor().clamp(min=0)
+        stop = ((boxes[:, 2:] + self.margin) / CELL).ceil()
+        stop = stop.minimum(as_floats([columns, rows], boxes.device))
+        windows, prompts = (
+            torch.cat([start, stop], dim=1),
+            boxes / CELL / larger(rows, columns),
+        )
+        members = [
+            torch.arange(y0, y1)[:, None] * columns + torch.arange(x0, x1)
+            for x0, y0, x1, y1 in windows.long().cpu()
+        ]
+        logits: list[Tensor] = []
+        iou_logits = []
+        for batch in _passes([member.numel() for member in members]):
+            index = torch.cat([member.flatten() for member in members[batch]]).to(boxes.device)
+            packed = [values.flatten(0, 1).index_select(0, index) for values in maps]
+            cell_rows = [member.numel() for member in members[batch]]
+            cell_logits, iou = self.pretrained(prompts[batch], packed, cell_rows)
+            logits += map(_to_grid, cell_logits, members[batch])
+            iou_logits.append(iou.float())
+        return RegionMasks(logits, windows * CELL, torch.cat(iou_logits))
 
 
 def _upscale(values: Tensor, layer: nn.ConvTranspose2d, skip: Tensor) -> Tensor:

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from owseg.core.rle import Size
+from owseg.nn.pyramid import cell_middles
+from owseg.nn.sizes import as_floats
 
 TEMPERATURE = 100
 """DETR's 10,000 leaves half of a narrow code the same all over the image."""
@@ -13,8 +15,7 @@ TEMPERATURE = 100
 
 def grid_centres(shape: Size, device: torch.device) -> Tensor:
     """Give the (rows * columns, 2) xy centres of a grid's cells, from 0 to 1."""
-    rows, columns = ((torch.arange(side, device=device) + 0.5) / side for side in shape)
-    return torch.cartesian_prod(rows, columns).flip(1)
+    return cell_middles(shape, device) / as_floats(shape[::-1], device)
 
 
 def place_code(points: Tensor, width: int) -> Tensor:

@@ -17,12 +17,14 @@ from owseg.core.rle import Size
 from owseg.core.sample import Sample
 from owseg.nn.example import Example, input_boxes
 from owseg.nn.taps import Features
-from owseg.training.augmentation import Cutout, Jitter
+from owseg.training.augmentation import Cutout, Jitter, without_background
 from owseg.training.feature_cache import FeatureCache
 from owseg.training.recipe import LoopSettings
 from owseg.training.schedule import Draw
 
 Boxes = NDArray[np.float64]
+
+NOVEL_IOU = 0.5
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ class Examples:
         settings, random = self.settings, np.random.default_rng(draw.seed)
         sample = (self.labelled if draw.is_labelled else self.unlabelled)[draw.index]
         objects = sample.objects
-        parts = self.parts.read(sample) if self.parts and draw.is_labelled else None
+        parts = self._parts(sample) if draw.is_labelled else None
         spared = self.spared[draw.index] if self.spared and draw.is_labelled else np.zeros((0, 4))
         if settings.crop:
             jitter = Jitter.drawn(sample.size, settings.crop, settings.scale_range, random)
@@ -74,10 +76,14 @@ class Examples:
             size = input_size(sample.size, self.cache.sizing.training_side(sample.size))
             intact, pixels = self._whole(sample, draw.is_flipped)
         intact, cutout = cache(intact), Cutout.drawn(random)
+        if settings.cutout == "image":
+            pixels = cutout.from_pixels(pixels)
+        elif settings.cutout == "background" and draw.is_labelled:
+            pixels = without_background(pixels, _foreground(objects, parts, size, draw), random)
 
         def finish() -> Example:
-            if settings.cutout == "image":
-                features = self.cache.encode(cutout.from_pixels(pixels))
+            if settings.erases_pixels:
+                features = self.cache.encode(pixels)
             else:
                 features = cutout.from_features(intact()) if settings.cutout != "none" else intact()
             example = make_example(objects, spared, features, size, draw.is_flipped)
@@ -91,15 +97,31 @@ class Examples:
 
         return finish
 
+    def _parts(self, sample: Sample) -> Instances | None:
+        parts = self.parts.read(sample) if self.parts else None
+        if parts is None or not self.settings.novel_parts:
+            return parts
+        is_novel = parts.masks.iou(sample.objects.masks).max(axis=1, initial=0) < NOVEL_IOU
+        return parts[is_novel][: self.settings.novel_parts]
+
     def _whole(
         self, sample: Sample, is_flipped: bool
     ) -> tuple[Callable[[], Features], NDArray[np.uint8]]:
         """Give a way to an uncropped photo's features, and its pixels if anything needs them."""
         stored = self.cache.stored(sample, is_flipped)
-        if stored and self.settings.cutout != "image":
+        if stored and not self.settings.erases_pixels:
             return lambda: stored, np.zeros((0, 0, 3), np.uint8)
         pixels = self.cache.pixels(sample, is_flipped)
         return lambda: stored or self.cache.add(sample, is_flipped, pixels), pixels
+
+
+def _foreground(
+    objects: Instances, parts: Instances | None, size: Size, draw: Draw
+) -> NDArray[np.float32]:
+    """Give the share of each pixel of the input that an object or a part covers."""
+    union = (objects.masks if parts is None else objects.masks + parts.masks).union()
+    shares = union.coverage(0, [0, 0, *union.size[::-1]], size)
+    return shares[:, ::-1] if draw.is_flipped else shares
 
 
 def make_example(

@@ -194,9 +194,8 @@ class Fit:
         return network
 
     def _model(self, network: Network) -> Model:
-        config = self.recipe.network
         runner = TorchRunner(self.encoder, network, self.device, "auto")
-        return Model(self.run.path.name, config.sizing, config.demote_repeats, runner)
+        return Model.of(self.run.path.name, dict(self.recipe.network), runner)
 
     @property
     def _spares(self) -> bool:

@@ -3,6 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -51,19 +52,20 @@ def run_steps(
                 )
             yield step + 1, None
             continue
-        bad_steps = 0
+        bad_steps, rate = 0, schedule.rate(step)
         for group in learner.optimizer.param_groups:
-            group["lr"] = group["peak"] * schedule.rate(step)
+            group["lr"] = group["peak"] * rate
         learner.optimizer.step()
         objective.finish_step(gauges)
         if learner.average:
+            decay = 1 - settings.learning_rate * rate if settings.ema == "rate" else settings.ema
             # It forgets faster at first, or a short run would end near its starting weights.
-            learner.average.update(min(settings.ema, (step + 1) / (step + 10)))
+            learner.average.update(min(decay, (step + 1) / (step + 10)))
         yield step + 1, {"loss": total} | losses | gauges
 
 
 def backward(
-    objective: Objective,
+    objective: Objective[Any],
     weights: Sequence[Tensor],
     batch: Iterable[tuple[Draw, Example]],
     bfloat16: bool,

@@ -6,11 +6,17 @@ from typing import Any
 
 from owseg.core.images import PathLike
 from owseg.core.progress import log
-from owseg.inference.model_folder import find_model, read_record
+from owseg.inference.model_folder import find_model, preset_of, read_record, trainable
 from owseg.training.recipe import NO_PARTS, Recipe, read_recipe, resolve
 
 FINE_TUNE = "fine-tune"
-AFRESH = {"udos": "udos", "tois": "tois", "rcnn": "udos-paper"}
+AFRESH = {
+    "udos": "udos",
+    "tois": "tois",
+    "rcnn": "udos-paper",
+    "affinity": "affinity",
+    "ssn": "ssn",
+}
 """The recipe that trains each method from the start."""
 
 SHAPING = ("method", "encoders", "trained_stages", "mask_head", "width")
@@ -25,10 +31,12 @@ def plan(
         recipe = AFRESH.get(str(changes.get("method")), AFRESH["udos"])
         log.info(f"With its own {shaping[0]}, the network starts afresh, by the recipe {recipe}.")
     if recipe not in (None, FINE_TUNE):
-        return changed(read_recipe(recipe), changes), None if init is None else find_model(init)
-    start = find_model(init)
+        return changed(read_recipe(recipe), changes), None if init is None else trainable(
+            find_model(init)
+        )
+    start = trainable(find_model(init))
     record = read_record(start)
-    values = {"method": record.method} | record.settings | read_recipe(FINE_TUNE)
+    values = {"method": record.method} | record.settings | preset_of(init) | read_recipe(FINE_TUNE)
     return changed(values | ({"holdout": 0} if has_val else {}), changes), start
 
 

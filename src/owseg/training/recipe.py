@@ -38,18 +38,19 @@ class LoopSettings(BaseModel):
     warm_up_steps: int | None = Field(None, ge=1)
     rate_drops: tuple[Annotated[float, Field(gt=0, lt=1)], ...] = ()
     largest_gradient: float = Field(5, ge=0)
-    ema: float = Field(0, ge=0, lt=1)
+    ema: Annotated[float, Field(ge=0, lt=1)] | Literal["rate"] = 0.0
     precision: Literal["float32", "bfloat16"] = "float32"
 
     flip: bool = False
     crop: int = Field(0, ge=0, multiple_of=SIDE_MULTIPLE)
     scale_range: tuple[PositiveFloat, PositiveFloat] = (0.1, 2)
-    cutout: Literal["none", "image", "features"] = "none"
+    cutout: Literal["none", "image", "features", "background"] = "none"
 
     labels: Literal["partial", "complete"] = "partial"
     unlabelled_after: float = Field(0.3, ge=0, lt=1)
     unlabelled_batch: int | None = Field(None, ge=1)
     parts: str = NO_PARTS
+    novel_parts: int | None = Field(None, ge=1)
     holdout: float = Field(0, ge=0, lt=1)
     most_held_out: int | None = Field(None, ge=1)
     keep_better: bool = False
@@ -62,6 +63,11 @@ class LoopSettings(BaseModel):
     cache_dir: str | None = None
     cache_gb: float = Field(20, ge=0)
     parts_dir: str | None = None
+
+    @property
+    def erases_pixels(self) -> bool:
+        """Whether the student's input is new at every use, and so is never cached."""
+        return self.cutout in ("image", "background")
 
 
 HOUSEKEEPING = frozenset(

@@ -29,6 +29,7 @@ class RunFolder:
             path / "parts",
             path / "spared.json",
         )
+        self.part_model = path / "part-model"
         self.metrics, self.scores = path / "metrics.jsonl", path / "scores.json"
         self.curves, self.samples = path / "curves.png", path / "samples"
 
@@ -41,13 +42,15 @@ class RunFolder:
                 return read_record(self.last)
             raise UsageError(f"{self.path} holds a run. Pass --resume, or give -o another folder.")
         # A run that was stopped before its first checkpoint has left these.
-        firsts = () if resume else (self.recipe, self.inputs, self.spared, self.first, self.last)
+        begun = (self.recipe, self.inputs, self.spared, self.first, self.last, self.part_model)
+        firsts = () if resume else begun
         laters = (self.model, self.features, self.metrics, self.scores, self.curves, self.samples)
         for path in (*laters, *firsts):
             if path.exists():
-                mend = "Pass --resume, or give" if self.inputs.exists() and not resume else "Give"
+                is_ours = self.inputs.exists() or self.part_model.exists()
+                mend = "Pass --resume, or give" if is_ours and not resume else "Give"
                 raise UsageError(f"{path} exists, and no checkpoint. {mend} -o another folder.")
-        if resume:
+        if resume and not self.part_model.exists():
             log.warning(f"{self.path} has no checkpoint to resume, so the run starts afresh.")
         return None
 

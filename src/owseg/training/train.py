@@ -7,12 +7,13 @@ from typing import Any, Unpack
 
 import torch
 
-from owseg.bottom_up.sources import Source
+from owseg.bottom_up.sources import ALGORITHMS, Source
 from owseg.bottom_up.store import PartStore
 from owseg.core.classes import seen_classes
 from owseg.core.errors import UsageError
 from owseg.core.files import write_json
 from owseg.core.images import PathLike
+from owseg.core.progress import log
 from owseg.core.sample import Dataset
 from owseg.core.team import by_leader, check_alike
 from owseg.evaluation.metrics import Scores
@@ -30,6 +31,7 @@ from owseg.nn.encoders import FrozenEncoder
 from owseg.nn.precision import pick_device
 from owseg.training import data as training_data
 from owseg.training.fit import Fit, Material
+from owseg.training.learned_parts import LEARNED, first_stage, model_source
 from owseg.training.plan import FINE_TUNE, changed, plan
 from owseg.training.recipe import NO_PARTS, Recipe, read_recipe
 from owseg.training.run_folder import RunFolder, check_unchanged
@@ -108,26 +110,18 @@ def train(
             "Pass --init tois to fine-tune, or --recipe tois to start afresh."
         )
 
-    dataset = read_dataset(data, True, "train", **reading)
-    material = _material(dataset, seen, val, unlabelled, reading, resolved, run)
-    encoder = resolved.network.frozen_encoder().to(target)
-    torch.manual_seed(resolved.loop.seed)
-    network = METHODS[resolved.method].network(resolved.network, encoder).to(target)
-    if start:
-        check_encoders(start, read_record(start), encoder)
-        restore(network, read_tensors(start / WEIGHTS), start)
-    record = _describe(resolved, encoder, dataset, material, origin)
-    check_alike([record.model_dump_json()], "the same data and settings")
-    if earlier:
-        check_unchanged(earlier, record, run)
-    if material.parts:
-        for error in material.parts.fill(material.labelled, dataset).values():
-            raise error
+    if not earlier and resolved.loop.parts not in LEARNED and run.part_model.exists():
+        raise UsageError(
+            f"{run.path} stopped in its first stage. Repeat its command with --resume."
+        )
 
+    dataset = read_dataset(data, True, "train", **reading)
+    material = _material(dataset, seen, val, unlabelled, reading, resolved)
+    material = replace(material, parts=_part_store(resolved, run, dataset, material, target))
+    fit = _prepared(run, resolved, dataset, material, target, earlier, start, origin)
     paths = {"val": val, "unlabelled": unlabelled}
     inputs = {key: str(Path(path).absolute()) for key, path in paths.items() if path is not None}
     by_leader(lambda: write_json(run.inputs, inputs))
-    fit = Fit(run, resolved, record, material, encoder, network)
     if earlier:
         fit.resume()
     else:
@@ -139,6 +133,33 @@ def train(
     return TrainingRun(run.model, fit.schedule.steps, scores, before, after, outcome.is_trained)
 
 
+def _prepared(
+    run: RunFolder,
+    recipe: Recipe,
+    dataset: Dataset,
+    material: Material,
+    device: torch.device,
+    earlier: ModelRecord | None,
+    start: Path | None = None,
+    origin: str | None = None,
+) -> Fit:
+    """Build the network, refuse any change to an earlier run, and make the parts."""
+    encoder = recipe.network.frozen_encoder().to(device)
+    torch.manual_seed(recipe.loop.seed)
+    network = METHODS[recipe.method].network(recipe.network, encoder).to(device)
+    if start:
+        check_encoders(start, read_record(start), encoder)
+        restore(network, read_tensors(start / WEIGHTS), start)
+    record = _describe(recipe, encoder, dataset, material, origin)
+    check_alike([record.model_dump_json()], "the same data and settings")
+    if earlier:
+        check_unchanged(earlier, record, run)
+    if material.parts:
+        for error in material.parts.fill(material.labelled, dataset).values():
+            raise error
+    return Fit(run, recipe, record, material, encoder, network)
+
+
 def _material(
     dataset: Dataset,
     seen: str | Sequence[str] | None,
@@ -146,7 +167,6 @@ def _material(
     unlabelled: PathLike | None,
     reading: Reading,
     recipe: Recipe,
-    run: RunFolder,
 ) -> Material:
     loop, classes = recipe.loop, seen_classes(seen, dataset)
     kept, scored = training_data.split(dataset.samples, loop, classes)
@@ -158,17 +178,40 @@ def _material(
         scored = training_data.validation_samples(val, reading, samples)
     others = training_data.unlabelled_samples(unlabelled, known + scored) if unlabelled else []
     name = Path(val).name if val else "holdout"
-    return Material(samples, others, _part_store(recipe, run), scored, name, classes)
+    return Material(samples, others, None, scored, name, classes)
 
 
-def _part_store(recipe: Recipe, run: RunFolder) -> PartStore | None:
+def _part_store(
+    recipe: Recipe, run: RunFolder, dataset: Dataset, material: Material, device: torch.device
+) -> PartStore | None:
     loop = recipe.loop
     if loop.parts == NO_PARTS:
         if not getattr(recipe.network, "learn_annotations", True):
             raise UsageError("With learn_annotations=false, set parts too, or nothing is learned.")
         return None
     folder = Path(loop.parts_dir).expanduser() if loop.parts_dir else run.parts
-    return PartStore(folder, Source.named(loop.parts, recipe.parts))
+    model = Path(loop.parts).expanduser()
+    if loop.parts in LEARNED:
+        model = _train_part_model(first_stage(recipe), run, dataset, material, device)
+    elif loop.parts in ALGORITHMS or not model.is_dir():
+        return PartStore(folder, Source.named(loop.parts, recipe.parts))
+    return PartStore(folder, model_source(model, recipe.parts, device))
+
+
+def _train_part_model(
+    recipe: Recipe, run: RunFolder, dataset: Dataset, material: Material, device: torch.device
+) -> Path:
+    """Train on the run's own images and classes, or finish doing so."""
+    own = RunFolder(run.part_model)
+    earlier = by_leader(lambda: own.earlier_record(resume=own.path.exists()))
+    log.info(f"First stage: the {recipe.method} model, which makes the parts.")
+    fit = _prepared(
+        own, recipe, dataset, replace(material, unlabelled=[], scored=[]), device, earlier
+    )
+    if earlier:
+        fit.resume()
+    fit.finish()
+    return own.model
 
 
 def _describe(

@@ -1,4 +1,4 @@
-"""The settings of Mask R-CNN and of UDOS as published. docs/udos.md describes each."""
+"""The settings of Mask R-CNN, and of the papers that build on it. docs/udos.md describes each."""
 
 import math
 from typing import Literal
@@ -16,13 +16,15 @@ class RcnnConfig(NetworkConfig):
     refinement: bool = True
     refinement_weight: float = Field(3, gt=0)
     shared_weights: bool = False
-    class_score: Literal["last", "first", "none"] = "last"
+    class_score: Literal["last", "first", "centerness", "none"] = "last"
     box_iou: bool = True
     mask_iou: bool = True
+    intact_masks: bool = False
 
     width: int = Field(256, ge=4)
     finest_stride: int = 4
     anchor_sizes: tuple[PositiveFloat, ...] = (16.0, 32.0, 64.0, 128.0, 256.0)
+    anchor_aspects: tuple[PositiveFloat, ...] = Field((0.5, 1.0, 2.0), min_length=1)
     bin_samples: int = Field(2, ge=1)
     box_width: int = Field(1024, ge=4)
     iou_width: int = Field(256, ge=4)
@@ -51,4 +53,6 @@ class RcnnConfig(NetworkConfig):
     @property
     def first_stage_classifies(self) -> bool:
         """Without its class score, only the box IoU can choose the boxes that get a mask."""
+        if self.class_score == "centerness":
+            return False
         return self.class_score != "none" or self.refinement or not self.box_iou

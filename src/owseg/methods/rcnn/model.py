@@ -6,15 +6,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from owseg.core.errors import UsageError
 from owseg.core.regions import Candidates
 from owseg.core.rle import Size
 from owseg.methods.rcnn.config import RcnnConfig
 from owseg.methods.rcnn.heads import DELTA_SCALES, BoxOutputs, RoiHeads
 from owseg.methods.udos.grouping import Grouping, group_parts
 from owseg.nn.boxes import apply_deltas, best_distinct, clip, grow
+from owseg.nn.centerness import CenternessRpn
 from owseg.nn.encoders import FrozenEncoder
 from owseg.nn.fpn import Fpn
-from owseg.nn.network import Network
+from owseg.nn.network import Network, candidates_of
 from owseg.nn.precision import in_float32
 from owseg.nn.pyramid import Scene
 from owseg.nn.rpn import Rpn
@@ -26,13 +28,16 @@ BORDER = 2
 
 
 class Rcnn(Network):
+    config: RcnnConfig
+
     def __init__(self, config: RcnnConfig, encoder: FrozenEncoder) -> None:
         super().__init__()
         self.config = config
         self.pyramid = Fpn(
             encoder.taps, encoder.trained(), config.width, config.finest_stride, config.bin_samples
         )
-        self.rpn = Rpn(config.width, config.anchor_sizes)
+        rpn = CenternessRpn if config.class_score == "centerness" else Rpn
+        self.rpn = rpn(config.width, config.anchor_sizes, config.anchor_aspects)
         self.part_heads = RoiHeads(config, config.first_stage_classifies)
         is_separate = config.refinement and not config.shared_weights
         self.own_refiner = RoiHeads(config, config.class_score == "last") if is_separate else None
@@ -46,41 +51,60 @@ class Rcnn(Network):
         distance = config.grouping_distance if config.grouping else None
         return group_parts(scene, boxes, config.grouping_growth, distance, GROUPING_BINS)
 
-    def propose(self, features: Features, size: Size, count: int) -> Candidates:
+    def outputs(self, features: Features, size: Size, count: int) -> dict[str, Tensor]:
+        if self._unites:
+            raise UsageError("Groups without a refiner cannot be exported. Set grouping=false.")
         with in_float32(next(self.parameters())):
             scene, boxes, classes, box_iou = self.first_stage(features, size)
+            if not self.config.refinement:
+                return self._masks(self.part_heads, scene, boxes, classes, box_iou)
+            assert classes is not None
             grouping = self.group(scene, boxes)
-            if self.config.refinement:
-                boxes = grouping.with_boxes(boxes)
-                assert classes is not None
-                found = self._refined(scene, boxes, grouping.with_means(classes))
-            else:
-                found = self._masks(self.part_heads, scene, boxes, classes, box_iou)
-                found = found.with_unions(grouping.groups)
-        return found.best(count)
+            return self._refined(scene, grouping.with_boxes(boxes), grouping.with_means(classes))
+
+    def propose(self, features: Features, size: Size, count: int) -> Candidates:
+        if not self._unites:
+            return candidates_of(self.outputs(features, size, count), size).best(count)
+        parts, grouping = self._parts(features, size)
+        return parts.with_unions(grouping.groups).best(count)
 
     def stages(self, features: Features, size: Size, count: int) -> dict[str, Candidates]:
-        with in_float32(next(self.parameters())):
-            scene, boxes, classes, box_iou = self.first_stage(features, size)
-            parts = self._masks(self.part_heads, scene, boxes, classes, box_iou)
-            return self.group(scene, boxes).stages(parts, self.propose(features, size, count))
+        parts, grouping = self._parts(features, size)
+        return grouping.stages(parts, self.propose(features, size, count))
 
     def first_stage(
         self, features: Features, size: Size
     ) -> tuple[Scene, Tensor, Tensor | None, Tensor | None]:
-        """Give the scene, and the first stage's boxes with their class scores and IoUs."""
+        """Give the scene, and the first stage's boxes with their class scores and IoUs.
+
+        In OLN, the proposals' centerness takes the place of the class scores.
+        """
         config = self.config
         scene = self.pyramid({name: maps.float() for name, maps in features.items()}, size)
-        proposals = self.rpn(scene).proposals(size, config.test_proposals)
+        proposals, ratings = self.rpn(scene).proposals(size, config.test_proposals)
         outputs = self.part_heads.boxes(scene, proposals)
-        boxes = corrected(proposals, outputs, size)
-        order = outputs.iou if outputs.logits is None else outputs.logits
+        boxes, iou = corrected(proposals, outputs, size), outputs.iou
+        classes = None if outputs.logits is None else outputs.logits.sigmoid()
+        order = iou if outputs.logits is None else outputs.logits
+        if config.class_score == "centerness":
+            classes, order = ratings, geometric_mean([ratings, iou])
         assert order is not None
         best = best_distinct(boxes, order, config.part_nms, config.detections)
-        classes = None if outputs.logits is None else outputs.logits[best].sigmoid()
-        return scene, boxes[best], classes, None if outputs.iou is None else outputs.iou[best]
+        classes, iou = (None if each is None else each[best] for each in (classes, iou))
+        return scene, boxes[best], classes, iou
 
-    def _refined(self, scene: Scene, given: Tensor, classes: Tensor) -> Candidates:
+    @property
+    def _unites(self) -> bool:
+        """Without a refiner, a group's mask is the union of its members'."""
+        return self.config.grouping and not self.config.refinement
+
+    def _parts(self, features: Features, size: Size) -> tuple[Candidates, Grouping]:
+        with in_float32(next(self.parameters())):
+            scene, boxes, classes, box_iou = self.first_stage(features, size)
+            masks = self._masks(self.part_heads, scene, boxes, classes, box_iou)
+            return candidates_of(masks, size), self.group(scene, boxes)
+
+    def _refined(self, scene: Scene, given: Tensor, classes: Tensor) -> dict[str, Tensor]:
         outputs = self.refiner.boxes(scene, given)
         if self.config.class_score == "last":
             assert outputs.logits is not None
@@ -95,15 +119,17 @@ class Rcnn(Network):
         boxes: Tensor,
         classes: Tensor | None,
         box_iou: Tensor | None,
-    ) -> Candidates:
+    ) -> dict[str, Tensor]:
         masks = heads.masks(scene, boxes)
         counted = None if self.config.class_score == "none" else classes
-        scores = geometric_mean([counted, box_iou, masks.iou])
         # Mirrored in sign, so that a mask which fills its box ends exactly at the box's edge.
-        bordered = -F.pad(masks.logits, (BORDER,) * 4, "replicate").abs()
-        bordered[:, BORDER:-BORDER, BORDER:-BORDER] = masks.logits
-        regions = grow(boxes, 2 * BORDER / masks.logits.shape[1])
-        return Candidates(list(bordered.cpu().numpy()), regions.cpu().numpy(), scores.cpu().numpy())
+        padded = F.pad(masks.logits[:, None], (BORDER,) * 4, "replicate")[:, 0]
+        is_inner = F.pad(padded.new_ones(masks.logits.shape[1:]), (BORDER,) * 4) > 0
+        return {
+            "logits": torch.where(is_inner, padded, -padded.abs()),
+            "regions": grow(boxes, 2 * BORDER / masks.logits.shape[1]),
+            "scores": geometric_mean([counted, box_iou, masks.iou]),
+        }
 
 
 def corrected(boxes: Tensor, outputs: BoxOutputs, size: Size) -> Tensor:

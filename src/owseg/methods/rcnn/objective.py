@@ -10,27 +10,25 @@ from owseg.nn.boxes import best_match, deltas_between
 from owseg.nn.example import Example
 from owseg.nn.objective import Objective
 from owseg.nn.pyramid import Scene
-from owseg.nn.rpn import class_loss, delta_loss, draw_samples, rpn_losses
+from owseg.nn.rpn import class_loss, delta_loss, draw_samples
 
 POSITIVE_IOU = 0.5
 POSITIVE_SHARE = 0.25
 MOST_GROUPED = 128
 
 
-class RcnnObjective(Objective):
-    def __init__(self, network: Rcnn) -> None:
-        super().__init__()
-        self.network = network
-
+class RcnnObjective(Objective[Rcnn]):
     def forward(self, example: Example) -> dict[str, Tensor]:
         network, config = self.network, self.network.config
-        augmented = example.with_parts(config.learn_annotations)
+        augmented = self.taught(example).with_parts(config.learn_annotations)
         scene = network.pyramid(example.features, example.size)
-        anchors = network.rpn(scene)
-        proposals = anchors.proposals(scene.size, config.train_proposals)
+        # LDET finds objects on an erased background, and learns their outlines from the real one.
+        real = network.pyramid(example.intact(), example.size) if config.intact_masks else scene
+        anchors, scenes = network.rpn(scene), (scene, real)
+        proposals, _ = anchors.proposals(scene.size, config.train_proposals)
         classifies = config.first_stage_classifies
-        part = self.roi_losses(network.part_heads, scene, proposals, augmented, classifies)
-        losses = _named("rpn", rpn_losses(anchors, augmented)) | _named("part", part)
+        part = self.roi_losses(network.part_heads, scenes, proposals, augmented, classifies)
+        losses = _named("rpn", anchors.losses(augmented)) | _named("part", part)
         if not config.refinement:
             return losses
 
@@ -39,15 +37,23 @@ class RcnnObjective(Objective):
         given = network.group(scene, parts).with_boxes(parts)
         # `example`, not `augmented`: the refiner learns what a whole object is from people alone.
         refiner = self.roi_losses(
-            network.refiner, scene, given, example, config.class_score == "last"
+            network.refiner, scenes, given, example, config.class_score == "last"
         )
         return losses | _named("refiner", refiner, config.refinement_weight)
 
     def roi_losses(
-        self, heads: RoiHeads, scene: Scene, given: Tensor, example: Example, classifies: bool
+        self,
+        heads: RoiHeads,
+        scenes: tuple[Scene, Scene],
+        given: Tensor,
+        example: Example,
+        classifies: bool,
     ) -> dict[str, Tensor]:
-        """Train a set of heads on a sample of the `given` boxes and the example's own."""
-        config = self.network.config
+        """Train a set of heads on a sample of the `given` boxes and the example's own.
+
+        The box head reads the first of `scenes`, and the mask head the second.
+        """
+        config, (scene, real) = self.network.config, scenes
         given = torch.cat([given, example.boxes])
         iou, owners = best_match(given, example.boxes)
         is_positive = iou >= POSITIVE_IOU
@@ -67,7 +73,7 @@ class RcnnObjective(Objective):
             losses["box_iou"] = F.l1_loss(outputs.iou[:count], iou[positives])
         if count:
             some = slice(config.masks_per_image)
-            losses |= _mask_losses(heads, scene, boxes[some], owners[some], example)
+            losses |= _mask_losses(heads, real, boxes[some], owners[some], example)
         return losses
 
 

@@ -29,14 +29,9 @@ class ToisConfig(NetworkConfig):
     foreground_weight: float = Field(2, ge=0)
     consistency_weight: float = Field(2, ge=0)
     object_weight: float = Field(2, gt=0)
+    objectness: Literal["matched", "iou"] = "matched"
     merge: Merge = "noisy-or"
     unlabelled_weight: float = Field(0.25, ge=0, le=1)
-
-    teacher: bool = False
-    teacher_after: float = Field(0.3, ge=0, lt=1)
-    teacher_decay: float = Field(0.999, ge=0, le=1)
-    pseudo_score: float = Field(0.8, ge=0, le=1)
-    pseudo_iou: float = Field(0.2, ge=0, le=1)
 
     @model_validator(mode="after")
     def _fit_together(self) -> "ToisConfig":

@@ -46,6 +46,11 @@ class Targets:
         return cls(masks, (~in_crowd | masks.any(dim=0)).float())
 
     @property
+    def coarse(self) -> Tensor:
+        """The masks as (M, cells), at `COARSE_STRIDE`."""
+        return F.avg_pool2d(self.masks[:, None], COARSE_STRIDE // MASK_STRIDE).flatten(1)
+
+    @property
     def union(self) -> Tensor:
         return self.masks.sum(dim=0).clamp(max=1)
 
@@ -86,8 +91,7 @@ def hungarian(costs: Tensor) -> tuple[Tensor, Tensor]:
 def match(masks: QueryMasks, targets: Targets, example: Example, config: ToisConfig) -> Matching:
     """Pair queries with targets, by the weighted losses that each pair would have."""
     logits = masks.logits(COARSE_STRIDE)
-    wanted = F.avg_pool2d(targets.masks[:, None], COARSE_STRIDE // MASK_STRIDE)
-    costs = config.mask_weight * mask_costs(logits.flatten(1), wanted.flatten(1))
+    costs = config.mask_weight * mask_costs(logits.flatten(1), targets.coarse)
     costs -= config.object_weight * masks.object_logits.sigmoid()[:, None]
     if masks.boxes is None:
         boxes = boxes_around(logits > 0) * COARSE_STRIDE
@@ -115,6 +119,18 @@ def object_loss(logits: Tensor, matched: Tensor, negative: Tensor) -> Tensor:
     return total / (len(matched) + UNMATCHED_WEIGHT * (len(logits) - len(matched)))
 
 
+def iou_loss(masks: QueryMasks, matched: Tensor, targets: Targets) -> Tensor:
+    """Train objectness toward each mask's IoU with its nearest target, and on no negatives."""
+    with torch.no_grad():
+        inside, wanted = (masks.logits(COARSE_STRIDE) > 0).flatten(1).float(), targets.coarse
+        shared = inside @ wanted.T
+        unions = inside.sum(dim=1, keepdim=True) + wanted.sum(dim=1) - shared
+        iou = F.pad(shared / unions.clamp(min=1e-6), (0, 1)).amax(dim=1)
+    counts = (iou >= NEAR_IOU).index_fill(0, matched, True).float()
+    errors = F.binary_cross_entropy_with_logits(masks.object_logits, iou, counts, reduction="sum")
+    return errors / counts.sum().clamp(min=1)
+
+
 def mask_loss(masks: QueryMasks, pairs: Matching, targets: Targets) -> Tensor:
     each = overlap_loss(masks[pairs.queries].logits(), targets.masks[pairs.owners], targets.counted)
     # Mask2Former divides by the batch's masks. One image at a time, this comes near to that.
@@ -131,7 +147,10 @@ def instance_losses(
         if pairs is None or layer.boxes is None:
             pairs = match(layer, targets, example, config)
         masks.append(mask_loss(layer, pairs, targets))
-        objects.append(object_loss(layer.object_logits, pairs.queries, pairs.negative))
+        if config.objectness == "iou":
+            objects.append(iou_loss(layer, pairs.queries, targets))
+        else:
+            objects.append(object_loss(layer.object_logits, pairs.queries, pairs.negative))
     return {
         "mask": config.mask_weight * torch.stack(masks).sum(),
         "object": config.object_weight * torch.stack(objects).sum(),

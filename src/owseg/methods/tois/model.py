@@ -1,11 +1,9 @@
 """TOIS's network (appendix A.1)."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-import numpy as np
 import torch
 import torch.nn.functional as F
-from scipy.special import expit
 from torch import Tensor, nn
 
 from owseg.core.regions import Candidates, Stage
@@ -14,11 +12,12 @@ from owseg.methods.tois.config import Merge, ToisConfig
 from owseg.methods.tois.foreground import ForegroundBranch
 from owseg.nn.encoders import FrozenEncoder
 from owseg.nn.fpn import Fpn
-from owseg.nn.network import Network
+from owseg.nn.network import Network, candidates_of
 from owseg.nn.pixel_decoder import PixelDecoder
-from owseg.nn.pyramid import STRIDES, Pyramid, Scene
+from owseg.nn.pyramid import STRIDES, Pyramid, Scene, normed
 from owseg.nn.query_decoder import MASK_STRIDE, MaskFeatures, QueryDecoder, QueryMasks
 from owseg.nn.query_starts import DenseStart, LearnedStart, Queries
+from owseg.nn.sizes import larger
 from owseg.nn.taps import Features
 
 MOST_SHOWN = 20
@@ -41,6 +40,8 @@ class Outputs:
 
 
 class Tois(Network):
+    config: ToisConfig
+
     def __init__(self, config: ToisConfig, encoder: FrozenEncoder) -> None:
         super().__init__()
         self.config = config
@@ -77,12 +78,15 @@ class Tois(Network):
         pyramid: Scene = self.pyramid(features, size)
         fine = self._fine(pyramid)
         scene, maps = self.pixel_decoder(pyramid, fine)
-        queries = self.start(scene, max(count, self.config.queries))
+        queries = self.start(scene, larger(count, self.config.queries))
         layers = self.decoder(scene, MaskFeatures(maps), queries)
         return Outputs(scene, [fine, *pyramid.levels][self.skipped :], queries, layers)
 
+    def outputs(self, features: Features, size: Size, count: int) -> dict[str, Tensor]:
+        return _scored(self(features, size, count).layers[-1])
+
     def propose(self, features: Features, size: Size, count: int) -> Candidates:
-        return _candidates(self(features, size, count).layers[-1]).best(count)
+        return candidates_of(self.outputs(features, size, count), size).best(count)
 
     def stages(self, features: Features, size: Size, count: int) -> dict[str, Stage]:
         outputs: Outputs = self(features, size, count)
@@ -90,12 +94,12 @@ class Tois(Network):
         maps = {"Instances, merged": merged(last.logits(), last.object_logits, self.config.merge)}
         if self.foreground is not None:
             maps["Foreground map"] = self.foreground(outputs.backbone).sigmoid()
-        shown: dict[str, Stage] = {"Instances": _candidates(last).best(MOST_SHOWN)}
+        shown: dict[str, Stage] = {"Instances": candidates_of(_scored(last), size).best(MOST_SHOWN)}
         return shown | {title: values.cpu().numpy() for title, values in maps.items()}
 
     def _fine(self, scene: Scene) -> Tensor:
         cells = scene.features[self.finest_tap].permute(0, 2, 3, 1)
-        maps = self.fine(F.layer_norm(cells, cells.shape[-1:])).permute(0, 3, 1, 2)
+        maps = self.fine(normed(cells)).permute(0, 3, 1, 2)
         grid = (scene.size[0] // MASK_STRIDE, scene.size[1] // MASK_STRIDE)
         return maps if maps.shape[2:] == grid else F.interpolate(maps, grid, mode="bilinear")
 
@@ -113,9 +117,9 @@ def merged(mask_logits: Tensor, object_logits: Tensor, merge: Merge) -> Tensor:
     return -torch.log1p(-chances).sum(dim=0).expm1()
 
 
-def _candidates(masks: QueryMasks) -> Candidates:
+def _scored(masks: QueryMasks) -> dict[str, Tensor]:
     """Score each mask by its objectness times its mean probability, as Mask2Former does."""
-    objectness = masks.object_logits.sigmoid().cpu().numpy()
-    found = Candidates.from_grids(masks.logits().cpu().numpy(), MASK_STRIDE, objectness)
-    sureness = [expit(grid[grid > 0]).sum() / max((grid > 0).sum(), 1) for grid in found.logits]
-    return replace(found, scores=objectness * np.array(sureness, np.float32))
+    logits = masks.logits()
+    inside = (logits > 0).float()
+    sureness = (logits.sigmoid() * inside).sum(dim=(1, 2)) / inside.sum(dim=(1, 2)).clamp(min=1)
+    return {"logits": logits, "scores": masks.object_logits.sigmoid() * sureness}

@@ -1,4 +1,4 @@
-"""TOIS's training: its four losses, its teacher (algorithm 1), and unlabelled images."""
+"""TOIS's training: its four losses, and unlabelled images."""
 
 from collections.abc import Mapping
 
@@ -15,23 +15,20 @@ from owseg.methods.tois.losses import (
     shrunk,
 )
 from owseg.methods.tois.model import Outputs, Tois, merged
-from owseg.nn.average import Average
 from owseg.nn.box_heads import cell_centres
 from owseg.nn.example import Example
 from owseg.nn.losses import dense_box_losses
 from owseg.nn.objective import Objective
 from owseg.nn.precision import in_float32
-from owseg.nn.teacher import pseudo_labels
 
 START_WEIGHT = 4
 """Of the dense map's losses, which count once while the queries' count at every layer."""
 
 
-class ToisObjective(Objective):
+class ToisObjective(Objective[Tois]):
     def __init__(self, network: Tois) -> None:
-        super().__init__()
-        self.network, self.config = network, network.config
-        self.teacher = Average(network) if self.config.teacher else None
+        super().__init__(network)
+        self.config = network.config
         self.watch = CollapseWatch()
 
     def forward(self, example: Example) -> dict[str, Tensor]:
@@ -44,7 +41,7 @@ class ToisObjective(Objective):
             loss = self._consistency(outputs, foreground, torch.ones_like(foreground))
             return {"unlabelled_consistency": loss}
 
-        example = self._with_pseudo_labels(example.with_parts())
+        example = self.taught(example).with_parts()
         targets = Targets.of(example)
         self.gauges[ANNOTATED] = targets.union.mean().item()
         with in_float32(targets.masks):
@@ -62,25 +59,10 @@ class ToisObjective(Objective):
 
     def finish_step(self, gauges: Mapping[str, float]) -> None:
         self.watch.note(gauges)
-        if self.teacher:
-            # Until it teaches, it is a plain copy: an average would remember the random start.
-            self.teacher.update(self.config.teacher_decay if self._is_teaching else 0)
+        super().finish_step(gauges)
 
     def kept(self) -> dict[str, Tensor]:
-        weights = self.teacher.network.trained_weights() if self.teacher else {}
-        return {"watch": self.watch.state} | {f"teacher.{k}": v for k, v in weights.items()}
-
-    @property
-    def _is_teaching(self) -> bool:
-        return self.progress >= self.config.teacher_after
-
-    def _with_pseudo_labels(self, example: Example) -> Example:
-        if not self.teacher or not self._is_teaching:
-            return example
-        config = self.config
-        found = pseudo_labels(self.teacher.network, example, config.pseudo_score, config.pseudo_iou)
-        self.gauges["pseudo_labels"] = len(found)
-        return example.with_objects(found)
+        return {"watch": self.watch.state} | super().kept()
 
     def _consistency(self, outputs: Outputs, foreground: Tensor, counted: Tensor) -> Tensor:
         last = outputs.layers[-1]

@@ -1,7 +1,5 @@
 """Grouping parts into objects by how alike they look (UDOS, section 3.2)."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -30,36 +28,47 @@ def part_affinity(descriptors: Tensor) -> Tensor:
     return unit @ unit.T
 
 
-def cluster(affinity: Tensor, distance: float) -> list[list[int]]:
-    """Merge by average linkage on 1 - affinity up to `distance`, and list the groups of several."""
-    if len(affinity) < 2:
-        return []
-    pairs = (
-        (1 - affinity).nan_to_num().clamp(min=0).cpu().numpy()[np.triu_indices(len(affinity), 1)]
-    )
+@torch.library.custom_op("owseg::cluster", mutates_args=())
+def cluster(affinity: Tensor, distance: float) -> Tensor:
+    """Merge by average linkage on 1 - affinity up to `distance`. Give each part's group's first.
+
+    It is an operator, so that `export` can put ONNX's own loop in its place.
+    """
+    count = len(affinity)
+    if count < 2:
+        return affinity.new_zeros(count, dtype=torch.long)
+    pairs = (1 - affinity).nan_to_num().clamp(min=0).cpu().numpy()[np.triu_indices(count, 1)]
     labels = fcluster(linkage(pairs, "average"), distance, "distance")
-    groups = (np.flatnonzero(labels == label).tolist() for label in np.unique(labels))
-    return [group for group in groups if len(group) > 1]
+    _, firsts, which = np.unique(labels, return_index=True, return_inverse=True)
+    return torch.from_numpy(firsts[which]).to(affinity.device)
 
 
-@dataclass(frozen=True)
 class Grouping:
-    """The (N, N) affinities of N parts, and the positions of each group's members."""
+    """The (N, N) affinities of N parts, and for each the position of its group's first part."""
 
-    affinity: Tensor
-    groups: list[list[int]]
+    def __init__(self, affinity: Tensor, firsts: Tensor) -> None:
+        self.affinity, self._firsts = affinity, firsts
+        self._sizes = self._sums(torch.ones_like(firsts))
+        self._leaders = torch.nonzero(self._sizes > 1)[:, 0]
+
+    @property
+    def groups(self) -> list[list[int]]:
+        """The members of each group of several."""
+        return [torch.nonzero(self._firsts == first)[:, 0].tolist() for first in self._leaders]
 
     def with_boxes(self, boxes: Tensor) -> Tensor:
         """Append to the parts' boxes the one around each group."""
-        around = [
-            torch.cat([boxes[group, :2].amin(dim=0), boxes[group, 2:].amax(dim=0)])[None]
-            for group in self.groups
-        ]
-        return torch.cat([boxes, *around])
+        signs = boxes.new_tensor([-1, -1, 1, 1])
+        outward = boxes * signs
+        around = outward.scatter_reduce(0, self._firsts[:, None].expand(-1, 4), outward, "amax")
+        return torch.cat([boxes, around[self._leaders] * signs])
 
     def with_means(self, values: Tensor) -> Tensor:
         """Append to the parts' (N,) values the mean of each group's."""
-        return torch.cat([values, *(values[group].mean()[None] for group in self.groups)])
+        return torch.cat([values, self._sums(values)[self._leaders] / self._sizes[self._leaders]])
+
+    def _sums(self, values: Tensor) -> Tensor:
+        return torch.zeros_like(values).scatter_add(0, self._firsts, values)
 
     def stages(self, parts: Candidates, refined: Candidates) -> dict[str, Candidates]:
         """Show each stage's best masks, and one part's nearest (UDOS, figures 7 and 6)."""
@@ -84,4 +93,5 @@ def group_parts(
     descriptors = scene.pool(grow(boxes, growth), bins).mean(dim=(2, 3))
     with in_float32(boxes):
         affinity = part_affinity(descriptors)
-    return Grouping(affinity, [] if distance is None else cluster(affinity, distance))
+    alone = torch.arange(boxes.shape[0], device=boxes.device)
+    return Grouping(affinity, alone if distance is None else cluster(affinity, distance))

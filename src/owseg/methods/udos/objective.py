@@ -13,16 +13,12 @@ from owseg.nn.objective import Objective
 MOST_SHAKEN_BOXES = 24
 
 
-class UdosObjective(Objective):
-    def __init__(self, network: Udos) -> None:
-        super().__init__()
-        self.network = network
-
+class UdosObjective(Objective[Udos]):
     def forward(self, example: Example) -> dict[str, Tensor]:
         network, config = self.network, self.network.config
         scene = network.pyramid(example.features, example.size)
         cells = network.part_head(scene)
-        augmented = example.with_parts()
+        augmented = self.taught(example).with_parts()
         part = dense_box_losses(cells, cell_centres(scene)[0], augmented, config.unlabelled_weight)
 
         # Annotations join in, so that the refiner also learns the objects that stage 1 misses.

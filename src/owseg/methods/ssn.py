@@ -1,0 +1,147 @@
+"""Superpixel sampling networks (Jampani et al., 2018): differentiable SLIC on learned features."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from pydantic import Field, field_validator
+from torch import Tensor, nn
+
+from owseg.bottom_up.partition import Partition
+from owseg.core.images import SIDE_MULTIPLE
+from owseg.core.regions import Candidates, Stage
+from owseg.core.rle import Size
+from owseg.nn.encoders import FrozenEncoder
+from owseg.nn.example import Example
+from owseg.nn.network import Network, NetworkConfig
+from owseg.nn.objective import Objective
+from owseg.nn.precision import in_float32
+from owseg.nn.pyramid import cell_middles
+from owseg.nn.taps import Features
+from owseg.nn.transformer import group_norm
+
+LEARNED_FEATURES = 15
+PLACE_SCALE = 2.5
+COLOUR_SCALE = 3
+TRAINING_ROUNDS = 5
+ROUNDS = 10
+COMPACTNESS = 1e-5
+
+
+class SsnConfig(NetworkConfig):
+    encoders: tuple[()] = ()
+    image_size: int = Field(320, ge=32, le=2048)
+    ssn_width: int = Field(16, ge=4)
+    superpixel: int = Field(32, ge=2)
+
+    @field_validator("superpixel")
+    @classmethod
+    def _tiles_the_input(cls, side: int) -> int:
+        if SIDE_MULTIPLE % side:
+            raise ValueError(f"it must divide {SIDE_MULTIPLE}")
+        return side
+
+
+class Slic:
+    """Soft k-means in which a pixel may join its own cell's superpixel or one of the 8 around it.
+
+    Values are (rows, columns, pixels of a cell, C), and `weights` have 9 in the place of C.
+    """
+
+    def __init__(self, features: Tensor, rounds: int) -> None:
+        self._grid = (features.shape[0], features.shape[1])
+        is_outside = self._around(features.new_ones(*self._grid, 1)).mT == 0
+        centres = features.mean(dim=2)
+        for _ in range(rounds):
+            near = self._around(centres)
+            # Minus the squared distance, but for a term that is the same for all nine.
+            closeness = 2 * features @ near.mT - near.square().sum(dim=3)[:, :, None]
+            self.weights = closeness.masked_fill(is_outside, -torch.inf).softmax(dim=3)
+            centres = self.means(features)
+
+    def means(self, values: Tensor) -> Tensor:
+        """Give each superpixel's weighted mean, as (rows, columns, C)."""
+        sums = self.weights.mT @ F.pad(values, (0, 1), value=1)
+        sums = F.fold(sums.permute(3, 2, 0, 1).flatten(2).flatten(0, 1), self._grid, 3, padding=1)
+        return (sums[:-1] / (sums[-1] + 1e-8)).permute(1, 2, 0)
+
+    def rebuilt(self, values: Tensor, hard: bool = False) -> Tensor:
+        """Take values to the superpixels, and back to the pixels."""
+        weights = F.one_hot(self.weights.argmax(dim=3), 9).float() if hard else self.weights
+        return weights @ self._around(self.means(values))
+
+    def labels(self) -> Tensor:
+        """Give each pixel's nearest superpixel, as (rows, columns, pixels of a cell)."""
+        numbers = torch.arange(self._grid[0] * self._grid[1], device=self.weights.device)
+        around = self._around(numbers.float().view(*self._grid, 1))[..., 0]
+        return around.gather(2, self.weights.argmax(dim=3)).long()
+
+    def _around(self, centres: Tensor) -> Tensor:
+        """Turn (rows, columns, C) into (rows, columns, 9, C), with zeros beyond the grid."""
+        windows = F.unfold(centres.permute(2, 0, 1), 3, padding=1)
+        return windows.view(-1, 9, *self._grid).permute(2, 3, 1, 0)
+
+
+class Ssn(Network):
+    """Three scales of convolutions add learned features to each pixel's colour and place."""
+
+    config: SsnConfig
+
+    def __init__(self, config: SsnConfig, encoder: FrozenEncoder) -> None:
+        super().__init__()
+        self.config, width = config, config.ssn_width
+        self.scales = nn.ModuleList(
+            nn.Sequential(*_layer(inputs, width), *_layer(width, width))
+            for inputs in (3, width, width)
+        )
+        self.output = nn.Conv2d(3 * width, LEARNED_FEATURES, 1)
+
+    def forward(self, features: Features, size: Size) -> Slic:
+        maps, scales = features["pixels"], []
+        for i, layers in enumerate(self.scales):
+            maps = layers(F.max_pool2d(maps, 2) if i else maps)
+            scales.append(F.interpolate(maps, size, mode="bilinear") if i else maps)
+        learned = self.output(torch.cat(scales, dim=1)).float()
+        looks = torch.cat([learned, COLOUR_SCALE * features["pixels"]], dim=1)[0].permute(1, 2, 0)
+        places = self.places(size) * PLACE_SCALE / self.config.superpixel
+        with in_float32(places):
+            every = torch.cat([self.by_cell(looks), places], dim=3)
+            return Slic(every, TRAINING_ROUNDS if self.training else ROUNDS)
+
+    def by_cell(self, values: Tensor) -> Tensor:
+        """Turn (H, W, C) into what `Slic` takes."""
+        side = self.config.superpixel
+        return (
+            values.unflatten(1, (-1, side)).unflatten(0, (-1, side)).transpose(1, 2).flatten(2, 3)
+        )
+
+    def places(self, size: Size) -> Tensor:
+        return self.by_cell(cell_middles(size, self.output.weight.device).view(*size, 2))
+
+    def propose(self, features: Features, size: Size, count: int) -> Candidates:
+        """Superpixels have no rank, so the largest come first, scored by their share."""
+        cells = self(features, size).labels().unflatten(2, (self.config.superpixel, -1))
+        _, labels = np.unique(cells.transpose(1, 2).cpu().numpy(), return_inverse=True)
+        partition = Partition(labels.reshape(size).astype(np.int32))
+        alone = np.eye(partition.count, dtype=bool)
+        return partition.candidates(alone, size, partition.areas / labels.size).best(count)
+
+    def stages(self, features: Features, size: Size, count: int) -> dict[str, Stage]:
+        return {"Superpixels": self.propose(features, size, count)}
+
+
+def _layer(inputs: int, width: int) -> list[nn.Module]:
+    return [nn.Conv2d(inputs, width, 3, padding=1, bias=False), group_norm(width), nn.ReLU()]
+
+
+class SsnObjective(Objective[Ssn]):
+    """Superpixels should carry each pixel's object, and its place, there and back."""
+
+    def forward(self, example: Example) -> dict[str, Tensor]:
+        network, size = self.network, example.size
+        slic: Slic = network(example.features, size)
+        owners = self.taught(example).with_parts().owners(size)
+        truth, places = network.by_cell(F.one_hot(owners).float()), network.places(size)
+        with in_float32(truth):
+            entropy = -((slic.rebuilt(truth) * truth).sum(dim=3) + 1e-8).log().mean()
+            spread = (slic.rebuilt(places, hard=True) - places).square().sum(dim=3).mean()
+        return {"reconstruction": entropy, "compactness": COMPACTNESS * spread}

@@ -1,0 +1,22 @@
+"""Arithmetic on sizes that survives export.
+
+While a network is traced, its shapes are tensors. `min`, `len` and `torch.tensor` would fix them
+at the traced image's values.
+"""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+
+def smaller(one: int, other: int) -> int:
+    return (one + other - abs(one - other)) // 2
+
+
+def larger(one: int, other: int) -> int:
+    return (one + other + abs(one - other)) // 2
+
+
+def as_floats(sizes: Iterable[int], device: torch.device) -> Tensor:
+    return torch.stack([torch.zeros(()) + size for size in sizes]).to(device)

@@ -1,0 +1,31 @@
+"""Parts that a model makes: one that the user names, or one that the run trains first."""
+
+from pathlib import Path
+
+import torch
+
+from owseg.bottom_up.settings import PartSettings
+from owseg.bottom_up.sources import Source
+from owseg.inference.loading import load
+from owseg.inference.model import MOST_PROPOSALS
+from owseg.training.recipe import NO_PARTS, Recipe, read_recipe, resolve
+
+LEARNED = {"ggn": "affinity", "ssn": "ssn"}
+"""The recipe that each learned source of parts is trained by."""
+
+SHARED = ("encoders", "image_size", "short_side", "trained_stages")
+PLAIN = {"parts": NO_PARTS, "cutout": "none", "crop": 0, "ema": 0, "keep_better": False}
+
+
+def first_stage(recipe: Recipe) -> Recipe:
+    """Give the recipe of a run's part model. What its own leaves open is as in the run."""
+    values = recipe.values()
+    inherited = {key: values[key] for key in (*SHARED, *type(recipe.loop).model_fields)}
+    return resolve(inherited | PLAIN | read_recipe(LEARNED[recipe.loop.parts]))
+
+
+def model_source(folder: Path, settings: PartSettings, device: torch.device) -> Source:
+    """Make a source of a model's best `part_limit` proposals."""
+    model, count = load(folder, device=str(device)), min(settings.part_limit, MOST_PROPOSALS)
+    key = f"{model.identity.split()[-1]}-{count}"
+    return Source("model", key, settings, model=lambda photo: model.predict(photo, count).masks)

@@ -1,0 +1,77 @@
+import json
+
+import pytest
+
+import owseg
+from builders import instances
+from owseg import UsageError
+from owseg.training.examples import Examples
+from owseg.training.recipe import LoopSettings
+from owseg.training.train import Fit
+
+
+@pytest.fixture
+def train(shapes, tiny_rcnn_settings, tmp_path):
+    def run(recipe, steps=2, settings=(), folder="run", **options):
+        settings = tiny_rcnn_settings | {"detections": 30} | dict(settings)
+        return owseg.train(
+            shapes, tmp_path / folder, recipe=recipe, steps=steps, settings=settings, **options
+        )
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("recipe", "least"), [("oln-paper", 70), ("ldet-paper", 50), ("ggn-paper", 70)]
+)
+def test_each_overfits(train, shapes, recipe, least):
+    run = train(recipe, 100, {"flip": False, "rate_drops": []}, val=shapes)
+    assert run.scores.mask["AR@100"] > least
+    assert owseg.evaluate(shapes, model=run.model, proposals=100) == run.scores
+
+
+@pytest.mark.parametrize(("parts", "method"), [("ggn", "affinity"), ("ssn", "ssn")])
+def test_a_part_model_learns_the_seen_classes_for_the_same_steps(train, tmp_path, parts, method):
+    train("udos-paper", 2, {"parts": parts}, seen=["square"])
+    record = json.loads((tmp_path / "run/part-model/model/model.json").read_bytes())
+    assert record["method"] == method
+    assert [record["training"][key] for key in ("seen", "objects", "steps")] == [["square"], 4, 2]
+    with pytest.raises(UsageError, match="cannot be exported"):
+        owseg.export(tmp_path / "onnx", model=tmp_path / "run/part-model")
+
+    train("udos-paper", 2, {"parts": str(tmp_path / "run/part-model")}, "other", seen=["square"])
+    weights = [tmp_path / name / "model/model.safetensors" for name in ("run", "other")]
+    assert weights[0].read_bytes() == weights[1].read_bytes()
+
+
+def test_a_run_that_stops_in_its_first_stage_resumes(train, shapes, tmp_path, monkeypatch):
+    whole, checkpoint = train("ggn-paper", 3, folder="whole"), Fit._checkpoint
+
+    def crash(self, step):
+        checkpoint(self, step)
+        if step == 2:
+            raise MemoryError
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Fit, "_checkpoint", crash)
+        with pytest.raises(MemoryError):
+            train("ggn-paper", 3, {"checkpoint_every": 1})
+    with pytest.raises(UsageError, match="Pass --resume"):
+        train("ggn-paper", 3)
+    with pytest.raises(UsageError, match="Repeat its command"):
+        owseg.train(shapes, tmp_path / "run", resume=True)
+    weights = [
+        run.model / "model.safetensors" for run in (whole, train("ggn-paper", 3, resume=True))
+    ]
+    assert weights[0].read_bytes() == weights[1].read_bytes()
+
+
+def test_ggn_takes_the_best_parts_that_repeat_no_annotation():
+    class Stored:
+        objects = instances([(0, 0, 10, 10)])
+
+        def read(self, sample):
+            return instances([(0, 0, 10, 20), (0, 0, 10, 21), (50, 50, 60, 60), (70, 70, 80, 80)])
+
+    examples = Examples([], [], Stored(), [], None, LoopSettings(novel_parts=2))
+    assert examples._parts(Stored()).boxes.tolist() == [[0, 0, 10, 21], [50, 50, 60, 60]]
