@@ -112,13 +112,11 @@ def main() -> None:
         print(f"Automatic mode: {mean(times['automatic']):.0f} s")
     for name in models:
         own = times[name]
-        print(
-            f"{name}: {mean(own):.2f} s, {sum(own) / sum(times['pass']):.3f} passes, {peaks[name]:.2f} GB"
-        )
+        passes = sum(own) / sum(times["pass"])
+        print(f"{name}: {mean(own):.2f} s, {passes:.3f} passes, {peaks[name]:.2f} GB")
         if few:
-            print(
-                f"  {sum(times['automatic']) / sum(own[:few]):.0f} times as fast as the automatic mode"
-            )
+            ratio = sum(times["automatic"]) / sum(own[:few])
+            print(f"  {ratio:.0f} times as fast as the automatic mode")
         spent = {**stages[name], "all else": sum(own) - stages[name].total()}
         print("  " + ", ".join(f"{title} {each / sum(own):.0%}" for title, each in spent.items()))
 

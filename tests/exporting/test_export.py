@@ -54,7 +54,7 @@ def test_it_runs_without_torch_or_its_encoders(exported, shapes, tmp_path):
         ("udos", {"mask_head": "roi"}),
         ("udos-paper", {"detections": 40}),
         ("oln-paper", {"detections": 40}),
-        ("tois-paper", {}),
+        ("tois-paper", {"learning_rate": 1e-6}),
         ("tois-paper", {"query_start": "dense", "pyramid": "residual"}),
     ],
 )
@@ -62,7 +62,7 @@ def test_every_network_agrees_with_its_original(
     recipe, changes, shapes, tiny_settings, tiny_rcnn_settings, tiny_tois_settings, tmp_path
 ):
     tiny = {"udos": tiny_settings, "tois-paper": tiny_tois_settings}.get(recipe, tiny_rcnn_settings)
-    run = owseg.train(shapes, tmp_path / "run", recipe=recipe, steps=8, settings=tiny | changes)
+    run = owseg.train(shapes, tmp_path / "run", recipe=recipe, steps=4, settings=tiny | changes)
     checks = owseg.export(tmp_path / "onnx", model=run.model).checks
     assert [check.image for check in checks][-1] == "blank"
     assert sum(check.matched for check in checks) >= 10

@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 
 from builders import instances
+from owseg.core.images import Sizing
 from owseg.core.regions import Candidates
+from owseg.inference.model import Model
 from owseg.inference.selection import (
     SURE_SCORE,
     confident,
@@ -70,8 +72,26 @@ def test_the_crisper_of_two_versions_takes_the_better_score():
 
 
 def test_a_repeated_proposal_sinks_and_an_empty_one_goes():
-    # The second has an IoU of 0.8 with the first, halfway from 0.6 to 1, and so loses 45%.
+    # The second has an IoU of 0.8 with the first, halfway from 0.6 to 1, and so loses 25%.
     boxes = [PERSON, (0, 0, 40, 80), TIE, (0, 0, 0, 0)]
-    ranked = rank_proposals(instances(boxes, scores=[0.9, 0.8, 0.5, 1]))
-    assert ranked.scores.tolist() == pytest.approx([0.9, 0.5, 0.44])
+    ranked = rank_proposals(instances(boxes, scores=[0.9, 0.8, 0.7, 1]))
+    assert ranked.scores.tolist() == pytest.approx([0.9, 0.7, 0.6])
     assert len(whole_objects(instances([], scores=[]))) == 0
+
+
+def test_two_looks_vouch_for_each_other_and_blurred_proposals_sink():
+    class Looks:
+        """Both find the top left quarter. The closer one also finds a blurred bottom right one."""
+
+        def propose(self, pixels, count):
+            assert count == 250
+            side, blurred = len(pixels), np.array([[2, 0.5], [0.5, 0.5]], np.float32)
+            regions = np.array([[0, 0, 1, 1], [1, 1, 2, 2]], np.float32) * side / 2
+            found = Candidates([np.full((2, 2), 2, np.float32), blurred], regions, np.full(2, 0.8))
+            return found if side > 64 else found[[0]]
+
+    model = Model("looks", Sizing(64, second_zoom=2), True, Looks(), candidates=2.5)
+    found = model.predict(np.zeros((100, 100, 3), np.uint8), proposals=100)
+    assert found.boxes.tolist() == [[0, 0, 50, 50], [0, 0, 50, 50], [50, 50, 100, 100]]
+    # The best; its repeat; and one with a stability of a quarter that only one look has.
+    assert found.scores.tolist() == pytest.approx([0.8, 0.4, 0.2])

@@ -7,6 +7,7 @@ from skimage import data
 import owseg
 from builders import SHARED, needs_shared
 from owseg.inference.model_folder import SHIPPED, WEIGHTS, read_record
+from owseg.training.plan import plan
 from owseg.training.recipe import read_recipe, resolve
 
 
@@ -48,3 +49,17 @@ def test_a_blank_image_has_no_objects(model, grey):
 def test_it_recalls_nuts(model):
     scores = owseg.evaluate(SHARED / "data/nuts", model=model, proposals=100)
     assert scores.mask["AR@100"] > 85
+
+
+@pytest.mark.parametrize("name", ["fast", "accurate", "tois"])
+def test_the_other_models_find_the_astronaut_and_nothing_on_a_blank(name):
+    model = owseg.load(name)
+    assert model.name == name
+    masks = model.predict(data.astronaut()).masks.dense()
+    assert (masks[:, 120, 225] & masks[:, 330, 180] & ~masks[:, 60, 330]).any()
+    assert not len(model.predict(np.full((60, 320, 3), 128, np.uint8)))
+
+
+def test_fine_tuning_a_preset_keeps_its_settings():
+    recipe, start = plan(None, "fast", {}, has_val=False)
+    assert (recipe.network.image_size, start) == (448, SHIPPED / "default")

@@ -14,6 +14,7 @@ PEAK_WINDOW = 20
 
 MOST_ON_FRAME = 0.9
 DISTINCT_IOU = 0.2
+ANY_LARGE_PART = PartSettings.model_validate({"part_max_area": 1})
 
 
 def ranked_regions(affinity: Plane, size: Size, count: int) -> Candidates:
@@ -24,7 +25,7 @@ def ranked_regions(affinity: Plane, size: Size, count: int) -> Candidates:
     """
     contours = 1 - affinity
     partition = watershed(contours, round(PEAK_WINDOW * len(affinity) / size[0]) | 1)
-    borders, settings = partition.borders(contours), PartSettings(part_max_area=1)
+    borders, settings = partition.borders(contours), ANY_LARGE_PART
     tree = merge_regions(partition, borders, np.zeros((partition.count, 1), np.float32), 0)
     nodes, shapes = Combiner(partition, borders, settings).measure(tree)
     area, frame, length, strength = shapes.sums.T

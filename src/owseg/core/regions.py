@@ -31,7 +31,7 @@ class Candidates:
     """
 
     logits: Sequence[NDArray[np.float32]]
-    regions: NDArray[np.float32]
+    regions: NDArray[np.floating]
     scores: NDArray[np.float32]
 
     @classmethod

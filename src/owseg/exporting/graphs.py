@@ -14,6 +14,7 @@ import torch
 from onnx.inliner import inline_local_functions
 from onnx.parser import parse_function
 from torch import Tensor, nn
+from torch.onnx import register_custom_op_symbolic  # type: ignore[attr-defined]
 
 from owseg.exporting.operators import AVERAGE_LINKAGE, DOMAIN, TRANSLATIONS
 from owseg.inference.model_folder import GRAPH, MASK_GRAPH
@@ -71,7 +72,7 @@ def _write(
     # The exporter's warnings are about its own workings. The parity check judges its result.
     with warnings.catch_warnings(action="ignore"):
         for name, translation in TRANSLATIONS.items():
-            torch.onnx.register_custom_op_symbolic(name, translation, OPSET)
+            register_custom_op_symbolic(name, translation, OPSET)
         torch.onnx.export(
             module.eval(),
             tuple(inputs.values()),

@@ -39,7 +39,8 @@ class WindowAttention(nn.Module):
 
     def _projected(self, maps: Tensor, below: int, right: int) -> Tensor:
         """Hiera pads its input with zeros, and attends to them. They project to the bias."""
-        if torch.jit.is_tracing():  # A graph cannot ask whether there is any padding.
+        # An exported graph cannot ask whether there is any padding.
+        if torch.jit.is_tracing():  # type: ignore[attr-defined]
             return self.qkv(F.pad(maps, (0, 0, 0, right, 0, below)))
         qkv = self.qkv(maps)
         if not below and not right:
