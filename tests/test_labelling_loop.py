@@ -36,7 +36,7 @@ def test_corrections_made_in_cvat_are_what_the_next_model_learns(
     ElementTree.SubElement(first, "polygon", label="object", points=points)
     tree.write(file)
 
-    settings = {"unlabelled_weight": 1, "learning_rate": 0.003, "parts": "none"}
+    settings = {"unlabelled_weight": 1, "learning_rate": 0.003, "holdout": 0}
     tuned = owseg.train(file, tmp_path / "run", init=tiny_run.model, steps=40, settings=settings)
     assert json.loads((tuned.model / "model.json").read_bytes())["training"]["objects"] == 4
     assert len(tiny_model.predict(photos / "1.png")) == 2

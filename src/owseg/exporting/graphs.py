@@ -16,7 +16,7 @@ from onnx.parser import parse_function
 from torch import Tensor, nn
 from torch.onnx import register_custom_op_symbolic  # type: ignore[attr-defined]
 
-from owseg.exporting.operators import AVERAGE_LINKAGE, DOMAIN, TRANSLATIONS
+from owseg.exporting.operators import AVERAGE_LINKAGE, DOMAIN, TRANSLATIONS, UnflattenByReshape
 from owseg.inference.model_folder import GRAPH, MASK_GRAPH
 from owseg.nn.encoders import FrozenEncoder
 from owseg.nn.mask_heads import MaskHead
@@ -70,7 +70,7 @@ def _write(
 ) -> None:
     content = io.BytesIO()
     # The exporter's warnings are about its own workings. The parity check judges its result.
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings(action="ignore"), UnflattenByReshape():
         for name, translation in TRANSLATIONS.items():
             register_custom_op_symbolic(name, translation, OPSET)
         torch.onnx.export(

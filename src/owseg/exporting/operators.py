@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.overrides import TorchFunctionMode
 
 DOMAIN = "owseg"
 
@@ -96,22 +97,18 @@ def _shrink_smoothly(graph: Any, maps: Any, size: Any, *_: Any) -> Any:
     return resized.setType(maps.type().with_sizes([*maps.type().varyingSizes()[:2], None, None]))
 
 
-def _unflatten(graph: Any, values: Any, dimension: Any, sizes: Any) -> Any:
-    rank = values.type().dim()
-    axis = int(dimension.node().t("value")) % rank
-    before, after = (
-        graph.op("Shape", values, end_i=axis),
-        graph.op("Shape", values, start_i=axis + 1),
-    )
-    result = graph.op("Reshape", values, graph.op("Concat", before, sizes, after, axis_i=0))
-    # The sizes are a list of values, or one constant.
-    added = sizes.node().inputsSize() or len(sizes.node().t("value"))
-    return result.setType(values.type().with_sizes([None] * (rank - 1 + added)))
+class UnflattenByReshape(TorchFunctionMode):
+    """The exporter takes the traced shape for that of whatever `unflatten` gives."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is not torch.Tensor.unflatten:
+            return func(*args, **(kwargs or {}))
+        values, axis, sizes = args
+        return values.reshape(*values.shape[:axis], *sizes, *values.shape[axis:][1:])
 
 
 TRANSLATIONS: dict[str, Callable[..., Any]] = {
     f"{DOMAIN}::cluster": _cluster,
-    "aten::unflatten": _unflatten,
     "torchvision::nms": _nms,
     "aten::_upsample_bilinear2d_aa": _shrink_smoothly,
 }

@@ -5,7 +5,8 @@ from pathlib import Path
 import torch
 
 from owseg.bottom_up.settings import PartSettings
-from owseg.bottom_up.sources import Source
+from owseg.bottom_up.sources import ALGORITHMS, Source
+from owseg.core.errors import UsageError
 from owseg.inference.loading import load
 from owseg.inference.model import MOST_PROPOSALS
 from owseg.training.recipe import NO_PARTS, Recipe, read_recipe, resolve
@@ -15,6 +16,17 @@ LEARNED = {"ggn": "affinity", "ssn": "ssn"}
 
 SHARED = ("encoders", "image_size", "short_side", "trained_stages")
 PLAIN = {"parts": NO_PARTS, "cutout": "none", "crop": 0, "ema": 0, "keep_better": False}
+
+
+def check_parts(recipe: Recipe) -> None:
+    parts, names = recipe.loop.parts, [*ALGORITHMS, *LEARNED]
+    if parts == NO_PARTS:
+        if not getattr(recipe.network, "learn_annotations", True):
+            raise UsageError("With learn_annotations=false, set parts too, or nothing is learned.")
+    elif parts not in names and not Path(parts).expanduser().exists():
+        raise UsageError(
+            f"{parts} is no COCO file, model folder or source of parts: {', '.join(names)}."
+        )
 
 
 def first_stage(recipe: Recipe) -> Recipe:

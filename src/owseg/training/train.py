@@ -31,7 +31,7 @@ from owseg.nn.encoders import FrozenEncoder
 from owseg.nn.precision import pick_device
 from owseg.training import data as training_data
 from owseg.training.fit import Fit, Material
-from owseg.training.learned_parts import LEARNED, first_stage, model_source
+from owseg.training.learned_parts import LEARNED, check_parts, first_stage, model_source
 from owseg.training.plan import FINE_TUNE, changed, plan
 from owseg.training.recipe import NO_PARTS, Recipe, read_recipe
 from owseg.training.run_folder import RunFolder, check_unchanged
@@ -104,6 +104,7 @@ def train(
         resolved, start = plan(recipe, init, changes, val is not None)
         origin = start.resolve().name if start else None
     target = pick_device(device)
+    check_parts(resolved)
     if unlabelled is not None and not resolved.network.learns_unlabelled:
         raise UsageError(
             "--unlabelled trains through TOIS's consistency loss, which this network lacks.\n"
@@ -186,8 +187,6 @@ def _part_store(
 ) -> PartStore | None:
     loop = recipe.loop
     if loop.parts == NO_PARTS:
-        if not getattr(recipe.network, "learn_annotations", True):
-            raise UsageError("With learn_annotations=false, set parts too, or nothing is learned.")
         return None
     folder = Path(loop.parts_dir).expanduser() if loop.parts_dir else run.parts
     model = Path(loop.parts).expanduser()
