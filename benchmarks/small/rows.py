@@ -67,7 +67,7 @@ TRAININGS = {
     "ldet": Training(ONE_STAGE | NO_IOU | LDET),
     "ggn": Training(ONE_STAGE | NO_IOU | GGN, part_model="affinity"),
     "ggn-oln": Training(ONE_STAGE | GGN | OLN, part_model="affinity"),
-    "udos-ggn": Training({}, part_model="affinity"),
+    "udos-ggn": Training({"part_limit": 20}, part_model="affinity"),
     "udos-ssn": Training({"part_limit": 100}, part_model="ssn"),
     "udos-teacher": Training(MCG | LATE_TEACHER),
     "udos-oln": Training(MCG | OLN),

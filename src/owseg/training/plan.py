@@ -7,17 +7,12 @@ from typing import Any
 from owseg.core.images import PathLike
 from owseg.core.progress import log
 from owseg.inference.model_folder import find_model, preset_of, read_record, trainable
+from owseg.methods import METHODS
 from owseg.training.recipe import NO_PARTS, Recipe, read_recipe, resolve
 
 FINE_TUNE = "fine-tune"
-AFRESH = {
-    "udos": "udos",
-    "tois": "tois",
-    "rcnn": "udos-paper",
-    "affinity": "affinity",
-    "ssn": "ssn",
-}
-"""The recipe that trains each method from the start."""
+AFRESH = {"rcnn": "udos-paper"}
+"""The recipe that trains a method from the start, where it has not the method's own name."""
 
 SHAPING = ("method", "encoders", "trained_stages", "mask_head", "width")
 """Settings that the shipped weights cannot follow."""
@@ -28,7 +23,8 @@ def plan(
 ) -> tuple[Recipe, Path | None]:
     """Give a new run's settings and first weights. By default it fine-tunes the shipped model."""
     if recipe is None and init is None and (shaping := [key for key in SHAPING if key in changes]):
-        recipe = AFRESH.get(str(changes.get("method")), AFRESH["udos"])
+        method = str(changes.get("method"))
+        recipe = AFRESH.get(method, method) if method in METHODS else "udos"
         log.info(f"With its own {shaping[0]}, the network starts afresh, by the recipe {recipe}.")
     if recipe not in (None, FINE_TUNE):
         return changed(read_recipe(recipe), changes), None if init is None else trainable(
