@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 RESULTS = Path(__file__).with_name("results")
+TIMES = Path(__file__).with_name("times.json")
 BUDGETS = (100, 300)
-BASELINE, HEADLINE = "maskrcnn", "udos"
+BASELINE, HEADLINE, BEST_SINGLE = "maskrcnn", "udos", "mcg-parts"
 
 ONE_STAGE = {"grouping": False, "refinement": False}
 NO_IOU = {"box_iou": False, "mask_iou": False}
@@ -92,13 +93,31 @@ class Row:
     against: str | None = None
 
 
-UDOS_ROWS = {
+METHOD_ROWS = {
     "selective-search": Row("Selective search", source="selective-search", paper=(14.3, 6.7)),
     "mcg": Row("MCG", source="mcg", paper=(23.6, 19.4)),
+    "affinity": Row("GGN's regions", training="affinity"),
+    "ssn": Row("SSN's superpixels", training="ssn"),
     "maskrcnn": Row("Mask R-CNN", training="maskrcnn", paper=(25.1, 20.5)),
     "maskrcnn-ss": Row("Mask R-CNN_SS", training="maskrcnn-ss", paper=(24.1, 20.9)),
     "maskrcnn-sc": Row("Mask R-CNN_SC", training="maskrcnn-sc", paper=(25.6, 24.9)),
+    "oln": Row("OLN", training="oln", paper=(32.5, 26.9)),
+    "ldet": Row("LDET", training="ldet", paper=(30.9, 26.7)),
+    "ggn": Row("GGN", training="ggn", paper=(31.6, 28.7)),
+    "mask2former": Row("Mask2Former", training="mask2former"),
+    "teacher": Row("TOIS", training="teacher"),
     "udos": Row("UDOS", paper=(33.5, 31.6)),
+    "grid-parts": Row("UDOS on a grid", training="udos-grid", paper=(9.9, 9.2)),
+    "udos-ssn": Row("UDOS on SSN", training="udos-ssn", paper=(19.4, 18.7)),
+    "mcg-parts": Row("UDOS on MCG", training="udos-mcg", paper=(32.4, 29.4)),
+    "udos-ggn": Row("UDOS on GGN's regions", training="udos-ggn"),
+    "udos-teacher": Row("UDOS on MCG, with a teacher", training="udos-teacher"),
+    "udos-oln": Row("UDOS on MCG, with OLN's scores", training="udos-oln"),
+    "ggn-oln": Row("GGN with OLN's scores", training="ggn-oln"),
+    "tois-parts": Row("TOIS on MCG, with IoU objectness", training="tois-parts"),
+}
+
+UDOS_ROWS = {
     "no-grouping": Row("no grouping", changes={"grouping": False}),
     "no-refinement": Row("no refinement", changes={"refinement": False}, paper=(32.6, 30.7)),
     "parts-only": Row("neither", changes=ONE_STAGE, paper=(25.4, 11.8)),
@@ -110,8 +129,6 @@ UDOS_ROWS = {
     "no-class": Row("no class score", changes={"class_score": "none"}),
     "refiner-class": Row("refiner's class score", training="udos-refiner-class"),
     "shared": Row("shared weights", training="udos-shared", paper=(33.5, 28.3)),
-    "grid-parts": Row("grid parts", training="udos-grid", paper=(9.9, 9.2)),
-    "mcg-parts": Row("MCG parts", training="udos-mcg", paper=(32.4, 29.4)),
     "mcg-no-box-iou": Row("MCG parts, no box IoU", training="udos-mcg", changes={"box_iou": False}),
 }
 
@@ -130,21 +147,4 @@ TOIS_ROWS = {
     )
 }
 
-RIVAL_ROWS = {
-    name: Row(title, training=name)
-    for name, title in {
-        "affinity": "GGN's regions",
-        "ssn": "SSN's superpixels",
-        "oln": "OLN",
-        "ldet": "LDET",
-        "ggn": "GGN",
-        "ggn-oln": "GGN with OLN",
-        "udos-ggn": "UDOS on GGN's regions",
-        "udos-ssn": "UDOS on SSN",
-        "udos-teacher": "UDOS on MCG, with a teacher",
-        "udos-oln": "UDOS on MCG, with OLN",
-        "tois-parts": "TOIS on MCG, with IoU objectness",
-    }.items()
-}
-
-ROWS = UDOS_ROWS | TOIS_ROWS | RIVAL_ROWS
+ROWS = METHOD_ROWS | UDOS_ROWS | TOIS_ROWS

@@ -11,7 +11,19 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
-from rows import BASELINE, BUDGETS, HEADLINE, RESULTS, ROWS, TOIS_ROWS, UDOS_ROWS
+from rows import (
+    BASELINE,
+    BEST_SINGLE,
+    BUDGETS,
+    HEADLINE,
+    METHOD_ROWS,
+    RESULTS,
+    ROWS,
+    TIMES,
+    TOIS_ROWS,
+    UDOS_ROWS,
+    Row,
+)
 
 DRAWS = 10_000
 THRESHOLDS = 10
@@ -60,15 +72,18 @@ def change_cell(seeds: Seeds, others: Seeds) -> str:
     return "{:+.1f} ({:+.1f} to {:+.1f})".format(*change)
 
 
-def udos_table(results: dict[str, Seeds]) -> Iterator[list[str]]:
-    against = [f"Against {ROWS[name].title}" for name in (BASELINE, HEADLINE)]
+def unseen_table(
+    results: dict[str, Seeds], rows: dict[str, Row], others: list[str], times: dict[str, float]
+) -> Iterator[list[str]]:
     figures = [figure[0].upper() + figure[1:] for figure in FIGURES]
-    yield ["Row", *figures, *against, "Paper: box, mask AR@100"]
-    for name, row in UDOS_ROWS.items():
+    against = [f"Against {METHOD_ROWS[name].title}" for name in others]
+    yield ["Row", *figures, *against, *["Seconds"] * bool(times), "Paper: box, mask AR@100"]
+    for name, row in rows.items():
         if seeds := results.get(name):
-            changes = [change_cell(seeds, results.get(each, {})) for each in (BASELINE, HEADLINE)]
-            paper = "{}, {}".format(*row.paper) if row.paper else ""
-            yield [row.title, *(figure_cell(seeds, each) for each in FIGURES), *changes, paper]
+            cells = [figure_cell(seeds, each) for each in FIGURES]
+            cells += [change_cell(seeds, results.get(each, {})) for each in others]
+            cells += [f"{times[name]:.2f}" if name in times else ""] * bool(times)
+            yield [row.title, *cells, "{}, {}".format(*row.paper) if row.paper else ""]
 
 
 def tois_table(results: dict[str, Seeds]) -> Iterator[list[str]]:
@@ -94,7 +109,11 @@ def main() -> None:
         results.setdefault(name, {})[int(seed)] = json.loads(path.read_bytes())
     if len({tuple(each["objects"]) for seeds in results.values() for each in seeds.values()}) > 1:
         raise SystemExit(f"The files in {RESULTS} were scored on different photos.")
-    for header, *lines in (udos_table(results), tois_table(results)):
+    methods = unseen_table(
+        results, METHOD_ROWS, [BASELINE, BEST_SINGLE], json.loads(TIMES.read_bytes())
+    )
+    ablations = unseen_table(results, UDOS_ROWS, [HEADLINE], {})
+    for header, *lines in (methods, ablations, tois_table(results)):
         print(
             *(f"| {' | '.join(line)} |" for line in (header, ["---"] * len(header), *lines)),
             "",

@@ -1,0 +1,67 @@
+"""Time each method of the small benchmark, and save the seconds in times.json.
+
+    python benchmarks/small/times.py COCO_FOLDER [--work DIR]
+
+That is the CPU time from a decoded photo to 300 encoded masks, with the encoder. The rows take
+turns on the first 10 photos. One whose run is not under --work is timed with the weights of another
+that has the same network, or else left out.
+"""
+
+import argparse
+import json
+import time
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from PIL import Image
+from rows import METHOD_ROWS, ONE_STAGE, TIMES, Row
+
+import owseg
+from owseg.bottom_up.settings import PartSettings
+from owseg.bottom_up.sources import ALGORITHMS
+from owseg.formats.datasets import read_dataset
+
+PHOTOS = 10
+STAND_INS = {
+    "maskrcnn": ("ldet", {}),
+    "maskrcnn-ss": ("ldet", {}),
+    "maskrcnn-sc": ("udos-ggn", ONE_STAGE | {"class_score": "none"}),
+    "mask2former": ("foreground", {}),
+    **dict.fromkeys(("udos", "udos-grid", "udos-mcg"), ("udos-ggn", {})),
+}
+
+
+def segmenter(row: Row, runs: Path) -> Callable[[Image.Image], object] | None:
+    if row.source:
+        return partial(ALGORITHMS[row.source].run, settings=PartSettings())
+    for training, changes in (own := (row.training, {}), STAND_INS.get(row.training, own)):
+        if (folder := runs / f"{training}-0" / "model").exists():
+            return partial(
+                owseg.load(folder, device="cpu", settings=changes).predict, proposals=300
+            )
+    return None
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("coco", type=Path)
+    parser.add_argument("--work", type=Path, default=Path("runs/small"))
+    options = parser.parse_args()
+    samples = read_dataset(options.coco / "val.json", photos=True).samples
+    rows = {
+        n: run for n, row in METHOD_ROWS.items() if (run := segmenter(row, options.work / "runs"))
+    }
+    spent: Counter[str] = Counter()
+    # The first turn warms up.
+    for turn, photo in enumerate(sample.photo() for sample in [samples[0], *samples[:PHOTOS]]):
+        for name, run in rows.items():
+            start = time.process_time()
+            run(photo)
+            spent[name] += (time.process_time() - start) * bool(turn) / PHOTOS
+    TIMES.write_text(json.dumps({n: round(each, 3) for n, each in spent.items()}, indent=0) + "\n")
+
+
+if __name__ == "__main__":
+    main()
