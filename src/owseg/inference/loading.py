@@ -45,10 +45,11 @@ def load(
         runner = OnnxRunner(folder, values, device)
     else:
         # Only now, so that a wrong name is reported before torch has taken seconds to load.
-        from owseg.inference.torch_runner import TorchRunner, open_network
+        from owseg.inference.torch_runner import TorchRunner, keep_fewer_kernels, open_network
         from owseg.nn.precision import pick_device
 
         target = pick_device(device)
+        keep_fewer_kernels()
         config, encoder, network = open_network(folder, record, {**preset, **(settings or {})})
         values, weights = config.model_dump(mode="json"), WEIGHTS
         runner = TorchRunner(encoder, network, target, precision)

@@ -25,7 +25,14 @@ SHIPPED = Path(__file__).parent / "shipped"
 DEFAULT_MODEL = "default"
 
 PRESETS: dict[str, dict[str, Any]] = {
-    "fast": {"image_size": 448, "predict_zoom": 1, "candidates": 1.1},
+    "fast": {
+        "image_size": 448,
+        "predict_zoom": 1,
+        "candidates": 1,
+        "grouping": False,
+        "window_margin": 12,
+        "regrow_rounds": 1,
+    },
     "accurate": {"second_zoom": 1.8, "candidates": 2.5},
 }
 """Shipped models that are the default one's weights under other settings."""

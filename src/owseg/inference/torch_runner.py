@@ -1,6 +1,7 @@
 """Running a network with torch."""
 
 import ctypes
+import os
 import platform
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -65,6 +66,15 @@ class TorchRunner:
         with torch.inference_mode(), reduced_precision(self.device, self.bfloat16):
             features = self.encoder(torch.from_numpy(pixels).to(self.device))
             return method(features, (pixels.shape[0], pixels.shape[1]), count)
+
+
+def keep_fewer_kernels() -> None:
+    """oneDNN keeps a kernel for each of the last 1024 shapes. Ours seldom recur, and fill 500 MB.
+
+    It and torch read these variables at their first product, and offer no call for it.
+    """
+    for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(name, "96")
 
 
 def open_network(

@@ -10,6 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from owseg.nn.precision import in_float32
+
 
 class WindowAttention(nn.Module):
     """Attention within square windows of (H, W, C) maps, or everywhere if `window` is 0."""
@@ -106,15 +108,24 @@ class Hiera(nn.Module):
         patches = self.patch_embed["projection"](pixels)
         rows, columns = patches.shape[2:]
         window = self.pos_embed_window.shape[2]
-        places = F.interpolate(self.pos_embed, (rows, columns), mode="bicubic")
-        places += self.pos_embed_window.tile(rows // window, columns // window)
-        maps = (patches + places)[0].permute(1, 2, 0).contiguous()
+        with in_float32(pixels):
+            # Bicubic enlarging, a side at a time, which is several times as fast.
+            down, across = map(self._enlarging, self.pos_embed.shape[2:], (rows, columns))
+            places = across @ (down @ self.pos_embed[0]).permute(1, 2, 0)
+        tile = self.pos_embed_window[0].permute(1, 2, 0)
+        places = places + tile.repeat(rows // window, columns // window, 1)
+        maps = places + patches[0].permute(1, 2, 0)
         stages = []
         for done, block in enumerate(self.blocks, start=1):
             maps = block(maps)
             if done in self.stage_ends:
                 stages.append(maps[None])
         return stages
+
+    def _enlarging(self, old: int, new: int) -> Tensor:
+        """Give the (new, old) matrix of bicubic interpolation."""
+        identity = torch.eye(int(old), device=self.pos_embed.device)[None, None]
+        return F.interpolate(identity, (new, old), mode="bicubic")[0, 0]
 
 
 def attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:

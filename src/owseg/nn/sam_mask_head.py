@@ -13,6 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from owseg.nn.mask_heads import MaskHead, RegionMasks
+from owseg.nn.precision import in_float32
 from owseg.nn.pretrained import Pretrained
 from owseg.nn.pyramid import Scene, cell_middles, fold_cells
 from owseg.nn.sizes import as_floats, larger
@@ -27,9 +28,9 @@ CELLS_PER_PASS = 4096
 class Attention(nn.Module):
     """Multi-head attention within each box's own rows of packed (rows, C) tensors."""
 
-    def __init__(self, width: int, inner: int, heads: int) -> None:
+    def __init__(self, width: int, inner: int, heads: int, reads_tokens: bool = False) -> None:
         super().__init__()
-        self.heads = heads
+        self.heads, self.reads_tokens = heads, reads_tokens
         self.q_proj = nn.Linear(width, inner)
         self.k_proj = nn.Linear(width, inner)
         self.v_proj = nn.Linear(width, inner)
@@ -38,14 +39,29 @@ class Attention(nn.Module):
     def forward(
         self, query: Tensor, key: Tensor, value: Tensor, query_rows: list[int], key_rows: list[int]
     ) -> Tensor:
-        queries = self._by_box(self.q_proj(query), query_rows)
-        keys = self._by_box(self.k_proj(key), key_rows)
-        values = self._by_box(self.v_proj(value), key_rows)
-        results = map(F.scaled_dot_product_attention, queries, keys, values)
-        return self.o_proj(torch.cat([result[0].transpose(0, 1) for result in results]).flatten(1))
+        query, key, value = self.q_proj(query), self.k_proj(key), self.v_proj(value)
+        if query_rows is key_rows:  # Tokens among themselves, as many in every box.
+            boxes = (
+                each.view(len(key_rows), key_rows[0], self.heads, -1).transpose(1, 2)
+                for each in (query, key, value)
+            )
+            mixed = F.scaled_dot_product_attention(*boxes)
+            return self.o_proj(mixed.transpose(1, 2).reshape(query.shape))
+        queries = self._by_box(query * (self.q_proj.out_features // self.heads) ** -0.5, query_rows)
+        keys, values = (self._by_box(each, key_rows) for each in (key, value))
+        # With one side this short, plain float32 products beat fused attention.
+        with in_float32(query):
+            results = list(map(self._attend, queries, keys, values))
+        return self.o_proj(torch.cat(results, dim=2).flatten(0, 1).T)
+
+    def _attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        """Give (heads, C, queries). The cells go last in the table, where they vectorise."""
+        if self.reads_tokens:
+            return value.transpose(1, 2) @ (key @ query.transpose(1, 2)).softmax(dim=1)
+        return ((query @ key.transpose(1, 2)).softmax(dim=2) @ value).transpose(1, 2)
 
     def _by_box(self, packed: Tensor, rows: list[int]) -> tuple[Tensor, ...]:
-        return packed.unflatten(1, (self.heads, -1)).transpose(0, 1)[None].split(rows, dim=2)
+        return packed.float().unflatten(1, (self.heads, -1)).transpose(0, 1).split(rows, dim=1)
 
 
 class Mlp(nn.Module):
@@ -69,7 +85,7 @@ class TwoWayLayer(nn.Module):
         self.is_first = is_first
         self.self_attn = Attention(width, width, heads)
         self.cross_attn_token_to_image = Attention(width, width // 2, heads)
-        self.cross_attn_image_to_token = Attention(width, width // 2, heads)
+        self.cross_attn_image_to_token = Attention(width, width // 2, heads, reads_tokens=True)
         self.mlp = Mlp(width, hidden, width, middle_layers=0)
         self.layer_norm1, self.layer_norm2 = nn.LayerNorm(width), nn.LayerNorm(width)
         self.layer_norm3, self.layer_norm4 = nn.LayerNorm(width), nn.LayerNorm(width)
