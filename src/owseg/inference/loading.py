@@ -8,6 +8,7 @@ from typing import Any
 from owseg.core.errors import UsageError
 from owseg.core.files import sha256_of
 from owseg.core.images import PathLike
+from owseg.inference.memory import tune_for_images
 from owseg.inference.model import Model, Runner
 from owseg.inference.model_folder import (
     GRAPH,
@@ -45,11 +46,11 @@ def load(
         runner = OnnxRunner(folder, values, device)
     else:
         # Only now, so that a wrong name is reported before torch has taken seconds to load.
-        from owseg.inference.torch_runner import TorchRunner, keep_fewer_kernels, open_network
+        from owseg.inference.torch_runner import TorchRunner, open_network
         from owseg.nn.precision import pick_device
 
         target = pick_device(device)
-        keep_fewer_kernels()
+        tune_for_images()
         config, encoder, network = open_network(folder, record, {**preset, **(settings or {})})
         values, weights = config.model_dump(mode="json"), WEIGHTS
         runner = TorchRunner(encoder, network, target, precision)

@@ -1,8 +1,5 @@
 """Running a network with torch."""
 
-import ctypes
-import os
-import platform
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -17,6 +14,7 @@ from torch import Tensor
 from owseg.core.errors import InputError, UsageError, validated
 from owseg.core.regions import Candidates, Stage
 from owseg.core.rle import Size
+from owseg.inference.memory import trim_heap
 from owseg.inference.model_folder import WEIGHTS, ModelRecord
 from owseg.methods import METHODS
 from owseg.nn.encoders import FrozenEncoder
@@ -28,7 +26,7 @@ T = TypeVar("T")
 
 PRECISIONS = ("auto", "float32", "bfloat16")
 
-IMAGES_BEFORE_TRIMMING = 32
+IMAGES_BETWEEN_TRIMS = 16
 
 
 class TorchRunner:
@@ -58,23 +56,12 @@ class TorchRunner:
     def _run(
         self, method: Callable[[Features, Size, int], T], pixels: NDArray[np.uint8], count: int
     ) -> T:
-        # Tensors of ever-changing sizes fragment glibc's heap, by about 3 MB an image.
-        # Trimming it costs a tenth of the time, which a short run need not pay.
         self._images += 1
-        if self._images > IMAGES_BEFORE_TRIMMING and platform.libc_ver()[0] == "glibc":
-            ctypes.CDLL(None).malloc_trim(0)
+        if self._images % IMAGES_BETWEEN_TRIMS == 0:
+            trim_heap()
         with torch.inference_mode(), reduced_precision(self.device, self.bfloat16):
             features = self.encoder(torch.from_numpy(pixels).to(self.device))
             return method(features, (pixels.shape[0], pixels.shape[1]), count)
-
-
-def keep_fewer_kernels() -> None:
-    """oneDNN keeps a kernel for each of the last 1024 shapes. Ours seldom recur, and fill 500 MB.
-
-    It and torch read these variables at their first product, and offer no call for it.
-    """
-    for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
-        os.environ.setdefault(name, "96")
 
 
 def open_network(

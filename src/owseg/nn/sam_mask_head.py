@@ -187,7 +187,7 @@ class SamDecoder(nn.Module):
         fine = F.gelu(self.upscale_layer_norm(_upscale(cells, self.upscale_conv1, skip8)))
         fine = F.gelu(_upscale(fine, self.upscale_conv2, skip4))
         readers = self.output_hypernetworks_mlps[0](tokens[:, 2])
-        logits = [own @ reader for own, reader in zip(fine.split(cell_rows), readers, strict=True)]
+        logits = list(map(_read, fine.float().split(cell_rows), readers.float()))
         return logits, self.iou_prediction_head(tokens[:, 1])[:, 0]
 
 
@@ -233,12 +233,15 @@ class SamMaskHead(MaskHead):
         logits: list[Tensor] = []
         iou_logits = []
         for batch in _passes([member.numel() for member in members]):
-            index = torch.cat([member.flatten() for member in members[batch]]).to(boxes.device)
+            own, asked = [member.flatten() for member in members[batch]], prompts[batch]
+            if torch.is_autocast_enabled("cpu"):
+                own += _fillers(own)
+                asked = F.pad(asked, (0, 0, 0, len(own) - len(asked)))
+            index = torch.cat(own).to(boxes.device)
             packed = [values.flatten(0, 1).index_select(0, index) for values in maps]
-            cell_rows = [member.numel() for member in members[batch]]
-            cell_logits, iou = self.pretrained(prompts[batch], packed, cell_rows)
+            cell_logits, iou = self.pretrained(asked, packed, [each.numel() for each in own])
             logits += map(_to_grid, cell_logits, members[batch])
-            iou_logits.append(iou.float())
+            iou_logits.append(iou[: len(members[batch])].float())
         return RegionMasks(logits, windows * CELL, torch.cat(iou_logits))
 
 
@@ -250,10 +253,22 @@ def _upscale(values: Tensor, layer: nn.ConvTranspose2d, skip: Tensor) -> Tensor:
     return quarters + skip.view_as(quarters)
 
 
+def _read(cells: Tensor, reader: Tensor) -> Tensor:
+    with in_float32(cells):  # Each window has a shape of its own, and would compile a kernel.
+        return cells @ reader
+
+
 def _to_grid(cell_logits: Tensor, window: Tensor) -> Tensor:
     rows, columns = window.shape
     nested = cell_logits.float().unflatten(0, (rows, columns))
     return nested.permute(0, 2, 4, 1, 3, 5).reshape(4 * rows, 4 * columns)
+
+
+def _fillers(windows: list[Tensor]) -> list[Tensor]:
+    """Round a pass up to a usual shape: in bfloat16, a CPU compiles kernels for each new one."""
+    boxes = 8 - len(windows) % 8
+    cells = -(sum(map(len, windows)) + boxes) % 256
+    return [torch.zeros(1 + cells * (i == 0), dtype=torch.long) for i in range(boxes)]
 
 
 def _passes(cell_counts: list[int]) -> Iterator[slice]:
