@@ -4,7 +4,7 @@
 
 That is the CPU time from a decoded photo to 300 encoded masks, with the encoder. The rows take
 turns on the first 10 photos. One whose run is not under --work is timed with the weights of another
-that has the same network, or else left out.
+that has the same or nearly the same network, or else left out.
 """
 
 import argparse
@@ -25,8 +25,7 @@ from owseg.formats.datasets import read_dataset
 
 PHOTOS = 10
 STAND_INS = {
-    "maskrcnn": ("ldet", {}),
-    "maskrcnn-ss": ("ldet", {}),
+    **dict.fromkeys(("maskrcnn", "maskrcnn-ss"), ("ggn", {"part_nms": 0.5})),
     "maskrcnn-sc": ("udos-ggn", ONE_STAGE | {"class_score": "none"}),
     "mask2former": ("foreground", {}),
     **dict.fromkeys(("udos", "udos-grid", "udos-mcg"), ("udos-ggn", {})),

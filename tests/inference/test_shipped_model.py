@@ -55,7 +55,7 @@ def test_it_recalls_nuts(model):
 def test_the_other_models_find_the_astronaut_and_nothing_on_a_blank(name):
     model = owseg.load(name)
     assert model.name == name
-    masks = model.predict(data.astronaut()).masks.dense()
+    masks = model.predict(data.astronaut(), proposals=20).masks.dense()
     assert (masks[:, 120, 225] & masks[:, 330, 180] & ~masks[:, 60, 330]).any()
     assert not len(model.predict(np.full((60, 320, 3), 128, np.uint8)))
 

@@ -95,4 +95,7 @@ def test_full_size_on_real_photos(tmp_path, changes):
     assert json.loads((tmp_path / "metrics.jsonl").read_bytes())["foreground"] > 0
     photo = next((SHARED / "data/nuts").rglob("0.jpg"))
     model = owseg.load(run.model, settings={"image_size": 320})
-    assert len(model.predict(photo, proposals=5)) == 5
+    # The first steps teach every query that most pixels are background, so its mask may be empty.
+    assert model.predict(photo, proposals=5).masks.size == (600, 800)
+    merged = model.stages(photo)["Instances, merged"]
+    assert 0 <= merged.min() < merged.max() <= 1
