@@ -36,11 +36,12 @@ def test_corrections_made_in_cvat_are_what_the_next_model_learns(
     ElementTree.SubElement(first, "polygon", label="object", points=points)
     tree.write(file)
 
-    settings = {"unlabelled_weight": 1, "learning_rate": 0.003, "holdout": 0}
+    # With partial labels, nothing would teach that a deleted object is background.
+    settings = {"labels": "complete", "learning_rate": 0.003, "holdout": 0}
     tuned = owseg.train(file, tmp_path / "run", init=tiny_run.model, steps=40, settings=settings)
     assert json.loads((tuned.model / "model.json").read_bytes())["training"]["objects"] == 4
     assert len(tiny_model.predict(photos / "1.png")) == 2
-    assert set(owseg.load(tuned.model).predict(photos / "1.png").boxes[:, 0] < 55) == {True}
+    assert (owseg.load(tuned.model).predict(photos / "1.png").boxes[:, 0] < 55).tolist() == [True]
 
 
 def test_every_format_takes_a_photo_with_no_objects_and_one_in_memory(tiny_model, photos, tmp_path):
