@@ -25,7 +25,7 @@ class Blobs:
         return Candidates.from_grids(logits, 1, np.full(len(blobs), 0.9, np.float32))
 
 
-MODEL = owseg.Model("blobs", Sizing(128), True, Blobs())
+MODEL = owseg.Model("blobs", Sizing(128), True, Blobs(), candidates=1)
 
 
 @given(st.integers(1, 400), st.integers(1, 400), st.integers(100, 300))

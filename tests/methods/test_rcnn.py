@@ -49,7 +49,7 @@ def test_a_part_goes_only_if_its_iou_with_an_annotation_is_over_nine_tenths():
     augmented = example.with_parts()
     assert augmented.boxes.tolist() == [[0, 0, 50, 20], [0, 0, 45, 20], [60, 30, 70, 40]]
     assert augmented.masks.areas().tolist() == [1000, 900, 100]
-    assert example.with_parts(annotations=False).masks == example.parts.masks
+    assert example.unannotated().with_parts().masks == example.parts.masks
 
 
 def test_a_mirrored_example_has_mirrored_boxes_and_masks():

@@ -9,12 +9,12 @@ from owseg import Masks, UsageError
 from owseg.core.box_masks import cut_shares, masks_for_boxes
 from owseg.core.regions import Candidates
 from owseg.methods.udos.config import UdosConfig
-from owseg.methods.udos.grouping import Grouping, cluster, group_parts, part_affinity
 from owseg.methods.udos.model import Udos, build_udos
 from owseg.methods.udos.objective import UdosObjective
 from owseg.nn.box_heads import ScoredBoxes
 from owseg.nn.encoders import FrozenEncoder
 from owseg.nn.example import Example
+from owseg.nn.grouping import Grouping, cluster, group_parts, part_affinity
 from owseg.nn.mask_heads import MaskHead, RegionMasks
 from owseg.nn.pyramid import Scene
 
@@ -43,18 +43,19 @@ def test_clustering_uses_average_linkage():
 
 
 def test_parts_that_look_alike_get_one_box_and_their_mean_values(two_halves):
-    grouping = group_parts(two_halves, PARTS, 0.1, 0.5, 5)
+    grouping = group_parts(two_halves, PARTS, UdosConfig(), 5)
     assert grouping.with_boxes(PARTS).tolist() == [*PARTS.tolist(), [8, 8, 40, 56]]
     assert grouping.with_means(torch.tensor([1.0, 3, 9])).tolist() == [1, 3, 9, 2]
     for count in (0, 1):
-        assert group_parts(two_halves, PARTS[:count], 0.1, 0.5, 5).groups == []
+        assert group_parts(two_halves, PARTS[:count], UdosConfig(), 5).groups == []
 
 
 def test_growth_lets_a_part_see_its_surroundings(two_halves):
     # The second box's 6 columns of bins are at 46, 50, ..., 66, and doubled at 36, 44, ..., 76.
     # The feature turns from left to right between 60 and 68.
     boxes = torch.tensor([[8.0, 8, 24, 24], [44, 16, 68, 32]])
-    cosines = [group_parts(two_halves, boxes, growth, None, 6).affinity[0, 1] for growth in (0, 1)]
+    configs = [UdosConfig(grouping_growth=growth) for growth in (0, 1)]
+    cosines = [group_parts(two_halves, boxes, each, 6).affinity()[0, 1] for each in configs]
     assert cosines == pytest.approx([5 / np.hypot(5, 1), 4 / np.hypot(4, 2)])
 
 
@@ -62,7 +63,7 @@ def test_stages_show_unions_and_the_best_parts_neighbours():
     regions = np.array([[0, 0, 4, 4], [4, 0, 8, 2], [0, 6, 2, 8]], np.float32)
     parts = Candidates([np.ones((2, 2), np.float32)] * 3, regions, np.array([0.2, 0.6, 0.3]))
     affinity = torch.tensor([[1, 0.9, 0], [0.9, 1, 0.1], [0, 0.1, 1]])
-    stages = Grouping(affinity, torch.tensor([0, 0, 2])).stages(parts, parts)
+    stages = Grouping(lambda: affinity, torch.tensor([0, 0, 2])).stages(parts, parts)
     shown = {title: found.masks((8, 8), (8, 8)) for title, found in stages.items()}
     assert (shown["Groups"].areas().tolist(), stages["Groups"].scores) == ([24], pytest.approx(0.4))
     assert shown["The best part"].boxes().tolist() == [[4, 0, 8, 2]]

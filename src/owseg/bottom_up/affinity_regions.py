@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from owseg.bottom_up.combinations import STRENGTH_UNIT, Combiner
+from owseg.bottom_up.combinations import Combiner
 from owseg.bottom_up.contours import Plane, watershed
 from owseg.bottom_up.hierarchy import merge_regions
 from owseg.bottom_up.settings import PartSettings
@@ -28,9 +28,9 @@ def ranked_regions(affinity: Plane, size: Size, count: int) -> Candidates:
     borders, settings = partition.borders(contours), ANY_LARGE_PART
     tree = merge_regions(partition, borders, np.zeros((partition.count, 1), np.float32), 0)
     nodes, shapes = Combiner(partition, borders, settings).measure(tree)
-    area, frame, length, strength = shapes.sums.T
+    area, frame, length, _ = shapes.sums.T
     inside = nodes @ np.bincount(partition.labels.ravel(), affinity.ravel()) / area
-    scores = (inside + strength / STRENGTH_UNIT / np.maximum(length, 1)) / 2
+    scores = (inside + shapes.contrasts) / 2
     is_free = settings.admits(area / affinity.size, shapes.boxes)
     is_free &= frame <= MOST_ON_FRAME * (frame + length)
     kept: list[int] = []

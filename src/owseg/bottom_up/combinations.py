@@ -48,12 +48,16 @@ class Shapes:
     def __getitem__(self, index: Ints | slice) -> "Shapes":
         return Shapes(self.sums[index], self.boxes[index])
 
+    @property
+    def contrasts(self) -> Floats:
+        """The mean strength along each outline, away from the frame."""
+        return self.sums[:, 3] / STRENGTH_UNIT / np.maximum(self.sums[:, 2], 1)
+
     def merits(self) -> Floats:
         """Favour a strong outline around a compact shape, away from the frame."""
-        area, frame, length, strength = self.sums.T
-        contrast = strength / STRENGTH_UNIT / np.maximum(length, 1)
+        area, frame, length, _ = self.sums.T
         return (
-            CONTRAST * np.log(contrast + 0.01)
+            CONTRAST * np.log(self.contrasts + 0.01)
             + COMPACTNESS * np.log(area / (length + frame) ** 2)
             + ON_FRAME * frame / (length + frame)
         )

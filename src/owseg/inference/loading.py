@@ -56,7 +56,7 @@ def load(
         runner = TorchRunner(encoder, network, target, precision)
     digest = hashlib.sha256((sha256_of(folder / weights) + json.dumps(values)).encode()).hexdigest()
     name = str(model) if preset else folder.resolve().name
-    return Model.of(name, values, runner, f"{name} {digest[:12]}")
+    return Model.of(name, values, runner, digest[:12])
 
 
 def as_model(

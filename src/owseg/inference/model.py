@@ -1,7 +1,7 @@
 """A loaded model: an image in, its objects out."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
@@ -51,24 +51,24 @@ class Model:
         sizing: how large it sees images.
         demotes_repeats: whether a proposal that is blurred, or repeats a better one, loses score.
         runner: its network, on a device.
-        identity: its name and a hash of its weights and settings, if it came from a folder.
         candidates: how many masks it makes for each proposal that is asked for.
+        digest: a hash of its weights and settings, if it came from a folder.
     """
 
     name: str
     sizing: Sizing
     demotes_repeats: bool
     runner: Runner
-    identity: str = ""
-    candidates: float = 1.2
+    candidates: float
+    digest: str = ""
 
     @classmethod
     def of(
-        cls, name: str, settings: Mapping[str, Any], runner: Runner, identity: str = ""
+        cls, name: str, settings: Mapping[str, Any], runner: Runner, digest: str = ""
     ) -> "Model":
         """Make a model from its network's resolved settings."""
         sizing, demotes = Sizing.of(settings), settings["demote_repeats"]
-        return cls(name, sizing, demotes, runner, identity, settings["candidates"])
+        return cls(name, sizing, demotes, runner, settings["candidates"], digest)
 
     def predict(
         self,
@@ -117,7 +117,7 @@ class Model:
         """
         check_request(proposals)
         photo = read_image(image)
-        pixels, whole, size = self._inputs(photo)[0], (0, 0, *photo.size), size_of(photo)
+        pixels, whole, size = next(self._inputs(photo)), (0, 0, *photo.size), size_of(photo)
         stages = self.runner.stages(pixels, self._count(proposals))
         return {
             title: _masks(_placed(found, pixels, whole), size)
@@ -144,8 +144,8 @@ class Model:
         objects = _masks(favouring_crisp(found) if self.demotes_repeats else found, size)
         return confirmed(objects, len(looks[0].scores)) if looks[1:] else objects
 
-    def _inputs(self, photo: Image.Image) -> list[NDArray[np.uint8]]:
-        return [network_input(photo, side) for side in self.sizing.predicting_sides(size_of(photo))]
+    def _inputs(self, photo: Image.Image) -> Iterator[NDArray[np.uint8]]:
+        return (network_input(photo, side) for side in self.sizing.predicting_sides(size_of(photo)))
 
     def _count(self, proposals: int | None) -> int:
         """Masks reorder the ranking of their boxes, so more are made than are asked for."""

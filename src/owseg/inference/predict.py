@@ -108,7 +108,7 @@ def predict(
         log.warning(f"Skipped: {problem}")
     loaded = as_model(model, device, settings)
     request = {
-        "model": loaded.identity,
+        "model": f"{loaded.name} {loaded.digest}",
         "proposals": proposals,
         "min_score": min_score,
         "tile": tile,

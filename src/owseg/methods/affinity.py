@@ -28,8 +28,8 @@ class Affinity(Network):
     """Sums an FPN's levels at stride 4, where each cell predicts the 2 x 2 cells within it."""
 
     def __init__(self, config: AffinityConfig, encoder: FrozenEncoder) -> None:
-        super().__init__()
-        self.config, width = config, config.width
+        super().__init__(config)
+        width = config.width
         self.pyramid = Fpn(encoder.taps, encoder.trained(), width, finest_stride=4, samples=1)
         self.head = nn.Sequential(
             group_norm(width), nn.ReLU(), nn.Conv2d(width, 4, 3, padding=1), nn.PixelShuffle(2)
@@ -66,7 +66,7 @@ def affinity_targets(owners: Tensor) -> tuple[Tensor, Tensor]:
 class AffinityObjective(Objective[Affinity]):
     def forward(self, example: Example) -> dict[str, Tensor]:
         logits = self.network(example.features, example.size)
-        owners = self.taught(example).with_parts().owners((len(logits), logits.shape[1]))
+        owners = self.targets(example).owners((len(logits), logits.shape[1]))
         wanted, is_known = affinity_targets(owners)
         weight = torch.tensor(POSITIVE_WEIGHT, device=logits.device)
         total = F.binary_cross_entropy_with_logits(

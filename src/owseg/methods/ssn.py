@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from owseg.bottom_up.partition import Partition
 from owseg.core.images import SIDE_MULTIPLE
-from owseg.core.regions import Candidates, Stage
+from owseg.core.regions import Candidates
 from owseg.core.rle import Size
 from owseg.nn.encoders import FrozenEncoder
 from owseg.nn.example import Example
@@ -87,8 +87,8 @@ class Ssn(Network):
     config: SsnConfig
 
     def __init__(self, config: SsnConfig, encoder: FrozenEncoder) -> None:
-        super().__init__()
-        self.config, width = config, config.ssn_width
+        super().__init__(config)
+        width = config.ssn_width
         self.scales = nn.ModuleList(
             nn.Sequential(*_layer(inputs, width), *_layer(width, width))
             for inputs in (3, width, width)
@@ -125,9 +125,6 @@ class Ssn(Network):
         alone = np.eye(partition.count, dtype=bool)
         return partition.candidates(alone, size, partition.areas / labels.size).best(count)
 
-    def stages(self, features: Features, size: Size, count: int) -> dict[str, Stage]:
-        return {"Superpixels": self.propose(features, size, count)}
-
 
 def _layer(inputs: int, width: int) -> list[nn.Module]:
     return [nn.Conv2d(inputs, width, 3, padding=1, bias=False), group_norm(width), nn.ReLU()]
@@ -139,7 +136,7 @@ class SsnObjective(Objective[Ssn]):
     def forward(self, example: Example) -> dict[str, Tensor]:
         network, size = self.network, example.size
         slic: Slic = network(example.features, size)
-        owners = self.taught(example).with_parts().owners(size)
+        owners = self.targets(example).owners(size)
         truth, places = network.by_cell(F.one_hot(owners).float()), network.places(size)
         with in_float32(truth):
             entropy = -((slic.rebuilt(truth) * truth).sum(dim=3) + 1e-8).log().mean()

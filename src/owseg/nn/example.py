@@ -64,16 +64,15 @@ class Example:
         boxes = torch.cat([self.boxes, boxes.to(self.boxes.device)])
         return replace(self, boxes=boxes, masks=self.masks + more.masks)
 
-    def with_parts(self, annotations: bool = True) -> "Example":
-        """Make targets of the parts, beside the annotations or in their place (UDOS, section 3.1).
+    def unannotated(self) -> "Example":
+        return replace(self, boxes=self.boxes[:0], masks=self.masks[:0])
 
-        Beside them, a part whose IoU with an annotation is over 0.9 is dropped as a duplicate.
-        """
-        own = self if annotations else replace(self, boxes=self.boxes[:0], masks=self.masks[:0])
+    def with_parts(self) -> "Example":
+        """Make targets of the parts, but for those that repeat a target (UDOS, section 3.1)."""
         if self.parts is None:
-            return own
-        is_new = self.parts.masks.iou(own.masks).max(axis=1, initial=0) <= SAME_AS_ANNOTATION
-        return replace(own.with_objects(self.parts[is_new]), parts=None)
+            return self
+        is_new = self.parts.masks.iou(self.masks).max(axis=1, initial=0) <= SAME_AS_ANNOTATION
+        return replace(self.with_objects(self.parts[is_new]), parts=None)
 
     def owners(self, shape: Size) -> Tensor:
         """Number the cells of a grid over the input by their object, from 1. The smallest wins."""

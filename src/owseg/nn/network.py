@@ -45,6 +45,11 @@ class NetworkConfig(BaseModel):
         """Whether the objective has a loss for an image without annotations."""
         return False
 
+    @property
+    def needs_parts(self) -> bool:
+        """Whether the objective learns nothing without them."""
+        return False
+
     def frozen_encoder(self) -> FrozenEncoder:
         return FrozenEncoder(self.encoders, self.image_size, self.trained_stages)
 
@@ -52,15 +57,17 @@ class NetworkConfig(BaseModel):
 class Network(nn.Module, ABC):
     """The trainable part of a model: everything after its frozen encoder."""
 
-    config: NetworkConfig
+    def __init__(self, config: NetworkConfig) -> None:
+        super().__init__()
+        self.config = config
 
     @abstractmethod
     def propose(self, features: Features, size: Size, count: int) -> Candidates:
         """Find up to `count` scored masks in an input of `size`."""
 
-    @abstractmethod
     def stages(self, features: Features, size: Size, count: int) -> Mapping[str, Stage]:
         """Give, each under a title, the masks and maps that `propose` passes through on its way."""
+        return {"Proposals": self.propose(features, size, count)}
 
     def outputs(self, features: Features, size: Size, count: int) -> dict[str, Tensor]:
         """Do the part of `propose` that is all tensors, and so can be exported.

@@ -34,14 +34,14 @@ class Objective(nn.Module, ABC, Generic[N]):
     def forward(self, example: Example) -> dict[str, Tensor]:
         """Give one image's weighted losses, by name."""
 
-    def taught(self, example: Example) -> Example:
-        """Add the teacher's pseudo-labels to the targets, once it teaches."""
-        if not self.teacher or not self._is_teaching:
-            return example
-        config = self.network.config
-        found = pseudo_labels(self.teacher.network, example, config.pseudo_score, config.pseudo_iou)
-        self.gauges["pseudo_labels"] = len(found)
-        return example.with_objects(found)
+    def targets(self, example: Example) -> Example:
+        """Add to the annotations the teacher's pseudo-labels, once it teaches, and the parts."""
+        if self.teacher and self._is_teaching:
+            teacher, config = self.teacher.network, self.network.config
+            found = pseudo_labels(teacher, example, config.pseudo_score, config.pseudo_iou)
+            self.gauges["pseudo_labels"] = len(found)
+            example = example.with_objects(found)
+        return example.with_parts()
 
     def finish_step(self, gauges: Mapping[str, float]) -> None:
         """Follow a change of the weights, given each gauge's mean over the batch."""

@@ -6,6 +6,7 @@ import torch
 
 from owseg.core.errors import UsageError
 from owseg.core.team import team_size
+from owseg.nn.taps import Features
 
 
 def pick_device(name: str | None) -> torch.device:
@@ -41,3 +42,7 @@ def reduced_precision(device: torch.device, bfloat16: bool) -> torch.autocast:
 def in_float32(where: torch.Tensor) -> torch.autocast:
     """Leave mixed precision on a tensor's device, for coordinates and costs."""
     return reduced_precision(where.device, bfloat16=False)
+
+
+def as_float32(features: Features) -> Features:
+    return {name: maps.float() for name, maps in features.items()}

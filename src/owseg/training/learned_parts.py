@@ -21,7 +21,7 @@ PLAIN = {"parts": NO_PARTS, "cutout": "none", "crop": 0, "ema": 0, "keep_better"
 def check_parts(recipe: Recipe) -> None:
     parts, names = recipe.loop.parts, [*ALGORITHMS, *LEARNED]
     if parts == NO_PARTS:
-        if not getattr(recipe.network, "learn_annotations", True):
+        if recipe.network.needs_parts:
             raise UsageError("With learn_annotations=false, set parts too, or nothing is learned.")
     elif parts not in names and not Path(parts).expanduser().exists():
         raise UsageError(
@@ -39,5 +39,5 @@ def first_stage(recipe: Recipe) -> Recipe:
 def model_source(folder: Path, settings: PartSettings, device: torch.device) -> Source:
     """Make a source of a model's best `part_limit` proposals."""
     model, count = load(folder, device=str(device)), min(settings.part_limit, MOST_PROPOSALS)
-    key = f"{model.identity.split()[-1]}-{count}"
+    key = f"{model.digest}-{count}"
     return Source("model", key, settings, model=lambda photo: model.predict(photo, count).masks)

@@ -5,14 +5,11 @@ from typing import Literal
 
 from pydantic import Field, PositiveFloat, model_validator
 
-from owseg.nn.network import NetworkConfig
+from owseg.nn.grouping import GroupingConfig
 
 
-class RcnnConfig(NetworkConfig):
+class RcnnConfig(GroupingConfig):
     learn_annotations: bool = True
-    grouping: bool = True
-    grouping_growth: float = Field(0.1, ge=0)
-    grouping_distance: float = Field(0.5, ge=0, le=2)
     refinement: bool = True
     refinement_weight: float = Field(3, gt=0)
     shared_weights: bool = False
@@ -49,6 +46,10 @@ class RcnnConfig(NetworkConfig):
         if self.refinement and not self.learn_annotations:
             raise ValueError("the refiner learns from annotations, so set refinement=false too")
         return self
+
+    @property
+    def needs_parts(self) -> bool:
+        return not self.learn_annotations
 
     @property
     def first_stage_classifies(self) -> bool:

@@ -11,13 +11,13 @@ from owseg.core.regions import Candidates
 from owseg.core.rle import Size
 from owseg.methods.rcnn.config import RcnnConfig
 from owseg.methods.rcnn.heads import DELTA_SCALES, BoxOutputs, RoiHeads
-from owseg.methods.udos.grouping import Grouping, group_parts
 from owseg.nn.boxes import apply_deltas, best_distinct, clip, grow
 from owseg.nn.centerness import CenternessRpn
 from owseg.nn.encoders import FrozenEncoder
 from owseg.nn.fpn import Fpn
+from owseg.nn.grouping import Grouping, group_parts
 from owseg.nn.network import Network, candidates_of
-from owseg.nn.precision import in_float32
+from owseg.nn.precision import as_float32, in_float32
 from owseg.nn.pyramid import Scene
 from owseg.nn.rpn import Rpn
 from owseg.nn.taps import Features
@@ -31,8 +31,7 @@ class Rcnn(Network):
     config: RcnnConfig
 
     def __init__(self, config: RcnnConfig, encoder: FrozenEncoder) -> None:
-        super().__init__()
-        self.config = config
+        super().__init__(config)
         self.pyramid = Fpn(
             encoder.taps, encoder.trained(), config.width, config.finest_stride, config.bin_samples
         )
@@ -47,9 +46,7 @@ class Rcnn(Network):
         return self.own_refiner or self.part_heads
 
     def group(self, scene: Scene, boxes: Tensor) -> Grouping:
-        config = self.config
-        distance = config.grouping_distance if config.grouping else None
-        return group_parts(scene, boxes, config.grouping_growth, distance, GROUPING_BINS)
+        return group_parts(scene, boxes, self.config, GROUPING_BINS)
 
     def outputs(self, features: Features, size: Size, count: int) -> dict[str, Tensor]:
         if self._unites:
@@ -80,7 +77,7 @@ class Rcnn(Network):
         In OLN, the proposals' centerness takes the place of the class scores.
         """
         config = self.config
-        scene = self.pyramid({name: maps.float() for name, maps in features.items()}, size)
+        scene = self.pyramid(as_float32(features), size)
         proposals, ratings = self.rpn(scene).proposals(size, config.test_proposals)
         outputs = self.part_heads.boxes(scene, proposals)
         boxes, iou = corrected(proposals, outputs, size), outputs.iou

@@ -20,7 +20,7 @@ MOST_GROUPED = 128
 class RcnnObjective(Objective[Rcnn]):
     def forward(self, example: Example) -> dict[str, Tensor]:
         network, config = self.network, self.network.config
-        augmented = self.taught(example).with_parts(config.learn_annotations)
+        augmented = self.targets(example if config.learn_annotations else example.unannotated())
         scene = network.pyramid(example.features, example.size)
         # LDET finds objects on an erased background, and learns their outlines from the real one.
         real = network.pyramid(example.intact(), example.size) if config.intact_masks else scene

@@ -43,8 +43,7 @@ class Tois(Network):
     config: ToisConfig
 
     def __init__(self, config: ToisConfig, encoder: FrozenEncoder) -> None:
-        super().__init__()
-        self.config = config
+        super().__init__(config)
         taps, width, mask_width = encoder.taps, config.width, config.mask_width
         self.pyramid = (
             Fpn(taps, encoder.trained(), width, STRIDES[0], samples=1)

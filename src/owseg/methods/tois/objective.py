@@ -41,7 +41,7 @@ class ToisObjective(Objective[Tois]):
             loss = self._consistency(outputs, foreground, torch.ones_like(foreground))
             return {"unlabelled_consistency": loss}
 
-        example = self.taught(example).with_parts()
+        example = self.targets(example)
         targets = Targets.of(example)
         self.gauges[ANNOTATED] = targets.union.mean().item()
         with in_float32(targets.masks):

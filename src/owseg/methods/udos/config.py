@@ -4,18 +4,14 @@ from typing import Literal
 
 from pydantic import Field
 
-from owseg.nn.network import NetworkConfig
+from owseg.nn.grouping import GroupingConfig
 
 
-class UdosConfig(NetworkConfig):
+class UdosConfig(GroupingConfig):
     mask_head: Literal["sam", "roi"] = "sam"
     width: int = Field(96, ge=4)
     window_margin: float = Field(24, ge=0)
     regrow_rounds: int = Field(2, ge=0)
-
-    grouping: bool = True
-    grouping_growth: float = Field(0.1, ge=0)
-    grouping_distance: float = Field(0.5, ge=0, le=2)
 
     part_nms: float = Field(0.7, gt=0, le=1)
     box_nms: float = Field(0.6, gt=0, le=1)

@@ -10,13 +10,13 @@ from owseg.core.errors import UsageError
 from owseg.core.regions import Candidates
 from owseg.core.rle import Size
 from owseg.methods.udos.config import UdosConfig
-from owseg.methods.udos.grouping import Grouping, group_parts
 from owseg.nn.box_heads import DenseBoxHead, RoiBoxHead, ScoredBoxes
 from owseg.nn.boxes import best_distinct, clip
 from owseg.nn.encoders import FrozenEncoder
+from owseg.nn.grouping import Grouping, group_parts
 from owseg.nn.mask_heads import MaskHead, RoiMaskHead
 from owseg.nn.network import Network
-from owseg.nn.precision import in_float32
+from owseg.nn.precision import as_float32, in_float32
 from owseg.nn.pyramid import Pyramid, Scene
 from owseg.nn.sam_mask_head import SamMaskHead
 from owseg.nn.taps import Features
@@ -44,8 +44,7 @@ class Udos(Network):
         box_head: nn.Module,
         mask_head: MaskHead,
     ) -> None:
-        super().__init__()
-        self.config = config
+        super().__init__(config)
         self.pyramid = pyramid
         self.part_head = part_head
         self.box_head = box_head
@@ -58,10 +57,7 @@ class Udos(Network):
         config = self.config
         cells = replace(cells, boxes=clip(cells.boxes, scene.size))
         parts = cells[best_distinct(cells.boxes, cells.scores, config.part_nms, count)]
-        distance = config.grouping_distance if config.grouping else None
-        return parts, group_parts(
-            scene, parts.boxes, config.grouping_growth, distance, GROUPING_BINS
-        )
+        return parts, group_parts(scene, parts.boxes, config, GROUPING_BINS)
 
     def parts_and_groups(self, scene: Scene, cells: ScoredBoxes, count: int) -> ScoredBoxes:
         """Give the boxes to refine: the best `count` parts, then their groups with mean logits."""
@@ -72,7 +68,7 @@ class Udos(Network):
     def outputs(self, features: Features, size: Size, count: int) -> dict[str, Tensor]:
         # bfloat16 has eight bits, too few for coordinates, and these heads are cheap.
         with in_float32(next(self.parameters())):
-            scene = self.pyramid({name: maps.float() for name, maps in features.items()}, size)
+            scene = self.pyramid(as_float32(features), size)
             given = self.parts_and_groups(scene, self.part_head(scene), PARTS_PER_MASK * count)
             refined: ScoredBoxes = self.box_head(scene, given.boxes)
         # The paper takes class score and box IoU from the refiner alone. The geometric mean of
@@ -94,7 +90,7 @@ class Udos(Network):
 
     def stages(self, features: Features, size: Size, count: int) -> dict[str, Candidates]:
         with in_float32(next(self.parameters())):
-            scene = self.pyramid({name: maps.float() for name, maps in features.items()}, size)
+            scene = self.pyramid(as_float32(features), size)
             parts, grouping = self.best_parts(scene, self.part_head(scene), PARTS_PER_MASK * count)
         masks = self.mask_head(scene, parts.boxes).candidates()
         masks = replace(masks, scores=parts.scores.cpu().numpy())

@@ -18,7 +18,7 @@ class UdosObjective(Objective[Udos]):
         network, config = self.network, self.network.config
         scene = network.pyramid(example.features, example.size)
         cells = network.part_head(scene)
-        augmented = self.taught(example).with_parts()
+        augmented = self.targets(example)
         part = dense_box_losses(cells, cell_centres(scene)[0], augmented, config.unlabelled_weight)
 
         # Annotations join in, so that the refiner also learns the objects that stage 1 misses.

@@ -1,18 +1,31 @@
 """Grouping parts into objects by how alike they look (UDOS, section 3.2)."""
 
+from collections.abc import Callable
+from functools import cache
+
 import numpy as np
 import torch
 import torch.nn.functional as F
+from pydantic import Field
 from scipy.cluster.hierarchy import fcluster, linkage
 from torch import Tensor
 
 from owseg.core.regions import Candidates
 from owseg.nn.boxes import grow
+from owseg.nn.network import NetworkConfig
 from owseg.nn.precision import in_float32
 from owseg.nn.pyramid import Scene
 
 MOST_SHOWN = 40
 NEIGHBOURS = 3
+
+
+class GroupingConfig(NetworkConfig):
+    """The settings of a method that groups its parts."""
+
+    grouping: bool = True
+    grouping_growth: float = Field(0.1, ge=0)
+    grouping_distance: float = Field(0.5, ge=0, le=2)
 
 
 def part_affinity(descriptors: Tensor) -> Tensor:
@@ -44,9 +57,14 @@ def cluster(affinity: Tensor, distance: float) -> Tensor:
 
 
 class Grouping:
-    """The (N, N) affinities of N parts, and for each the position of its group's first part."""
+    """The groups of N parts.
 
-    def __init__(self, affinity: Tensor, firsts: Tensor) -> None:
+    Args:
+        affinity: gives their (N, N) affinities. With grouping off, only `stages` needs them.
+        firsts: for each part, the position of its group's first.
+    """
+
+    def __init__(self, affinity: Callable[[], Tensor], firsts: Tensor) -> None:
         self.affinity, self._firsts = affinity, firsts
         self._sizes = self._sums(torch.ones_like(firsts))
         self._leaders = torch.nonzero(self._sizes > 1)[:, 0]
@@ -75,7 +93,8 @@ class Grouping:
         count = len(parts.scores)
         unions = parts.with_unions(self.groups)[range(count, count + len(self.groups))]
         query = int(parts.scores.argmax())
-        nearest = [i for i in self.affinity[query].argsort(descending=True).tolist() if i != query]
+        by_affinity = self.affinity()[query].argsort(descending=True).tolist()
+        nearest = [i for i in by_affinity if i != query]
         return {
             "Parts": parts.best(MOST_SHOWN),
             "Groups": unions.best(MOST_SHOWN),
@@ -85,13 +104,16 @@ class Grouping:
         }
 
 
-@torch.no_grad()
-def group_parts(
-    scene: Scene, boxes: Tensor, growth: float, distance: float | None, bins: int
-) -> Grouping:
-    """Pool features from the grown boxes, and cluster them unless `distance` is `None`."""
-    descriptors = scene.pool(grow(boxes, growth), bins).mean(dim=(2, 3))
-    with in_float32(boxes):
-        affinity = part_affinity(descriptors)
-    alone = torch.arange(boxes.shape[0], device=boxes.device)
-    return Grouping(affinity, alone if distance is None else cluster(affinity, distance))
+def group_parts(scene: Scene, boxes: Tensor, config: GroupingConfig, bins: int) -> Grouping:
+    """Pool features from the grown boxes, and cluster them if the settings say so."""
+
+    @cache
+    @torch.no_grad()
+    def affinity() -> Tensor:
+        descriptors = scene.pool(grow(boxes, config.grouping_growth), bins).mean(dim=(2, 3))
+        with in_float32(boxes):
+            return part_affinity(descriptors)
+
+    if config.grouping:
+        return Grouping(affinity, cluster(affinity(), config.grouping_distance))
+    return Grouping(affinity, torch.arange(boxes.shape[0], device=boxes.device))
