@@ -17,6 +17,7 @@ MCG = {"parts": "mcg"}
 OLN = {"class_score": "centerness", "anchor_aspects": [1], "part_nms": 0.7}
 LDET = {"cutout": "background", "intact_masks": True, "ema": "rate"}
 GGN = {"part_limit": 20, "novel_parts": 3, "anchor_aspects": [1], "part_nms": 0.7}
+REGIONS = {"regions": True, "affinity_width": 24}
 LATE_TEACHER = {"teacher": True, "teacher_decay": 0.99, "teacher_after": 0.6, "pseudo_score": 0.6}
 
 MASK2FORMER = {"foreground_weight": 0, "consistency_weight": 0}
@@ -72,6 +73,13 @@ TRAININGS = {
     "udos-ssn": Training({"part_limit": 100}, part_model="ssn"),
     "udos-teacher": Training(MCG | LATE_TEACHER),
     "udos-oln": Training(MCG | OLN),
+    "ggn-more": Training(
+        ONE_STAGE | GGN | {"box_iou": False, "novel_parts": 10}, part_model="affinity"
+    ),
+    "maskrcnn-regions": Training(ONE_STAGE | NO_IOU | REGIONS),
+    "ggn-regions": Training(ONE_STAGE | NO_IOU | GGN | REGIONS, part_model="affinity"),
+    "udos-regions": Training(MCG | REGIONS | {"box_iou": False}),
+    "tois-mcg": Training(MCG | {"part_limit": 10}, "tois"),
     "tois-parts": Training(MCG | {"part_limit": 10, "objectness": "iou"}, "tois"),
 }
 
@@ -114,6 +122,11 @@ METHOD_ROWS = {
     "udos-teacher": Row("UDOS on MCG, with a teacher", training="udos-teacher"),
     "udos-oln": Row("UDOS on MCG, with OLN's scores", training="udos-oln"),
     "ggn-oln": Row("GGN with OLN's scores", training="ggn-oln"),
+    "ggn-more": Row("GGN with 10 parts and mask IoU", training="ggn-more"),
+    "maskrcnn-regions": Row("Mask R-CNN, in turns with GGN's regions", training="maskrcnn-regions"),
+    "ggn-regions": Row("GGN, in turns with its regions", training="ggn-regions"),
+    "udos-regions": Row("UDOS on MCG, in turns with GGN's regions", training="udos-regions"),
+    "tois-mcg": Row("TOIS on MCG", training="tois-mcg"),
     "tois-parts": Row("TOIS on MCG, with IoU objectness", training="tois-parts"),
 }
 

@@ -1,16 +1,19 @@
 """Train and score rows of the small benchmark, and save each image's hits in results/.
 
-    python benchmarks/small/run.py COCO_FOLDER ROW... [--seed N] [--work DIR]
+    python benchmarks/small/run.py COCO_FOLDER ROW... [--seed N] [--work DIR] [--choosing]
 
 COCO_FOLDER holds train.json and val.json beside their photos. Features, parts and runs are kept
 under --work, so rows share them, and a stopped row goes on from its checkpoint.
+
+--choosing scores the photos of train.json that have no VOC object, which no row learns from, and
+saves nothing. Choose between rows by that, and not by the photos that are reported.
 """
 
 import argparse
 import json
 import logging
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -34,6 +37,7 @@ from owseg.inference.model_folder import RECORD, read_record
 from owseg.inference.torch_runner import open_network
 from owseg.nn.network import Network
 from owseg.nn.taps import Features
+from owseg.training.data import snapped_to_boxes
 from owseg.training.feature_cache import FeatureCache
 
 PROPOSALS = 300
@@ -88,7 +92,16 @@ def proposals(folder: Path, row: Row, val: Dataset, work: Path) -> Iterator[owse
         yield model.predict(sample.photo(), proposals=PROPOSALS)
 
 
-def save(path: Path, val: Dataset, predictions: Iterator[owseg.Instances]) -> None:
+def unlearned(train: Dataset) -> Dataset:
+    samples = [
+        replace(sample, objects=snapped_to_boxes(sample.objects))
+        for sample in train.samples
+        if sample.objects.is_crowd[np.isin(sample.objects.categories, VOC)].all()
+    ]
+    return replace(train, samples=samples)
+
+
+def hit_counts(name: str, val: Dataset, predictions: Iterator[owseg.Instances]) -> dict:
     pairs = list(zip((sample.objects for sample in val.samples), predictions, strict=True))
     masks, boxes = tallies(pairs, PROTOCOLS["oln"], VOC)
     every_class = tallies(pairs, PROTOCOLS["oln"])[0]
@@ -100,8 +113,8 @@ def save(path: Path, val: Dataset, predictions: Iterator[owseg.Instances]) -> No
         "mask AP": round(every_class.figures()["AP"], 3),
         "mask AR@100": every_class.hits_by_image(100),
     }
-    path.write_text(json.dumps(content, separators=(",", ":")) + "\n")
-    print(f"{path.stem}: unseen mask AR@100 {masks.figures()['AR@100']:.2f}", flush=True)
+    print(f"{name}: unseen mask AR@100 {masks.figures()['AR@100']:.2f}", flush=True)
+    return content
 
 
 def main() -> None:
@@ -110,22 +123,25 @@ def main() -> None:
     parser.add_argument("rows", nargs="+", choices=ROWS)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--work", type=Path, default=Path("runs/small"))
+    parser.add_argument("--choosing", action="store_true")
     options = parser.parse_args()
     logging.basicConfig(format="%(message)s")
 
-    val, work = read_dataset(options.coco / "val.json", photos=True), options.work
+    train, work = options.coco / "train.json", options.work
+    val = read_dataset(train if options.choosing else options.coco / "val.json", photos=True)
+    val = unlearned(val) if options.choosing else val
     models: dict[str, Path] = {}
     for name in options.rows:
         row = ROWS[name]
         if row.source:
-            save(RESULTS / f"{name}.0.json", val, part_masks(row.source, val, work))
-            continue
-        if row.training not in models:
-            models[row.training] = trained(
-                row.training, options.seed, options.coco / "train.json", work
-            )
-        found = proposals(models[row.training], row, val, work)
-        save(RESULTS / f"{name}.{options.seed}.json", val, found)
+            seed, found = 0, part_masks(row.source, val, work)
+        else:
+            if row.training not in models:
+                models[row.training] = trained(row.training, options.seed, train, work)
+            seed, found = options.seed, proposals(models[row.training], row, val, work)
+        content = json.dumps(hit_counts(name, val, found), separators=(",", ":"))
+        if not options.choosing:
+            (RESULTS / f"{name}.{seed}.json").write_text(content + "\n")
 
 
 if __name__ == "__main__":

@@ -38,13 +38,14 @@ def options(request, tiny_settings, tiny_rcnn_settings, tiny_tois_settings, othe
     common = ("encoders", "image_size", "width")
     rivals = {"class_score": "centerness", "box_iou": True, "mask_iou": True, "parts": "ggn"}
     rivals |= {"cutout": "background", "intact_masks": True, "detections": 30, "ema": "rate"}
+    rivals |= {"regions": True, "affinity_width": 8}
     recipe, settings, more = {
         "udos": ("udos", tiny_settings, {}),
         "rcnn": ("udos-paper", tiny_rcnn_settings, {}),
         "tois": ("tois-paper", tiny_tois_settings | teaching | augmented, {"unlabelled": others}),
         "affinity": ("affinity", {key: tiny_rcnn_settings[key] for key in common}, {}),
         "ssn": ("ssn", {"image_size": 64, "superpixel": 16, "ssn_width": 4}, {}),
-        # OLN's scores, LDET's erasing and GGN's two stages, in one run.
+        # OLN's scores, LDET's erasing, and GGN's two stages and regions, in one run.
         "rivals": ("ggn-paper", tiny_rcnn_settings, {}),
     }[request.param]
     settings = settings | STATEFUL | (rivals if request.param == "rivals" else {})

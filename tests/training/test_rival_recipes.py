@@ -1,10 +1,12 @@
 import json
 
 import pytest
+from scipy.ndimage import binary_erosion
 
 import owseg
 from builders import instances
 from owseg import UsageError
+from owseg.formats.datasets import read_dataset
 from owseg.training.examples import Examples
 from owseg.training.recipe import LoopSettings
 from owseg.training.train import Fit
@@ -26,6 +28,20 @@ def test_each_overfits(train, shapes, recipe):
     run = train(recipe, 100, {"flip": False, "rate_drops": []}, val=shapes)
     assert run.scores.mask["AR@100"] > 50
     assert owseg.evaluate(shapes, model=run.model, proposals=100) == run.scores
+
+
+def test_regions_are_learned_with_the_heads_and_take_every_other_place(train, shapes, tmp_path):
+    run = train("udos-regions", 100, {"flip": False, "rate_drops": [], "affinity_width": 16})
+    photo, truth = shapes.parent / "train/0.png", read_dataset(shapes).samples[0].objects.masks
+    both, alone = (owseg.load(run.model, settings={"regions": on}) for on in (True, False))
+    stages, found = both.stages(photo), both.predict(photo, 4).masks
+    assert found[0::2] == alone.predict(photo, 2).masks
+    assert found[1::2] == stages["Regions"].masks[:2]
+    objects = truth.union().dense()[0, ::2, ::2]
+    outline, inside = objects & ~binary_erosion(objects), binary_erosion(objects, iterations=4)
+    assert stages["Affinity"][outline].mean() < stages["Affinity"][inside].mean() - 0.3
+    with pytest.raises(UsageError, match="Set regions=false"):
+        owseg.export(tmp_path / "onnx", model=run.model)
 
 
 @pytest.mark.parametrize(("parts", "method"), [("ggn", "affinity"), ("ssn", "ssn")])

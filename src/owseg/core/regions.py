@@ -1,7 +1,7 @@
 """Masks as networks give them: a small grid of logits over a region of the image."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -85,6 +85,16 @@ class Candidates:
         """Give the highest-scoring masks that are not empty."""
         order = np.argsort(-self.scores, kind="stable").tolist()
         return self[[i for i in order if self.logits[i].max() > 0][:count]]
+
+    def in_turns_with(self, others: "Candidates") -> "Candidates":
+        """Merge two lists, each best first, whose scores do not compare.
+
+        The n-th of `others` follows the n-th of these, and takes its score. Any beyond them get 0.
+        """
+        scores = np.pad(self.scores, (0, len(others.scores)))[: len(others.scores)]
+        ranks = np.concatenate([np.arange(len(each.scores)) for each in (self, others)])
+        both = Candidates.joined([self, replace(others, scores=scores)])
+        return both[np.argsort(ranks, kind="stable").tolist()]
 
     def with_unions(self, groups: Sequence[Sequence[int]]) -> "Candidates":
         """Append the union of each group of masks, with the mean of their scores."""

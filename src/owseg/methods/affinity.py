@@ -63,13 +63,16 @@ def affinity_targets(owners: Tensor) -> tuple[Tensor, Tensor]:
     return ((around == owners).sum(dim=0) - 1) / 8, around.any(dim=0)
 
 
+def affinity_loss(logits: Tensor, example: Example) -> Tensor:
+    wanted, is_known = affinity_targets(example.owners((len(logits), logits.shape[1])))
+    weight = torch.tensor(POSITIVE_WEIGHT, device=logits.device)
+    total = F.binary_cross_entropy_with_logits(
+        logits, wanted, is_known.float(), pos_weight=weight, reduction="sum"
+    )
+    return total / is_known.sum().clamp(min=1)
+
+
 class AffinityObjective(Objective[Affinity]):
     def forward(self, example: Example) -> dict[str, Tensor]:
         logits = self.network(example.features, example.size)
-        owners = self.targets(example).owners((len(logits), logits.shape[1]))
-        wanted, is_known = affinity_targets(owners)
-        weight = torch.tensor(POSITIVE_WEIGHT, device=logits.device)
-        total = F.binary_cross_entropy_with_logits(
-            logits, wanted, is_known.float(), pos_weight=weight, reduction="sum"
-        )
-        return {"affinity": total / is_known.sum().clamp(min=1)}
+        return {"affinity": affinity_loss(logits, self.targets(example))}

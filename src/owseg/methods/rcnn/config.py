@@ -17,6 +17,7 @@ class RcnnConfig(GroupingConfig):
     box_iou: bool = True
     mask_iou: bool = True
     intact_masks: bool = False
+    regions: bool = False
 
     width: int = Field(256, ge=4)
     finest_stride: int = 4
@@ -26,6 +27,7 @@ class RcnnConfig(GroupingConfig):
     box_width: int = Field(1024, ge=4)
     iou_width: int = Field(256, ge=4)
     mask_width: int = Field(256, ge=4)
+    affinity_width: int = Field(64, ge=4)
     mask_layers: int = Field(4, ge=1)
 
     train_proposals: int = Field(2000, ge=1)

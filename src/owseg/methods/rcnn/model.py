@@ -7,8 +7,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from owseg.core.errors import UsageError
-from owseg.core.regions import Candidates
+from owseg.core.regions import Candidates, Stage
 from owseg.core.rle import Size
+from owseg.methods.affinity import Affinity, AffinityConfig
 from owseg.methods.rcnn.config import RcnnConfig
 from owseg.methods.rcnn.heads import DELTA_SCALES, BoxOutputs, RoiHeads
 from owseg.nn.boxes import apply_deltas, best_distinct, clip, grow
@@ -40,6 +41,8 @@ class Rcnn(Network):
         self.part_heads = RoiHeads(config, config.first_stage_classifies)
         is_separate = config.refinement and not config.shared_weights
         self.own_refiner = RoiHeads(config, config.class_score == "last") if is_separate else None
+        own = AffinityConfig.model_validate({"width": config.affinity_width})
+        self.affinity = Affinity(own, encoder) if config.regions else None
 
     @property
     def refiner(self) -> RoiHeads:
@@ -51,23 +54,20 @@ class Rcnn(Network):
     def outputs(self, features: Features, size: Size, count: int) -> dict[str, Tensor]:
         if self._unites:
             raise UsageError("Groups without a refiner cannot be exported. Set grouping=false.")
-        with in_float32(next(self.parameters())):
-            scene, boxes, classes, box_iou = self.first_stage(features, size)
-            if not self.config.refinement:
-                return self._masks(self.part_heads, scene, boxes, classes, box_iou)
-            assert classes is not None
-            grouping = self.group(scene, boxes)
-            return self._refined(scene, grouping.with_boxes(boxes), grouping.with_means(classes))
+        if self.affinity:
+            raise UsageError("GGN's regions cannot be exported. Set regions=false.")
+        return self._last_stage(features, size)
 
     def propose(self, features: Features, size: Size, count: int) -> Candidates:
-        if not self._unites:
-            return candidates_of(self.outputs(features, size, count), size).best(count)
-        parts, grouping = self._parts(features, size)
-        return parts.with_unions(grouping.groups).best(count)
+        masks = self._detected(features, size).best(count)
+        if not self.affinity:
+            return masks
+        return masks.in_turns_with(self.affinity.propose(features, size, count)).best(count)
 
-    def stages(self, features: Features, size: Size, count: int) -> dict[str, Candidates]:
+    def stages(self, features: Features, size: Size, count: int) -> dict[str, Stage]:
         parts, grouping = self._parts(features, size)
-        return grouping.stages(parts, self.propose(features, size, count))
+        bottom_up = self.affinity.stages(features, size, count) if self.affinity else {}
+        return {**grouping.stages(parts, self._detected(features, size).best(count)), **bottom_up}
 
     def first_stage(
         self, features: Features, size: Size
@@ -94,6 +94,21 @@ class Rcnn(Network):
     def _unites(self) -> bool:
         """Without a refiner, a group's mask is the union of its members'."""
         return self.config.grouping and not self.config.refinement
+
+    def _detected(self, features: Features, size: Size) -> Candidates:
+        if not self._unites:
+            return candidates_of(self._last_stage(features, size), size)
+        parts, grouping = self._parts(features, size)
+        return parts.with_unions(grouping.groups)
+
+    def _last_stage(self, features: Features, size: Size) -> dict[str, Tensor]:
+        with in_float32(next(self.parameters())):
+            scene, boxes, classes, box_iou = self.first_stage(features, size)
+            if not self.config.refinement:
+                return self._masks(self.part_heads, scene, boxes, classes, box_iou)
+            assert classes is not None
+            grouping = self.group(scene, boxes)
+            return self._refined(scene, grouping.with_boxes(boxes), grouping.with_means(classes))
 
     def _parts(self, features: Features, size: Size) -> tuple[Candidates, Grouping]:
         with in_float32(next(self.parameters())):

@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from owseg.methods.affinity import affinity_loss
 from owseg.methods.rcnn.heads import DELTA_SCALES, RoiHeads
 from owseg.methods.rcnn.model import Rcnn
 from owseg.nn.boxes import best_match, deltas_between
@@ -29,6 +30,9 @@ class RcnnObjective(Objective[Rcnn]):
         classifies = config.first_stage_classifies
         part = self.roi_losses(network.part_heads, scenes, proposals, augmented, classifies)
         losses = _named("rpn", anchors.losses(augmented)) | _named("part", part)
+        if network.affinity:
+            logits = network.affinity(example.intact(), example.size)
+            losses["affinity"] = affinity_loss(logits, example)
         if not config.refinement:
             return losses
 
