@@ -18,7 +18,7 @@ OLN = {"class_score": "centerness", "anchor_aspects": [1], "part_nms": 0.7}
 LDET = {"cutout": "background", "intact_masks": True, "ema": "rate"}
 GGN = {"part_limit": 20, "novel_parts": 3, "anchor_aspects": [1], "part_nms": 0.7}
 REGIONS = {"regions": True, "affinity_width": 24}
-LATE_TEACHER = {"teacher": True, "teacher_decay": 0.99, "teacher_after": 0.6, "pseudo_score": 0.6}
+LATE_TEACHER = {"teacher": True, "teacher_decay": 0.99, "teacher_after": 0.6}
 
 MASK2FORMER = {"foreground_weight": 0, "consistency_weight": 0}
 NO_CONSISTENCY = {"consistency_weight": 0}
@@ -71,7 +71,8 @@ TRAININGS = {
     "ggn-oln": Training(ONE_STAGE | GGN | OLN, part_model="affinity"),
     "udos-ggn": Training({"part_limit": 20}, part_model="affinity"),
     "udos-ssn": Training({"part_limit": 100}, part_model="ssn"),
-    "udos-teacher": Training(MCG | LATE_TEACHER),
+    "udos-teacher": Training(MCG | LATE_TEACHER | {"pseudo_score": 0.6}),
+    "udos-sure-teacher": Training(MCG | LATE_TEACHER),
     "udos-oln": Training(MCG | OLN),
     "ggn-more": Training(
         ONE_STAGE | GGN | {"box_iou": False, "novel_parts": 10}, part_model="affinity"
@@ -119,7 +120,8 @@ METHOD_ROWS = {
     "udos-ssn": Row("UDOS on SSN", training="udos-ssn", paper=(19.4, 18.7)),
     "mcg-parts": Row("UDOS on MCG", training="udos-mcg", paper=(32.4, 29.4)),
     "udos-ggn": Row("UDOS on GGN's regions", training="udos-ggn"),
-    "udos-teacher": Row("UDOS on MCG, with a teacher", training="udos-teacher"),
+    "udos-teacher": Row("UDOS on MCG, with a teacher at 0.6", training="udos-teacher"),
+    "udos-sure-teacher": Row("UDOS on MCG, with a teacher at 0.8", training="udos-sure-teacher"),
     "udos-oln": Row("UDOS on MCG, with OLN's scores", training="udos-oln"),
     "ggn-oln": Row("GGN with OLN's scores", training="ggn-oln"),
     "ggn-more": Row("GGN with 10 parts and mask IoU", training="ggn-more"),

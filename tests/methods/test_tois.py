@@ -99,6 +99,18 @@ def test_the_objectness_loss_is_mask2formers_weighted_cross_entropy():
     assert losses.object_loss(logits, torch.tensor([1]), torch.ones(4)) == pytest.approx(expected)
 
 
+def test_iou_objectness_learns_the_overlap_and_nothing_from_a_far_query():
+    targets = losses.Targets.of(example_of([(0, 0, 32, 32)]))
+
+    def loss(far_logit):
+        # IoUs of 1, 1/4 and 0. The first two queries say 3/4.
+        boxes = [(0, 0, 32, 32), (0, 0, 16, 16), (48, 48, 64, 64)]
+        return losses.iou_loss(queries_of(boxes, [LN3, LN3, far_logit]), torch.tensor([0]), targets)
+
+    by_hand = -(math.log(3 / 4) + math.log(3 / 4) / 4 + math.log(1 / 4) * 3 / 4) / 2
+    assert [loss(-5.0), loss(5.0)] == pytest.approx([by_hand] * 2)
+
+
 def test_the_foreground_is_the_union_and_a_crowd_is_neither():
     example = example_of(
         [(0, 0, 32, 32), (16, 0, 64, 32), (0, 32, 32, 64)], crowd=[False, False, True]
