@@ -88,7 +88,7 @@ def proposals(folder: Path, row: Row, val: Dataset, work: Path) -> Iterator[owse
     cache = FeatureCache(work / "features", CACHE_GB, encoder, config, torch.device("cpu"))
     for sample in track(val.samples, "Scoring"):
         runner = CachedRunner(network.eval(), cache.features(sample))
-        model = owseg.Model.of(row.title, dict(config), runner)
+        model = owseg.Model(row.title, config, runner)
         yield model.predict(sample.photo(), proposals=PROPOSALS)
 
 

@@ -106,6 +106,11 @@ def test_what_an_export_cannot_do_is_named(exported, tiny_run, shapes, tmp_path)
     (cut / "masks.onnx").write_bytes((cut / "masks.onnx").read_bytes()[:999])
     with pytest.raises(InputError, match=r"masks\.onnx is missing or damaged"):
         owseg.load(cut)
+    record = json.loads((cut / "model.json").read_bytes())
+    record["settings"]["predict_zoom"] = None
+    (cut / "model.json").write_text(json.dumps(record))
+    with pytest.raises(InputError, match=r"model\.json: predict_zoom: .* number"):
+        owseg.load(cut)
 
 
 def test_onnxs_loop_clusters_as_scipy_does(tmp_path):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from builders import instances
-from owseg.core.images import Sizing
+from owseg.core.image_settings import ImageSettings
 from owseg.core.regions import Candidates
 from owseg.inference.model import Model
 from owseg.inference.selection import (
@@ -90,7 +90,7 @@ def test_two_looks_vouch_for_each_other_and_blurred_proposals_sink():
             found = Candidates([np.full((2, 2), 2, np.float32), blurred], regions, np.full(2, 0.8))
             return found if side > 64 else found[[0]]
 
-    model = Model("looks", Sizing(64, second_zoom=2), True, Looks(), candidates=2.5)
+    model = Model("looks", ImageSettings(image_size=64, second_zoom=2, candidates=2.5), Looks())
     found = model.predict(np.zeros((100, 100, 3), np.uint8), proposals=100)
     assert found.boxes.tolist() == [[0, 0, 50, 50], [0, 0, 50, 50], [50, 50, 100, 100]]
     # The best; its repeat; and one with a stability of a quarter that only one look has.

@@ -10,7 +10,7 @@ from scipy import ndimage
 import owseg
 from builders import instances, rectangles
 from owseg import UsageError
-from owseg.core.images import Sizing
+from owseg.core.image_settings import ImageSettings
 from owseg.core.regions import Candidates
 from owseg.inference.tiles import stitched, tile_windows
 
@@ -25,7 +25,7 @@ class Blobs:
         return Candidates.from_grids(logits, 1, np.full(len(blobs), 0.9, np.float32))
 
 
-MODEL = owseg.Model("blobs", Sizing(128), True, Blobs(), candidates=1)
+MODEL = owseg.Model("blobs", ImageSettings(image_size=128), Blobs())
 
 
 @given(st.integers(1, 400), st.integers(1, 400), st.integers(100, 300))

@@ -66,9 +66,7 @@ def test_the_papers_schedule_and_image_size():
     assert (schedule.steps, rates) == (10000, pytest.approx([0.001, 1, 1, 0.1, 0.1, 0.01]))
     flips = [draw.is_flipped for step in range(50) for draw in schedule.draws(step)]
     assert 0.4 < sum(flips) / len(flips) < 0.6
-    sizes = [
-        input_size(s, recipe.network.sizing.training_side(s)) for s in ((480, 640), (900, 300))
-    ]
+    sizes = [input_size(s, recipe.network.training_side(s)) for s in ((480, 640), (900, 300))]
     assert sizes == [(800, 1056), (1344, 448)]
 
 

@@ -1,11 +1,9 @@
 """Turning files, PIL images and arrays into upright 8-bit RGB."""
 
-import math
 import os
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -21,39 +19,6 @@ ImageLike = PathLike | Image.Image | NDArray[Any]
 SIDE_MULTIPLE = 32
 MOST_PIXELS = 178_956_970
 """Pillow's own limit."""
-
-
-@dataclass(frozen=True)
-class Sizing:
-    """How large a network sees images.
-
-    Attributes:
-        long_side: in training.
-        short_side: a limit on the other side too, or 0.
-        zoom: how much larger than that images may be when predicting.
-        second_zoom: the same for a second look at each image, or 0.
-    """
-
-    long_side: int
-    short_side: int = 0
-    zoom: float = 1
-    second_zoom: float = 0
-
-    @classmethod
-    def of(cls, settings: Mapping[str, Any]) -> "Sizing":
-        return cls(
-            *(settings[key] for key in ("image_size", "short_side", "predict_zoom", "second_zoom"))
-        )
-
-    def training_side(self, size: Size) -> float:
-        """Give the long side that an image of `size` gets in training."""
-        return min(self.long_side, self.short_side * max(size) / min(size) or math.inf)
-
-    def predicting_sides(self, size: Size) -> list[float]:
-        """Zoom in for the sake of small objects, but to no more pixels than a 4:3 photo gets."""
-        room = math.sqrt(3 / 4 * max(size) / min(size))
-        zooms = filter(None, (self.zoom, self.second_zoom))
-        return [self.training_side(size) * max(1, zoom * min(room, 1)) for zoom in zooms]
 
 
 def read_image(source: ImageLike, upright: bool = True) -> Image.Image:

@@ -1,24 +1,25 @@
 """The `load` function."""
 
 import hashlib
-import json
 from collections.abc import Mapping
 from typing import Any
 
-from owseg.core.errors import UsageError
+from owseg.core.errors import InputError, UsageError, validated
 from owseg.core.files import sha256_of
+from owseg.core.image_settings import ImageSettings
 from owseg.core.images import PathLike
 from owseg.inference.memory import tune_for_images
 from owseg.inference.model import Model, Runner
 from owseg.inference.model_folder import (
     GRAPH,
+    RECORD,
     WEIGHTS,
     find_model,
     is_exported,
     preset_of,
     read_record,
 )
-from owseg.inference.onnx_runner import OnnxRunner
+from owseg.inference.onnx_runner import ExportedSettings, OnnxRunner
 
 
 def load(
@@ -39,11 +40,12 @@ def load(
     folder, preset = find_model(model), preset_of(model)
     record = read_record(folder)
     runner: Runner
+    config: ImageSettings
     if is_exported(folder):
         if settings or precision not in ("auto", "float32"):
             raise UsageError(f"{folder} is exported: it runs in float32, with fixed settings.")
-        values, weights = record.settings, GRAPH
-        runner = OnnxRunner(folder, values, device)
+        config = validated(ExportedSettings, record.settings, str(folder / RECORD), InputError)
+        runner, weights = OnnxRunner(folder, config, device), GRAPH
     else:
         # Only now, so that a wrong name is reported before torch has taken seconds to load.
         from owseg.inference.torch_runner import TorchRunner, open_network
@@ -52,11 +54,10 @@ def load(
         target = pick_device(device)
         tune_for_images()
         config, encoder, network = open_network(folder, record, {**preset, **(settings or {})})
-        values, weights = config.model_dump(mode="json"), WEIGHTS
-        runner = TorchRunner(encoder, network, target, precision)
-    digest = hashlib.sha256((sha256_of(folder / weights) + json.dumps(values)).encode()).hexdigest()
+        runner, weights = TorchRunner(encoder, network, target, precision), WEIGHTS
+    digest = hashlib.sha256((sha256_of(folder / weights) + config.model_dump_json()).encode())
     name = str(model) if preset else folder.resolve().name
-    return Model.of(name, values, runner, digest[:12])
+    return Model(name, config, runner, digest.hexdigest()[:12])
 
 
 def as_model(

@@ -3,14 +3,15 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
 from owseg.core.errors import UsageError
-from owseg.core.images import ImageLike, Sizing, box_scale, network_input, read_image, size_of
+from owseg.core.image_settings import ImageSettings
+from owseg.core.images import ImageLike, box_scale, network_input, read_image, size_of
 from owseg.core.instances import Instances
 from owseg.core.regions import Candidates, Stage
 from owseg.core.rle import Size
@@ -48,27 +49,15 @@ class Model:
 
     Attributes:
         name: what it was loaded by.
-        sizing: how large it sees images.
-        demotes_repeats: whether a proposal that is blurred, or repeats a better one, loses score.
+        settings: its resolved settings.
         runner: its network, on a device.
-        candidates: how many masks it makes for each proposal that is asked for.
         digest: a hash of its weights and settings, if it came from a folder.
     """
 
     name: str
-    sizing: Sizing
-    demotes_repeats: bool
+    settings: ImageSettings
     runner: Runner
-    candidates: float
     digest: str = ""
-
-    @classmethod
-    def of(
-        cls, name: str, settings: Mapping[str, Any], runner: Runner, digest: str = ""
-    ) -> "Model":
-        """Make a model from its network's resolved settings."""
-        sizing, demotes = Sizing.of(settings), settings["demote_repeats"]
-        return cls(name, sizing, demotes, runner, settings["candidates"], digest)
 
     def predict(
         self,
@@ -96,14 +85,15 @@ class Model:
         check_request(proposals, min_score, tile)
         photo = read_image(image)
         size = size_of(photo)
-        side = max(self.sizing.long_side, math.ceil(max(size) / 4)) if tile is True else tile
+        side = max(self.settings.image_size, math.ceil(max(size) / 4)) if tile is True else tile
         windows = [(0, 0, size[1], size[0]), *(tile_windows(size, side) if side else ())]
         least = (0 if proposals else MIN_SCORE) if min_score is None else min_score
         count = proposals and min(math.ceil(proposals / len(windows)), MOST_PROPOSALS)
         found = [self._candidates(photo, window, count, least) for window in windows]
         candidates = stitched(windows, found) if windows[1:] else found[0]
         if proposals:
-            chosen = _scoring(rank_proposals(candidates, self.demotes_repeats)[:proposals], least)
+            ranked = rank_proposals(candidates, self.settings.demote_repeats)
+            chosen = _scoring(ranked[:proposals], least)
         else:
             chosen = whole_objects(_scoring(candidates, least))
         return with_one_owner(chosen) if one_owner else chosen
@@ -141,18 +131,19 @@ class Model:
         if not proposals:
             found = confident(found, least)
             return crispest_versions(_masks(found, size), found.stability())
-        objects = _masks(favouring_crisp(found) if self.demotes_repeats else found, size)
+        objects = _masks(favouring_crisp(found) if self.settings.demote_repeats else found, size)
         return confirmed(objects, len(looks[0].scores)) if looks[1:] else objects
 
     def _inputs(self, photo: Image.Image) -> Iterator[NDArray[np.uint8]]:
-        return (network_input(photo, side) for side in self.sizing.predicting_sides(size_of(photo)))
+        sides = self.settings.predicting_sides(size_of(photo))
+        return (network_input(photo, side) for side in sides)
 
     def _count(self, proposals: int | None) -> int:
         """Masks reorder the ranking of their boxes, so more are made than are asked for."""
         if not proposals:
             return OBJECT_CANDIDATES
         wanted = max(proposals, USUAL_PROPOSALS)
-        return min(round(self.candidates * wanted), wanted + MOST_SPARE)
+        return min(round(self.settings.candidates * wanted), wanted + MOST_SPARE)
 
 
 def _placed(found: Candidates, pixels: NDArray[np.uint8], window: Window) -> Candidates:

@@ -6,13 +6,23 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import ConfigDict, Field
 
 from owseg.core.box_masks import Boxes, masks_for_boxes
 from owseg.core.errors import InputError, UsageError
+from owseg.core.image_settings import ImageSettings
 from owseg.core.regions import Candidates, Stage
 from owseg.inference.model_folder import GRAPH, MASK_GRAPH
 
 PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
+
+
+class ExportedSettings(ImageSettings):
+    """The settings that are not fixed in the graphs."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    regrow_rounds: int = Field(0, ge=0)
 
 
 class Graph:
@@ -51,7 +61,7 @@ class Graph:
 class OnnxRunner:
     """docs/deploying.md describes the graphs."""
 
-    def __init__(self, folder: Path, settings: Mapping[str, Any], device: str | None) -> None:
+    def __init__(self, folder: Path, settings: ExportedSettings, device: str | None) -> None:
         self._graph, self._settings = Graph(folder / GRAPH, device), settings
         self._masks = Graph(folder / MASK_GRAPH, device) if "boxes" in self._graph.outputs else None
 
@@ -66,7 +76,7 @@ class OnnxRunner:
             return Candidates.joined([Candidates.from_outputs(one, size) for one in each])
 
         boxes, scores = outputs.pop("boxes"), outputs.pop("scores")
-        return masks_for_boxes(decode, boxes, scores, size, self._settings["regrow_rounds"])
+        return masks_for_boxes(decode, boxes, scores, size, self._settings.regrow_rounds)
 
     def stages(self, pixels: NDArray[np.uint8], count: int) -> Mapping[str, Stage]:
         raise UsageError("An exported model has no stages to show. Use its original for --stages.")

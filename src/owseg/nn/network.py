@@ -3,42 +3,30 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 from torch import Tensor, nn
 
 from owseg.core.errors import UsageError
-from owseg.core.images import Sizing
+from owseg.core.image_settings import ImageSettings
 from owseg.core.regions import Candidates, Stage
 from owseg.core.rle import Size
 from owseg.nn.encoders import FrozenEncoder
 from owseg.nn.taps import Features
 
 
-class NetworkConfig(BaseModel):
+class NetworkConfig(ImageSettings):
     """The settings that every method has."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     encoders: tuple[str, ...] = Field(
         ("facebook/sam2.1-hiera-tiny", "facebook/dinov2-small"), min_length=1
     )
-    image_size: int = Field(640, ge=32, le=2048)
-    short_side: int = Field(0, ge=0)
-    predict_zoom: float = Field(1, ge=1, le=2)
-    second_zoom: float = Field(0, ge=0, le=3)
-    candidates: float = Field(1.2, ge=1, le=5)
     trained_stages: int = Field(0, ge=0, le=4)
-    demote_repeats: bool = True
 
     teacher: bool = False
     teacher_after: float = Field(0.3, ge=0, lt=1)
     teacher_decay: float = Field(0.999, ge=0, le=1)
     pseudo_score: float = Field(0.8, ge=0, le=1)
     pseudo_iou: float = Field(0.2, ge=0, le=1)
-
-    @property
-    def sizing(self) -> Sizing:
-        return Sizing.of(dict(self))
 
     @property
     def learns_unlabelled(self) -> bool:

@@ -73,7 +73,7 @@ class Examples:
             intact: Callable[[], Features] = partial(self.cache.encode, pixels)
             size = (settings.crop, settings.crop)
         else:
-            size = input_size(sample.size, self.cache.sizing.training_side(sample.size))
+            size = input_size(sample.size, self.cache.config.training_side(sample.size))
             intact, pixels = self._whole(sample, draw.is_flipped)
         intact, cutout = cache(intact), Cutout.drawn(random)
         if settings.cutout == "image":

@@ -50,7 +50,7 @@ class FeatureCache:
         used = sum(file.stat().st_size for file in root.glob("*/*.safetensors"))
         room = min(gigabytes * 10**9 - used, shutil.disk_usage(root).free - SPARE_BYTES)
         self._room = room / team_size()
-        self._encoder, self.sizing, self.device = encoder, config.sizing, device
+        self._encoder, self.config, self.device = encoder, config, device
         self._keys: dict[Path | None, str] = {}
 
     def fill(self, sample: Sample) -> None:
@@ -71,7 +71,7 @@ class FeatureCache:
 
     def pixels(self, sample: Sample, is_flipped: bool) -> NDArray[np.uint8]:
         """Give the input that a sample's features are of."""
-        pixels = network_input(sample.photo(), self.sizing.training_side(sample.size))
+        pixels = network_input(sample.photo(), self.config.training_side(sample.size))
         return pixels[:, ::-1].copy() if is_flipped else pixels
 
     def add(self, sample: Sample, is_flipped: bool, pixels: NDArray[np.uint8]) -> Features:

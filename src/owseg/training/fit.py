@@ -195,7 +195,7 @@ class Fit:
 
     def _model(self, network: Network) -> Model:
         runner = TorchRunner(self.encoder, network, self.device, "auto")
-        return Model.of(self.run.path.name, dict(self.recipe.network), runner)
+        return Model(self.run.path.name, self.recipe.network, runner)
 
     @property
     def _spares(self) -> bool:
