@@ -7,7 +7,7 @@ from typing import Any
 RESULTS = Path(__file__).with_name("results")
 TIMES = Path(__file__).with_name("times.json")
 BUDGETS = (100, 300)
-BASELINE, HEADLINE, BEST_SINGLE = "maskrcnn", "udos", "mcg-parts"
+BASELINE, HEADLINE, BEST_SINGLE = "maskrcnn", "udos", "ggn"
 
 ONE_STAGE = {"grouping": False, "refinement": False}
 NO_IOU = {"box_iou": False, "mask_iou": False}

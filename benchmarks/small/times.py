@@ -3,8 +3,7 @@
     python benchmarks/small/times.py COCO_FOLDER [--work DIR]
 
 That is the CPU time from a decoded photo to 300 encoded masks, with the encoder. The rows take
-turns on the first 10 photos. One whose run is not under --work is timed with the weights of another
-that has the same or nearly the same network, or else left out.
+turns on the first 10 photos. The run of each, with seed 0, must be under --work.
 """
 
 import argparse
@@ -16,7 +15,7 @@ from functools import partial
 from pathlib import Path
 
 from PIL import Image
-from rows import METHOD_ROWS, ONE_STAGE, TIMES, Row
+from rows import METHOD_ROWS, TIMES, Row
 
 import owseg
 from owseg.bottom_up.settings import PartSettings
@@ -24,23 +23,12 @@ from owseg.bottom_up.sources import ALGORITHMS
 from owseg.formats.datasets import read_dataset
 
 PHOTOS = 10
-STAND_INS = {
-    **dict.fromkeys(("maskrcnn", "maskrcnn-ss"), ("ggn", {"part_nms": 0.5})),
-    "maskrcnn-sc": ("udos-ggn", ONE_STAGE | {"class_score": "none"}),
-    "mask2former": ("foreground", {}),
-    **dict.fromkeys(("udos", "udos-grid", "udos-mcg"), ("udos-ggn", {})),
-}
 
 
-def segmenter(row: Row, runs: Path) -> Callable[[Image.Image], object] | None:
+def segmenter(row: Row, runs: Path) -> Callable[[Image.Image], object]:
     if row.source:
         return partial(ALGORITHMS[row.source].run, settings=PartSettings())
-    for training, changes in (own := (row.training, {}), STAND_INS.get(row.training, own)):
-        if (folder := runs / f"{training}-0" / "model").exists():
-            return partial(
-                owseg.load(folder, device="cpu", settings=changes).predict, proposals=300
-            )
-    return None
+    return partial(owseg.load(runs / f"{row.training}-0", device="cpu").predict, proposals=300)
 
 
 def main() -> None:
@@ -49,9 +37,7 @@ def main() -> None:
     parser.add_argument("--work", type=Path, default=Path("runs/small"))
     options = parser.parse_args()
     samples = read_dataset(options.coco / "val.json", photos=True).samples
-    rows = {
-        n: run for n, row in METHOD_ROWS.items() if (run := segmenter(row, options.work / "runs"))
-    }
+    rows = {name: segmenter(row, options.work / "runs") for name, row in METHOD_ROWS.items()}
     spent: Counter[str] = Counter()
     # The first turn warms up.
     for turn, photo in enumerate(sample.photo() for sample in [samples[0], *samples[:PHOTOS]]):
