@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ import pytest
 import owseg
 from builders import write_json
 from owseg import InputError, UsageError
+from owseg.methods import METHODS
 
 
 @pytest.fixture
@@ -59,3 +61,13 @@ def test_wrong_options(folder):
         owseg.load(folder, device="cuda:99")
     with pytest.raises(InputError, match="is not a model"):
         owseg.load(folder / "nothing")
+
+
+def test_a_setting_that_a_later_release_adds_leaves_the_digest_as_it_is(tiny_run, monkeypatch):
+    class Later(METHODS["udos"].config):
+        novelty: int = 1
+
+    before = owseg.load(tiny_run.model).digest
+    monkeypatch.setitem(METHODS, "udos", replace(METHODS["udos"], config=Later))
+    assert owseg.load(tiny_run.model).digest == before
+    assert owseg.load(tiny_run.model, settings={"novelty": 2}).digest != before

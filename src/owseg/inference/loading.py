@@ -1,6 +1,7 @@
 """The `load` function."""
 
 import hashlib
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -55,7 +56,9 @@ def load(
         tune_for_images()
         config, encoder, network = open_network(folder, record, {**preset, **(settings or {})})
         runner, weights = TorchRunner(encoder, network, target, precision), WEIGHTS
-    digest = hashlib.sha256((sha256_of(folder / weights) + config.model_dump_json()).encode())
+    # Stored parts and resuming rely on it, so a later release's new settings must not change it.
+    stated = json.dumps(config.model_dump(mode="json", exclude_defaults=True), sort_keys=True)
+    digest = hashlib.sha256((sha256_of(folder / weights) + stated).encode())
     name = str(model) if preset else folder.resolve().name
     return Model(name, config, runner, digest.hexdigest()[:12])
 
