@@ -15,8 +15,8 @@ from pathlib import Path
 
 import owseg
 from owseg.core.files import write_json
+from owseg.datasets.loading import read_dataset
 from owseg.evaluation.table import before_and_after
-from owseg.formats.datasets import read_dataset
 
 
 def main() -> None:

@@ -13,7 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from owseg.formats.sources import list_sources
+from owseg.datasets.sources import list_sources
 
 
 def measure(photos: list[Path], count: int, model: str) -> tuple[float, float, float]:

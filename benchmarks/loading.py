@@ -24,7 +24,7 @@ OPEN = {
 }
 DECODE = {
     "pycocotools": OPEN["pycocotools"] + "; masks = [coco.annToRLE(a) for a in coco.anns.values()]",
-    "owseg": "from owseg.formats.datasets import read_dataset; read_dataset(path)",
+    "owseg": "from owseg.datasets.loading import read_dataset; read_dataset(path)",
 }
 REPORT = "usage = resource.getrusage(0); print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss)"
 

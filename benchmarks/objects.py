@@ -7,7 +7,7 @@ import argparse
 
 import numpy as np
 
-from owseg.formats.datasets import read_dataset
+from owseg.datasets.loading import read_dataset
 
 
 def main() -> None:

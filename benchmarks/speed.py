@@ -24,7 +24,7 @@ from transformers import Sam2Model, pipeline
 
 import owseg
 from owseg.inference.torch_runner import TorchRunner
-from owseg.nn.pretrained import Pretrained
+from owseg.nn.encoders.pretrained import Pretrained
 
 PROPOSALS = 100
 SAM = "facebook/sam2.1-hiera-tiny"

@@ -18,9 +18,9 @@ import numpy as np
 from PIL import Image
 
 import owseg
+from owseg.datasets.loading import read_dataset
 from owseg.evaluation.matching import THRESHOLDS, match
 from owseg.formats.annotations import from_crop
-from owseg.formats.datasets import read_dataset
 
 CELL, ACROSS = 640, 4
 SIZE = (CELL * ACROSS, CELL * ACROSS)

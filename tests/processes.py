@@ -11,7 +11,7 @@ import owseg
 
 # Importing torch takes seconds, so one server does it for all of them.
 CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(["owseg.training.train", "owseg.bottom_up.parts", "torch._dynamo"])
+CONTEXT.set_forkserver_preload(["owseg.api.train", "owseg.api.parts", "torch._dynamo"])
 
 
 def _call(sender, environment, verb, arguments, options):

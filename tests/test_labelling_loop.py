@@ -10,7 +10,7 @@ from PIL import Image
 
 import owseg
 from owseg import InputError
-from owseg.formats.datasets import read_dataset
+from owseg.datasets.loading import read_dataset
 from owseg.formats.writers import WRITERS
 
 

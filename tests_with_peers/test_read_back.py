@@ -16,7 +16,7 @@ from scipy import ndimage
 import owseg
 from builders import AWKWARD_LABELS, awkward_masks, write_awkward, write_json
 from owseg import Instances
-from owseg.formats.datasets import read_dataset
+from owseg.datasets.loading import read_dataset
 from owseg.formats.writers import WRITERS
 
 MASKS = awkward_masks()

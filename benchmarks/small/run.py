@@ -26,19 +26,19 @@ import owseg
 from owseg.bottom_up.settings import PartSettings
 from owseg.bottom_up.sources import Source
 from owseg.bottom_up.store import PartStore
-from owseg.core.classes import VOC
 from owseg.core.progress import track
 from owseg.core.regions import Candidates
 from owseg.core.sample import Dataset
+from owseg.datasets.classes import VOC
+from owseg.datasets.loading import read_dataset
 from owseg.evaluation.metrics import tallies
 from owseg.evaluation.protocols import PROTOCOLS
-from owseg.formats.datasets import read_dataset
 from owseg.inference.model_folder import RECORD, read_record
 from owseg.inference.torch_runner import open_network
+from owseg.nn.features import Features
 from owseg.nn.network import Network
-from owseg.nn.taps import Features
-from owseg.training.data import snapped_to_boxes
-from owseg.training.feature_cache import FeatureCache
+from owseg.training.data.feature_cache import FeatureCache
+from owseg.training.data.splits import snapped_to_boxes
 
 PROPOSALS = 300
 CACHE_GB = 70

@@ -14,17 +14,17 @@ import numpy as np
 import torch
 from rows import TRAININGS
 
-from owseg.core.classes import VOC
 from owseg.core.images import input_size
+from owseg.datasets.classes import VOC
+from owseg.datasets.loading import read_dataset
 from owseg.evaluation.matching import THRESHOLDS
-from owseg.formats.datasets import read_dataset
 from owseg.inference.model_folder import read_record
 from owseg.inference.torch_runner import open_network
-from owseg.methods.rcnn.model import Rcnn, corrected
+from owseg.methods.mask_rcnn.model import Rcnn, corrected
 from owseg.nn.boxes import best_match
 from owseg.nn.example import Example
-from owseg.training.examples import make_example
-from owseg.training.feature_cache import FeatureCache
+from owseg.training.data.examples import make_example
+from owseg.training.data.feature_cache import FeatureCache
 
 CPU = torch.device("cpu")
 RCNNS = [name for name, training in TRAININGS.items() if training.recipe == "rcnn"]

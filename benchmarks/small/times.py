@@ -20,7 +20,7 @@ from rows import METHOD_ROWS, TIMES, Row
 import owseg
 from owseg.bottom_up.settings import PartSettings
 from owseg.bottom_up.sources import ALGORITHMS
-from owseg.formats.datasets import read_dataset
+from owseg.datasets.loading import read_dataset
 
 PHOTOS = 10
 

@@ -8,19 +8,19 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from owseg.bottom_up.parts import parts
+    from owseg.api.check import check
+    from owseg.api.convert import convert
+    from owseg.api.evaluate import evaluate
+    from owseg.api.export import export
+    from owseg.api.parts import parts
+    from owseg.api.predict import predict
+    from owseg.api.train import train
+    from owseg.api.view import view
     from owseg.core.errors import InputError, OwsegError, UsageError
     from owseg.core.instances import Instances
     from owseg.core.masks import Masks
-    from owseg.exporting.export import export
-    from owseg.formats.check import check
-    from owseg.formats.convert import convert
-    from owseg.inference.evaluate import evaluate
     from owseg.inference.loading import load
     from owseg.inference.model import Model
-    from owseg.inference.predict import predict
-    from owseg.training.train import train
-    from owseg.viewer.view import view
 
 __all__ = [
     "InputError",
@@ -48,15 +48,15 @@ _HOMES = {
     "Model": "inference.model",
     "OwsegError": "core.errors",
     "UsageError": "core.errors",
-    "check": "formats.check",
-    "convert": "formats.convert",
-    "evaluate": "inference.evaluate",
-    "export": "exporting.export",
+    "check": "api.check",
+    "convert": "api.convert",
+    "evaluate": "api.evaluate",
+    "export": "api.export",
     "load": "inference.loading",
-    "parts": "bottom_up.parts",
-    "predict": "inference.predict",
-    "train": "training.train",
-    "view": "viewer.view",
+    "parts": "api.parts",
+    "predict": "api.predict",
+    "train": "api.train",
+    "view": "api.view",
 }
 
 

@@ -13,7 +13,7 @@ from owseg import InputError, UsageError
 from owseg.bottom_up.settings import PartSettings
 from owseg.bottom_up.sources import ALGORITHMS, Source
 from owseg.bottom_up.store import PartStore
-from owseg.formats.datasets import read_dataset
+from owseg.datasets.loading import read_dataset
 
 BY_CONTENT = ["selective-search", "mcg"]
 

@@ -16,7 +16,7 @@ from owseg import InputError, OwsegError, UsageError
 from owseg.exporting import graphs
 from owseg.exporting.parity import agreement
 from owseg.inference.onnx_runner import Graph
-from owseg.nn.grouping import cluster, part_affinity
+from owseg.methods.udos.grouping import cluster, part_affinity
 
 
 @pytest.fixture(scope="module")

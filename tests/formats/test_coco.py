@@ -5,7 +5,7 @@ from PIL import Image
 
 from builders import coco_rle, rectangles, write_json
 from owseg import InputError
-from owseg.formats.datasets import read_dataset
+from owseg.datasets.loading import read_dataset
 
 SQUARE = rectangles([(1, 1, 3, 3)], (4, 5))[0]
 POLYGON = [1, 1, 3, 1, 3, 3, 1, 3]

@@ -9,8 +9,8 @@ import pytest
 import owseg
 from builders import SHARED, coco_rle, needs_shared, rectangles, save, write_json
 from owseg import InputError, UsageError
-from owseg.core.classes import seen_classes
-from owseg.formats.datasets import read_dataset
+from owseg.datasets.classes import seen_classes
+from owseg.datasets.loading import read_dataset
 
 SIZE = (20, 40)
 A, B, C = (2, 4, 10, 12), (20, 0, 30, 10), (32, 12, 40, 20)

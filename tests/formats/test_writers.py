@@ -20,8 +20,8 @@ from builders import (
     write_json,
 )
 from owseg import Masks, UsageError
-from owseg.formats import label_studio_rle
-from owseg.formats.datasets import read_dataset
+from owseg.datasets.loading import read_dataset
+from owseg.formats.tools import label_studio_rle
 from owseg.formats.writers import WRITERS
 
 READABLE = [name for name in WRITERS if name not in ("coco-results", "cutouts")]

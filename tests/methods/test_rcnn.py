@@ -5,10 +5,10 @@ import pytest
 import torch
 
 from builders import instances
-from owseg.methods.rcnn.config import RcnnConfig
-from owseg.methods.rcnn.model import Rcnn, geometric_mean
-from owseg.methods.rcnn.objective import RcnnObjective
-from owseg.nn.encoders import FrozenEncoder
+from owseg.methods.mask_rcnn.config import RcnnConfig
+from owseg.methods.mask_rcnn.model import Rcnn, geometric_mean
+from owseg.methods.mask_rcnn.objective import RcnnObjective
+from owseg.nn.encoders.frozen import FrozenEncoder
 from owseg.nn.example import Example, input_boxes
 from owseg.nn.network import candidates_of
 

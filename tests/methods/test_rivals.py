@@ -8,17 +8,17 @@ import torch
 
 from builders import rectangles
 from owseg import Masks
-from owseg.bottom_up.affinity_regions import ranked_regions
-from owseg.methods.affinity import AffinityObjective, affinity_targets
-from owseg.methods.rcnn.config import RcnnConfig
-from owseg.methods.rcnn.model import Rcnn
-from owseg.methods.rcnn.objective import RcnnObjective
+from owseg.methods.ggn.affinity import AffinityObjective, affinity_targets
+from owseg.methods.ggn.regions import ranked_regions
+from owseg.methods.mask_rcnn.anchors import AnchorGrid
+from owseg.methods.mask_rcnn.config import RcnnConfig
+from owseg.methods.mask_rcnn.model import Rcnn
+from owseg.methods.mask_rcnn.objective import RcnnObjective
+from owseg.methods.mask_rcnn.oln import RatedBoxes, centerness
 from owseg.methods.ssn import Slic
-from owseg.nn.anchors import AnchorGrid
-from owseg.nn.centerness import RatedBoxes, centerness
-from owseg.nn.encoders import FrozenEncoder
+from owseg.nn.encoders.frozen import FrozenEncoder
 from owseg.nn.example import Example
-from owseg.training.augmentation import without_background
+from owseg.training.data.transforms import without_background
 
 
 def example_of(boxes, size=(64, 96), features=None):

@@ -10,15 +10,15 @@ import torch.nn.functional as F
 from builders import instances, rectangles
 from owseg import OwsegError
 from owseg.core.regions import Candidates
+from owseg.methods.mask2former.query_decoder import MaskFeatures, QueryMasks
 from owseg.methods.tois import losses
 from owseg.methods.tois.collapse import ANNOTATED, PREDICTED, CollapseWatch
 from owseg.methods.tois.config import ToisConfig
 from owseg.methods.tois.foreground import DilatedBlock, OctaveConv
 from owseg.methods.tois.model import Tois, merged
 from owseg.methods.tois.objective import ToisObjective
-from owseg.nn.query_decoder import MaskFeatures, QueryMasks
 from owseg.nn.teacher import novel, pseudo_labels
-from owseg.training.examples import make_example
+from owseg.training.data.examples import make_example
 
 SIZE = (64, 64)
 NO_BOXES = np.zeros((0, 4))

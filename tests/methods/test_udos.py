@@ -6,17 +6,17 @@ import torch
 
 from builders import rectangles
 from owseg import Masks, UsageError
-from owseg.core.box_masks import cut_shares, masks_for_boxes
 from owseg.core.regions import Candidates
-from owseg.methods.udos.config import UdosConfig
-from owseg.methods.udos.model import Udos, build_udos
-from owseg.methods.udos.objective import UdosObjective
+from owseg.methods.udos.grouping import Grouping, cluster, group_parts, part_affinity
+from owseg.methods.udos.sam.config import UdosConfig
+from owseg.methods.udos.sam.mask_heads import MaskHead, RegionMasks
+from owseg.methods.udos.sam.model import Udos, build_udos
+from owseg.methods.udos.sam.objective import UdosObjective
 from owseg.nn.box_heads import ScoredBoxes
-from owseg.nn.encoders import FrozenEncoder
+from owseg.nn.encoders.frozen import FrozenEncoder
 from owseg.nn.example import Example
-from owseg.nn.grouping import Grouping, cluster, group_parts, part_affinity
-from owseg.nn.mask_heads import MaskHead, RegionMasks
-from owseg.nn.pyramid import Scene
+from owseg.nn.pyramid import FeaturePyramid
+from owseg.postprocess.regrowing import cut_shares, masks_for_boxes
 
 PARTS = torch.tensor([[8.0, 8, 24, 24], [8, 40, 40, 56], [88, 8, 120, 56]])
 
@@ -26,7 +26,7 @@ def two_halves():
     """A scene whose left half has one feature and whose right half has another."""
     is_right = (torch.arange(16) >= 8).expand(8, 16)
     finest = torch.stack([~is_right, is_right]).float()[None]
-    return Scene({}, [finest, finest[..., ::2, ::2], finest[..., ::4, ::4]], (64, 128))
+    return FeaturePyramid({}, [finest, finest[..., ::2, ::2], finest[..., ::4, ::4]], (64, 128))
 
 
 def test_affinity_is_the_cosine():

@@ -5,11 +5,12 @@ import torch
 
 from builders import rectangles
 from owseg import Masks
+from owseg.methods.udos.sam.mask_heads import RegionMasks
+from owseg.methods.udos.sam.objective import mask_losses
 from owseg.nn.box_heads import ScoredBoxes
 from owseg.nn.example import Example
-from owseg.nn.losses import assign_cells, mask_losses, negative_weights
-from owseg.nn.mask_heads import RegionMasks
-from owseg.nn.pyramid import Scene
+from owseg.nn.losses import assign_cells, negative_weights
+from owseg.nn.pyramid import FeaturePyramid
 
 # The photo is twice the size of the input.
 EXAMPLE = Example(
@@ -50,4 +51,9 @@ def test_boxes_are_pooled_from_their_own_level_and_keep_their_order():
         torch.full((1, 1, 256 // stride, 256 // stride), 1.0 * stride) for stride in (8, 16, 32)
     ]
     boxes = torch.tensor([[0.0, 0, side, side] for side in (250, 20, 150, 100)])
-    assert Scene({}, levels, (256, 256)).pool(boxes, 1).flatten().tolist() == [32, 8, 16, 8]
+    assert FeaturePyramid({}, levels, (256, 256)).pool(boxes, 1).flatten().tolist() == [
+        32,
+        8,
+        16,
+        8,
+    ]

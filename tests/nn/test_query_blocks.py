@@ -6,10 +6,10 @@ from transformers import SwinConfig, SwinModel
 
 from builders import rectangles
 from owseg.core.regions import Candidates
+from owseg.methods.mask2former.deformable import DeformableAttention, deformable_attention
+from owseg.methods.mask2former.query_decoder import MaskedLayer, MaskFeatures, QueryMasks
 from owseg.nn.boxes import boxes_around, cells_within
-from owseg.nn.deformable import DeformableAttention, deformable_attention
-from owseg.nn.encoders import MEAN, STD, FrozenEncoder
-from owseg.nn.query_decoder import MaskedLayer, MaskFeatures, QueryMasks
+from owseg.nn.encoders.frozen import MEAN, STD, FrozenEncoder
 from owseg.nn.transformer import grid_centres
 
 SHAPES = [(3, 5), (2, 2)]

@@ -8,12 +8,12 @@ from torchvision.models import resnet18
 from torchvision.models.detection._utils import BoxCoder, Matcher
 
 from owseg import UsageError
-from owseg.nn.anchors import anchor_grids, label_anchors
+from owseg.methods.mask_rcnn.anchors import anchor_grids, label_anchors
 from owseg.nn.boxes import apply_deltas, best_match, deltas_between
-from owseg.nn.encoders import MEAN, STD, FrozenEncoder
+from owseg.nn.encoders.frozen import MEAN, STD, FrozenEncoder
+from owseg.nn.features import FeatureInfo
 from owseg.nn.fpn import Fpn
 from owseg.nn.pyramid import roi_align
-from owseg.nn.taps import Tap
 
 
 def random_boxes(count, extent, side):
@@ -67,7 +67,7 @@ def test_anchors_sit_on_their_cells_row_by_row():
 
 
 def test_the_pyramid():
-    taps = {str(stride): Tap(stride, stride) for stride in (4, 8, 16, 32)}
+    taps = {str(stride): FeatureInfo(stride, stride) for stride in (4, 8, 16, 32)}
     features = {
         name: torch.randn(1, t.channels, 64 // t.stride, 96 // t.stride) for name, t in taps.items()
     }

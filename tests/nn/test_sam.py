@@ -5,11 +5,11 @@ import pytest
 import torch
 from transformers import Sam2Model
 
-from owseg.nn import sam_mask_head
-from owseg.nn.encoders import FrozenEncoder
-from owseg.nn.pretrained import Pretrained
+from owseg.methods.udos.sam import windowed_head
+from owseg.methods.udos.sam.windowed_head import SamMaskHead
+from owseg.nn.encoders.frozen import FrozenEncoder
+from owseg.nn.encoders.pretrained import Pretrained
 from owseg.nn.pyramid import Pyramid
-from owseg.nn.sam_mask_head import SamMaskHead
 
 IMAGE = np.random.default_rng(0).integers(0, 256, (128, 128, 3), np.uint8)
 BOXES = torch.tensor([[10.0, 20, 60, 90], [70, 5, 128, 30], [40, 40, 44, 43]])
@@ -52,6 +52,6 @@ def test_windows_follow_their_boxes_and_do_not_affect_each_other(tiny_sam, scene
     together = head(scene, BOXES)
     assert together.regions.tolist() == [[0, 0, 80, 112], [48, 0, 128, 48], [32, 32, 64, 64]]
     assert [grid.shape for grid in together.logits] == [(28, 20), (12, 20), (8, 8)]
-    monkeypatch.setattr(sam_mask_head, "CELLS_PER_PASS", 1)
+    monkeypatch.setattr(windowed_head, "CELLS_PER_PASS", 1)
     for alone, packed in zip(head(scene, BOXES).logits, together.logits, strict=True):
         assert torch.allclose(alone, packed, atol=1e-5)

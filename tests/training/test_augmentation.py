@@ -4,7 +4,7 @@ import torch
 from PIL import Image
 
 from builders import instances, rectangles
-from owseg.training.augmentation import GREY, Cutout, Jitter
+from owseg.training.data.transforms import GREY, Cutout, Jitter
 
 BOXES = [(0, 0, 30, 20), (50, 30, 90, 60), (100, 70, 120, 80), (40, 5, 41, 6)]
 SIZE = (80, 120)

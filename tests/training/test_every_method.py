@@ -15,7 +15,7 @@ import owseg
 from builders import write_json
 from owseg import OwsegError
 from owseg.methods import METHODS
-from owseg.training.examples import Examples
+from owseg.training.data.examples import Examples
 from processes import Call, lines_in, team
 
 STEPS = 10

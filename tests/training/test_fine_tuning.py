@@ -12,8 +12,8 @@ import owseg
 from builders import instances, write_json
 from owseg.core.sample import Sample
 from owseg.nn.losses import negative_weights
-from owseg.training.data import split
-from owseg.training.examples import Examples, make_example
+from owseg.training.data.examples import Examples, make_example
+from owseg.training.data.splits import split
 from owseg.training.plan import plan
 from owseg.training.schedule import Schedule
 

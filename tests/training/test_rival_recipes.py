@@ -6,10 +6,10 @@ from scipy.ndimage import binary_erosion
 import owseg
 from builders import instances
 from owseg import UsageError
-from owseg.formats.datasets import read_dataset
-from owseg.training.examples import Examples
+from owseg.api.train import Fit
+from owseg.datasets.loading import read_dataset
+from owseg.training.data.examples import Examples
 from owseg.training.recipe import LoopSettings
-from owseg.training.train import Fit
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from builders import instances, rectangles
-from owseg.training.data import snapped_to_boxes
+from owseg.training.data.splits import snapped_to_boxes
 from owseg.training.recipe import LoopSettings
 from owseg.training.schedule import Schedule
 

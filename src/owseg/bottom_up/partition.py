@@ -11,7 +11,7 @@ from PIL import Image
 
 from owseg.core import rle
 from owseg.core.regions import OUTSIDE, Candidates
-from owseg.core.rle import Size
+from owseg.core.types import Size
 
 WORKING_PIXELS = 640 * 640
 """Larger photos are shrunk to this before they are divided, so that all cost about the same."""

@@ -15,11 +15,11 @@ from owseg.bottom_up.selective_search import selective_search
 from owseg.bottom_up.settings import PartSettings
 from owseg.core.errors import UsageError
 from owseg.core.files import sha256_of
-from owseg.core.images import PathLike
 from owseg.core.instances import Instances
 from owseg.core.masks import Masks
 from owseg.core.sample import Dataset, Sample
-from owseg.formats.coco_results import read_results
+from owseg.core.types import PathLike
+from owseg.datasets.results import read_results
 
 
 @dataclass(frozen=True)

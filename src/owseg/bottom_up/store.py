@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from owseg.bottom_up.sources import Source
+from owseg.core.distributed import check_same_job, shard, together
 from owseg.core.errors import InputError
 from owseg.core.files import replacing
 from owseg.core.instances import Instances
@@ -16,7 +17,6 @@ from owseg.core.masks import Masks
 from owseg.core.parallel import in_parallel
 from owseg.core.progress import track
 from owseg.core.sample import Dataset, Sample
-from owseg.core.team import check_alike, own_share, together
 from owseg.formats.records import read_json, reading
 
 FORMAT_VERSION = 1
@@ -44,8 +44,10 @@ class PartStore:
             dataset: all the images that a file of parts may speak of.
             workers: how many processes to use. By default one for each core.
         """
-        check_alike([self.source.key, *(each.id for each in samples)], "the same photos and parts")
-        shares = together(lambda: self._fill(own_share(samples), dataset, workers))
+        check_same_job(
+            [self.source.key, *(each.id for each in samples)], "the same photos and parts"
+        )
+        shares = together(lambda: self._fill(shard(samples), dataset, workers))
         failed = {key: error for share in shares for key, error in share.items()}
         return {sample.id: failed[sample.id] for sample in samples if sample.id in failed}
 

@@ -6,7 +6,7 @@ from typer import Option
 
 import owseg
 from owseg.cli.options import Crowds, Data, Exif, Formats, Images, Output, Split, UrlPrefix, Without
-from owseg.formats.export import LOCAL_FILES
+from owseg.formats.writing import LOCAL_FILES
 
 
 def convert(

@@ -17,8 +17,8 @@ from owseg.cli.parts import parts
 from owseg.cli.predict import predict
 from owseg.cli.train import train
 from owseg.cli.view import view
+from owseg.core.distributed import is_rank_zero
 from owseg.core.errors import OwsegError, UsageError
-from owseg.core.team import is_leader
 
 app = Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for verb in (predict, evaluate, train, parts, check, convert, view, export):
@@ -52,10 +52,10 @@ def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A file's name may fit no encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
     log, notices = logging.getLogger("owseg"), _Notices()
-    log.setLevel(logging.INFO if is_leader() else logging.WARNING)
+    log.setLevel(logging.INFO if is_rank_zero() else logging.WARNING)
     log.addHandler(notices)
     try:
-        with redirect_stdout(sys.stdout if is_leader() else io.StringIO()):
+        with redirect_stdout(sys.stdout if is_rank_zero() else io.StringIO()):
             app(arguments, prog_name="owseg")
     except (OwsegError, OSError) as error:
         print(f"owseg: {error}", file=sys.stderr)

@@ -16,7 +16,7 @@ from owseg.cli.options import (
     images_line,
     parse_changes,
 )
-from owseg.formats.export import LOCAL_FILES
+from owseg.formats.writing import LOCAL_FILES
 
 
 def predict(

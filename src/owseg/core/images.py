@@ -11,11 +11,14 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from owseg.core.errors import InputError, UsageError
-from owseg.core.rle import Size
+from owseg.core.types import PathLike, Size
 
-PathLike = str | os.PathLike[str]
 ImageLike = PathLike | Image.Image | NDArray[Any]
 
+SUFFIXES = {
+    ".avif", ".bmp", ".gif", ".heic", ".heif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".pgm",
+    ".png", ".ppm", ".tif", ".tiff", ".webp",
+}  # fmt: skip
 SIDE_MULTIPLE = 32
 MOST_PIXELS = 178_956_970
 """Pillow's own limit."""

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from owseg.core.masks import Index, Masks, positions
-from owseg.core.rle import Size
+from owseg.core.types import Size
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from pycocotools import mask as coco_mask
 
 from owseg.core import rle
-from owseg.core.rle import Size
+from owseg.core.types import Size
 
 Index = int | slice | Sequence[int] | NDArray[Any]
 """A position, a slice, positions or a boolean array."""

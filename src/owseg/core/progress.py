@@ -9,7 +9,7 @@ from typing import TypeVar
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from owseg.core.team import is_leader
+from owseg.core.distributed import is_rank_zero
 
 T = TypeVar("T")
 
@@ -20,7 +20,7 @@ _SECONDS_BETWEEN_LINES = 30
 
 def track(items: Sequence[T], description: str) -> Iterator[T]:
     """Yield `items`, with a bar on a terminal and an occasional line anywhere else."""
-    if not is_leader():
+    if not is_rank_zero():
         yield from items
         return
     console = Console(stderr=True)

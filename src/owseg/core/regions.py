@@ -11,7 +11,7 @@ from scipy import ndimage
 from owseg.core import rle
 from owseg.core.images import box_scale
 from owseg.core.masks import Masks
-from owseg.core.rle import Size
+from owseg.core.types import Size
 
 OUTSIDE = -4.0
 """The logit where no member of a union has one."""

@@ -4,8 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pycocotools import mask as coco_mask
 
-Size = tuple[int, int]
-"""(height, width) in pixels."""
+from owseg.core.types import Size
 
 
 def compress(runs: NDArray[np.int64], size: Size) -> bytes:

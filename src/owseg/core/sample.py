@@ -8,7 +8,7 @@ from PIL import Image
 from owseg.core.files import sha256_of
 from owseg.core.images import read_image
 from owseg.core.instances import Instances
-from owseg.core.rle import Size
+from owseg.core.types import Size
 
 
 @dataclass(frozen=True)

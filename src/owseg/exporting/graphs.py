@@ -18,8 +18,8 @@ from torch.onnx import register_custom_op_symbolic  # type: ignore[attr-defined]
 
 from owseg.exporting.operators import AVERAGE_LINKAGE, DOMAIN, TRANSLATIONS, UnflattenByReshape
 from owseg.inference.model_folder import GRAPH, MASK_GRAPH
-from owseg.nn.encoders import FrozenEncoder
-from owseg.nn.mask_heads import MaskHead
+from owseg.methods.udos.sam.mask_heads import MaskHead
+from owseg.nn.encoders.frozen import FrozenEncoder
 from owseg.nn.network import Network
 
 OPSET = 18

@@ -11,7 +11,7 @@ from pycocotools import mask as coco_mask
 from owseg.core import rle
 from owseg.core.instances import Instances
 from owseg.core.masks import Masks
-from owseg.core.rle import Size
+from owseg.core.types import Size
 from owseg.formats.records import number
 
 UNNAMED = "object"

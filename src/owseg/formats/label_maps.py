@@ -10,7 +10,7 @@ from PIL import Image
 
 from owseg.core import rle
 from owseg.core.images import naming, size_of
-from owseg.core.rle import Size
+from owseg.core.types import Size
 from owseg.formats.listing import Entry, Listing, Loader
 
 Labels = NDArray[np.integer[Any]]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from owseg.core.layout import MARKER
-from owseg.core.rle import Size
+from owseg.core.types import Size
 from owseg.formats.annotations import Annotation
 from owseg.formats.records import Problems
 

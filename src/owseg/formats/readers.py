@@ -6,21 +6,21 @@ from typing import Any
 
 from owseg.core.errors import InputError
 from owseg.core.layout import MARKER
-from owseg.formats.ade20k import read_ade20k
-from owseg.formats.cityscapes import read_cityscapes
-from owseg.formats.coco import Packed, is_dataset, pack, read_coco
-from owseg.formats.cvat import find_cvat, read_cvat
-from owseg.formats.id_maps import find_id_maps, read_id_maps
-from owseg.formats.label_studio import is_tasks, read_tasks
-from owseg.formats.labelme import find_labelme, is_labelme, read_labelme
+from owseg.formats.benchmarks.ade20k import read_ade20k
+from owseg.formats.benchmarks.cityscapes import read_cityscapes
+from owseg.formats.benchmarks.mapillary import read_mapillary
+from owseg.formats.benchmarks.open_images import find_open_images, read_open_images
+from owseg.formats.benchmarks.voc import read_voc
+from owseg.formats.coco.dataset import Packed, is_dataset, pack, read_coco
+from owseg.formats.coco.panoptic import is_panoptic, read_panoptic
+from owseg.formats.coco.uvo import is_videos, read_videos
 from owseg.formats.listing import Listing, files_under
-from owseg.formats.mapillary import read_mapillary
-from owseg.formats.open_images import find_open_images, read_open_images
-from owseg.formats.panoptic import is_panoptic, read_panoptic
 from owseg.formats.records import read_json
-from owseg.formats.uvo import is_videos, read_videos
-from owseg.formats.voc import read_voc
-from owseg.formats.yolo import find_yolo, read_yolo
+from owseg.formats.tools.cvat import find_cvat, read_cvat
+from owseg.formats.tools.id_maps import find_id_maps, read_id_maps
+from owseg.formats.tools.label_studio import is_tasks, read_tasks
+from owseg.formats.tools.labelme import find_labelme, is_labelme, read_labelme
+from owseg.formats.tools.yolo import find_yolo, read_yolo
 
 JSON_READERS: tuple[tuple[Callable[[Any], bool], Callable[[Path, Any], Listing]], ...] = (
     (is_panoptic, read_panoptic),

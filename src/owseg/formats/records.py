@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from owseg.core.errors import InputError
-from owseg.core.rle import Size
+from owseg.core.types import Size
 
 MOST_BYTES = 8 * 10**9
 """Of one annotation file. LVIS's largest has 1.1 billion."""

@@ -7,15 +7,15 @@ from pathlib import Path
 
 from owseg.core.errors import UsageError
 from owseg.core.layout import INSTANCES, marked
-from owseg.formats.coco import CocoWriter
-from owseg.formats.coco_results import ResultsWriter
-from owseg.formats.cutouts import CutoutWriter
-from owseg.formats.cvat import CvatWriter
-from owseg.formats.export import Export, Picture, Writer
-from owseg.formats.id_maps import IdMapWriter
-from owseg.formats.label_studio import TasksWriter
-from owseg.formats.labelme import LabelMeWriter
-from owseg.formats.yolo import YoloWriter
+from owseg.formats.coco.dataset import CocoWriter
+from owseg.formats.coco.results import ResultsWriter
+from owseg.formats.tools.cutouts import CutoutWriter
+from owseg.formats.tools.cvat import CvatWriter
+from owseg.formats.tools.id_maps import IdMapWriter
+from owseg.formats.tools.label_studio import TasksWriter
+from owseg.formats.tools.labelme import LabelMeWriter
+from owseg.formats.tools.yolo import YoloWriter
+from owseg.formats.writing import Export, Picture, Writer
 
 COCO = "coco"
 

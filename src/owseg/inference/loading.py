@@ -7,8 +7,7 @@ from typing import Any
 
 from owseg.core.errors import InputError, UsageError, validated
 from owseg.core.files import sha256_of
-from owseg.core.image_settings import ImageSettings
-from owseg.core.images import PathLike
+from owseg.core.types import PathLike
 from owseg.inference.memory import tune_for_images
 from owseg.inference.model import Model, Runner
 from owseg.inference.model_folder import (
@@ -21,6 +20,7 @@ from owseg.inference.model_folder import (
     read_record,
 )
 from owseg.inference.onnx_runner import ExportedSettings, OnnxRunner
+from owseg.postprocess.settings import ImageSettings
 
 
 def load(

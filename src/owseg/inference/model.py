@@ -10,12 +10,11 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from owseg.core.errors import UsageError
-from owseg.core.image_settings import ImageSettings
 from owseg.core.images import ImageLike, box_scale, network_input, read_image, size_of
 from owseg.core.instances import Instances
 from owseg.core.regions import Candidates, Stage
-from owseg.core.rle import Size
-from owseg.inference.selection import (
+from owseg.core.types import Size
+from owseg.postprocess.selection import (
     MIN_SCORE,
     confident,
     confirmed,
@@ -25,7 +24,8 @@ from owseg.inference.selection import (
     whole_objects,
     with_one_owner,
 )
-from owseg.inference.tiles import Window, stitched, tile_windows
+from owseg.postprocess.settings import ImageSettings
+from owseg.postprocess.tiles import Window, stitched, tile_windows
 
 MOST_PROPOSALS = 1500
 MOST_TILED_PROPOSALS = 5000

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from owseg.core.errors import InputError, UsageError, validated
 from owseg.core.files import replacing
 from owseg.core.hub import fetch
-from owseg.core.images import PathLike
+from owseg.core.types import PathLike
 from owseg.formats.records import read_json
 
 FORMAT_VERSION = 1

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import ConfigDict, Field
 
-from owseg.core.box_masks import Boxes, masks_for_boxes
 from owseg.core.errors import InputError, UsageError
-from owseg.core.image_settings import ImageSettings
 from owseg.core.regions import Candidates, Stage
 from owseg.inference.model_folder import GRAPH, MASK_GRAPH
+from owseg.postprocess.regrowing import Boxes, masks_for_boxes
+from owseg.postprocess.settings import ImageSettings
 
 PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
 

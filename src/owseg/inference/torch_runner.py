@@ -13,14 +13,14 @@ from torch import Tensor
 
 from owseg.core.errors import InputError, UsageError, validated
 from owseg.core.regions import Candidates, Stage
-from owseg.core.rle import Size
+from owseg.core.types import Size
 from owseg.inference.memory import trim_heap
 from owseg.inference.model_folder import WEIGHTS, ModelRecord
 from owseg.methods import METHODS
-from owseg.nn.encoders import FrozenEncoder
+from owseg.nn.encoders.frozen import FrozenEncoder
+from owseg.nn.features import Features
 from owseg.nn.network import Network, NetworkConfig
 from owseg.nn.precision import has_fast_bfloat16, reduced_precision
-from owseg.nn.taps import Features
 
 T = TypeVar("T")
 

@@ -4,18 +4,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from owseg.methods.affinity import Affinity, AffinityConfig, AffinityObjective
-from owseg.methods.rcnn.config import RcnnConfig
-from owseg.methods.rcnn.model import Rcnn
-from owseg.methods.rcnn.objective import RcnnObjective
+from owseg.methods.ggn.affinity import Affinity, AffinityConfig, AffinityObjective
+from owseg.methods.mask_rcnn.config import RcnnConfig
+from owseg.methods.mask_rcnn.model import Rcnn
+from owseg.methods.mask_rcnn.objective import RcnnObjective
 from owseg.methods.ssn import Ssn, SsnConfig, SsnObjective
 from owseg.methods.tois.config import ToisConfig
 from owseg.methods.tois.model import Tois
 from owseg.methods.tois.objective import ToisObjective
-from owseg.methods.udos.config import UdosConfig
-from owseg.methods.udos.model import build_udos
-from owseg.methods.udos.objective import UdosObjective
-from owseg.nn.encoders import FrozenEncoder
+from owseg.methods.udos.sam.config import UdosConfig
+from owseg.methods.udos.sam.model import build_udos
+from owseg.methods.udos.sam.objective import UdosObjective
+from owseg.nn.encoders.frozen import FrozenEncoder
 from owseg.nn.network import Network, NetworkConfig
 from owseg.nn.objective import Objective
 

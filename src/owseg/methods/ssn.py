@@ -9,14 +9,14 @@ from torch import Tensor, nn
 from owseg.bottom_up.partition import Partition
 from owseg.core.images import SIDE_MULTIPLE
 from owseg.core.regions import Candidates
-from owseg.core.rle import Size
-from owseg.nn.encoders import FrozenEncoder
+from owseg.core.types import Size
+from owseg.nn.encoders.frozen import FrozenEncoder
 from owseg.nn.example import Example
+from owseg.nn.features import Features
 from owseg.nn.network import Network, NetworkConfig
 from owseg.nn.objective import Objective
 from owseg.nn.precision import in_float32
 from owseg.nn.pyramid import cell_middles
-from owseg.nn.taps import Features
 from owseg.nn.transformer import group_norm
 
 LEARNED_FEATURES = 15

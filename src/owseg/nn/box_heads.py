@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from owseg.nn.boxes import grow, move_edges, sides
-from owseg.nn.pyramid import STRIDES, Block, Scene, cell_middles
+from owseg.nn.pyramid import STRIDES, Block, FeaturePyramid, cell_middles
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class ScoredBoxes:
         return (self.object_logits.sigmoid() * self.iou_logits.sigmoid()).sqrt()
 
 
-def cell_centres(scene: Scene) -> tuple[Tensor, Tensor]:
+def cell_centres(scene: FeaturePyramid) -> tuple[Tensor, Tensor]:
     """Give the (M, 2) xy centre and (M, 1) stride of each cell of the pyramid, finest first."""
     centres, strides = [], []
     for stride, maps in zip(STRIDES, scene.levels, strict=True):
@@ -46,7 +46,7 @@ class DenseBoxHead(nn.Module):
         # At the start a box is three cells across, and one cell in a hundred is an object.
         self.outputs.bias.data = torch.tensor([0.4, 0.4, 0.4, 0.4, -4.6, 0.0])
 
-    def forward(self, scene: Scene) -> ScoredBoxes:
+    def forward(self, scene: FeaturePyramid) -> ScoredBoxes:
         cells = [self.tower(maps.permute(0, 2, 3, 1)).flatten(0, 2) for maps in scene.levels]
         outputs = self.outputs(torch.cat(cells)).float()
         centres, strides = cell_centres(scene)
@@ -77,7 +77,7 @@ class RoiBoxHead(nn.Module):
         nn.init.normal_(self.outputs.weight, std=0.001)
         nn.init.zeros_(self.outputs.bias)
 
-    def forward(self, scene: Scene, boxes: Tensor) -> ScoredBoxes:
+    def forward(self, scene: FeaturePyramid, boxes: Tensor) -> ScoredBoxes:
         bins = scene.pool(grow(boxes, self.CONTEXT), self.BINS).permute(0, 2, 3, 1)
         layout = F.gelu(self.narrow(bins)).flatten(1)
         content = bins[:, 2:-2, 2:-2].mean(dim=(1, 2))

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torchvision.ops import box_area, nms
 
-from owseg.core.rle import Size
+from owseg.core.types import Size
 from owseg.nn.sizes import as_floats, smaller
 
 
@@ -91,7 +91,7 @@ def _shared_areas(boxes: Tensor, others: Tensor) -> Tensor:
     return overlaps(boxes[:, 0::2], others[:, 0::2]) * overlaps(boxes[:, 1::2], others[:, 1::2])
 
 
-def best_distinct(boxes: Tensor, scores: Tensor, iou: float, count: int) -> Tensor:
+def nms_top_k(boxes: Tensor, scores: Tensor, iou: float, count: int) -> Tensor:
     """Give the positions of the best `count` boxes that survive non-maximum suppression."""
     # Suppression is quadratic, and boxes far down the ranking never reach the result.
     top = scores.topk(smaller(scores.shape[0], 10 * count)).indices

@@ -11,9 +11,9 @@ from torch import Tensor
 from owseg.core.images import box_scale
 from owseg.core.instances import Instances
 from owseg.core.masks import Masks
-from owseg.core.rle import Size
+from owseg.core.types import Size
 from owseg.nn.boxes import best_match, share_inside
-from owseg.nn.taps import Features
+from owseg.nn.features import Features
 
 SAME_AS_ANNOTATION = 0.9
 SAME_AS_SPARED = 0.3

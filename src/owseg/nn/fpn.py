@@ -5,9 +5,9 @@ import math
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from owseg.core.rle import Size
-from owseg.nn.pyramid import Scene
-from owseg.nn.taps import Features, Tap
+from owseg.core.types import Size
+from owseg.nn.features import FeatureInfo, Features
+from owseg.nn.pyramid import FeaturePyramid
 
 
 class Fpn(nn.Module):
@@ -22,7 +22,12 @@ class Fpn(nn.Module):
     """
 
     def __init__(
-        self, taps: dict[str, Tap], stages: nn.Module, width: int, finest_stride: int, samples: int
+        self,
+        taps: dict[str, FeatureInfo],
+        stages: nn.Module,
+        width: int,
+        finest_stride: int,
+        samples: int,
     ) -> None:
         super().__init__()
         self.pretrained = stages
@@ -35,7 +40,7 @@ class Fpn(nn.Module):
         )
         self.outputs = nn.ModuleList(nn.Conv2d(width, width, 3, padding=1) for _ in self.strides)
 
-    def forward(self, features: Features, size: Size) -> Scene:
+    def forward(self, features: Features, size: Size) -> FeaturePyramid:
         features = self.pretrained(features)
         merged: list[Tensor] = []
         for i, stride in reversed(list(enumerate(self.strides))):
@@ -48,14 +53,14 @@ class Fpn(nn.Module):
             maps += [F.interpolate(coarser, grid) for coarser in merged[:1]]
             merged.insert(0, sum(maps[1:], start=maps[0]))
         levels = [output(maps) for output, maps in zip(self.outputs, merged, strict=True)]
-        return Scene(features, levels, size, self.strides, self.samples)
+        return FeaturePyramid(features, levels, size, self.strides, self.samples)
 
 
-def _nearest(taps: dict[str, Tap], stride: int) -> list[str]:
+def _nearest(taps: dict[str, FeatureInfo], stride: int) -> list[str]:
     distances = {name: abs(math.log2(tap.stride / stride)) for name, tap in taps.items()}
     return [name for name, distance in distances.items() if distance == min(distances.values())]
 
 
-def _lateral(tap: Tap, stride: int, width: int) -> nn.Module:
+def _lateral(tap: FeatureInfo, stride: int, width: int) -> nn.Module:
     factor = max(1, tap.stride // stride)
     return nn.Sequential(nn.Conv2d(tap.channels, width * factor**2, 1), nn.PixelShuffle(factor))

@@ -8,7 +8,6 @@ from torchvision.ops import box_iou, generalized_box_iou_loss
 from owseg.nn.box_heads import ScoredBoxes
 from owseg.nn.boxes import best_match, share_inside
 from owseg.nn.example import Example
-from owseg.nn.mask_heads import RegionMasks
 
 CELLS_PER_OBJECT = 10
 NEAR_IOU = 0.3
@@ -88,26 +87,6 @@ def roi_box_losses(
         ),
         "box": 2 * _mean(giou),
         "box_iou": _box_iou_loss(refined, iou),
-    }
-
-
-def mask_losses(masks: RegionMasks, owners: list[int], example: Example) -> dict[str, Tensor]:
-    """Train a mask head on the objects `owners`: cross-entropy, Dice, and the IoU estimate."""
-    losses, ious = [], []
-    for logits, region, owner in zip(masks.logits, masks.regions.tolist(), owners, strict=True):
-        # Judged after enlarging, as at inference, so that edges are learned finer than the grid.
-        logits = F.interpolate(logits[None, None], scale_factor=2, mode="bilinear")[0, 0]
-        target, area = example.mask_target(owner, region, (logits.shape[0], logits.shape[1]))
-        entropy = F.binary_cross_entropy_with_logits(logits, target)
-        losses.append(2 * entropy + dice_loss(logits.sigmoid(), target))
-        inside = logits.detach() > 0
-        shared = (target * inside).sum()
-        ious.append(shared / (inside.sum() + area - shared).clamp(min=1e-6))
-    return {
-        "mask": 2 * torch.stack(losses).mean(),
-        "mask_iou": F.binary_cross_entropy_with_logits(
-            masks.iou_logits, torch.stack(ious).clamp(max=1)
-        ),
     }
 
 

@@ -7,11 +7,11 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from owseg.core.errors import UsageError
-from owseg.core.image_settings import ImageSettings
 from owseg.core.regions import Candidates, Stage
-from owseg.core.rle import Size
-from owseg.nn.encoders import FrozenEncoder
-from owseg.nn.taps import Features
+from owseg.core.types import Size
+from owseg.nn.encoders.frozen import FrozenEncoder
+from owseg.nn.features import Features
+from owseg.postprocess.settings import ImageSettings
 
 
 class NetworkConfig(ImageSettings):

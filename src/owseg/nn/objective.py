@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 from torch import Tensor, nn
 
-from owseg.nn.average import Average
+from owseg.nn.ema import Ema
 from owseg.nn.example import Example
 from owseg.nn.network import Network
 from owseg.nn.teacher import pseudo_labels
@@ -26,7 +26,7 @@ class Objective(nn.Module, ABC, Generic[N]):
     def __init__(self, network: N) -> None:
         super().__init__()
         self.network = network
-        self.teacher = Average(network) if network.config.teacher else None
+        self.teacher = Ema(network) if network.config.teacher else None
         self.progress = 0.0
         self.gauges: dict[str, float] = {}
 

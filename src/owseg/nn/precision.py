@@ -4,9 +4,9 @@ import os
 
 import torch
 
+from owseg.core.distributed import world_size
 from owseg.core.errors import UsageError
-from owseg.core.team import team_size
-from owseg.nn.taps import Features
+from owseg.nn.features import Features
 
 
 def pick_device(name: str | None) -> torch.device:
@@ -16,7 +16,7 @@ def pick_device(name: str | None) -> torch.device:
     """
     if name in (None, "auto"):
         name = "cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else "cpu"
-    if name == "cuda" and team_size() > 1:
+    if name == "cuda" and world_size() > 1:
         name = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
     try:
         return torch.empty(0, device=name).device

@@ -6,16 +6,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from owseg.core.rle import Size
+from owseg.core.types import Size
 from owseg.nn.boxes import sides
+from owseg.nn.features import FeatureInfo, Features
 from owseg.nn.sizes import as_floats
-from owseg.nn.taps import Features, Tap
 
 STRIDES = (8, 16, 32)
 
 
 @dataclass(frozen=True)
-class Scene:
+class FeaturePyramid:
     """What the heads may read of one image.
 
     Attributes:
@@ -87,7 +87,9 @@ class Pyramid(nn.Module):
 
     DEPTHS = (1, 3, 2)
 
-    def __init__(self, taps: dict[str, Tap], stages: nn.Module, width: int, dropout: float) -> None:
+    def __init__(
+        self, taps: dict[str, FeatureInfo], stages: nn.Module, width: int, dropout: float
+    ) -> None:
         super().__init__()
         self.pretrained = stages
         self.taps = taps
@@ -99,7 +101,7 @@ class Pyramid(nn.Module):
             nn.Sequential(*(Block(width) for _ in range(depth))) for depth in self.DEPTHS
         )
 
-    def forward(self, features: Features, size: Size) -> Scene:
+    def forward(self, features: Features, size: Size) -> FeaturePyramid:
         features = self.pretrained(features)
         inputs: dict[int, list[Tensor]] = {stride: [] for stride in STRIDES}
         for (name, tap), lateral in zip(self.taps.items(), self.laterals, strict=True):
@@ -113,7 +115,7 @@ class Pyramid(nn.Module):
             first, *others = inputs[stride] + [_resized(maps, size, stride) for maps in levels[:1]]
             merged = stack(sum(others, start=first))
             levels.insert(0, normed(merged))
-        return Scene(features, [maps.permute(0, 3, 1, 2) for maps in levels], size)
+        return FeaturePyramid(features, [maps.permute(0, 3, 1, 2) for maps in levels], size)
 
     def _project(self, maps: Tensor, lateral: nn.Module) -> Tensor:
         # Cached features cannot be augmented, so whole channels are dropped instead. Dropping the
@@ -140,7 +142,7 @@ def fold_cells(maps: Tensor, factor: int) -> Tensor:
     return blocks.transpose(2, 3).flatten(3)
 
 
-def _fold(tap: Tap) -> int:
+def _fold(tap: FeatureInfo) -> int:
     """How many of a tap's cells lie along one side of a cell of the finest level."""
     return max(1, STRIDES[0] // tap.stride)
 

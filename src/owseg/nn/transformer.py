@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from owseg.core.rle import Size
+from owseg.core.types import Size
 from owseg.nn.pyramid import cell_middles
 from owseg.nn.sizes import as_floats
 
@@ -18,7 +18,7 @@ def grid_centres(shape: Size, device: torch.device) -> Tensor:
     return cell_middles(shape, device) / as_floats(shape[::-1], device)
 
 
-def place_code(points: Tensor, width: int) -> Tensor:
+def positional_encoding(points: Tensor, width: int) -> Tensor:
     """Give the (N, width) sine code of (N, 2) points from 0 to 1. Four divides `width`."""
     steps = torch.arange(width // 4, device=points.device) / (width // 4)
     phases = points[..., None] * 16 * math.pi / TEMPERATURE**steps

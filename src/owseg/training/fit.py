@@ -11,19 +11,19 @@ import numpy as np
 import torch
 
 from owseg.bottom_up.store import PartStore
+from owseg.core.distributed import is_rank_zero, on_rank_zero, shard, together
 from owseg.core.files import write_json
 from owseg.core.progress import log, track
 from owseg.core.sample import Sample
-from owseg.core.team import by_leader, is_leader, own_share, together
 from owseg.formats.records import read_json
 from owseg.inference.model import Model
 from owseg.inference.model_folder import RECORD, WEIGHTS, ModelRecord, read_record
 from owseg.inference.torch_runner import TorchRunner, read_tensors, restore
-from owseg.nn.encoders import FrozenEncoder
+from owseg.nn.encoders.frozen import FrozenEncoder
 from owseg.nn.network import Network
-from owseg.training.data import digest
-from owseg.training.examples import Examples
-from owseg.training.feature_cache import FeatureCache
+from owseg.training.data.examples import Examples
+from owseg.training.data.feature_cache import FeatureCache
+from owseg.training.data.splits import digest
 from owseg.training.learner import Learner, save_model
 from owseg.training.loop import run_steps
 from owseg.training.pictures import draw_curves, draw_samples
@@ -83,10 +83,10 @@ class Fit:
         run, network = self.run, self.learner.network
         if init:
             first = read_record(init).model_copy(update={"settings": self.record.settings})
-            by_leader(lambda: save_model(run.first, network, first))
+            on_rank_zero(lambda: save_model(run.first, network, first))
         if self._spares:
             boxes = unlabelled_objects(self._model(network), self.material.labelled)
-            by_leader(lambda: write_json(run.spared, [each.tolist() for each in boxes]))
+            on_rank_zero(lambda: write_json(run.spared, [each.tolist() for each in boxes]))
 
     def resume(self) -> None:
         step = self.record.training.steps = self.learner.load(self.run.last)
@@ -99,8 +99,8 @@ class Fit:
     def finish(self) -> Outcome:
         """Take the steps that are left, and keep a model."""
         first_step = self.record.training.steps
-        by_leader(lambda: self.run.forget_after(first_step))
-        by_leader(lambda: self.recipe.write(self.run.recipe))
+        on_rank_zero(lambda: self.run.forget_after(first_step))
+        on_rank_zero(lambda: self.recipe.write(self.run.recipe))
         self._checkpoint(first_step)
         first = self._first_network()
         # Now, so that a scoring which cannot be done stops the run at its start.
@@ -109,7 +109,7 @@ class Fit:
         after = self._score(self.schedule.steps, self.learner.result)
         is_worse = bool(self.recipe.loop.keep_better and before and after and before.beats(after))
         outcome = Outcome(before, after, not is_worse)
-        by_leader(lambda: self._keep(outcome, first))
+        on_rank_zero(lambda: self._keep(outcome, first))
         return outcome
 
     def _train(self, first_step: int) -> None:
@@ -122,7 +122,7 @@ class Fit:
             for step, figures in run_steps(
                 self.learner, self.schedule, examples.stream, first_step
             ):
-                if figures and is_leader():
+                if figures and is_rank_zero():
                     self.run.add_metrics(step, figures)
                 stopped_by = stop()
                 is_due = step % loop.checkpoint_every == 0 or step in scored_steps
@@ -141,9 +141,7 @@ class Fit:
         cache = FeatureCache(folder, loop.cache_gb, self.encoder, self.recipe.network, self.device)
 
         def fill() -> None:
-            for index in track(
-                own_share(self.schedule.samples_from(first_step)), "Encoding images"
-            ):
+            for index in track(shard(self.schedule.samples_from(first_step)), "Encoding images"):
                 cache.fill(material.labelled[index])
 
         # Ahead of the steps, so that their estimate of the time left holds.
@@ -155,7 +153,7 @@ class Fit:
 
     def _checkpoint(self, step: int) -> None:
         self.record.training.steps = step
-        by_leader(lambda: self.learner.save(self.run.last, self.record))
+        on_rank_zero(lambda: self.learner.save(self.run.last, self.record))
 
     def _score(self, step: int, network: Network) -> Scoring | None:
         """Score the network of a step, unless that is done or there are no images for it."""
@@ -164,8 +162,8 @@ class Fit:
             both = scores_of(self._model(network), material.scored, material.seen)
             self.scorings.append(Scoring(step, *both, self._digest))
             self.scorings.sort(key=lambda each: each.step)
-            by_leader(lambda: self.run.write_scorings(self.scorings))
-            by_leader(lambda: draw_curves(self.run.curves, self.run.losses(), self.scorings))
+            on_rank_zero(lambda: self.run.write_scorings(self.scorings))
+            on_rank_zero(lambda: draw_curves(self.run.curves, self.run.losses(), self.scorings))
         return next((each for each in self.scorings if each.step == step), None)
 
     def _keep(self, outcome: Outcome, first: Network | None) -> None:

@@ -12,7 +12,7 @@ from owseg.core.files import replacing
 from owseg.inference.model_folder import WEIGHTS, ModelRecord, write_record
 from owseg.inference.torch_runner import read_tensors, restore
 from owseg.methods import METHODS
-from owseg.nn.average import Average
+from owseg.nn.ema import Ema
 from owseg.nn.network import Network
 from owseg.training.recipe import LoopSettings, Recipe
 
@@ -26,7 +26,7 @@ class Learner:
         self.network = network
         self.objective = METHODS[recipe.method].objective(network)
         self.optimizer = make_optimizer(network, recipe.loop)
-        self.average = Average(network) if recipe.loop.ema else None
+        self.average = Ema(network) if recipe.loop.ema else None
 
     @property
     def result(self) -> Network:

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from owseg.core.distributed import gathered, process_group, shard, world_size
 from owseg.core.errors import OwsegError
 from owseg.core.progress import log, track
-from owseg.core.team import gathered, own_share, talking, team_size
 from owseg.nn.example import Example
 from owseg.nn.objective import Objective
 from owseg.nn.precision import reduced_precision
@@ -35,11 +35,11 @@ def run_steps(
     settings, objective, steps = schedule.settings, learner.objective, schedule.steps
     weights = list(learner.network.trained_weights().values())
     left = range(first_step, steps)
-    examples = stream(draw for step in left for draw in own_share(schedule.draws(step)))
+    examples = stream(draw for step in left for draw in shard(schedule.draws(step)))
     bad_steps = 0
     for step in track(left, "Training"):
         objective.train().progress = step / steps
-        batch = zip(own_share(schedule.draws(step)), examples, strict=False)
+        batch = zip(shard(schedule.draws(step)), examples, strict=False)
         losses, gauges = backward(objective, weights, batch, settings.precision == "bfloat16")
         total = sum(losses.values())
         norm = nn.utils.clip_grad_norm_(weights, settings.largest_gradient or math.inf)
@@ -86,7 +86,7 @@ def backward(
         weighted = torch.stack(list(named.values())) * draw.weight
         weighted.sum().backward()
         own.append((dict(zip(named, weighted.tolist(), strict=True)), objective.gauges))
-    if team_size() > 1:
+    if world_size() > 1:
         _add_up([weight.grad for weight in weights if weight.grad is not None])
     images = [each for share in gathered(own) for each in share]
     losses, gauges = (_sums(figures) for figures in zip(*images, strict=True))
@@ -96,7 +96,7 @@ def backward(
 
 def _add_up(gradients: list[Tensor]) -> None:
     flat = torch.cat([each.flatten() for each in gradients])
-    with talking() as distributed:
+    with process_group() as distributed:
         distributed.all_reduce(flat)
     for each, total in zip(gradients, flat.split([g.numel() for g in gradients]), strict=True):
         each.copy_(total.view(each.shape))

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from owseg.core.images import PathLike
 from owseg.core.progress import log
+from owseg.core.types import PathLike
 from owseg.inference.model_folder import find_model, preset_of, read_record, trainable
 from owseg.methods import METHODS
 from owseg.training.recipe import NO_PARTS, Recipe, read_recipe, resolve

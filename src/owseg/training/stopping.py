@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-from owseg.core.team import gathered
+from owseg.core.distributed import gathered
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM)
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from owseg.core.distributed import shared_map
 from owseg.core.progress import track
 from owseg.core.sample import Sample
-from owseg.core.team import shared_map
 from owseg.evaluation.metrics import Scores, score
 from owseg.evaluation.protocols import PROTOCOLS
-from owseg.inference.evaluate import proposals_for
 from owseg.inference.model import USUAL_PROPOSALS, Model
+from owseg.inference.scoring import proposals_for
 
 LABELLED_IOU = 0.3
 

@@ -9,8 +9,8 @@ import numpy as np
 from PIL import Image
 
 from owseg.core.instances import Instances
-from owseg.core.polygons import trace
 from owseg.evaluation.matching import THRESHOLDS, assign
+from owseg.formats.polygons import trace
 from owseg.viewer.overlay import shown_crops
 
 PREVIEW_SIDE = 1280

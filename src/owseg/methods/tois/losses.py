@@ -9,11 +9,11 @@ from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 from torchvision.ops import box_iou
 
+from owseg.methods.mask2former.query_decoder import MASK_STRIDE, QueryMasks
 from owseg.methods.tois.config import ToisConfig
 from owseg.nn.boxes import boxes_around, cells_within
 from owseg.nn.example import Example
 from owseg.nn.losses import dice_loss, negative_weights
-from owseg.nn.query_decoder import MASK_STRIDE, QueryMasks
 
 COARSE_STRIDE = 8
 """Where every query's mask is needed. At 1024 px it has about Mask2Former's 12,544 points."""

@@ -7,18 +7,23 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from owseg.core.regions import Candidates, Stage
-from owseg.core.rle import Size
+from owseg.core.types import Size
+from owseg.methods.mask2former.pixel_decoder import PixelDecoder
+from owseg.methods.mask2former.queries import DenseStart, LearnedStart, Queries
+from owseg.methods.mask2former.query_decoder import (
+    MASK_STRIDE,
+    MaskFeatures,
+    QueryDecoder,
+    QueryMasks,
+)
 from owseg.methods.tois.config import Merge, ToisConfig
 from owseg.methods.tois.foreground import ForegroundBranch
-from owseg.nn.encoders import FrozenEncoder
+from owseg.nn.encoders.frozen import FrozenEncoder
+from owseg.nn.features import Features
 from owseg.nn.fpn import Fpn
 from owseg.nn.network import Network, candidates_of
-from owseg.nn.pixel_decoder import PixelDecoder
-from owseg.nn.pyramid import STRIDES, Pyramid, Scene, normed
-from owseg.nn.query_decoder import MASK_STRIDE, MaskFeatures, QueryDecoder, QueryMasks
-from owseg.nn.query_starts import DenseStart, LearnedStart, Queries
+from owseg.nn.pyramid import STRIDES, FeaturePyramid, Pyramid, normed
 from owseg.nn.sizes import larger
-from owseg.nn.taps import Features
 
 MOST_SHOWN = 20
 
@@ -33,7 +38,7 @@ class Outputs:
         layers: the predictions of the first queries, and after each layer of the decoder.
     """
 
-    scene: Scene
+    scene: FeaturePyramid
     backbone: list[Tensor]
     queries: Queries
     layers: list[QueryMasks]
@@ -74,7 +79,7 @@ class Tois(Network):
 
     def forward(self, features: Features, size: Size, count: int = 0) -> Outputs:
         """Run all but the foreground branch, with `count` queries if there can be that many."""
-        pyramid: Scene = self.pyramid(features, size)
+        pyramid: FeaturePyramid = self.pyramid(features, size)
         fine = self._fine(pyramid)
         scene, maps = self.pixel_decoder(pyramid, fine)
         queries = self.start(scene, larger(count, self.config.queries))
@@ -96,7 +101,7 @@ class Tois(Network):
         shown: dict[str, Stage] = {"Instances": candidates_of(_scored(last), size).best(MOST_SHOWN)}
         return shown | {title: values.cpu().numpy() for title, values in maps.items()}
 
-    def _fine(self, scene: Scene) -> Tensor:
+    def _fine(self, scene: FeaturePyramid) -> Tensor:
         cells = scene.features[self.finest_tap].permute(0, 2, 3, 1)
         maps = self.fine(normed(cells)).permute(0, 3, 1, 2)
         grid = (scene.size[0] // MASK_STRIDE, scene.size[1] // MASK_STRIDE)

@@ -1,0 +1,70 @@
+"""The `export` verb."""
+
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from owseg.core.errors import OwsegError, UsageError
+from owseg.core.layout import refuse_to_overwrite
+from owseg.core.types import PathLike
+from owseg.exporting.parity import Parity, parities
+from owseg.inference.loading import load
+from owseg.inference.model_folder import (
+    GRAPH,
+    MASK_GRAPH,
+    RECORD,
+    find_model,
+    read_record,
+    trainable,
+    write_record,
+)
+from owseg.inference.torch_runner import TorchRunner
+
+
+@dataclass(frozen=True)
+class ExportRun:
+    """The folder that `export` wrote, and how it agreed with the original on each test image."""
+
+    model: Path
+    checks: list[Parity]
+
+
+def export(
+    output: PathLike, *, model: PathLike | None = None, settings: Mapping[str, Any] | None = None
+) -> ExportRun:
+    """Write a model, with its encoders, as ONNX. It is kept only if it agrees with the original.
+
+    Args:
+        output: a folder that holds no model. `load` then takes it, and needs no torch for it.
+        model: anything that `load` takes, but an exported model.
+        settings: as for `load`. They are fixed in the export.
+    """
+    folder = Path(output)
+    refuse_to_overwrite(folder, [RECORD, GRAPH, MASK_GRAPH])
+    if not (find_spec("onnx") and find_spec("onnxruntime")):
+        raise UsageError('Exporting needs further packages: pip install ".[export]".')
+    from owseg.exporting.graphs import write_graphs
+
+    record = read_record(trainable(find_model(model)))
+    original = load(model, device="cpu", precision="float32", settings=settings)
+    runner = original.runner
+    assert isinstance(runner, TorchRunner)
+    resolved = runner.network.config.model_dump(mode="json")
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder, prefix=".") as name:
+        scratch = Path(name)
+        write_graphs(scratch, runner.encoder, runner.network)
+        write_record(scratch, record.model_copy(update={"settings": resolved, "scores": None}))
+        checks = parities(original, load(scratch, device="cpu"))
+        if faults := [f"{c.image} ({c.matched} of {c.masks} masks)" for c in checks if not c.holds]:
+            raise OwsegError(
+                f"The export differs from the original on the test images {', '.join(faults)}, "
+                "so it was not kept."
+            )
+        # The record comes last, since that makes a folder a model.
+        for file in [*scratch.glob("*.onnx"), scratch / RECORD]:
+            file.replace(folder / file.name)
+    return ExportRun(folder, checks)

@@ -1,0 +1,126 @@
+"""The `parts` verb."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Unpack
+
+import numpy as np
+
+from owseg.bottom_up.settings import PartSettings
+from owseg.bottom_up.sources import Source
+from owseg.bottom_up.store import PartStore
+from owseg.core.distributed import on_rank_zero
+from owseg.core.errors import InputError, UsageError, validated
+from owseg.core.layout import INSTANCES
+from owseg.core.progress import log, track
+from owseg.core.sample import Dataset, Sample
+from owseg.core.types import PathLike
+from owseg.datasets.loading import Reading, inspect
+from owseg.datasets.photo_paths import output_names
+from owseg.datasets.unlabelled import folder_samples
+from owseg.formats.readers import NoDataset
+from owseg.formats.writers import COCO, Exporter
+from owseg.formats.writing import Export, Picture
+
+DESCRIPTION = "Part masks from owseg"
+LABEL = "part"
+
+
+@dataclass(frozen=True)
+class PartsRun:
+    """What `parts` wrote.
+
+    Attributes:
+        instances: the COCO file.
+        images: how many images it lists.
+        parts: how many masks they have.
+        failures: a message for each image that was skipped.
+    """
+
+    instances: Path
+    images: int
+    parts: int
+    failures: list[str]
+
+
+def parts(
+    data: PathLike,
+    output: PathLike,
+    *,
+    source: PathLike = "selective-search",
+    workers: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+    resume: bool = False,
+    **reading: Unpack[Reading],
+) -> PartsRun:
+    """Make ranked part masks, and write them to a store for training and to `instances.json`.
+
+    Images that the store holds are not done again, so the same call continues a stopped one. An
+    image that cannot be read is logged and skipped.
+
+    Args:
+        data: an annotation file, a dataset folder or a folder of photos.
+        output: the folder to write to.
+        source: `selective-search`, `mcg`, `grid`, or a COCO file of masks.
+        workers: how many processes to use. By default one for each core.
+        settings: changes to the `part_` settings.
+        resume: say so if there is nothing to continue. Stored parts are used either way.
+    """
+    folder = Path(output)
+    if workers is not None and workers < 1:
+        raise UsageError(f"--workers must be at least 1, not {workers}.")
+    store = PartStore(
+        folder, Source.named(source, validated(PartSettings, settings or {}, "Settings"))
+    )
+    on_rank_zero(lambda: _check_output(folder, store.source))
+    if resume and not store.home.exists():
+        log.warning(f"{folder} has no parts with these settings, so the run starts afresh.")
+    dataset, failures = _read_images(Path(data), reading, folder, workers)
+    failed = store.fill(dataset.samples, dataset, workers)
+    failures += map(str, failed.values())
+    for failure in failures:
+        log.warning(f"Skipped: {failure}")
+    samples = [sample for sample in dataset.samples if sample.id not in failed]
+    if not samples:
+        raise InputError(f"{data} has no image that could be read, so nothing was written.")
+    images, count = on_rank_zero(lambda: _export(store, samples, folder))
+    return PartsRun(folder / INSTANCES, images, count, failures)
+
+
+def _export(store: PartStore, samples: list[Sample], folder: Path) -> tuple[int, int]:
+    info = {"description": DESCRIPTION, "source": store.source.name}
+    names, root = output_names(samples)
+    exporter = Exporter(folder, [COCO], Export((LABEL,), info, root))
+    for i, sample in enumerate(track(samples, f"Writing {INSTANCES}")):
+        found = store.read(sample)
+        labelled = replace(found, categories=np.full(len(found), LABEL))
+        exporter.add(Picture(i + 1, str(i + 1), names[i], labelled, None))
+    exporter.finish()
+    return exporter.images, exporter.objects
+
+
+def _check_output(folder: Path, source: Source) -> None:
+    """Only a file that an earlier call wrote may be replaced."""
+    if folder.exists() and not folder.is_dir():
+        raise UsageError(f"{folder} is a file. Give -o a folder.")
+    target = folder / INSTANCES
+    if not target.exists():
+        return
+    with target.open("rb") as file:
+        is_ours = file.read(200).startswith(f'{{"info": {{"description": "{DESCRIPTION}"'.encode())
+    if not is_ours or (source.file and source.file.samefile(target)):
+        raise UsageError(f"{target} would be overwritten. Give -o another folder, or delete it.")
+
+
+def _read_images(
+    data: Path, reading: Reading, output: Path, workers: int | None
+) -> tuple[Dataset, list[str]]:
+    # Where the output lies among the photos, an earlier call's file is no dataset of the user's.
+    if [file.resolve() for file in data.glob("*.json")] != [(output / INSTANCES).resolve()]:
+        with suppress(NoDataset):
+            found = inspect(data, True, **reading)
+            return found.sound_part(), [str(error) for error in found.errors]
+    samples, failures = folder_samples(data, reading.get("exif") != "ignore", workers)
+    return Dataset(data, samples, ()), failures

@@ -1,0 +1,8 @@
+"""Type aliases that every package uses."""
+
+import os
+
+Size = tuple[int, int]
+"""(height, width)."""
+
+PathLike = str | os.PathLike[str]

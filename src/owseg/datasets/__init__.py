@@ -1,0 +1,1 @@
+"""Finding, loading and checking datasets, photos and videos."""

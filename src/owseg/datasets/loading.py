@@ -1,0 +1,207 @@
+"""Loading a dataset: its annotations decoded, its photos found, and everything checked."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Literal, TypedDict, Unpack
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+from owseg.core.errors import InputError, UsageError, validated
+from owseg.core.parallel import in_parallel
+from owseg.core.progress import log
+from owseg.core.sample import Dataset, Sample
+from owseg.core.types import PathLike
+from owseg.datasets.photo_paths import SamplesByName
+from owseg.datasets.validation import examine, locate
+from owseg.formats.listing import Entry, Listing
+from owseg.formats.readers import list_dataset
+from owseg.formats.records import Problem
+
+USUAL_CROWD_SHARE = 0.05
+"""In COCO, 1% of annotations are crowds."""
+
+SAME_OBJECT_IOU = 0.5
+MOST_WARNINGS_LOGGED = 5
+FEWEST_TO_SHARE = 2000
+
+
+class Reading(TypedDict, total=False):
+    """How to read a dataset. Every verb that takes one takes these.
+
+    Attributes:
+        images: the images' folder, if it is not in a usual place.
+        split: `train`, `val`, `test` or `all`, for a dataset that holds several.
+        exif: `apply` if the photos were annotated upright, `ignore` if as they are stored.
+        crowds: `ignore` them as regions, take them as `objects`, or by `auto` do the second only
+            for files of tools that flag ordinary masks as crowds.
+        without: another dataset of the same photos. Objects that it also has are left out.
+    """
+
+    images: PathLike | None
+    split: str | None
+    exif: str
+    crowds: str
+    without: PathLike | None
+
+
+class _Options(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    images: Path | None = None
+    split: Literal["train", "val", "test", "all"] | None = None
+    exif: Literal["apply", "ignore"] = "apply"
+    crowds: Literal["auto", "ignore", "objects"] = "auto"
+    without: Path | None = None
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """A dataset and all that is wrong with it.
+
+    Attributes:
+        dataset: every image whose size is known, with the annotations that could be read.
+        images: how many it lists.
+        failed: the ids of those that have an error.
+    """
+
+    format: str
+    dataset: Dataset
+    images: int
+    failed: set[str]
+    problems: list[Problem]
+    notes: list[str]
+
+    @property
+    def errors(self) -> list[Problem]:
+        return [problem for problem in self.problems if problem.severity == "error"]
+
+    def sound_part(self) -> Dataset:
+        """Give the images that have no error."""
+        return replace(
+            self.dataset, samples=[s for s in self.dataset.samples if s.id not in self.failed]
+        )
+
+    def log_warnings(self) -> None:
+        warnings = [problem for problem in self.problems if problem.severity == "warning"]
+        for line in [f"{self.dataset.source}: {note}" for note in self.notes] + warnings[
+            :MOST_WARNINGS_LOGGED
+        ]:
+            log.warning(line)
+        if (more := len(warnings) - MOST_WARNINGS_LOGGED) > 0:
+            log.warning(f"There are {more} more warnings, which `owseg check` lists.")
+
+
+def read_dataset(
+    data: PathLike, photos: bool = False, purpose: str = "all", **reading: Unpack[Reading]
+) -> Dataset:
+    """Load a dataset as `inspect` does. Its first error is raised, and its warnings are logged."""
+    inspection = inspect(data, photos, purpose, **reading)
+    if errors := inspection.errors:
+        more = f"\nThere are {len(errors) - 1} more errors, which `owseg check` lists."
+        raise InputError(f"{errors[0]}{more if errors[1:] else ''}")
+    inspection.log_warnings()
+    return inspection.dataset
+
+
+def inspect(
+    data: PathLike, photos: bool, purpose: str = "all", **reading: Unpack[Reading]
+) -> Inspection:
+    """Load a dataset, going on past every fault that leaves the rest readable.
+
+    Args:
+        data: an annotation file or dataset folder.
+        photos: whether to find and read every photo, or only those that alone know their size.
+        purpose: the split to take, if there are several and `reading` names none.
+    """
+    options = validated(_Options, reading, "Options")
+    listing = list_dataset(Path(data), options.images is not None)
+    listing.entries = _of_split(listing, options.split, purpose)
+    if not listing.entries:
+        listing.problems.warn(listing.source, "", "it has no annotated image")
+    work = partial(
+        examine, photos=photos, is_upright=options.exif == "apply", crowds=options.crowds
+    )
+    workers = None if len(listing.entries) >= FEWEST_TO_SHARE else 1
+    samples, failed, freed = [], set(), Counter[str]()
+    for case in in_parallel(
+        work, locate(listing, photos, options.images), workers, "Checking" if photos else None
+    ):
+        samples += [case.sample] if case.sample else []
+        listing.problems += case.problems
+        freed += case.freed
+        if any(problem.severity == "error" for problem in case.problems):
+            failed.add(case.entry.id)
+    classes = tuple(dict.fromkeys([*listing.categories, *filter(None, labels_in(samples))]))
+    if options.without:
+        samples = _without(samples, read_dataset(options.without), listing)
+    if options.crowds == "auto" and listing.format == "coco":
+        _tell_of_crowds(samples, freed, listing)
+    dataset, count = Dataset(listing.source, samples, classes), len(listing.entries)
+    return Inspection(listing.format, dataset, count, failed, list(listing.problems), listing.notes)
+
+
+def labels_in(samples: list[Sample]) -> list[str]:
+    labels = (sample.objects.categories for sample in samples)
+    return list(dict.fromkeys(label for own in labels if own is not None for label in own.tolist()))
+
+
+def _of_split(listing: Listing, asked: str | None, purpose: str) -> list[Entry]:
+    """Training on a whole download would also train on the images that are kept for scoring."""
+    splits, wanted = {entry.split for entry in listing.entries}, asked or purpose
+    if wanted == "all" or (not asked and len(splits) < 2):
+        return listing.entries
+    if wanted not in splits:
+        choices = ", ".join([*sorted(splits - {""}), "all"])
+        raise UsageError(f"{listing.source} has no {wanted} split. Give --split one of: {choices}.")
+    chosen = [entry for entry in listing.entries if entry.split == wanted]
+    listing.notes.append(
+        f"Its {wanted} split is read: {len(chosen)} of {len(listing.entries)} images."
+    )
+    return chosen
+
+
+def _without(samples: list[Sample], other: Dataset, listing: Listing) -> list[Sample]:
+    """Drop each object that overlaps one of `other` by half (UDOS, section 4.2)."""
+    by_name, kept, shared = SamplesByName(other.samples), [], 0
+    for sample in samples:
+        twins = by_name.matching(sample.names[-1]) if sample.names else []
+        if len(twins) > 1:
+            twins = by_name.matching(sample.names[0])
+        objects = sample.objects
+        for twin in twins:
+            with listing.problems.reading(other.source, f"image {twin.names[0]}"):
+                iou = objects.masks.iou(twin.objects.masks[~twin.objects.is_crowd])
+                objects = objects[iou.max(axis=1, initial=0) <= SAME_OBJECT_IOU]
+        shared += bool(twins)
+        kept.append(replace(sample, objects=objects))
+    if not shared:
+        raise InputError(f"{other.source} has none of the images of {listing.source}.")
+    dropped = sum(len(a.objects) - len(b.objects) for a, b in zip(samples, kept, strict=True))
+    listing.notes.append(
+        f"{other.source} has {shared} of its {len(samples)} images, "
+        f"and {dropped} of its objects, which are left out."
+    )
+    return kept
+
+
+def _tell_of_crowds(samples: list[Sample], freed: Counter[str], listing: Listing) -> None:
+    """No correction that a tool flagged as a crowd may be lost unseen."""
+    for tool, count in freed.items():
+        listing.notes.append(
+            f"{tool} flags ordinary RLE masks as crowds, so {count} are read as objects. "
+            "If they are crowds, pass --crowds ignore."
+        )
+    flagged = (s.objects.masks[s.objects.is_crowd] for s in samples if s.objects.is_crowd.any())
+    crowds = sum(np.count_nonzero(masks.areas()) for masks in flagged)
+    total = sum(len(sample.objects) for sample in samples)
+    cause = (
+        f"{crowds} of {total} annotations are crowds, and are ignored. "
+        "If they are single objects, pass --crowds objects"
+    )
+    if crowds > USUAL_CROWD_SHARE * total:
+        listing.problems.warn(listing.source, "", cause)
+    elif crowds:
+        listing.notes.append(f"{cause}.")

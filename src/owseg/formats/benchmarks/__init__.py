@@ -1,0 +1,1 @@
+"""Research datasets that have a layout of their own."""

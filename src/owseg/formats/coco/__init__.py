@@ -1,0 +1,1 @@
+"""COCO, and the formats that build on it."""

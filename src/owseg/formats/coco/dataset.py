@@ -1,0 +1,207 @@
+"""COCO dataset files, which LVIS and UVO's frames share."""
+
+import json
+import marshal
+import os
+from collections import Counter
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from owseg.core.layout import INSTANCES
+from owseg.core.types import Size
+from owseg.formats.annotations import Annotation
+from owseg.formats.coco.objects import coco_records, read_outline
+from owseg.formats.listing import Entry, Listing, above, stated_names
+from owseg.formats.records import Problems, id_text, image_size, number, reading
+from owseg.formats.writing import Export, JsonStream, Picture
+
+
+class Packed(NamedTuple):
+    """An annotation as bytes, in a fifth of the memory that its polygons take as lists."""
+
+    image_id: Any
+    id: Any
+    record: bytes
+
+
+def pack(record: dict[str, Any]) -> Any:
+    """Pack each annotation as soon as it is parsed. It is an `object_hook` for `json`."""
+    if "image_id" in record and "segmentation" in record:
+        try:
+            return Packed(record["image_id"], record.get("id"), marshal.dumps(record))
+        except ValueError:  # It holds a packed record, and so is no plain annotation.
+            pass
+    return record
+
+
+def is_dataset(content: Any) -> bool:
+    keys = ("images", "annotations")
+    return isinstance(content, dict) and all(isinstance(content.get(key), list) for key in keys)
+
+
+def read_coco(path: Path, content: dict[str, Any]) -> Listing:
+    names = category_names(content, path)
+    listing = Listing("coco", path, usual_folders(path, content), categories=tuple(names.values()))
+    images = read_images(content, path, listing.problems)
+    found: dict[str, list[tuple[int, Any]]] = {image_id: [] for image_id in images}
+    for position, record in enumerate(content["annotations"]):
+        if isinstance(record, Packed) and (own := found.get(str(record.image_id))) is not None:
+            own.append((position, record.record))
+            continue
+        with listing.problems.reading(path, f"annotations[{position}]"):
+            record = marshal.loads(record.record) if isinstance(record, Packed) else record
+            if (image_id := id_text(record["image_id"])) not in found:
+                raise ValueError(f"its image {image_id} is not among the file's images")
+            found[image_id].append((position, record))
+    ids = Counter(
+        str(each.id)
+        for each in content["annotations"]
+        if isinstance(each, Packed) and each.id is not None
+    )
+    if repeats := ids.total() - len(ids):
+        cause = f"{repeats} repeat an id, such as {ids.most_common(1)[0][0]}. All are kept"
+        listing.problems.warn(path, "annotations", cause)
+    tool = _tool_that_flags_rle(content)
+    listing.entries = [
+        Entry(image_id, *image, path, partial(_load, path, found[image_id], names, tool))
+        for image_id, image in images.items()
+    ]
+    return listing
+
+
+def category_names(content: dict[str, Any], path: Path) -> dict[str, str]:
+    with reading(path, "categories"):
+        return {id_text(kind["id"]): str(kind["name"]) for kind in content.get("categories") or ()}
+
+
+def read_images(
+    content: dict[str, Any], path: Path, problems: Problems
+) -> dict[str, tuple[tuple[str, ...], Size | None]]:
+    """Give each image's names and size, by its id."""
+    images: dict[str, tuple[tuple[str, ...], Size | None]] = {}
+    for position, record in enumerate(content["images"]):
+        with problems.reading(path, f"images[{position}]"):
+            image_id = id_text(record["id"])
+            # Labelling tools write 0 or null for a size that they did not look up.
+            stated = record.get("height"), record.get("width")
+            image = _names(record), image_size(*stated) if any(stated) else None
+            if images.setdefault(image_id, image) != image:
+                raise ValueError(f"another image has its id, {image_id}")
+    return images
+
+
+def usual_folders(path: Path, content: dict[str, Any]) -> list[Path]:
+    here, stem, higher = path.parent, path.stem, above(path.parent, 1)[-1]
+    split = stem.rpartition("_")[2]  # instances_val2017.json belongs with val2017/.
+    info = content.get("info")
+    folder = info.get("image_folder") if isinstance(info, dict) else None
+    stated = [here / folder] if isinstance(folder, str) else []
+    beside = [here / stem, here / split, here / "images" / split, here / "images", here]
+    return [*stated, *beside, higher / split, higher / "images" / split, higher / "images", higher]
+
+
+def _names(record: dict[str, Any]) -> tuple[str, ...]:
+    names = stated_names(record["file_name"]) if record.get("file_name") else ()
+    if record.get("coco_url"):
+        *folders, name = record["coco_url"].split("/")
+        names += ("/".join([*folders[-1:], name]), name)
+    return tuple(dict.fromkeys(names))
+
+
+def _tool_that_flags_rle(content: dict[str, Any]) -> str:
+    """Name the file's writer, if it is one that sets `iscrowd` on every RLE mask."""
+    if content.get("licenses") == [{"name": "", "id": 0, "url": ""}]:
+        return "CVAT"
+    kinds = content.get("categories") or ()
+    return (
+        "supervision"
+        if any(kind.get("supercategory") == "common-objects" for kind in kinds)
+        else ""
+    )
+
+
+def _load(
+    path: Path,
+    records: list[tuple[int, Any]],
+    names: dict[str, str],
+    tool: str,
+    size: Size,
+    problems: Problems,
+) -> list[Annotation]:
+    annotations = []
+    for position, stored in records:
+        record = marshal.loads(stored) if isinstance(stored, bytes) else stored
+        where = f"annotations[{position}]"
+        with problems.reading(path, where):
+            kind = "" if record.get("category_id") is None else id_text(record["category_id"])
+            if names and kind and kind not in names:
+                raise ValueError(f"its category {kind} is not among the file's categories")
+            counts, box = read_outline(record, size)
+            if (
+                counts
+                and isinstance(rings := record["segmentation"], list)
+                and any(isinstance(ring, list) and np.size(ring) < 6 for ring in rings)
+            ):
+                problems.warn(path, where, "a polygon of under three points is left out")
+            flagged = number(record.get("iscrowd") or 0, "iscrowd") != 0
+            attributes = (
+                record.get("attributes") if isinstance(record.get("attributes"), dict) else {}
+            )
+            writer = tool or ("CVAT" if "occluded" in attributes else "")
+            is_doubtful = bool(flagged and writer) and attributes.get("is_crowd") not in (
+                True,
+                "true",
+            )
+            score = record.get("score", attributes.get("score"))
+            annotations.append(
+                Annotation(
+                    counts,
+                    names.get(kind, kind),
+                    where,
+                    box,
+                    is_crowd=flagged,
+                    area=number(record.get("area") or 0, "area"),
+                    score=score if isinstance(score, int | float) and np.isfinite(score) else None,
+                    flagged_by=writer if is_doubtful else "",
+                )
+            )
+    return annotations
+
+
+class CocoWriter:
+    """Streams a dataset file. Masks are written as they come, and not kept."""
+
+    def __init__(self, folder: Path, export: Export, polygons: bool = False) -> None:
+        self._export, self._polygons = export, polygons
+        self._images: list[dict[str, Any]] = []
+        info = dict(export.info)
+        if export.photos:
+            info["image_folder"] = Path(
+                os.path.relpath(export.photos.resolve(), folder.resolve())
+            ).as_posix()
+        kinds = [{"id": i, "name": label} for i, label in enumerate(export.labels, start=1)]
+        head = json.dumps({"info": info, "licenses": [], "categories": kinds})
+        self._stream = JsonStream(folder / INSTANCES, head[:-1] + ', "annotations": ')
+
+    def add(self, picture: Picture) -> None:
+        objects, first = picture.objects, self._stream.count + 1
+        records = coco_records(picture, self._export.labels, self._polygons)
+        extras = zip(
+            records, objects.is_crowd.tolist(), objects.masks.areas().tolist(), strict=True
+        )
+        records = [
+            {"id": i, "image_id": picture.number, "iscrowd": int(is_crowd), "area": area} | record
+            for i, (record, is_crowd, area) in enumerate(extras, start=first)
+        ]
+        height, width = objects.masks.size
+        image = {"id": picture.number, "file_name": picture.name, "height": height, "width": width}
+        self._images.append(
+            image if picture.id == str(picture.number) else image | {"source_id": picture.id}
+        )
+        self._stream.extend(records)
+
+    def finish(self) -> None:
+        self._stream.close(f', "images": {json.dumps(self._images)}}}')

@@ -1,0 +1,85 @@
+"""One COCO annotation or result: its mask, in any of three forms, and its box."""
+
+from typing import Any
+
+import numpy as np
+
+from owseg.core import rle
+from owseg.core.types import Size
+from owseg.formats.annotations import from_polygons
+from owseg.formats.polygons import pieces
+from owseg.formats.records import number
+from owseg.formats.writing import Picture
+
+
+def read_outline(record: dict[str, Any], size: Size) -> tuple[bytes | None, list[float] | None]:
+    """Read a record's `segmentation` and `bbox`, of which one may be missing."""
+    segmentation, bbox = record.get("segmentation"), record.get("bbox")
+    if segmentation is None and not bbox:
+        raise ValueError("it has neither a segmentation nor a bbox")
+    return read_segmentation(segmentation, size), _box(bbox) if bbox else None
+
+
+def _box(bbox: Any) -> list[float]:
+    if not isinstance(bbox, list) or len(bbox) != 4:
+        raise ValueError(f"its bbox {bbox!r} is not [x, y, width, height]")
+    x, y, width, height = (number(value, "bbox") for value in bbox)
+    if width < 0 or height < 0:
+        raise ValueError(f"its bbox {bbox} has a negative width or height")
+    return [x, y, x + width, y + height]
+
+
+def read_segmentation(segmentation: Any, size: Size) -> bytes | None:
+    """Read polygons, or either form of RLE."""
+    if not segmentation:
+        return None
+    if isinstance(segmentation, dict):
+        return _from_rle(segmentation, size)
+    if not isinstance(segmentation, list):
+        raise ValueError("its segmentation is neither polygons nor RLE")
+    return from_polygons(
+        segmentation if isinstance(segmentation[0], list) else [segmentation], size
+    )
+
+
+def _from_rle(segmentation: dict[str, Any], size: Size) -> bytes:
+    height, width = (int(number(side, "size")) for side in segmentation["size"])
+    if (height, width) != size:
+        raise ValueError(
+            f"its mask is {width}x{height}, but the image is {size[1]}x{size[0]}. "
+            "Masks must be in the frame of the whole image, with size as [height, width]"
+        )
+    counts = segmentation["counts"]
+    runs = rle.expand(counts.encode()) if isinstance(counts, str) else np.array(counts, np.int64)
+    if runs.ndim != 1 or (runs < 0).any():
+        raise ValueError("its RLE counts are not a list of run lengths")
+    if runs.sum() != height * width:
+        raise ValueError(f"its RLE covers {runs.sum()} pixels, but the image has {height * width}")
+    # pycocotools' IoU can stop early at a run of no length, so such runs are merged away.
+    return rle.encode_edges(runs.cumsum(), size)
+
+
+def coco_records(
+    picture: Picture, labels: tuple[str, ...], polygons: bool = False
+) -> list[dict[str, Any]]:
+    """Give what a dataset file and a results list both say of each object."""
+    objects, records = picture.objects, []
+    segmentations: list[Any] = objects.masks.to_coco()
+    if polygons:
+        outlines = (
+            [ring.ravel().tolist() for ring in pieces(*crop)] for crop in objects.masks.crops()
+        )
+        segmentations = [
+            own if is_crowd else rings
+            for own, rings, is_crowd in zip(segmentations, outlines, objects.is_crowd, strict=True)
+        ]
+    fields = zip(picture.labels, picture.scores, objects.boxes.tolist(), segmentations, strict=True)
+    for label, score, (left, top, right, bottom), segmentation in fields:
+        record = {
+            "category_id": labels.index(label) + 1,
+            "score": score,
+            "bbox": [left, top, right - left, bottom - top],
+            "segmentation": segmentation,
+        }
+        records.append({key: value for key, value in record.items() if value is not None})
+    return records

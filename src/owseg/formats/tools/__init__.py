@@ -1,0 +1,1 @@
+"""The formats of labelling tools and trainers."""

@@ -1,0 +1,31 @@
+"""A transparent PNG of each object."""
+
+from pathlib import Path
+
+from PIL import Image
+
+from owseg.core.images import read_image
+from owseg.core.layout import FreeNames
+from owseg.formats.writing import Export, Picture, placed
+
+
+class CutoutWriter:
+    """The n-th object of a/b.jpg is a/b/n.png, cropped to its box."""
+
+    def __init__(self, folder: Path, export: Export) -> None:
+        self._folder, self._names = folder, FreeNames()
+
+    def add(self, picture: Picture) -> None:
+        assert picture.photo is not None
+        photo, name = read_image(picture.photo), self._names.take(picture.file_name)
+        for number, (top, left, crop) in enumerate(picture.objects.masks.crops(), start=1):
+            # Blank around the object, or a viewer that drops the alpha would show the rest.
+            cutout = Image.new("RGBA", crop.shape[::-1])
+            cutout.paste(
+                photo.crop((left, top, left + cutout.width, top + cutout.height)),
+                Image.fromarray(crop),
+            )
+            cutout.save(placed(self._folder / name.with_suffix("") / f"{number}.png"))
+
+    def finish(self) -> None:
+        """Each cut-out is whole once it is added."""

@@ -1,0 +1,18 @@
+"""Pairing a model's proposals with annotations, for scoring."""
+
+from collections.abc import Iterator, Sequence
+
+from owseg.core.distributed import shared_map
+from owseg.core.instances import Instances
+from owseg.core.progress import track
+from owseg.core.sample import Sample
+from owseg.inference.model import Model
+
+
+def proposals_for(
+    model: Model, samples: Sequence[Sample], count: int
+) -> Iterator[tuple[Instances, Instances]]:
+    """Yield each sample's annotations and proposals, with the work shared among the team."""
+    found = shared_map(lambda sample: model.predict(sample.photo(), count), samples)
+    for sample in track(samples, "Scoring"):
+        yield sample.objects, next(found)

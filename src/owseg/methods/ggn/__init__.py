@@ -1,0 +1,1 @@
+"""GGN (Wang et al., 2022): regions from learned pairwise affinities."""

@@ -1,0 +1,1 @@
+"""Pretrained encoders: images in, named feature maps out."""

@@ -1,0 +1,168 @@
+"""Frozen encoders: an image in, named feature maps out."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from transformers import Dinov2Model
+
+from owseg.core.errors import UsageError
+from owseg.nn.encoders.hiera import Hiera
+from owseg.nn.encoders.pretrained import Pretrained
+from owseg.nn.encoders.resnet import ARCHITECTURES, load_resnet
+from owseg.nn.encoders.staged import StagedEncoder
+from owseg.nn.encoders.swin import load_swin
+from owseg.nn.features import FeatureInfo, Features
+from owseg.nn.sizes import larger
+
+MEAN = (0.485, 0.456, 0.406)
+STD = (0.229, 0.224, 0.225)
+
+
+class Sam2Encoder(nn.Module):
+    """SAM 2's image encoder. Besides its stages it gives the maps that SAM's decoder reads."""
+
+    def __init__(self, checkpoint: Pretrained, image_size: int, trained_stages: int) -> None:
+        super().__init__()
+        with torch.device("meta"):
+            self.trunk = Hiera(checkpoint.config["vision_config"]["backbone_config"])
+        self.trunk.load_state_dict(checkpoint.tensors("vision_encoder.backbone."), assign=True)
+        neck = checkpoint.tensors("vision_encoder.neck.convs.")
+        decoder = checkpoint.tensors("mask_decoder.conv_s")
+        to32, to16, to8, to4 = (
+            _pointwise(neck[f"{i}.weight"], neck[f"{i}.bias"]) for i in range(4)
+        )
+        self.embed32, self.embed16 = to32, to16
+        # SAM widens these two stages to 256 channels only to narrow them again.
+        self.skip4 = _chained(to4, _pointwise(decoder["0.weight"], decoder["0.bias"]))
+        self.skip8 = _chained(to8, _pointwise(decoder["1.weight"], decoder["1.bias"]))
+        self.taps = {
+            "sam.skip4": FeatureInfo(self.skip4.out_features, 4),
+            "sam.stage8": FeatureInfo(to8.in_features, 8),
+            "sam.stage16": FeatureInfo(to16.in_features, 16),
+            "sam.embedding": FeatureInfo(to16.out_features, 16),
+            "sam.stage32": FeatureInfo(to32.in_features, 32),
+        }
+
+    def forward(self, pixels: Tensor) -> Features:
+        stage4, stage8, stage16, stage32 = self.trunk(pixels)
+        coarse = self.embed32(stage32).repeat_interleave(2, dim=1).repeat_interleave(2, dim=2)
+        maps = {
+            "sam.skip4": self.skip4(stage4),
+            "sam.skip8": self.skip8(stage8),
+            "sam.embedding": self.embed16(stage16) + coarse,
+            "sam.stage8": stage8,
+            "sam.stage16": stage16,
+            "sam.stage32": stage32,
+        }
+        return {name: values.permute(0, 3, 1, 2) for name, values in maps.items()}
+
+
+class Dinov2Encoder(nn.Module):
+    """DINOv2's patch tokens. They know which parts belong to one kind of thing; SAM's do not."""
+
+    # The image is shrunk so that a patch covers this many pixels, which halves the cost.
+    PIXELS_PER_PATCH = 20
+
+    def __init__(self, checkpoint: Pretrained, image_size: int, trained_stages: int) -> None:
+        super().__init__()
+        # Zooming in beyond the training size is for outlines, which are not this encoder's job.
+        self.image_size = image_size
+        # At this many patches, plain products take half the time of fused attention in bfloat16.
+        self.trunk = checkpoint.network(Dinov2Model, attn_implementation="eager")
+        self.patch_size: int = checkpoint.config["patch_size"]
+        self.taps = {"dino.patches": FeatureInfo(checkpoint.config["hidden_size"], 16)}
+
+    def forward(self, pixels: Tensor) -> Features:
+        # Rounded in whole numbers, which an exported graph can do for any size.
+        span = self.PIXELS_PER_PATCH * larger(larger(*pixels.shape[2:]), self.image_size)
+        rows, columns = (
+            larger(1, (2 * side * self.image_size + span) // (2 * span))
+            for side in pixels.shape[2:]
+        )
+        size = (rows * self.patch_size, columns * self.patch_size)
+        shrunk = F.interpolate(pixels, size, mode="bilinear", antialias=True)
+        patches = self.trunk(shrunk).last_hidden_state[:, 1:]
+        return {"dino.patches": patches.unflatten(1, (rows, columns)).permute(0, 3, 1, 2)}
+
+
+MakeEncoder = Callable[[Pretrained, int, int], Sam2Encoder | Dinov2Encoder | StagedEncoder]
+
+ENCODERS: dict[str, MakeEncoder] = {
+    "sam2": Sam2Encoder,
+    "sam2_video": Sam2Encoder,
+    "dinov2": Dinov2Encoder,
+    "swin": partial(StagedEncoder, load_swin),
+    **dict.fromkeys(ARCHITECTURES, partial(StagedEncoder, load_resnet)),
+}
+"""The encoder for each `model_type`, or timm `architecture`, that a config.json may state."""
+
+
+class FrozenEncoder(nn.Module):
+    """One or more pretrained encoders side by side. Nothing in it is trained or saved.
+
+    With none, it gives the normalised `pixels`.
+    """
+
+    def __init__(self, names: Sequence[str], image_size: int, trained_stages: int = 0) -> None:
+        super().__init__()
+        self.checkpoints = Pretrained.named(*names)
+        members = [
+            _encoder_for(checkpoint)(checkpoint, image_size, trained_stages)
+            for checkpoint in self.checkpoints
+        ]
+        if trained_stages and [type(member) for member in members] != [StagedEncoder]:
+            raise UsageError("trained_stages needs a single encoder, which is a ResNet or Swin.")
+        self.trained_stages = trained_stages
+        self.members = nn.ModuleList(members)
+        self.taps = {name: tap for member in members for name, tap in member.taps.items()}
+        self.requires_grad_(False).eval()
+
+    @property
+    def hashes(self) -> dict[str, str]:
+        """The SHA-256 of each checkpoint's weights, by name."""
+        return {checkpoint.name: checkpoint.sha256 for checkpoint in self.checkpoints}
+
+    def round_weights(self) -> None:
+        """Round the linear layers to bfloat16 once, as mixed precision would for each image."""
+        for layer in self.modules():
+            if isinstance(layer, nn.Linear):
+                layer.bfloat16()
+
+    def trained(self) -> nn.Module:
+        """Give the stages that were left out, for a network to own. They add the missing taps."""
+        first = self.members[0]
+        if self.trained_stages and isinstance(first, StagedEncoder):
+            return first.last_stages()
+        return nn.Identity()
+
+    @torch.no_grad()
+    def forward(self, image: Tensor) -> Features:
+        """Encode an (H, W, 3) uint8 RGB image whose sides are multiples of 32."""
+        pixels = image.float() / 255
+        pixels = (pixels - pixels.new_tensor(MEAN)) / pixels.new_tensor(STD)
+        pixels = pixels.permute(2, 0, 1)[None]
+        features = {name: maps for member in self.members for name, maps in member(pixels).items()}
+        return features or {"pixels": pixels}
+
+
+def _encoder_for(checkpoint: Pretrained) -> MakeEncoder:
+    kind = checkpoint.config.get("model_type") or checkpoint.config.get("architecture")
+    if kind not in ENCODERS:
+        raise UsageError(
+            f"{checkpoint.name} is a {kind} model. Encoders may be: {', '.join(ENCODERS)}."
+        )
+    return ENCODERS[kind]
+
+
+def _pointwise(weight: Tensor, bias: Tensor) -> nn.Linear:
+    """Make a 1x1 convolution's weights into a layer over the last dimension."""
+    layer = nn.Linear(weight.shape[1], weight.shape[0], device="meta")
+    layer.load_state_dict({"weight": weight.flatten(1), "bias": bias}, assign=True)
+    return layer
+
+
+def _chained(first: nn.Linear, second: nn.Linear) -> nn.Linear:
+    return _pointwise(second.weight @ first.weight, second(first.bias))

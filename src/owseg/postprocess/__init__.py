@@ -1,0 +1,1 @@
+"""From a network's candidates to an answer: rescoring, selection and tiles."""

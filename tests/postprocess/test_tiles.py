@@ -1,0 +1,85 @@
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import ndimage
+
+import owseg
+from builders import instances, rectangles
+from owseg import UsageError
+from owseg.core.regions import Candidates
+from owseg.postprocess.settings import ImageSettings
+from owseg.postprocess.tiles import stitched, tile_windows
+
+
+class Blobs:
+    """A runner that finds the bright blobs of at least 30 pixels."""
+
+    def propose(self, pixels, count):
+        labels, found = ndimage.label(pixels[..., 0] > 127)
+        blobs = [labels == i + 1 for i in range(found) if (labels == i + 1).sum() >= 30]
+        logits = np.where(blobs, 5, -5).astype(np.float32).reshape(-1, *labels.shape)
+        return Candidates.from_grids(logits, 1, np.full(len(blobs), 0.9, np.float32))
+
+
+MODEL = owseg.Model("blobs", ImageSettings(image_size=128), Blobs())
+
+
+@given(st.integers(1, 400), st.integers(1, 400), st.integers(100, 300))
+def test_tiles_cover_the_photo_and_overlap(height, width, side):
+    windows = tile_windows((height, width), side)
+    assert bool(windows) == (max(height, width) > side)
+    assert rectangles(windows, (height, width)).any(axis=0).all() or not windows
+    assert all(right <= width and bottom <= height for _, _, right, bottom in windows)
+    spans = sorted({(left, right) for left, _, right, _ in windows})
+    assert all(a[1] - b[0] >= (a[1] - a[0]) // 4 - 1 for a, b in pairwise(spans))
+
+
+def test_pieces_join_across_seams_and_a_lone_piece_sinks():
+    windows = [(0, 0, 40, 100), (30, 0, 70, 100), (60, 0, 100, 100)]
+    found = [
+        instances([(10, 10, 40, 20), (20, 50, 40, 60), (5, 80, 15, 90)], scores=[0.9, 0.8, 0.7]),
+        instances([(30, 10, 70, 20), (30, 60, 50, 70)], scores=[0.6, 0.5]),
+        instances([(60, 10, 90, 20)], scores=[0.9]),
+    ]
+    joined = stitched(windows, found).ranked()
+    boxes = [[10, 10, 90, 20], [5, 80, 15, 90], [20, 50, 40, 60], [30, 60, 50, 70]]
+    assert joined.boxes.tolist() == boxes
+    assert joined.scores == pytest.approx([0.78, 0.7, 0.24, 0.15], abs=1e-3)
+
+
+def test_tiles_find_small_objects_once_and_keep_large_ones_whole():
+    boxes = [(x, 30, x + 10, 40) for x in range(20, 480, 45)]
+    boxes += [(60, 148, 452, 156), (100, 200, 400, 350)]
+    photo = rectangles(boxes, (384, 512)).any(axis=0)
+    truth = instances(boxes, (384, 512)).masks
+    assert len(MODEL.predict(photo)) < 3
+    found = MODEL.predict(photo, tile=True).masks
+    assert len(found) == len(boxes)
+    assert found.iou(truth).max(axis=0).min() > 0.95
+    assert MODEL.predict(photo, 2000, tile=True).masks.iou(truth).max(axis=0).min() > 0.95
+
+
+def test_a_small_or_blank_photo_and_wrong_sizes():
+    photo = rectangles([(10, 10, 50, 50)], (96, 128))[0]
+    assert MODEL.predict(photo, tile=True).masks == MODEL.predict(photo).masks
+    assert len(MODEL.predict(np.zeros((400, 300), np.uint8), tile=True)) == 0
+    with pytest.raises(UsageError, match="at least 64"):
+        MODEL.predict(photo, tile=0)
+    with pytest.raises(UsageError, match="larger --tile-size"):
+        MODEL.predict(np.zeros((900, 900), np.uint8), tile=64)
+
+
+def test_with_one_owner_a_tie_is_cut_out_of_its_person():
+    class Dressed:
+        def propose(self, pixels, count):
+            masks = rectangles([(10, 10, 60, 90), (30, 30, 40, 60)], (96, 128))
+            logits = np.where(masks, 5, -5).astype(np.float32)
+            return Candidates.from_grids(logits, 1, np.array([0.9, 0.8], np.float32))
+
+    model, photo = replace(MODEL, runner=Dressed()), np.zeros((96, 128), np.uint8)
+    assert model.predict(photo).masks.areas().tolist() == [4000, 300]
+    assert model.predict(photo, one_owner=True).masks.areas().tolist() == [3700, 300]
