@@ -125,9 +125,9 @@ METHOD_ROWS = {
     "udos-oln": Row("UDOS on MCG, with OLN's scores", training="udos-oln"),
     "ggn-oln": Row("GGN with OLN's scores", training="ggn-oln"),
     "ggn-more": Row("GGN with 10 parts and mask IoU", training="ggn-more"),
-    "maskrcnn-regions": Row("Mask R-CNN, in turns with GGN's regions", training="maskrcnn-regions"),
-    "ggn-regions": Row("GGN, in turns with its regions", training="ggn-regions"),
-    "udos-regions": Row("UDOS on MCG, in turns with GGN's regions", training="udos-regions"),
+    "maskrcnn-regions": Row("Mask R-CNN + GGN's regions", training="maskrcnn-regions"),
+    "ggn-regions": Row("GGN + its regions", training="ggn-regions"),
+    "udos-regions": Row("UDOS on MCG + GGN's regions", training="udos-regions"),
     "tois-mcg": Row("TOIS on MCG", training="tois-mcg"),
     "tois-parts": Row("TOIS on MCG, with IoU objectness", training="tois-parts"),
 }
