@@ -26,7 +26,7 @@ def scene(tiny_sam):
 @pytest.mark.parametrize("size", [(32, 32), (96, 256), (224, 448)])
 @torch.no_grad()
 def test_the_trunk_is_transformers_trunk_with_padded_windows_and_without(tiny_sam, size):
-    pixels = torch.randn(1, 3, *size, generator=torch.Generator().manual_seed(0))
+    pixels = torch.randn(2, 3, *size, generator=torch.Generator().manual_seed(0))
     expected = Sam2Model.from_pretrained(tiny_sam).vision_encoder.backbone(pixels)
     stages = FrozenEncoder([tiny_sam], 128).members[0].trunk(pixels)
     torch.testing.assert_close(tuple(stages), expected.intermediate_hidden_states)

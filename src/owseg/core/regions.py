@@ -1,7 +1,8 @@
 """Masks as networks give them: a small grid of logits over a region of the image."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +19,35 @@ OUTSIDE = -4.0
 
 SPECK_SHARE = 0.05
 """A detached piece below this share of a mask's largest piece is noise, and would spoil its box."""
+
+Array = TypeVar("Array")
+
+
+class GridOutputs(NamedTuple, Generic[Array]):
+    """An image's masks as (N, h, w) logits that each span the whole input, with (N,) scores."""
+
+    logits: Array
+    scores: Array
+
+
+class RegionOutputs(NamedTuple, Generic[Array]):
+    """An image's masks as (N, h, w) logits that span (N, 4) xyxy regions, with (N,) scores."""
+
+    logits: Array
+    regions: Array
+    scores: Array
+
+
+class BoxOutputs(NamedTuple, Generic[Array]):
+    """An image's (N, 4) boxes and (N,) scores, with the maps from which a head decodes masks."""
+
+    boxes: Array
+    scores: Array
+    maps: Sequence[Array]
+
+
+Outputs = GridOutputs[Array] | RegionOutputs[Array] | BoxOutputs[Array]
+"""What an exported graph may return. The fields' names are those of its outputs."""
 
 
 @dataclass(frozen=True)
@@ -45,14 +75,6 @@ class Candidates:
             crops.append(grid[top:bottom, left:right].copy())
             region[:] = left, top, right, bottom
         return cls(crops, regions * stride, scores)
-
-    @classmethod
-    def from_outputs(cls, outputs: Mapping[str, NDArray[np.float32]], size: Size) -> "Candidates":
-        """Take a network's (N, h, w) `logits` and `scores`. Without `regions`, they span `size`."""
-        logits, scores = outputs["logits"], outputs["scores"]
-        if "regions" in outputs:
-            return cls(list(logits), outputs["regions"], scores)
-        return cls.from_grids(logits, size[0] // logits.shape[1], scores)
 
     @classmethod
     def joined(cls, some: Sequence["Candidates"]) -> "Candidates":

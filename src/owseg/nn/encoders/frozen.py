@@ -1,4 +1,4 @@
-"""Frozen encoders: an image in, named feature maps out."""
+"""Frozen encoders: images in, named feature maps out."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -61,7 +61,7 @@ class Sam2Encoder(nn.Module):
 
 
 class Dinov2Encoder(nn.Module):
-    """DINOv2's patch tokens. They know which parts belong to one kind of thing; SAM's do not."""
+    """DINOv2's patch tokens, which are semantic where SAM's features are about outlines."""
 
     # The image is shrunk so that a patch covers this many pixels, which halves the cost.
     PIXELS_PER_PATCH = 20
@@ -103,7 +103,7 @@ ENCODERS: dict[str, MakeEncoder] = {
 class FrozenEncoder(nn.Module):
     """One or more pretrained encoders side by side. Nothing in it is trained or saved.
 
-    With none, it gives the normalised `pixels`.
+    With none, it returns the normalised `pixels`.
     """
 
     def __init__(self, names: Sequence[str], image_size: int, trained_stages: int = 0) -> None:
@@ -118,6 +118,8 @@ class FrozenEncoder(nn.Module):
         self.trained_stages = trained_stages
         self.members = nn.ModuleList(members)
         self.taps = {name: tap for member in members for name, tap in member.taps.items()}
+        self.mean = nn.Buffer(torch.tensor(MEAN), persistent=False)
+        self.std = nn.Buffer(torch.tensor(STD), persistent=False)
         self.requires_grad_(False).eval()
 
     @property
@@ -132,18 +134,16 @@ class FrozenEncoder(nn.Module):
                 layer.bfloat16()
 
     def trained(self) -> nn.Module:
-        """Give the stages that were left out, for a network to own. They add the missing taps."""
+        """Return the stages that were left out, for a network to own. They add the missing taps."""
         first = self.members[0]
         if self.trained_stages and isinstance(first, StagedEncoder):
             return first.last_stages()
         return nn.Identity()
 
     @torch.no_grad()
-    def forward(self, image: Tensor) -> Features:
-        """Encode an (H, W, 3) uint8 RGB image whose sides are multiples of 32."""
-        pixels = image.float() / 255
-        pixels = (pixels - pixels.new_tensor(MEAN)) / pixels.new_tensor(STD)
-        pixels = pixels.permute(2, 0, 1)[None]
+    def forward(self, images: Tensor) -> Features:
+        """Encode (B, H, W, 3) uint8 RGB images whose sides are multiples of 32."""
+        pixels = ((images.float() / 255 - self.mean) / self.std).permute(0, 3, 1, 2)
         features = {name: maps for member in self.members for name, maps in member(pixels).items()}
         return features or {"pixels": pixels}
 

@@ -14,30 +14,30 @@ from owseg.nn.precision import in_float32
 
 
 class WindowAttention(nn.Module):
-    """Attention within square windows of (H, W, C) maps, or everywhere if `window` is 0."""
+    """Attention within square windows of (B, H, W, C) maps, or global if `window` is 0."""
 
-    def __init__(self, width: int, out: int, heads: int, window: int, halves: bool) -> None:
+    def __init__(self, dim: int, out: int, heads: int, window: int, pools: bool) -> None:
         super().__init__()
-        self.heads, self.window, self.halves = heads, window, halves
-        self.qkv = nn.Linear(width, 3 * out)
+        self.heads, self.window, self.pools = heads, window, pools
+        self.qkv = nn.Linear(dim, 3 * out)
         self.proj = nn.Linear(out, out)
 
     def forward(self, maps: Tensor) -> Tensor:
-        rows, columns, _ = maps.shape
+        _, rows, columns, _ = maps.shape
         if self.window:
             high = wide = self.window
             down, across = (rows + high - 1) // high, (columns + wide - 1) // wide
         else:
             high, wide, down, across = rows, columns, 1, 1
         qkv = self._projected(maps, down * high - rows, across * wide - columns)
-        query, key, value = qkv.chunk(3, dim=2)
-        key, value = (self._windows(each, down, high, across, wide) for each in (key, value))
-        if self.halves:
-            query = _halved(query)
+        query, key, value = qkv.chunk(3, dim=3)
+        key, value = (self._windows(each, high, across, wide) for each in (key, value))
+        if self.pools:
+            query = _max_pooled(query)
             rows, columns, high, wide = rows // 2, columns // 2, high // 2, wide // 2
-        result = attend(self._windows(query, down, high, across, wide), key, value)
-        tiles = result.transpose(1, 2).reshape(down, across, high, wide, query.shape[2])
-        return self.proj(tiles.transpose(1, 2).reshape(query.shape)[:rows, :columns])
+        result = attend(self._windows(query, high, across, wide), key, value)
+        tiles = result.transpose(1, 2).reshape(-1, across, high, wide, query.shape[3])
+        return self.proj(tiles.transpose(1, 2).reshape(query.shape)[:, :rows, :columns])
 
     def _projected(self, maps: Tensor, below: int, right: int) -> Tensor:
         """Hiera pads its input with zeros, and attends to them. They project to the bias."""
@@ -47,15 +47,15 @@ class WindowAttention(nn.Module):
         qkv = self.qkv(maps)
         if not below and not right:
             return qkv
-        rows, columns, _ = qkv.shape
-        padded = self.qkv.bias.to(qkv.dtype).repeat(rows + below, columns + right, 1)
-        padded[:rows, :columns] = qkv
+        images, rows, columns, _ = qkv.shape
+        padded = self.qkv.bias.to(qkv.dtype).repeat(images, rows + below, columns + right, 1)
+        padded[:, :rows, :columns] = qkv
         return padded
 
-    def _windows(self, maps: Tensor, down: int, high: int, across: int, wide: int) -> Tensor:
-        """Give (windows, heads, cells, C / heads)."""
-        tiles = maps.reshape(down, high, across, wide, maps.shape[2]).transpose(1, 2)
-        shape = (down * across, high * wide, self.heads, maps.shape[2] // self.heads)
+    def _windows(self, maps: Tensor, high: int, across: int, wide: int) -> Tensor:
+        """Partition the maps into (windows of all images, heads, cells, C / heads)."""
+        tiles = maps.reshape(-1, high, across, wide, maps.shape[3]).transpose(1, 2)
+        shape = (-1, high * wide, self.heads, maps.shape[3] // self.heads)
         return tiles.reshape(shape).transpose(1, 2)
 
 
@@ -69,7 +69,7 @@ class HieraBlock(nn.Module):
         hidden = int(out * config["mlp_ratio"])
         self.layer_norm1 = nn.LayerNorm(width, config["layer_norm_eps"])
         self.layer_norm2 = nn.LayerNorm(out, config["layer_norm_eps"])
-        self.attn = WindowAttention(width, out, heads, window, halves=width != out)
+        self.attn = WindowAttention(width, out, heads, window, pools=width != out)
         self.proj = nn.Linear(width, out) if width != out else None
         self.mlp = nn.ModuleDict(
             {"proj_in": nn.Linear(out, hidden), "proj_out": nn.Linear(hidden, out)}
@@ -77,12 +77,12 @@ class HieraBlock(nn.Module):
 
     def forward(self, maps: Tensor) -> Tensor:
         normed = self.layer_norm1(maps)
-        maps = (maps if self.proj is None else _halved(self.proj(normed))) + self.attn(normed)
+        maps = (maps if self.proj is None else _max_pooled(self.proj(normed))) + self.attn(normed)
         return maps + self.mlp["proj_out"](F.gelu(self.mlp["proj_in"](self.layer_norm2(maps))))
 
 
 class Hiera(nn.Module):
-    """Maps (1, 3, H, W) pixels to four stages of (1, h, w, C), at strides 4 to 32."""
+    """Maps (B, 3, H, W) pixels to four stages of (B, h, w, C), at strides 4 to 32."""
 
     def __init__(self, config: dict[str, Any]) -> None:
         super().__init__()
@@ -111,19 +111,19 @@ class Hiera(nn.Module):
         with in_float32(pixels):
             # Bicubic enlarging, a side at a time, which is several times as fast.
             down, across = map(self._enlarging, self.pos_embed.shape[2:], (rows, columns))
-            places = across @ (down @ self.pos_embed[0]).permute(1, 2, 0)
+            positions = across @ (down @ self.pos_embed[0]).permute(1, 2, 0)
         tile = self.pos_embed_window[0].permute(1, 2, 0)
-        places = places + tile.repeat(rows // window, columns // window, 1)
-        maps = places + patches[0].permute(1, 2, 0)
+        positions = positions + tile.repeat(rows // window, columns // window, 1)
+        maps = positions + patches.permute(0, 2, 3, 1)
         stages = []
         for done, block in enumerate(self.blocks, start=1):
             maps = block(maps)
             if done in self.stage_ends:
-                stages.append(maps[None])
+                stages.append(maps)
         return stages
 
     def _enlarging(self, old: int, new: int) -> Tensor:
-        """Give the (new, old) matrix of bicubic interpolation."""
+        """Return the (new, old) matrix of bicubic interpolation."""
         identity = torch.eye(int(old), device=self.pos_embed.device)[None, None]
         return F.interpolate(identity, (new, old), mode="bicubic")[0, 0]
 
@@ -142,7 +142,7 @@ def attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     return torch.stack([(q @ k.mT).softmax(dim=2) @ v for q, k, v in heads], dim=2).transpose(1, 2)
 
 
-def _halved(maps: Tensor) -> Tensor:
-    """Max-pool (H, W, C) by two."""
-    rows = maps[0::2].maximum(maps[1::2])
-    return rows[:, 0::2].maximum(rows[:, 1::2])
+def _max_pooled(maps: Tensor) -> Tensor:
+    """Halve the sides of (B, H, W, C) maps."""
+    rows = maps[:, 0::2].maximum(maps[:, 1::2])
+    return rows[:, :, 0::2].maximum(rows[:, :, 1::2])
