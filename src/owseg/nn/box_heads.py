@@ -1,24 +1,22 @@
-"""Heads that find boxes and judge them."""
+"""A dense head that finds boxes and scores them."""
 
 from dataclasses import dataclass
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from owseg.nn.boxes import grow, move_edges, sides
 from owseg.nn.pyramid import STRIDES, Block, FeaturePyramid, cell_middles
 
 
 @dataclass(frozen=True)
 class ScoredBoxes:
-    """N boxes, with logits for "this is an object" and for their IoU with it."""
+    """(..., 4) boxes, with logits for "this is an object" and for their IoU with it."""
 
     boxes: Tensor
     object_logits: Tensor
     iou_logits: Tensor
 
-    def __getitem__(self, index: Tensor) -> "ScoredBoxes":
+    def __getitem__(self, index: Tensor | int | slice) -> "ScoredBoxes":
         return ScoredBoxes(self.boxes[index], self.object_logits[index], self.iou_logits[index])
 
     @property
@@ -26,10 +24,10 @@ class ScoredBoxes:
         return (self.object_logits.sigmoid() * self.iou_logits.sigmoid()).sqrt()
 
 
-def cell_centres(scene: FeaturePyramid) -> tuple[Tensor, Tensor]:
-    """Give the (M, 2) xy centre and (M, 1) stride of each cell of the pyramid, finest first."""
+def cell_centres(pyramid: FeaturePyramid) -> tuple[Tensor, Tensor]:
+    """Return the (M, 2) xy centre and (M, 1) stride of each cell, finest level first."""
     centres, strides = [], []
-    for stride, maps in zip(STRIDES, scene.levels, strict=True):
+    for stride, maps in zip(STRIDES, pyramid.levels, strict=True):
         centres.append(cell_middles((maps.shape[2], maps.shape[3]), maps.device) * stride)
         strides.append(torch.full_like(centres[-1][:, :1], stride))
     return torch.cat(centres), torch.cat(strides)
@@ -46,44 +44,11 @@ class DenseBoxHead(nn.Module):
         # At the start a box is three cells across, and one cell in a hundred is an object.
         self.outputs.bias.data = torch.tensor([0.4, 0.4, 0.4, 0.4, -4.6, 0.0])
 
-    def forward(self, scene: FeaturePyramid) -> ScoredBoxes:
-        cells = [self.tower(maps.permute(0, 2, 3, 1)).flatten(0, 2) for maps in scene.levels]
-        outputs = self.outputs(torch.cat(cells)).float()
-        centres, strides = cell_centres(scene)
-        reach = outputs[:, :4].clamp(max=6).exp() * strides
-        boxes = torch.cat([centres - reach[:, :2], centres + reach[:, 2:]], dim=1)
-        return ScoredBoxes(boxes, outputs[:, 4], outputs[:, 5])
-
-
-class RoiBoxHead(nn.Module):
-    """Looks inside and around given boxes, corrects their edges and scores the result."""
-
-    BINS = 7
-    BIN_WIDTH = 32
-    CONTEXT = 0.4
-
-    def __init__(self, width: int, hidden: int = 256) -> None:
-        super().__init__()
-        # Each bin is narrowed first: a full-width layer would have more weights than the pyramid.
-        self.narrow = nn.Linear(width, self.BIN_WIDTH)
-        self.layers = nn.Sequential(
-            nn.Linear(self.BINS**2 * self.BIN_WIDTH + width + 2, hidden),
-            nn.LayerNorm(hidden),
-            nn.ReLU(),
-            nn.Linear(hidden, hidden),
-            nn.ReLU(),
-        )
-        self.outputs = nn.Linear(hidden, 6)
-        nn.init.normal_(self.outputs.weight, std=0.001)
-        nn.init.zeros_(self.outputs.bias)
-
-    def forward(self, scene: FeaturePyramid, boxes: Tensor) -> ScoredBoxes:
-        bins = scene.pool(grow(boxes, self.CONTEXT), self.BINS).permute(0, 2, 3, 1)
-        layout = F.gelu(self.narrow(bins)).flatten(1)
-        content = bins[:, 2:-2, 2:-2].mean(dim=(1, 2))
-        outputs = self.outputs(
-            self.layers(torch.cat([layout, content, (sides(boxes) / 64).log()], dim=1))
-        ).float()
-        # Bounded, so that opposite edges cannot cross.
-        moved = move_edges(boxes, 0.45 * torch.tanh(outputs[:, :4] / 3))
-        return ScoredBoxes(moved, outputs[:, 4], outputs[:, 5])
+    def forward(self, pyramid: FeaturePyramid) -> ScoredBoxes:
+        """Return (B, M) boxes, in the order of `cell_centres`."""
+        cells = [self.tower(maps.permute(0, 2, 3, 1)).flatten(1, 2) for maps in pyramid.levels]
+        outputs = self.outputs(torch.cat(cells, dim=1)).float()
+        centres, strides = cell_centres(pyramid)
+        reach = outputs[..., :4].clamp(max=6).exp() * strides
+        boxes = torch.cat([centres - reach[..., :2], centres + reach[..., 2:]], dim=2)
+        return ScoredBoxes(boxes, outputs[..., 4], outputs[..., 5])

@@ -1,4 +1,4 @@
-"""Box arithmetic. Boxes are (N, 4) xyxy pixels."""
+"""Box arithmetic. Boxes are (..., 4) xyxy pixels, or (N, 4) where two sets are compared."""
 
 from collections.abc import Sequence
 
@@ -11,46 +11,46 @@ from owseg.nn.sizes import as_floats, smaller
 
 
 def sides(boxes: Tensor) -> Tensor:
-    """Give (N, 2) widths and heights."""
-    return boxes[:, 2:] - boxes[:, :2]
+    """Return (..., 2) widths and heights."""
+    return boxes[..., 2:] - boxes[..., :2]
 
 
 def grow(boxes: Tensor, share: float) -> Tensor:
     """Multiply each box's width and height by 1 + `share`, about its centre."""
     margin = sides(boxes) * share / 2
-    return torch.cat([boxes[:, :2] - margin, boxes[:, 2:] + margin], dim=1)
+    return torch.cat([boxes[..., :2] - margin, boxes[..., 2:] + margin], dim=-1)
 
 
 def move_edges(boxes: Tensor, shifts: Tensor) -> Tensor:
     """Move each of the four edges by a share of the box's side."""
-    return boxes + shifts * sides(boxes).repeat(1, 2)
+    return boxes + shifts * torch.cat([sides(boxes)] * 2, dim=-1)
 
 
 def deltas_between(boxes: Tensor, targets: Tensor) -> Tensor:
-    """Give R-CNN's (N, 4) offsets: the centre's shift in sides, and the sides' log ratios."""
-    shift = (targets[:, :2] + targets[:, 2:] - boxes[:, :2] - boxes[:, 2:]) / 2
-    return torch.cat([shift / sides(boxes), (sides(targets) / sides(boxes)).log()], dim=1)
+    """Return R-CNN's offsets: the centre's shift in sides, and the sides' log ratios."""
+    shift = (targets[..., :2] + targets[..., 2:] - boxes[..., :2] - boxes[..., 2:]) / 2
+    return torch.cat([shift / sides(boxes), (sides(targets) / sides(boxes)).log()], dim=-1)
 
 
 def apply_deltas(boxes: Tensor, deltas: Tensor) -> Tensor:
     """Undo `deltas_between`. A side grows at most 55 times, so that it stays finite."""
-    centres = (boxes[:, :2] + boxes[:, 2:]) / 2 + deltas[:, :2] * sides(boxes)
-    reach = deltas[:, 2:].clamp(max=4).exp() * sides(boxes) / 2
-    return torch.cat([centres - reach, centres + reach], dim=1)
+    centres = (boxes[..., :2] + boxes[..., 2:]) / 2 + deltas[..., :2] * sides(boxes)
+    reach = deltas[..., 2:].clamp(max=4).exp() * sides(boxes) / 2
+    return torch.cat([centres - reach, centres + reach], dim=-1)
 
 
 def clip(boxes: Tensor, size: Size) -> Tensor:
     """Keep boxes inside an image, and at least a pixel wide and high.
 
-    Also those of a network that has overflowed, so that its step ends in a loss that shows it.
+    NaN boxes are mended too, so that a network which has overflowed gets as far as a NaN loss.
     """
     boxes, limit = boxes.nan_to_num(), as_floats(size[::-1], boxes.device)
-    start = boxes[:, :2].clamp(min=0).minimum(limit - 1)
-    return torch.cat([start, boxes[:, 2:].maximum(start + 1).minimum(limit)], dim=1)
+    start = boxes[..., :2].clamp(min=0).minimum(limit - 1)
+    return torch.cat([start, boxes[..., 2:].maximum(start + 1).minimum(limit)], dim=-1)
 
 
 def boxes_around(masks: Tensor) -> Tensor:
-    """Give the tight boxes, in cells, of (N, h, w) boolean masks. An empty one has zeros."""
+    """Return the tight boxes, in cells, of (N, h, w) boolean masks. An empty one has zeros."""
     lines = [masks.any(dim=1).byte(), masks.any(dim=2).byte()]
     stops = [line.shape[1] - line.flip(1).argmax(dim=1) for line in lines]
     boxes = torch.stack([*(line.argmax(dim=1) for line in lines), *stops], dim=1)
@@ -65,24 +65,49 @@ def cells_within(boxes: Tensor, shape: Sequence[int]) -> Tensor:
     return (in_rows[:, :, None] & in_columns[:, None]).any(dim=0)
 
 
+def pairwise_iou(boxes: Tensor, others: Tensor) -> Tensor:
+    """Return the (N, M) IoUs, one axis at a time to save memory on many anchors."""
+    shared = _shared_areas(boxes, others)
+    return shared / (box_area(boxes)[:, None] + box_area(others) - shared)
+
+
+def generalized_iou(boxes: Tensor, others: Tensor) -> Tensor:
+    """Return the GIoU of each box with its counterpart. torchvision's loss waits for the device."""
+    low, high = boxes.minimum(others), boxes.maximum(others)
+    shared = _area((low[..., 2:] - high[..., :2]).clamp(min=0))
+    union = _area(sides(boxes)) + _area(sides(others)) - shared
+    hull = _area(high[..., 2:] - low[..., :2])
+    return shared / (union + 1e-7) - (hull - union) / (hull + 1e-7)
+
+
+def _area(extents: Tensor) -> Tensor:
+    return extents[..., 0] * extents[..., 1]
+
+
+def image_indices(boxes: Sequence[Tensor]) -> Tensor:
+    """Given each image's boxes, return the image of each box in `torch.cat(boxes)`."""
+    return torch.cat(
+        [torch.full_like(own[:, 0], i, dtype=torch.long) for i, own in enumerate(boxes)]
+    )
+
+
 def best_match(boxes: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-    """Give each box's highest IoU with a target, and that target. With none, both are zero."""
+    """Return each box's highest IoU with a target, and that target. With none, both are zero."""
     if not len(targets):
         return boxes.new_zeros(len(boxes)), boxes.new_zeros(len(boxes), dtype=torch.long)
-    shared = _shared_areas(boxes, targets)
-    iou, index = (shared / (box_area(boxes)[:, None] + box_area(targets) - shared)).max(dim=1)
+    iou, index = pairwise_iou(boxes, targets).max(dim=1)
     return iou, index
 
 
 def share_inside(boxes: Tensor, others: Tensor) -> Tensor:
-    """Give the largest share of each box that lies inside one of `others`."""
+    """Return the largest share of each box that lies inside one of `others`."""
     if not len(others):
         return boxes.new_zeros(len(boxes))
     return _shared_areas(boxes, others).amax(dim=1) / box_area(boxes).clamp(min=1e-6)
 
 
 def overlaps(spans: Tensor, others: Tensor) -> Tensor:
-    """Give the (N, M) lengths that (N, 2) and (M, 2) intervals share."""
+    """Return the (N, M) lengths that (N, 2) and (M, 2) intervals share."""
     starts, stops = others.T.contiguous()
     return (spans[:, 1:].minimum(stops) - spans[:, :1].maximum(starts)).clamp(min=0)
 
@@ -92,7 +117,7 @@ def _shared_areas(boxes: Tensor, others: Tensor) -> Tensor:
 
 
 def nms_top_k(boxes: Tensor, scores: Tensor, iou: float, count: int) -> Tensor:
-    """Give the positions of the best `count` boxes that survive non-maximum suppression."""
+    """Return the positions of the best `count` boxes that survive non-maximum suppression."""
     # Suppression is quadratic, and boxes far down the ranking never reach the result.
     top = scores.topk(smaller(scores.shape[0], 10 * count)).indices
     return top[nms(boxes[top], scores[top], iou)[:count]]

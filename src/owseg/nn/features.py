@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 Features = dict[str, Tensor]
-"""One image's feature maps by name, each (1, C, h, w) and covering the whole input."""
+"""Feature maps by name, each (B, C, h, w) and covering the whole input."""
 
 
 @dataclass(frozen=True)

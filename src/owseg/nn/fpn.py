@@ -13,7 +13,7 @@ from owseg.nn.pyramid import FeaturePyramid
 class Fpn(nn.Module):
     """Merges an encoder's maps from stride 32 down to `finest_stride`.
 
-    A level reads the taps that are nearest to its stride. So an encoder with a single stride, as
+    A level reads the maps that are nearest to its stride. So an encoder with a single stride, as
     DINOv2 is, feeds them all, and each of its cells predicts the finer cells within it.
 
     Args:

@@ -1,7 +1,7 @@
 """What the training loop and the runner need of any method's network."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from pydantic import Field
 from torch import Tensor, nn
@@ -50,23 +50,23 @@ class Network(nn.Module, ABC):
         self.config = config
 
     @abstractmethod
-    def propose(self, features: Features, size: Size, count: int) -> Candidates:
-        """Find up to `count` scored masks in an input of `size`."""
+    def propose(self, features: Features, size: Size, count: int) -> list[Candidates]:
+        """Find up to `count` scored masks in each of B inputs of `size`."""
 
-    def stages(self, features: Features, size: Size, count: int) -> Mapping[str, Stage]:
-        """Give, each under a title, the masks and maps that `propose` passes through on its way."""
-        return {"Proposals": self.propose(features, size, count)}
+    def stages(self, features: Features, size: Size, count: int) -> Sequence[Mapping[str, Stage]]:
+        """Return for each image, by title, the masks and maps that `propose` passes through."""
+        return [{"Proposals": found} for found in self.propose(features, size, count)]
 
     def outputs(self, features: Features, size: Size, count: int) -> dict[str, Tensor]:
         """Do the part of `propose` that is all tensors, and so can be exported.
 
-        That gives what `Candidates.from_outputs` takes, or else `boxes` and `scores` for
-        `masks_for_boxes`, with the maps that the network's `mask_head` reads.
+        For a batch of one, that gives what `Candidates.from_outputs` takes, or else `boxes` and
+        `scores` for `masks_for_boxes`, with the maps that the network's `mask_head` reads.
         """
         raise UsageError("This model makes parts for training, and cannot be exported.")
 
     def trained_weights(self) -> dict[str, Tensor]:
-        """Give what a model folder stores. Whatever is frozen comes from the Hub."""
+        """Return what a model folder stores. Whatever is frozen comes from the Hub."""
         return {name: value for name, value in self.named_parameters() if value.requires_grad}
 
 

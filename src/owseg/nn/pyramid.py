@@ -1,26 +1,30 @@
 """A small trainable feature pyramid over an encoder's maps."""
 
+import math
 from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torchvision.ops import roi_align
 
 from owseg.core.types import Size
 from owseg.nn.boxes import sides
 from owseg.nn.features import FeatureInfo, Features
-from owseg.nn.sizes import as_floats
 
 STRIDES = (8, 16, 32)
+
+FINEST_LEVEL_BELOW = 112
+"""Smaller boxes are pooled from the finest level. Each doubling moves one level up."""
 
 
 @dataclass(frozen=True)
 class FeaturePyramid:
-    """What the heads may read of one image.
+    """What the heads may read of B images.
 
     Attributes:
         features: the encoder's maps.
-        levels: the pyramid, as (1, C, H / stride, W / stride) for each of `strides`.
+        levels: the pyramid, as (B, C, H / stride, W / stride) for each of `strides`.
         size: the input's (H, W).
         samples: how many points `pool` takes along each side of a bin.
     """
@@ -31,45 +35,28 @@ class FeaturePyramid:
     strides: tuple[int, ...] = STRIDES
     samples: int = 1
 
-    def pool(self, boxes: Tensor, bins: int) -> Tensor:
-        """RoIAlign (N, 4) boxes to (N, C, bins, bins), each from the level that suits its size."""
-        sizes = sides(boxes).prod(dim=1, keepdim=True).sqrt()
-        limits = boxes.new_tensor([112 * 2**i for i in range(len(self.levels) - 1)])
-        level = (sizes >= limits).sum(dim=1)
-        in_cells = boxes / boxes.new_tensor(self.strides)[level, None]
-        return roi_align(self.levels, in_cells, level, bins, self.samples)
+    def pool(self, boxes: Tensor, images: Tensor, bins: int) -> Tensor:
+        """RoIAlign boxes to (N, C, bins, bins), each from the level that suits its size.
 
-
-def roi_align(
-    levels: list[Tensor], boxes: Tensor, level: Tensor, bins: int, samples: int
-) -> Tensor:
-    """Pool (N, 4) boxes, each given in the cells of its `level`, to (N, C, bins, bins).
-
-    It equals torchvision's with `aligned=True`, which takes three times as long to train on a CPU.
-    The levels are laid one under another and read at once, so no shape depends on the boxes.
-    """
-    widest, points = levels[0].shape[3], bins * samples
-    atlas = torch.cat([F.pad(maps, (0, widest - maps.shape[3])) for maps in levels], dim=2)
-    sizes = [maps.shape[axis] for maps in (*levels, atlas) for axis in (3, 2)]
-    extents = as_floats(sizes, boxes.device).view(-1, 2)
-    corners = (extents.cumsum(dim=0) - extents) * boxes.new_tensor([0, 1])
-    steps = (torch.arange(points, device=boxes.device) + 0.5) / points
-    places, extent = (
-        boxes[:, None, :2] + steps[:, None] * sides(boxes)[:, None],
-        extents[level, None],
-    )
-    # Up to half a cell outside the map a point reads its edge, and further out nothing.
-    is_near = (places >= -0.5) & (places <= extent + 0.5)
-    places = places.clamp(min=0.5).minimum(extent - 0.5) + corners[level, None]
-    places = torch.where(is_near, places, -2) / extents[-1] * 2 - 1
-    grid = torch.stack(torch.broadcast_tensors(places[:, None, :, 0], places[:, :, None, 1]), dim=3)
-    values = F.grid_sample(atlas, grid.flatten(0, 1)[None], align_corners=False)
-    pooled = values[0].unflatten(1, (boxes.shape[0], points)).transpose(0, 1)
-    return F.avg_pool2d(pooled, samples) if samples > 1 else pooled
+        Args:
+            boxes: (N, 4), of any images and in any order.
+            images: (N,) the image of each.
+        """
+        rois = torch.cat([images[:, None].float(), boxes.float()], dim=1)
+        sizes = sides(boxes).prod(dim=1).sqrt()
+        level = torch.zeros_like(images)
+        for i in range(len(self.levels) - 1):
+            level = level + (sizes >= FINEST_LEVEL_BELOW * 2**i)
+        members = [torch.nonzero(level == i)[:, 0] for i in range(len(self.levels))]
+        pooled = [
+            roi_align(maps.float(), rois[own], bins, 1 / stride, self.samples, aligned=True)
+            for maps, stride, own in zip(self.levels, self.strides, members, strict=True)
+        ]
+        return torch.cat(pooled).index_select(0, torch.cat(members).argsort())
 
 
 class Block(nn.Module):
-    """A residual 3x3 block on (1, H, W, C). Its norm is per cell, so any image size will do."""
+    """A residual 3x3 block on (B, H, W, C). Its norm is per cell, so any image size will do."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -83,7 +70,7 @@ class Block(nn.Module):
 
 
 class Pyramid(nn.Module):
-    """Projects each tap to one width and merges them from coarse to fine."""
+    """Projects each of the encoder's maps to one width and merges them from coarse to fine."""
 
     DEPTHS = (1, 3, 2)
 
@@ -119,7 +106,7 @@ class Pyramid(nn.Module):
 
     def _project(self, maps: Tensor, lateral: nn.Module) -> Tensor:
         # Cached features cannot be augmented, so whole channels are dropped instead. Dropping the
-        # weights that read them is the same, and far cheaper.
+        # weights that read them is the same for a whole batch, and far cheaper.
         assert isinstance(lateral, nn.Linear)
         kept = F.dropout(maps.new_ones(lateral.in_features), self.dropout, self.training)
         return F.linear(normed(maps), lateral.weight * kept, lateral.bias)
@@ -130,20 +117,25 @@ def normed(cells: Tensor) -> Tensor:
     return F.layer_norm(cells, [int(cells.shape[-1])])
 
 
+def group_norm(channels: int) -> nn.Module:
+    """Make up to 32 groups, of four channels at least where there are that many."""
+    return nn.GroupNorm(math.gcd(32, channels // math.gcd(4, channels)), channels)
+
+
 def cell_middles(shape: Size, device: torch.device) -> Tensor:
-    """Give the (rows * columns, 2) xy centres of a grid's cells, in cells."""
+    """Return the (rows * columns, 2) xy centres of a grid's cells, in cells."""
     rows, columns = (torch.arange(side, device=device) + 0.5 for side in shape)
     return torch.stack(torch.broadcast_tensors(columns[None], rows[:, None]), dim=2).flatten(0, 1)
 
 
 def fold_cells(maps: Tensor, factor: int) -> Tensor:
-    """Turn (1, C, H, W) into (1, H / factor, W / factor, factor * factor * C), losing nothing."""
+    """Turn (B, C, H, W) into (B, H / factor, W / factor, factor * factor * C), losing nothing."""
     blocks = maps.permute(0, 2, 3, 1).unflatten(2, (-1, factor)).unflatten(1, (-1, factor))
     return blocks.transpose(2, 3).flatten(3)
 
 
 def _fold(tap: FeatureInfo) -> int:
-    """How many of a tap's cells lie along one side of a cell of the finest level."""
+    """Count how many of a map's cells lie along one side of a cell of the finest level."""
     return max(1, STRIDES[0] // tap.stride)
 
 

@@ -19,4 +19,4 @@ def larger(one: int, other: int) -> int:
 
 
 def as_floats(sizes: Iterable[int], device: torch.device) -> Tensor:
-    return torch.stack([torch.zeros(()) + size for size in sizes]).to(device)
+    return torch.stack([torch.zeros(()) + size for size in sizes]).to(device, non_blocking=True)

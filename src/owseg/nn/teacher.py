@@ -1,34 +1,75 @@
-"""Pseudo-labels from a moving average of the student (TOIS, algorithm 1)."""
+"""Pseudo-labels from an EMA of the student (TOIS, algorithm 1). Any method can learn from them."""
+
+from dataclasses import replace
 
 import torch
 
-from owseg.core.instances import Instances
-from owseg.core.masks import Masks
-from owseg.nn.example import Example
+from owseg.core.regions import Candidates
+from owseg.nn.batch import DUPLICATE_IOU, Batch, Objects, Target
+from owseg.nn.ema import Ema
+from owseg.nn.mean import Losses, Metric
 from owseg.nn.network import Network
+from owseg.nn.target_masks import TargetMasks
 
 CANDIDATES = 100
 
 
-def novel(guesses: Instances, annotations: Masks, most_iou: float) -> Instances:
-    """Keep, best first, the masks that overlap no annotation, and no mask that was kept."""
-    ranked = guesses[guesses.masks.areas() > 0].ranked()
-    ranked = ranked[ranked.masks.iou(annotations).max(axis=1, initial=0) <= most_iou]
-    repeats = ranked.masks.iou(ranked.masks) > most_iou
+class Teacher(Ema[Network]):
+    """A copy of the student that labels the objects which nobody annotated."""
+
+    def is_teaching(self, progress: float) -> bool:
+        return progress >= self.source.config.teacher_after
+
+    def follow(self, progress: float) -> None:
+        """Move toward the student (line 10)."""
+        # Until it teaches, it is a plain copy: an average would remember the random start.
+        self.update(self.source.config.teacher_decay if self.is_teaching(progress) else 0)
+
+    @torch.no_grad()
+    def predict(self, batch: Batch) -> list[Candidates]:
+        """Segment the images with nothing erased (line 5)."""
+        return self.network.propose(batch.intact_features(), batch.size, CANDIDATES)
+
+    def label(self, batch: Batch) -> tuple[Batch, Losses]:
+        """Add pseudo-labels to each image once it teaches, and count them (lines 5 to 8)."""
+        if not self.is_teaching(batch.progress):
+            return batch, {}
+        config = self.source.config
+        labels = [
+            novel(confident(found, target, config.pseudo_score), target, config.pseudo_iou)
+            for found, target in zip(self.predict(batch), batch.targets, strict=True)
+        ]
+        return add_pseudo_labels(batch, labels)
+
+
+def confident(found: Candidates, target: Target, least_score: float) -> Objects:
+    """Keep, best first, the masks on the target's image that score high enough (line 6)."""
+    sure = found.where(found.scores >= least_score).best(CANDIDATES)
+    masks = sure.masks(target.size, target.size)
+    masks = masks[masks.areas() > 0]
+    boxes = torch.from_numpy(masks.boxes()).float()
+    return Objects(boxes, TargetMasks.of(masks, target.size)).to(target.boxes.device)
+
+
+def novel(guesses: Objects, target: Target, most_iou: float) -> Objects:
+    """Keep the guesses that overlap no object of the target, and no earlier guess (line 7)."""
+    known = len(target.objects)
+    both = TargetMasks.joined([target.masks, guesses.masks])
+    overlaps = (guesses.masks.iou(guesses.boxes, both) > most_iou).cpu().numpy()
     kept: list[int] = []
-    for i in range(len(ranked)):
-        if not repeats[i, kept].any():
+    for i, row in enumerate(overlaps):
+        if not row[:known].any() and not row[known:][kept].any():
             kept.append(i)
-    return ranked[kept]
+    return guesses[torch.tensor(kept, dtype=torch.long).to(guesses.boxes.device, non_blocking=True)]
 
 
-@torch.no_grad()
-def pseudo_labels(
-    teacher: Network, example: Example, least_score: float, most_iou: float
-) -> Instances:
-    """Segment the intact image, and filter by confidence and then by IoU (lines 5 to 7)."""
-    found = teacher.propose(example.intact(), example.size, CANDIDATES)
-    sure = found.where(found.scores >= least_score)
-    sure = sure.mirrored(example.size[1]) if example.is_flipped else sure
-    masks = sure.masks(example.size, example.masks.size)
-    return novel(Instances.from_masks(masks, scores=sure.scores), example.masks, most_iou)
+def add_pseudo_labels(batch: Batch, labels: list[Objects]) -> tuple[Batch, Losses]:
+    """Add each image's labels to its objects, in place of any parts that they duplicate."""
+    targets = []
+    for target, own in zip(batch.targets, labels, strict=True):
+        if own and target.parts:
+            iou = own.masks.iou(own.boxes, target.parts.masks).amax(dim=0)
+            target = replace(target, parts=target.parts[torch.nonzero(iou <= DUPLICATE_IOU)[:, 0]])
+        targets.append(target.with_objects(own))
+    count = Metric(labels[0].boxes.new_full((), sum(map(len, labels))), len(batch))
+    return replace(batch, targets=targets), {"pseudo_labels": count}

@@ -1,0 +1,171 @@
+"""Training images and their targets, as an objective receives them."""
+
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from owseg.core.types import Size
+from owseg.nn.boxes import best_match, share_inside
+from owseg.nn.features import Features
+from owseg.nn.target_masks import TargetMasks
+
+IGNORE_IOU = 0.3
+
+DUPLICATE_IOU = 0.9
+"""A part that overlaps an object more than this is that object (UDOS, section 3.1)."""
+
+
+@dataclass(frozen=True)
+class Objects:
+    """N masks and their (N, 4) xyxy boxes, in the frame of the input. N may be 0."""
+
+    boxes: Tensor
+    masks: TargetMasks
+
+    @classmethod
+    def joined(cls, some: Sequence["Objects"]) -> "Objects":
+        masks = TargetMasks.joined([each.masks for each in some])
+        return cls(torch.cat([each.boxes for each in some]), masks)
+
+    def __len__(self) -> int:
+        return len(self.boxes)
+
+    def __getitem__(self, index: Tensor | slice) -> "Objects":
+        return Objects(self.boxes[index], self.masks[index])
+
+    def to(self, device: torch.device) -> "Objects":
+        return Objects(self.boxes.to(device, non_blocking=True), self.masks.to(device))
+
+
+@dataclass(frozen=True)
+class Target:
+    """What is known of one image, in the frame of the input and on its device.
+
+    Attributes:
+        size: the image's (H, W) without padding. It lies in the top left corner of the batch.
+        objects: what to learn to find. As loaded, these are the annotations.
+        crowd_boxes: (K, 4) regions in which a prediction is neither right nor wrong.
+        ignore_boxes: (L, 4) around objects that are known to be there, though not annotated.
+        parts: bottom-up masks, without those that duplicate an annotation.
+        duplicate_parts: the bottom-up masks that do duplicate one.
+        is_complete: whether everything but the objects is background.
+        seed: decides all that is random about the image, whichever process trains on it.
+    """
+
+    size: Size
+    objects: Objects
+    crowd_boxes: Tensor
+    ignore_boxes: Tensor
+    parts: Objects | None = None
+    duplicate_parts: Objects | None = None
+    is_complete: bool = False
+    seed: int = 0
+
+    @property
+    def boxes(self) -> Tensor:
+        return self.objects.boxes
+
+    @property
+    def masks(self) -> TargetMasks:
+        return self.objects.masks
+
+    def to(self, device: torch.device) -> "Target":
+        return replace(
+            self,
+            objects=self.objects.to(device),
+            crowd_boxes=self.crowd_boxes.to(device, non_blocking=True),
+            ignore_boxes=self.ignore_boxes.to(device, non_blocking=True),
+            parts=self.parts.to(device) if self.parts else None,
+            duplicate_parts=self.duplicate_parts.to(device) if self.duplicate_parts else None,
+        )
+
+    def rand(self, purpose: str, *shape: int) -> Tensor:
+        """Draw uniform numbers from [0, 1) that depend only on the seed and on `purpose`.
+
+        A draw with a longer first dimension starts with the same numbers.
+        """
+        random = np.random.default_rng([self.seed, zlib.crc32(purpose.encode())])
+        values = torch.from_numpy(random.random(shape, np.float32))
+        return values.to(self.boxes.device, non_blocking=True)
+
+    def is_ignored(self, boxes: Tensor) -> Tensor:
+        """Say which of (N, 4) boxes are no negatives: those in a crowd or on an ignore box."""
+        in_crowd = share_inside(boxes, self.crowd_boxes) > 0.5
+        return in_crowd | (best_match(boxes, self.ignore_boxes)[0] >= IGNORE_IOU)
+
+    def contains(self, points: Tensor) -> Tensor:
+        """Say which of (..., 2) xy points lie on the image, and not on its padding."""
+        return (points[..., 0] < self.size[1]) & (points[..., 1] < self.size[0])
+
+    def with_objects(self, more: Objects | None) -> "Target":
+        return replace(self, objects=Objects.joined([self.objects, more])) if more else self
+
+    def with_parts(self) -> "Target":
+        """Make objects of the parts (UDOS, section 3.1)."""
+        return replace(self.with_objects(self.parts), parts=None)
+
+    def without_annotations(self) -> "Target":
+        """Drop the objects. The parts that duplicated them are then parts like any other."""
+        parts = [each for each in (self.parts, self.duplicate_parts) if each]
+        joined = Objects.joined(parts) if parts else None
+        return replace(self, objects=self.objects[:0], parts=joined, duplicate_parts=None)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """This process's B > 0 images of a step.
+
+    Attributes:
+        features: the frozen encoder's maps, with zeros below and to the right of smaller images.
+        size: the padded (H, W), which is the same in every process.
+        targets: one for each image.
+        is_labelled: whether the images were annotated. If not, having no objects means nothing.
+        progress: the share of the run's steps that are done.
+        encode_intact: if a part of the input was erased, encodes it without the erasing.
+    """
+
+    features: Features
+    size: Size
+    targets: list[Target]
+    is_labelled: bool = True
+    progress: float = 0.0
+    encode_intact: Callable[[], Features] | None = None
+
+    def __len__(self) -> int:
+        return len(self.targets)
+
+    def intact_features(self) -> Features:
+        """Return the features of the images with nothing erased. They are computed only once."""
+        return self.encode_intact() if self.encode_intact else self.features
+
+    def map(self, change: Callable[[Target], Target]) -> "Batch":
+        """Change every target, as in `batch.map(Target.with_parts)`."""
+        return replace(self, targets=[change(target) for target in self.targets])
+
+    def objects(self) -> Objects:
+        """Join the objects of all images, in order, to take their mask targets in one call."""
+        return Objects.joined([target.objects for target in self.targets])
+
+    def on_images(self, shape: Size) -> Tensor:
+        """Say which cells of a grid over the padded input lie on each image, as (B, *shape)."""
+        inside = self.targets[0].boxes.new_zeros(len(self), *shape, dtype=torch.bool)
+        for cells, (height, width) in zip(inside, (t.size for t in self.targets), strict=True):
+            cells[: height * shape[0] // self.size[0], : width * shape[1] // self.size[1]] = True
+        return inside
+
+    def instance_map(self, shape: Size) -> Tensor:
+        """Number the cells of a grid by their object, from 1, as (B, *shape). The smallest wins."""
+        maps = []
+        for target in self.targets:
+            numbers = target.boxes.new_zeros(shape, dtype=torch.long)
+            # A few at a time, since an image may have hundreds of parts.
+            for some in target.masks.areas.argsort(descending=True, stable=True).split(8):
+                covered = target.masks[some].on_grid(self.size, shape) > 0.5
+                for number, cells in zip(some + 1, covered, strict=True):
+                    numbers = torch.where(cells, number, numbers)
+            maps.append(numbers)
+        return torch.stack(maps)
