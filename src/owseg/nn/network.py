@@ -7,7 +7,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from owseg.core.errors import UsageError
-from owseg.core.regions import Candidates, Stage
+from owseg.core.regions import Candidates, Outputs, Stage
 from owseg.core.types import Size
 from owseg.nn.encoders.frozen import FrozenEncoder
 from owseg.nn.features import Features
@@ -57,11 +57,10 @@ class Network(nn.Module, ABC):
         """Return for each image, by title, the masks and maps that `propose` passes through."""
         return [{"Proposals": found} for found in self.propose(features, size, count)]
 
-    def outputs(self, features: Features, size: Size, count: int) -> dict[str, Tensor]:
-        """Do the part of `propose` that is all tensors, and so can be exported.
+    def outputs(self, features: Features, size: Size, count: int) -> Outputs[Tensor]:
+        """For a batch of one, do the part of `propose` that is all tensors, and can be exported.
 
-        For a batch of one, that gives what `Candidates.from_outputs` takes, or else `boxes` and
-        `scores` for `masks_for_boxes`, with the maps that the network's `mask_head` reads.
+        A network that returns `BoxOutputs` has a `mask_head` that decodes them.
         """
         raise UsageError("This model makes parts for training, and cannot be exported.")
 
@@ -69,7 +68,6 @@ class Network(nn.Module, ABC):
         """Return what a model folder stores. Whatever is frozen comes from the Hub."""
         return {name: value for name, value in self.named_parameters() if value.requires_grad}
 
-
-def candidates_of(outputs: Mapping[str, Tensor], size: Size) -> Candidates:
-    arrays = {name: values.cpu().numpy() for name, values in outputs.items()}
-    return Candidates.from_outputs(arrays, size)
+    def unused_weights(self) -> tuple[str, ...]:
+        """Return the key prefixes of the heads that the settings switch off."""
+        return ()

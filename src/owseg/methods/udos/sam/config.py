@@ -1,4 +1,4 @@
-"""UDOS's settings. docs/training.md describes each."""
+"""The shipped network's settings. docs/training.md describes each."""
 
 from typing import Literal
 

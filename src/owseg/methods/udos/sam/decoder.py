@@ -1,10 +1,11 @@
-"""SAM 2's mask decoder, for boxes that each have cells of their own.
+"""SAM 2's mask decoder, for boxes that each have a window of the image's cells.
 
 The decoder treats the image as a set of cells. So the windows of many boxes, of any shapes, can go
-through its layers as one unpadded list. Only attention has to keep the boxes apart.
+through its layers as one packed list. Only attention has to keep the boxes apart.
 """
 
 import math
+from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
@@ -14,63 +15,101 @@ from owseg.nn.encoders.pretrained import Pretrained
 from owseg.nn.precision import in_float32
 
 
-class Projections(nn.Module):
-    """The four layers of a multi-head attention on packed (rows, C) tensors."""
+@dataclass(frozen=True)
+class Packing:
+    """How the M cells of N boxes lie in a packed (M, C) tensor.
 
-    def __init__(self, width: int, inner: int, heads: int) -> None:
+    Attributes:
+        buckets: (boxes, cells of each) for each run of boxes with equally many cells.
+        is_padding: (M,) the cells that only fill up a bucket, or None if there are none.
+    """
+
+    buckets: list[tuple[int, int]]
+    is_padding: Tensor | None = None
+
+    def split_boxes(self, values: Tensor) -> tuple[Tensor, ...]:
+        """Split (N, ...) values by bucket."""
+        return values.split([boxes for boxes, _ in self.buckets])
+
+    def split_cells(self, values: Tensor) -> list[Tensor]:
+        """Split (M, ...) values into (boxes, cells, ...) for each bucket."""
+        pieces = values.split([boxes * cells for boxes, cells in self.buckets])
+        return [each.unflatten(0, shape) for each, shape in zip(pieces, self.buckets, strict=True)]
+
+
+class Attention(nn.Module):
+    """The four layers of a multi-head attention."""
+
+    def __init__(self, dim: int, inner: int, heads: int) -> None:
         super().__init__()
         self.heads = heads
-        self.q_proj = nn.Linear(width, inner)
-        self.k_proj = nn.Linear(width, inner)
-        self.v_proj = nn.Linear(width, inner)
-        self.o_proj = nn.Linear(inner, width)
+        self.q_proj = nn.Linear(dim, inner)
+        self.k_proj = nn.Linear(dim, inner)
+        self.v_proj = nn.Linear(dim, inner)
+        self.o_proj = nn.Linear(inner, dim)
+        self.scale = (inner // heads) ** -0.5
+
+    def by_head(self, values: Tensor) -> Tensor:
+        """Turn (boxes, length, C) into (boxes, heads, length, C / heads)."""
+        return values.unflatten(2, (self.heads, -1)).transpose(1, 2)
+
+    def of_tokens(self, tokens: Tensor, packing: Packing) -> tuple[Tensor, ...]:
+        """Split projected tokens by bucket and head.
+
+        With one side this short, plain float32 products are faster than fused attention.
+        """
+        return packing.split_boxes(self.by_head(tokens).float().contiguous())
+
+    def of_cells(self, cells: Tensor, packing: Packing) -> list[Tensor]:
+        return [self.by_head(each) for each in packing.split_cells(cells.float())]
 
 
-class SelfAttention(Projections):
-    """Each box's tokens read each other. Every box has as many."""
+class SelfAttention(Attention):
+    """Attention among the (N, T, C) tokens of each box."""
 
-    def forward(self, placed: Tensor, tokens: Tensor, rows: list[int]) -> Tensor:
-        boxes = (
-            each.view(len(rows), rows[0], self.heads, -1).transpose(1, 2)
-            for each in (self.q_proj(placed), self.k_proj(placed), self.v_proj(tokens))
-        )
-        mixed = F.scaled_dot_product_attention(*boxes)
-        return self.o_proj(mixed.transpose(1, 2).reshape(tokens.shape))
+    def forward(self, positioned: Tensor, tokens: Tensor) -> Tensor:
+        projected = self.q_proj(positioned), self.k_proj(positioned), self.v_proj(tokens)
+        mixed = F.scaled_dot_product_attention(*map(self.by_head, projected))
+        return self.o_proj(mixed.transpose(1, 2).flatten(2))
 
 
-class TokensReadCells(Projections):
-    """Attention within each box's own rows."""
+class TokenToImageAttention(Attention):
+    """The (N, T, C) tokens of each box attend to its cells."""
 
-    def forward(
-        self, query: Tensor, key: Tensor, value: Tensor, query_rows: list[int], key_rows: list[int]
-    ) -> Tensor:
-        query, key, value = self.q_proj(query), self.k_proj(key), self.v_proj(value)
-        queries = self._by_box(query * (self.q_proj.out_features // self.heads) ** -0.5, query_rows)
-        keys, values = (self._by_box(each, key_rows) for each in (key, value))
-        # With one side this short, plain float32 products beat fused attention.
+    def forward(self, query: Tensor, key: Tensor, value: Tensor, packing: Packing) -> Tensor:
+        queries = self.of_tokens(self.q_proj(query) * self.scale, packing)
+        keys = self.of_cells(self.k_proj(key), packing)
+        values = self.of_cells(self.v_proj(value), packing)
         with in_float32(query):
-            results = list(map(self._attend, queries, keys, values))
-        return self.o_proj(torch.cat(results, dim=2).flatten(0, 1).T)
-
-    def _attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        """Give (heads, C, queries)."""
-        return ((query @ key.transpose(1, 2)).softmax(dim=2) @ value).transpose(1, 2)
-
-    def _by_box(self, packed: Tensor, rows: list[int]) -> tuple[Tensor, ...]:
-        return packed.float().unflatten(1, (self.heads, -1)).transpose(0, 1).split(rows, dim=1)
+            logits = [q @ k.transpose(2, 3) for q, k in zip(queries, keys, strict=True)]
+            if packing.is_padding is not None:
+                for each, skip in zip(logits, packing.split_cells(packing.is_padding), strict=True):
+                    each.masked_fill_(skip[:, None, None], -math.inf)
+            mixed = [each.softmax(dim=3) @ v for each, v in zip(logits, values, strict=True)]
+        return self.o_proj(torch.cat(mixed).transpose(1, 2).flatten(2))
 
 
-class CellsReadTokens(TokensReadCells):
-    """The same, transposed, so that the cells again go last in the table, where they vectorise."""
+class ImageToTokenAttention(Attention):
+    """The packed (M, C) cells attend to the tokens of their box."""
 
-    def _attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        return value.transpose(1, 2) @ (key @ query.transpose(1, 2)).softmax(dim=1)
+    def forward(self, query: Tensor, key: Tensor, value: Tensor, packing: Packing) -> Tensor:
+        queries = self.of_cells(self.q_proj(query), packing)
+        keys = self.of_tokens(self.k_proj(key) * self.scale, packing)
+        values = self.of_tokens(self.v_proj(value), packing)
+        with in_float32(query):
+            # Transposed, so that the softmax is vectorised along the many cells.
+            mixed = [
+                v.transpose(2, 3) @ (k @ q.transpose(2, 3)).softmax(dim=2)
+                for q, k, v in zip(queries, keys, values, strict=True)
+            ]
+        channels_first = [each.flatten(1, 2).transpose(0, 1).flatten(1) for each in mixed]
+        return self.o_proj(torch.cat(channels_first, dim=1).transpose(0, 1))
 
 
 class Mlp(nn.Module):
-    def __init__(self, width: int, hidden: int, out: int, middle_layers: int) -> None:
+    def __init__(self, dim: int, hidden: int, out: int, middle_layers: int) -> None:
         super().__init__()
-        self.proj_in = nn.Linear(width, hidden)
+        self.proj_in = nn.Linear(dim, hidden)
         self.layers = nn.ModuleList(nn.Linear(hidden, hidden) for _ in range(middle_layers))
         self.proj_out = nn.Linear(hidden, out)
 
@@ -81,54 +120,52 @@ class Mlp(nn.Module):
 
 
 class TwoWayLayer(nn.Module):
-    """A box's tokens read each other and its cells; then its cells read the tokens."""
+    """Self-attention of the tokens, token-to-image attention, an MLP, and image-to-token."""
 
-    def __init__(self, width: int, hidden: int, heads: int, is_first: bool) -> None:
+    def __init__(self, dim: int, hidden: int, heads: int, is_first: bool) -> None:
         super().__init__()
         self.is_first = is_first
-        self.self_attn = SelfAttention(width, width, heads)
-        self.cross_attn_token_to_image = TokensReadCells(width, width // 2, heads)
-        self.cross_attn_image_to_token = CellsReadTokens(width, width // 2, heads)
-        self.mlp = Mlp(width, hidden, width, middle_layers=0)
-        self.layer_norm1, self.layer_norm2 = nn.LayerNorm(width), nn.LayerNorm(width)
-        self.layer_norm3, self.layer_norm4 = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.self_attn = SelfAttention(dim, dim, heads)
+        self.cross_attn_token_to_image = TokenToImageAttention(dim, dim // 2, heads)
+        self.cross_attn_image_to_token = ImageToTokenAttention(dim, dim // 2, heads)
+        self.mlp = Mlp(dim, hidden, dim, middle_layers=0)
+        self.layer_norm1, self.layer_norm2 = nn.LayerNorm(dim), nn.LayerNorm(dim)
+        self.layer_norm3, self.layer_norm4 = nn.LayerNorm(dim), nn.LayerNorm(dim)
 
     def forward(
-        self, tokens: Tensor, prompts: Tensor, cells: Tensor, places: Tensor, cell_rows: list[int]
+        self, tokens: Tensor, prompts: Tensor, cells: Tensor, positions: Tensor, packing: Packing
     ) -> tuple[Tensor, Tensor]:
-        rows = [len(tokens) // len(cell_rows)] * len(cell_rows)
         if self.is_first:
-            tokens = self.self_attn(tokens, tokens, rows)
+            tokens = self.self_attn(tokens, tokens)
         else:
-            tokens = tokens + self.self_attn(tokens + prompts, tokens, rows)
+            tokens = tokens + self.self_attn(tokens + prompts, tokens)
         tokens = self.layer_norm1(tokens)
-        placed = cells + places
-        seen = self.cross_attn_token_to_image(tokens + prompts, placed, cells, rows, cell_rows)
-        tokens = self.layer_norm2(tokens + seen)
+        keys = cells + positions
+        from_image = self.cross_attn_token_to_image(tokens + prompts, keys, cells, packing)
+        tokens = self.layer_norm2(tokens + from_image)
         tokens = self.layer_norm3(tokens + self.mlp(tokens))
-        told = self.cross_attn_image_to_token(placed, tokens + prompts, tokens, cell_rows, rows)
-        return tokens, self.layer_norm4(cells + told)
+        from_tokens = self.cross_attn_image_to_token(keys, tokens + prompts, tokens, packing)
+        return tokens, self.layer_norm4(cells + from_tokens)
 
 
 class TwoWayTransformer(nn.Module):
-    def __init__(self, width: int, hidden: int, heads: int, depth: int) -> None:
+    def __init__(self, dim: int, hidden: int, heads: int, depth: int) -> None:
         super().__init__()
-        self.layers = nn.ModuleList(TwoWayLayer(width, hidden, heads, i == 0) for i in range(depth))
-        self.final_attn_token_to_image = TokensReadCells(width, width // 2, heads)
-        self.layer_norm_final_attn = nn.LayerNorm(width)
+        self.layers = nn.ModuleList(TwoWayLayer(dim, hidden, heads, i == 0) for i in range(depth))
+        self.final_attn_token_to_image = TokenToImageAttention(dim, dim // 2, heads)
+        self.layer_norm_final_attn = nn.LayerNorm(dim)
 
     def forward(
-        self, prompts: Tensor, cells: Tensor, places: Tensor, cell_rows: list[int]
+        self, prompts: Tensor, cells: Tensor, positions: Tensor, packing: Packing
     ) -> tuple[Tensor, Tensor]:
-        """Mix (N, T, C) prompts with packed (cells, C) cells, and return both in those shapes."""
-        count, length, _ = prompts.shape
-        tokens = prompts = prompts.flatten(0, 1)
+        """Mix (N, T, C) prompts with packed (M, C) cells, and return both in those shapes."""
+        tokens = prompts
         for layer in self.layers:
-            tokens, cells = layer(tokens, prompts, cells, places, cell_rows)
+            tokens, cells = layer(tokens, prompts, cells, positions, packing)
         tokens = tokens + self.final_attn_token_to_image(
-            tokens + prompts, cells + places, cells, [length] * count, cell_rows
+            tokens + prompts, cells + positions, cells, packing
         )
-        return self.layer_norm_final_attn(tokens).unflatten(0, (count, length)), cells
+        return self.layer_norm_final_attn(tokens), cells
 
 
 class SamDecoder(nn.Module):
@@ -137,16 +174,16 @@ class SamDecoder(nn.Module):
     def __init__(self, checkpoint: Pretrained) -> None:
         super().__init__()
         config = checkpoint.config["mask_decoder_config"]
-        width, scorer = config["hidden_size"], config["iou_head_hidden_dim"]
+        dim, iou_dim = config["hidden_size"], config["iou_head_hidden_dim"]
         masks = config["num_multimask_outputs"] + 1
         self.transformer = TwoWayTransformer(
-            width, config["mlp_dim"], config["num_attention_heads"], config["num_hidden_layers"]
+            dim, config["mlp_dim"], config["num_attention_heads"], config["num_hidden_layers"]
         )
-        self.upscale_conv1 = nn.ConvTranspose2d(width, width // 4, 2, stride=2)
-        self.upscale_layer_norm = nn.LayerNorm(width // 4, eps=1e-6)
-        self.upscale_conv2 = nn.ConvTranspose2d(width // 4, width // 8, 2, stride=2)
-        self.output_hypernetworks_mlps = nn.ModuleList([Mlp(width, width, width // 8, 1)])
-        self.iou_prediction_head = Mlp(width, scorer, masks, config["iou_head_depth"] - 2)
+        self.upscale_conv1 = nn.ConvTranspose2d(dim, dim // 4, 2, stride=2)
+        self.upscale_layer_norm = nn.LayerNorm(dim // 4, eps=1e-6)
+        self.upscale_conv2 = nn.ConvTranspose2d(dim // 4, dim // 8, 2, stride=2)
+        self.output_hypernetworks_mlps = nn.ModuleList([Mlp(dim, dim, dim // 8, 1)])
+        self.iou_prediction_head = Mlp(dim, iou_dim, masks, config["iou_head_depth"] - 2)
         weights = checkpoint.tensors("mask_decoder.")
         self.load_state_dict({name: weights[name] for name in self.state_dict()})
 
@@ -163,45 +200,50 @@ class SamDecoder(nn.Module):
         for frozen in (self.frequencies, *(layer.mlp for layer in self.transformer.layers)):
             frozen.requires_grad_(False)
 
-    def encode_places(self, points: Tensor) -> Tensor:
-        """Give the Fourier code of (..., 2) xy points, in units of the image's long side."""
+    def positional_encoding(self, points: Tensor) -> Tensor:
+        """Encode (..., 2) xy points, in units of the image's long side, as Fourier features."""
         # Not a matrix product, which autocast would round to bfloat16.
-        phases = ((2 * points - 1)[..., None] * self.frequencies).sum(dim=-2)
-        return torch.cat([(2 * math.pi * phases).sin(), (2 * math.pi * phases).cos()], dim=-1)
+        x, y = (2 * math.pi * (2 * points - 1))[..., None].unbind(dim=-2)
+        phases = x * self.frequencies[0] + y * self.frequencies[1]
+        return torch.cat([phases.sin(), phases.cos()], dim=-1)
 
-    def forward(
-        self, boxes: Tensor, maps: list[Tensor], cell_rows: list[int]
-    ) -> tuple[list[Tensor], Tensor]:
+    def forward(self, boxes: Tensor, maps: list[Tensor], packing: Packing) -> tuple[Tensor, Tensor]:
         """Decode N boxes.
 
         Args:
             boxes: (N, 4) prompts, in units of the image's long side.
-            maps: for the packed cells, their embeddings, places, and stride 8 and 4 skips.
-            cell_rows: how many cells each box has.
+            maps: for the M packed cells, their embeddings (with `cell_bias` added), positional
+                encodings, and skip features of stride 8 and 4.
 
         Returns:
-            For each box (cells, 2, 2, 2, 2) logits, as coarse row and column, then fine row and
-            column; and (N,) IoU logits.
+            (M, 4, 4) mask logits within each cell, and (N,) IoU logits.
         """
-        cells, places, skip8, skip4 = maps
-        corners = self.encode_places(boxes.unflatten(1, (2, 2)))
+        cells, positions, skip8, skip4 = maps
+        corners = self.positional_encoding(boxes.unflatten(1, (2, 2)))
         prompts = self.tokens + F.pad(corners, (0, 0, len(self.tokens) - 3, 1))
-        tokens, cells = self.transformer(prompts, cells + self.cell_bias, places, cell_rows)
+        tokens, cells = self.transformer(prompts, cells, positions, packing)
         fine = F.gelu(self.upscale_layer_norm(_upscale(cells, self.upscale_conv1, skip8)))
         fine = F.gelu(_upscale(fine, self.upscale_conv2, skip4))
-        readers = self.output_hypernetworks_mlps[0](tokens[:, 2])
-        logits = list(map(_read, fine.float().split(cell_rows), readers.float()))
-        return logits, self.iou_prediction_head(tokens[:, 1])[:, 0]
+        mask_embeddings = self.output_hypernetworks_mlps[0](tokens[:, 2])
+        iou_logits = self.iou_prediction_head(tokens[:, 1])[:, 0]
+        return _mask_logits(fine, mask_embeddings, packing), iou_logits.float()
 
 
 def _upscale(values: Tensor, layer: nn.ConvTranspose2d, skip: Tensor) -> Tensor:
-    """Apply a 2 x 2 transposed convolution to loose cells: (..., C) becomes (..., 2, 2, C')."""
+    """Apply a 2 x 2 transposed convolution to packed cells: (..., C) becomes (..., 2, 2, C')."""
     assert layer.bias is not None
     weight = layer.weight.permute(2, 3, 1, 0).flatten(0, 2)
     quarters = F.linear(values, weight, layer.bias.repeat(4)).unflatten(-1, (2, 2, -1))
     return quarters + skip.view_as(quarters)
 
 
-def _read(cells: Tensor, reader: Tensor) -> Tensor:
-    with in_float32(cells):  # Each window has a shape of its own, and would compile a kernel.
-        return cells @ reader
+def _mask_logits(fine: Tensor, mask_embeddings: Tensor, packing: Packing) -> Tensor:
+    """Multiply (M, 2, 2, 2, 2, C) twice upscaled cells by the (N, C) embeddings of their boxes."""
+    pixels = packing.split_cells(fine.float().flatten(1, 4))
+    embeddings = packing.split_boxes(mask_embeddings.float()[:, None])
+    with in_float32(fine):  # In bfloat16, a CPU would compile a kernel for each bucket's shape.
+        logits = [
+            (embedding @ own.flatten(1, 2).transpose(1, 2)).flatten()
+            for embedding, own in zip(embeddings, pixels, strict=True)
+        ]
+    return torch.cat(logits).view(-1, 2, 2, 2, 2).transpose(2, 3).reshape(-1, 4, 4)

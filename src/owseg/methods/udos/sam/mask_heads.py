@@ -1,54 +1,80 @@
-"""What every mask head gives, and a Mask R-CNN style head that works on any encoder."""
+"""What every mask head returns, and a Mask R-CNN style head that works on any encoder."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
-from owseg.core.regions import Candidates
+from owseg.core.regions import Candidates, RegionOutputs
+from owseg.core.types import Size
 from owseg.nn.boxes import clip, grow
 from owseg.nn.pyramid import STRIDES, FeaturePyramid
 
 
 @dataclass(frozen=True)
 class RegionMasks:
-    """The answer of a mask head for N > 0 boxes.
+    """The masks of N > 0 boxes. Each is a grid of square cells, and the grids differ in shape.
 
     Attributes:
-        logits: N grids, of any shapes.
-        regions: (N, 4) xyxy input pixels that each grid spans, within the input.
+        cells: (M, S, S) logits of the cells of all masks.
         iou_logits: (N,) estimates of each mask's IoU with its object.
+        layout: (N, 3) each mask's first cell, rows and columns, on the host.
+        regions: (N, 4) xyxy pixels of the input that each mask spans, on the host.
     """
 
-    logits: list[Tensor]
-    regions: Tensor
+    cells: Tensor
     iou_logits: Tensor
+    layout: Tensor
+    regions: Tensor
 
     def candidates(self) -> Candidates:
-        """Score the masks by their estimated IoU."""
-        logits = [grid.cpu().numpy() for grid in self.logits]
-        scores = self.iou_logits.sigmoid()
-        return Candidates(logits, self.regions.cpu().numpy(), scores.cpu().numpy())
+        """Copy the masks to the host, scored by their estimated IoU."""
+        cells, logits = self.cells.cpu().numpy(), []
+        for first, rows, columns in self.layout.tolist():
+            grid = cells[first : first + rows * columns].reshape(rows, columns, *cells.shape[1:])
+            logits.append(grid.swapaxes(1, 2).reshape(rows * cells.shape[1], -1))
+        return Candidates(logits, self.regions.numpy(), self.iou_logits.sigmoid().cpu().numpy())
+
+    def padded(self, some: slice) -> tuple[Tensor, Tensor]:
+        """Stack some masks as (n, h, w) logits, repeating the last row and column of smaller ones.
+
+        Returns:
+            The logits, and on the host each mask's own (n, 2) width and height.
+        """
+        side = self.cells.shape[1]
+        first, rows, columns = self.layout[some, :, None, None].unbind(dim=1)
+        y = torch.arange(side * int(rows.max()))[:, None].minimum(side * rows - 1)
+        x = torch.arange(side * int(columns.max())).minimum(side * columns - 1)
+        index = ((first + y // side * columns + x // side) * side + y % side) * side + x % side
+        on_device = index.flatten().to(self.cells.device, non_blocking=True)
+        logits = self.cells.flatten().index_select(0, on_device).view(index.shape)
+        return logits, side * self.layout[some, 1:].flip(1)
 
 
 class MaskHead(nn.Module, ABC):
     """Works in two steps, so that what all boxes share is done once."""
 
     @abstractmethod
-    def maps(self, scene: FeaturePyramid) -> list[Tensor]:
-        """Give all that the head reads of a scene."""
+    def maps(self, pyramid: FeaturePyramid, sizes: Sequence[Size]) -> list[Tensor]:
+        """Return all that the head reads of B images of unpadded `sizes`, as (B, h, w, C) maps."""
 
     @abstractmethod
-    def decode(self, maps: list[Tensor], boxes: Tensor) -> RegionMasks:
-        """Make a mask for each box. For a single box, this can be exported."""
+    def decode(
+        self, maps: list[Tensor], sizes: Sequence[Size], boxes: Tensor, images: Tensor
+    ) -> RegionMasks:
+        """Make a mask for each of (N, 4) boxes in the (N,) `images`. Both are on the host."""
 
-    def forward(self, scene: FeaturePyramid, boxes: Tensor) -> RegionMasks:
-        return self.decode(self.maps(scene), boxes)
+    @abstractmethod
+    def decode_one(self, maps: list[Tensor], box: Tensor) -> RegionOutputs[Tensor]:
+        """Decode a (1, 4) box of a single image, in a way that can be exported."""
 
 
 class RoiMaskHead(MaskHead):
     """Convolutions over 14 x 14 pooled bins give a 28 x 28 mask, and its IoU."""
+
+    CONTEXT = 0.2
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -61,15 +87,32 @@ class RoiMaskHead(MaskHead):
         )
         self.iou = nn.Sequential(nn.Linear(2 * width, 256), nn.ReLU(), nn.Linear(256, 1))
 
-    def maps(self, scene: FeaturePyramid) -> list[Tensor]:
-        return scene.levels
+    def maps(self, pyramid: FeaturePyramid, sizes: Sequence[Size]) -> list[Tensor]:
+        return [level.permute(0, 2, 3, 1) for level in pyramid.levels]
 
-    def decode(self, maps: list[Tensor], boxes: Tensor) -> RegionMasks:
-        scene = FeaturePyramid(
-            {}, maps, (maps[0].shape[2] * STRIDES[0], maps[0].shape[3] * STRIDES[0])
-        )
-        regions = clip(grow(boxes, 0.2), scene.size)
-        hidden = self.tower(scene.pool(regions, 14))
+    def decode(
+        self, maps: list[Tensor], sizes: Sequence[Size], boxes: Tensor, images: Tensor
+    ) -> RegionMasks:
+        limits = torch.tensor(sizes).flip(1).repeat(1, 2)[images]
+        regions = grow(boxes, self.CONTEXT).clamp(min=0).minimum(limits)
+        rois = (each.to(maps[0].device, non_blocking=True) for each in (regions, images))
+        logits, iou_logits = self._predict(self._pyramid(maps), *rois)
+        layout = torch.tensor([(i, 1, 1) for i in range(len(boxes))])
+        return RegionMasks(logits, iou_logits, layout, regions)
+
+    def decode_one(self, maps: list[Tensor], box: Tensor) -> RegionOutputs[Tensor]:
+        pyramid = self._pyramid(maps)
+        region = clip(grow(box, self.CONTEXT), pyramid.size)
+        logits, iou_logits = self._predict(pyramid, region, torch.zeros(1, dtype=torch.long))
+        return RegionOutputs(logits, region, iou_logits.sigmoid())
+
+    def _pyramid(self, maps: list[Tensor]) -> FeaturePyramid:
+        size = (maps[0].shape[1] * STRIDES[0], maps[0].shape[2] * STRIDES[0])
+        return FeaturePyramid({}, [level.permute(0, 3, 1, 2) for level in maps], size)
+
+    def _predict(
+        self, pyramid: FeaturePyramid, regions: Tensor, images: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        hidden = self.tower(pyramid.pool(regions, images, 14))
         summary = torch.cat([hidden.mean(dim=(2, 3)), hidden.amax(dim=(2, 3))], dim=1)
-        logits, iou_logits = self.mask(hidden)[:, 0].float(), self.iou(summary)[:, 0].float()
-        return RegionMasks(list(logits), regions, iou_logits)
+        return self.mask(hidden)[:, 0].float(), self.iou(summary)[:, 0].float()

@@ -1,24 +1,30 @@
-"""UDOS's pipeline (section 3), with each stage passed in."""
+"""The shipped network. It follows UDOS's pipeline (section 3), with each stage passed in."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
+from itertools import accumulate, pairwise
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from owseg.core.errors import UsageError
-from owseg.core.regions import Candidates
+from owseg.core.regions import BoxOutputs, Candidates
 from owseg.core.types import Size
 from owseg.methods.udos.grouping import Grouping, group_parts
+from owseg.methods.udos.sam.box_head import RoiBoxHead
 from owseg.methods.udos.sam.config import UdosConfig
 from owseg.methods.udos.sam.mask_heads import MaskHead, RoiMaskHead
 from owseg.methods.udos.sam.windowed_head import SamMaskHead
-from owseg.nn.box_heads import DenseBoxHead, RoiBoxHead, ScoredBoxes
-from owseg.nn.boxes import clip, nms_top_k
+from owseg.nn.box_heads import DenseBoxHead, ScoredBoxes
+from owseg.nn.boxes import clip, image_indices, nms_top_k
 from owseg.nn.encoders.frozen import FrozenEncoder
 from owseg.nn.features import Features
 from owseg.nn.network import Network
 from owseg.nn.precision import as_float32, in_float32
 from owseg.nn.pyramid import FeaturePyramid, Pyramid
+from owseg.nn.sizes import larger
 from owseg.postprocess.regrowing import masks_for_boxes
 
 PARTS_PER_MASK = 3
@@ -30,8 +36,8 @@ class Udos(Network):
 
     Args:
         pyramid: (features, size) to a `FeaturePyramid`.
-        part_head: a scene to `ScoredBoxes`.
-        box_head: (scene, boxes) to `ScoredBoxes`, one for each.
+        part_head: a pyramid to (B, M) `ScoredBoxes`.
+        box_head: (pyramid, boxes, their images) to `ScoredBoxes`, one for each.
     """
 
     config: UdosConfig
@@ -52,51 +58,95 @@ class Udos(Network):
 
     @torch.no_grad()
     def best_parts(
-        self, scene: FeaturePyramid, cells: ScoredBoxes, count: int
+        self, pyramid: FeaturePyramid, cells: ScoredBoxes, sizes: Sequence[Size], count: int
     ) -> tuple[ScoredBoxes, Grouping]:
-        config = self.config
-        cells = replace(cells, boxes=clip(cells.boxes, scene.size))
-        parts = cells[nms_top_k(cells.boxes, cells.scores, config.part_nms, count)]
-        return parts, group_parts(scene, parts.boxes, config, GROUPING_BINS)
+        """Keep up to `count` cells of each image, padded to (B, N), and group them."""
+        boxes = torch.stack([clip(cells.boxes[i], size) for i, size in enumerate(sizes)])
+        scores, iou = cells.scores, self.config.part_nms
+        kept = [nms_top_k(boxes[i], scores[i], iou, count) for i in range(len(sizes))]
+        longest = reduce(larger, (own.shape[0] for own in kept))
+        padded = torch.stack([F.pad(own + 1, (0, longest - own.shape[0])) for own in kept]) - 1
+        index = padded.clamp(min=0)
+        parts = ScoredBoxes(
+            boxes.gather(1, index[..., None].expand(-1, -1, 4)),
+            cells.object_logits.gather(1, index),
+            cells.iou_logits.gather(1, index),
+        )
+        return parts, group_parts(pyramid, parts.boxes, padded >= 0, self.config, GROUPING_BINS)
 
-    def parts_and_groups(
-        self, scene: FeaturePyramid, cells: ScoredBoxes, count: int
-    ) -> ScoredBoxes:
-        """Give the boxes to refine: the best `count` parts, then their groups with mean logits."""
-        parts, grouping = self.best_parts(scene, cells, count)
-        logits = map(grouping.with_means, (parts.object_logits, parts.iou_logits))
-        return ScoredBoxes(grouping.with_boxes(parts.boxes), *logits)
+    def refine(self, pyramid: FeaturePyramid, boxes: list[Tensor]) -> list[ScoredBoxes]:
+        """Refine each image's (N, 4) boxes, all in one pass."""
+        refined: ScoredBoxes = self.box_head(pyramid, torch.cat(boxes), image_indices(boxes))
+        edges = accumulate((own.shape[0] for own in boxes), initial=0)
+        return [refined[start:stop] for start, stop in pairwise(edges)]
 
-    def outputs(self, features: Features, size: Size, count: int) -> dict[str, Tensor]:
-        # bfloat16 has eight bits, too few for coordinates, and these heads are cheap.
+    def propose(self, features: Features, size: Size, count: int) -> list[Candidates]:
+        pyramid, parts, grouping = self._first_stage(features, size, count)
+        return self._masks(pyramid, *self._detect(pyramid, parts, grouping, count))
+
+    def stages(self, features: Features, size: Size, count: int) -> list[dict[str, Candidates]]:
+        pyramid, parts, grouping = self._first_stage(features, size, count)
+        refined = self._masks(pyramid, *self._detect(pyramid, parts, grouping, count))
+        sizes, is_part = [size] * len(refined), grouping.is_valid[:, : parts.boxes.shape[1]]
+        images, valid = torch.nonzero(is_part)[:, 0].cpu(), parts[is_part]
+        maps = self.mask_head.maps(pyramid, sizes)
+        masks = self.mask_head.decode(maps, sizes, valid.boxes.cpu(), images).candidates()
+        masks = replace(masks, scores=valid.scores.cpu().numpy())
+        by_image = [masks.where(images.numpy() == i) for i in range(len(sizes))]
+        return grouping.stages(by_image, refined)
+
+    def outputs(self, features: Features, size: Size, count: int) -> BoxOutputs[Tensor]:
+        pyramid, parts, grouping = self._first_stage(features, size, count)
+        (boxes,), (scores,) = self._detect(pyramid, parts, grouping, count)
+        return BoxOutputs(boxes, scores, self.mask_head.maps(pyramid, [size]))
+
+    def _first_stage(
+        self, features: Features, size: Size, count: int
+    ) -> tuple[FeaturePyramid, ScoredBoxes, Grouping]:
+        # bfloat16 has eight bits, too few for coordinates, and the box heads are cheap.
         with in_float32(next(self.parameters())):
-            scene = self.pyramid(as_float32(features), size)
-            given = self.parts_and_groups(scene, self.part_head(scene), PARTS_PER_MASK * count)
-            refined: ScoredBoxes = self.box_head(scene, given.boxes)
-        # The paper takes class score and box IoU from the refiner alone. The geometric mean of
-        # both stages' estimates ranks better when there are few images to learn from.
-        scores = given.scores * refined.scores
-        best = nms_top_k(refined.boxes, scores, self.config.box_nms, count)
-        maps = {f"map{i}": each for i, each in enumerate(self.mask_head.maps(scene))}
-        return {"boxes": clip(refined.boxes[best], size), "scores": scores[best]} | maps
+            pyramid = self.pyramid(as_float32(features), size)
+            cells = self.part_head(pyramid)
+            sizes = [size] * int(cells.boxes.shape[0])
+            return pyramid, *self.best_parts(pyramid, cells, sizes, PARTS_PER_MASK * count)
 
-    def propose(self, features: Features, size: Size, count: int) -> Candidates:
-        boxes, scores, *maps = self.outputs(features, size, count).values()
+    def _detect(
+        self, pyramid: FeaturePyramid, parts: ScoredBoxes, grouping: Grouping, count: int
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        """Return the best `count` refined boxes of each image, and their scores."""
+        proposals = with_groups(parts, grouping)
+        with in_float32(parts.boxes):
+            refined = self.refine(pyramid, [own.boxes for own in proposals])
+        boxes, scores = [], []
+        for first, second in zip(proposals, refined, strict=True):
+            # The paper takes class score and box IoU from the refiner alone. The geometric mean
+            # of both stages' estimates ranks better when there are few images to learn from.
+            both = first.scores * second.scores
+            best = nms_top_k(second.boxes, both, self.config.box_nms, count)
+            boxes.append(clip(second.boxes[best], pyramid.size))
+            scores.append(both[best])
+        return boxes, scores
+
+    def _masks(
+        self, pyramid: FeaturePyramid, boxes: list[Tensor], scores: list[Tensor]
+    ) -> list[Candidates]:
+        sizes = [pyramid.size] * len(boxes)
+        maps = self.mask_head.maps(pyramid, sizes)
         return masks_for_boxes(
-            lambda some: self.mask_head.decode(maps, boxes.new_tensor(some)).candidates(),
-            boxes.cpu().numpy(),
-            scores.cpu().numpy(),
-            size,
+            lambda *rois: self.mask_head.decode(maps, sizes, *map(torch.tensor, rois)).candidates(),
+            torch.cat(boxes).cpu().numpy(),
+            torch.cat(scores).cpu().numpy(),
+            [len(own) for own in boxes],
+            pyramid.size,
             self.config.regrow_rounds,
         )
 
-    def stages(self, features: Features, size: Size, count: int) -> dict[str, Candidates]:
-        with in_float32(next(self.parameters())):
-            scene = self.pyramid(as_float32(features), size)
-            parts, grouping = self.best_parts(scene, self.part_head(scene), PARTS_PER_MASK * count)
-        masks = self.mask_head(scene, parts.boxes).candidates()
-        masks = replace(masks, scores=parts.scores.cpu().numpy())
-        return grouping.stages(masks, self.propose(features, size, count))
+
+def with_groups(parts: ScoredBoxes, grouping: Grouping) -> list[ScoredBoxes]:
+    """Return each image's boxes to refine: its parts, then their groups with mean logits."""
+    logits = map(grouping.with_means, (parts.object_logits, parts.iou_logits))
+    padded = ScoredBoxes(grouping.with_boxes(parts.boxes), *logits)
+    return [padded[i][torch.nonzero(own)[:, 0]] for i, own in enumerate(grouping.is_valid)]
 
 
 def build_udos(config: UdosConfig, encoder: FrozenEncoder) -> Udos:

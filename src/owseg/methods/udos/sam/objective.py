@@ -1,78 +1,151 @@
-"""UDOS's losses. All stages train together."""
+"""The shipped network's losses. All stages train together."""
+
+import math
+from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from owseg.methods.udos.sam.mask_heads import RegionMasks
-from owseg.methods.udos.sam.model import Udos
-from owseg.nn.box_heads import cell_centres
-from owseg.nn.boxes import best_match, clip, move_edges
-from owseg.nn.example import Example
-from owseg.nn.losses import dense_box_losses, dice_loss, roi_box_losses
+from owseg.methods.udos.sam.model import Udos, with_groups
+from owseg.nn.batch import Batch, Target
+from owseg.nn.box_heads import ScoredBoxes, cell_centres
+from owseg.nn.boxes import best_match, clip, generalized_iou, image_indices, move_edges, sides
+from owseg.nn.losses import box_iou_loss, dense_box_losses, dice_loss, negative_weights
+from owseg.nn.mean import Losses, Mean, prefixed
 from owseg.nn.objective import Objective
+from owseg.nn.pyramid import FeaturePyramid
+from owseg.nn.target_masks import TargetMasks
 
-MOST_SHAKEN_BOXES = 24
+MOST_JITTERED_BOXES = 24
 
 
 class UdosObjective(Objective[Udos]):
-    def forward(self, example: Example) -> dict[str, Tensor]:
-        network, config = self.network, self.network.config
-        scene = network.pyramid(example.features, example.size)
-        cells = network.part_head(scene)
-        augmented = self.targets(example)
-        part = dense_box_losses(cells, cell_centres(scene)[0], augmented, config.unlabelled_weight)
+    def forward(self, batch: Batch) -> Losses:
+        network, weight = self.network, self.network.config.unlabelled_weight
+        pyramid = network.pyramid(batch.features, batch.size)
+        cells, centres = network.part_head(pyramid), cell_centres(pyramid)[0]
+        with_parts, metrics = self.add_pseudo_labels_and_parts(batch)
+        part_losses = dense_box_losses(cells, centres, with_parts.targets, weight)
 
-        # Annotations join in, so that the refiner also learns the objects that stage 1 misses.
-        found = network.parts_and_groups(scene, cells, config.parts_per_image)
-        given = torch.cat([found.boxes, clip(shaken(example.boxes), scene.size)])
-        refined = network.box_head(scene, given)
-        refiner = roi_box_losses(given, refined, example, config.unlabelled_weight)
+        proposals = self._proposals(pyramid, cells, centres, batch.targets)
+        refined = network.refine(pyramid, proposals)
+        box_losses = refiner_losses(proposals, refined, batch.targets, weight)
+        mask_losses = self._mask_losses(pyramid, [own.boxes.detach() for own in refined], batch)
+        return prefixed("part", part_losses) | box_losses | mask_losses | metrics
 
-        boxes = clip(refined.boxes.detach(), scene.size)
-        chosen, owners = boxes_for_masks(boxes, example.boxes, config.masks_per_image)
-        if len(chosen):
-            masks = network.mask_head(scene, boxes[chosen])
-            refiner |= mask_losses(masks, owners.tolist(), example)
-        return {f"part_{name}": loss for name, loss in part.items()} | refiner
+    def _proposals(
+        self, pyramid: FeaturePyramid, cells: ScoredBoxes, centres: Tensor, targets: list[Target]
+    ) -> list[Tensor]:
+        """Return each image's boxes to refine.
+
+        Annotations join in, so that the refiner also learns the objects that stage 1 misses.
+        """
+        on_image = torch.stack([target.contains(centres) for target in targets])
+        cells = replace(cells, object_logits=cells.object_logits.where(on_image, -1e4))
+        sizes, count = [target.size for target in targets], self.network.config.parts_per_image
+        found = with_groups(*self.network.best_parts(pyramid, cells, sizes, count))
+        return [
+            torch.cat([own.boxes, jittered_boxes(target)])
+            for own, target in zip(found, targets, strict=True)
+        ]
+
+    def _mask_losses(self, pyramid: FeaturePyramid, boxes: list[Tensor], batch: Batch) -> Losses:
+        """Train the mask head on a few of each image's refined boxes."""
+        head, count = self.network.mask_head, self.network.config.masks_per_image
+        drawn, objects, offset = [], [], 0
+        for own, target in zip(boxes, batch.targets, strict=True):
+            chosen, matched = boxes_for_masks(clip(own, target.size), target, count)
+            drawn.append(chosen)
+            objects.append(matched + offset)
+            offset += len(target.objects)
+        if not any(map(len, drawn)):
+            return dict.fromkeys(("mask", "mask_iou"), Mean.of(boxes[0][:0]))
+        sizes = [target.size for target in batch.targets]
+        rois = torch.cat(drawn).cpu(), image_indices(drawn).cpu()
+        masks = head.decode(head.maps(pyramid, sizes), sizes, *rois)
+        return mask_head_losses(masks, batch.objects().masks[torch.cat(objects)])
 
 
-def shaken(boxes: Tensor) -> Tensor:
-    """Pick some boxes and move their edges at random, about as far as stage 1 errs."""
-    some = boxes[torch.randperm(len(boxes))[:MOST_SHAKEN_BOXES]]
-    return move_edges(some, 0.12 * torch.randn_like(some).clamp(-3, 3))
+def jittered_boxes(target: Target) -> Tensor:
+    """Pick some annotated boxes and move their edges at random, about as far as stage 1 errs."""
+    some = target.boxes[target.rand("boxes to jitter", len(target.boxes)).argsort()]
+    some = some[:MOST_JITTERED_BOXES]
+    normal = math.sqrt(2) * (2 * target.rand("jitter", len(some), 4) - 1).erfinv()
+    return clip(move_edges(some, 0.12 * normal.clamp(-3, 3)), target.size)
 
 
-def boxes_for_masks(boxes: Tensor, targets: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """Draw up to `count` boxes that overlap a target, giving each target an equal chance.
+def refiner_losses(
+    proposals: list[Tensor],
+    refined: list[ScoredBoxes],
+    targets: list[Target],
+    unlabelled_weight: float,
+) -> Losses:
+    """Train the head that refined each image's proposals. Its scores are for the refined boxes."""
+    images = []
+    for given, own, target in zip(proposals, refined, targets, strict=True):
+        given_iou, matched = best_match(given, target.boxes)
+        giou = generalized_iou(own.boxes, target.boxes[matched] if len(target.boxes) else given)
+        iou = best_match(own.boxes.detach(), target.boxes)[0]
+        negative = negative_weights(given, target, unlabelled_weight)
+        images.append((own.object_logits, own.iou_logits, given_iou, giou, iou, negative))
+    logits, iou_logits, given_iou, giou, iou, negative = map(torch.cat, zip(*images, strict=True))
+    is_object = iou >= 0.5
+    errors = F.binary_cross_entropy_with_logits(logits, is_object.float(), reduction="none")
+    return {
+        "object": Mean.of(errors * torch.where(is_object, 1.0, negative)),
+        "box": 2 * Mean.of(1 - giou, given_iou >= 0.45),
+        "box_iou": box_iou_loss(iou_logits, iou),
+    }
+
+
+def boxes_for_masks(boxes: Tensor, target: Target, count: int) -> tuple[Tensor, Tensor]:
+    """Draw up to `count` of an image's boxes that overlap an object, each object equally likely.
 
     Returns:
-        Their positions and their targets.
+        The boxes, and the index of the object that each is matched to.
     """
-    iou, owners = best_match(boxes, targets)
+    iou, matched = best_match(boxes, target.boxes)
     near = torch.nonzero(iou >= 0.4)[:, 0]
+    rivals = (matched[near, None] == matched[near]).sum(dim=1)
+    # The largest of these keys are a draw without replacement, with weights of 1 / rivals.
+    keys = target.rand("boxes for masks", len(boxes))[near].log() * rivals
     # Few objects mostly means large ones, whose masks cost the most and teach the least.
-    count = min(count, len(near), len(targets) + 1)
-    if count:
-        near = near[torch.multinomial(1 / owners[near].bincount()[owners[near]], count)]
-    return near, owners[near]
+    chosen = near[keys.topk(min(count, len(near), len(target.boxes) + 1)).indices]
+    return boxes[chosen], matched[chosen]
 
 
-def mask_losses(masks: RegionMasks, owners: list[int], example: Example) -> dict[str, Tensor]:
-    """Train a mask head on the objects `owners`: cross-entropy, Dice, and the IoU estimate."""
-    losses, ious = [], []
-    for logits, region, owner in zip(masks.logits, masks.regions.tolist(), owners, strict=True):
-        # Judged after enlarging, as at inference, so that edges are learned finer than the grid.
-        logits = F.interpolate(logits[None, None], scale_factor=2, mode="bilinear")[0, 0]
-        target, area = example.mask_target(owner, region, (logits.shape[0], logits.shape[1]))
-        entropy = F.binary_cross_entropy_with_logits(logits, target)
-        losses.append(2 * entropy + dice_loss(logits.sigmoid(), target))
-        inside = logits.detach() > 0
-        shared = (target * inside).sum()
-        ious.append(shared / (inside.sum() + area - shared).clamp(min=1e-6))
-    return {
-        "mask": 2 * torch.stack(losses).mean(),
-        "mask_iou": F.binary_cross_entropy_with_logits(
-            masks.iou_logits, torch.stack(ious).clamp(max=1)
-        ),
-    }
+def mask_head_losses(masks: RegionMasks, targets: TargetMasks) -> Losses:
+    """Train a mask head toward one target each: cross-entropy, Dice, and the IoU estimate."""
+    # Padding the masks to one shape costs a CPU more than taking them one at a time.
+    step = 1 if masks.cells.is_cpu else len(targets)
+    passes = [
+        _mask_errors(masks, targets, slice(i, i + step)) for i in range(0, len(targets), step)
+    ]
+    errors, iou = map(torch.cat, zip(*passes, strict=True))
+    iou_errors = F.binary_cross_entropy_with_logits(masks.iou_logits, iou, reduction="none")
+    return {"mask": 2 * Mean.of(errors), "mask_iou": Mean.of(iou_errors)}
+
+
+def _mask_errors(masks: RegionMasks, targets: TargetMasks, some: slice) -> tuple[Tensor, Tensor]:
+    """Return the loss of each of some masks, and its true IoU."""
+    logits, extents = masks.padded(some)
+    # Compared after enlarging, as at inference, so that edges are learned finer than the grid.
+    logits = F.interpolate(logits[:, None], scale_factor=2, mode="bilinear")[:, 0]
+    (_, height, width), device = logits.shape, logits.device
+    corners, pixel = masks.regions[some, :2], sides(masks.regions[some]) / (2 * extents)
+    regions = torch.cat([corners, corners + pixel * torch.tensor([width, height])], dim=1)
+    regions, pixel, extents = (t.to(device, non_blocking=True) for t in (regions, pixel, extents))
+    columns, rows = 2 * extents.T[..., None, None]
+    is_own = (torch.arange(height, device=device)[:, None] < rows) & (
+        torch.arange(width, device=device) < columns
+    )
+    target = targets[some].coverage(regions, (height, width)) * is_own
+    entropy = F.binary_cross_entropy_with_logits(logits, target, reduction="none")
+    entropy = (entropy * is_own).sum(dim=(1, 2)) / (rows * columns).flatten()
+    inside = (logits.detach() > 0) & is_own
+    shared = (target * inside).sum(dim=(1, 2))
+    union = inside.sum(dim=(1, 2)) + targets[some].areas / pixel.prod(dim=1) - shared
+    iou = (shared / union.clamp(min=1e-6)).clamp(max=1)
+    return 2 * entropy + dice_loss(logits.sigmoid() * is_own, target), iou
