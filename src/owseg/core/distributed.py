@@ -1,15 +1,19 @@
-"""The processes that `torchrun` or `accelerate launch` started together. Alone, a team of one."""
+"""Sharing work among the processes of `torchrun` or `accelerate launch`, or doing it alone."""
 
 import atexit
 import hashlib
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import timedelta
 from functools import partial
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from owseg.core.errors import OwsegError, UsageError
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -18,6 +22,8 @@ LONGEST_WAIT = timedelta(hours=24)
 """One process may be hours behind at the end of a large folder. A dead one is noticed at once."""
 
 ITEMS_PER_ROUND = 8
+
+_others_wait = ContextVar("others_wait", default=False)
 
 
 def world_size() -> int:
@@ -28,37 +34,54 @@ def process_rank() -> int:
     return int(os.environ.get("RANK", 0)) if world_size() > 1 else 0
 
 
+def busy_local_processes() -> int:
+    """Count the processes that share this machine's cores right now."""
+    return 1 if _others_wait.get() else int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+
+
 def is_rank_zero() -> bool:
     """Whether this is the process that prints, and writes the files that all of them share."""
     return process_rank() == 0
 
 
 def shard(items: Sequence[Item]) -> Sequence[Item]:
-    """Give each item to exactly one process."""
+    """Return this process's items. Each item goes to exactly one process."""
     return items[process_rank() :: world_size()]
 
 
 @contextmanager
 def process_group() -> Iterator[Any]:
-    """Yield `torch.distributed`, connected. Only a team of several needs torch."""
+    """Yield `torch.distributed`, connected. A lone process does not need torch."""
     import torch
     from torch import distributed
 
     if not distributed.is_initialized():
-        backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
+        has_nccl = torch.cuda.is_available() and distributed.is_nccl_available()
+        backend = "cpu:gloo,cuda:nccl" if has_nccl else "gloo"
         distributed.init_process_group(backend, timeout=LONGEST_WAIT)
         atexit.register(distributed.destroy_process_group)
     try:
         yield distributed
     except RuntimeError as error:
+        # gloo reports a broken connection as a plain RuntimeError that names its source file.
+        if not (isinstance(error, distributed.DistError) or "gloo" in str(error).lower()):
+            raise
         raise OwsegError(
-            "Another process has stopped or cannot be reached. Its own output says why.\n"
-            "Start all of them again, with --resume."
+            f"Another process has stopped or cannot be reached: {error}\n"
+            "Its own output may say why. Start all of them again, with `resume=True`."
         ) from error
 
 
+def summed(values: "Tensor") -> "Tensor":
+    """Add up a tensor over all processes, in place."""
+    if world_size() > 1:
+        with process_group() as distributed:
+            distributed.all_reduce(values)
+    return values
+
+
 def gathered(value: Result) -> list[Result]:
-    """Wait for every process, and give the value of each, by rank."""
+    """Wait for every process, and return the value of each, by rank."""
     values = [value] * world_size()
     if world_size() > 1:
         with process_group() as distributed:
@@ -67,7 +90,7 @@ def gathered(value: Result) -> list[Result]:
 
 
 def together(work: Callable[[], Result]) -> list[Result]:
-    """Do `work` in every process, and give each one's result. If one fails, all raise its error."""
+    """Do `work` in every process, and return each one's result. If one fails, all raise its error."""
     outcome: Result | OwsegError | OSError
     try:
         outcome = work()
@@ -82,8 +105,21 @@ def together(work: Callable[[], Result]) -> list[Result]:
 
 
 def on_rank_zero(work: Callable[[], Result]) -> Result:
-    """Do `work` in the leader alone, and give its result to all."""
-    return together(lambda: [work()] if is_rank_zero() else [])[0][0]
+    """Do `work` in rank 0 alone, and return its result in all processes, or raise its error."""
+    results = []
+
+    def alone() -> None:
+        token = _others_wait.set(True)
+        try:
+            results.append(work() if is_rank_zero() else None)
+        finally:
+            _others_wait.reset(token)
+
+    together(alone)
+    if world_size() > 1:
+        with process_group() as distributed:
+            distributed.broadcast_object_list(results)
+    return cast(Result, results[0])
 
 
 def check_same_job(job: Sequence[str], what: str) -> None:

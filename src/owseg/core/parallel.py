@@ -1,11 +1,11 @@
 """Work on many images at once, in processes."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from joblib import Parallel, cpu_count, delayed
 
+from owseg.core.distributed import busy_local_processes
 from owseg.core.progress import track
 
 Item = TypeVar("Item")
@@ -22,7 +22,7 @@ def in_parallel(
     description: str | None,
 ) -> Iterator[Result]:
     """Yield each item's result in order, with any progress. By default every core has a worker."""
-    cores = max(1, cpu_count() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+    cores = max(1, cpu_count() // busy_local_processes())
     jobs = workers or (cores if len(items) >= FEWEST_TO_SHARE else 1)
     results = Parallel(jobs, return_as="generator")(map(delayed(work), items))
     for _, result in zip(track(items, description) if description else items, results, strict=True):

@@ -10,17 +10,17 @@ from owseg.bottom_up.partition import Partition
 from owseg.core.images import SIDE_MULTIPLE
 from owseg.core.regions import Candidates
 from owseg.core.types import Size
+from owseg.nn.batch import Batch
 from owseg.nn.encoders.frozen import FrozenEncoder
-from owseg.nn.example import Example
 from owseg.nn.features import Features
+from owseg.nn.mean import Losses, Mean
 from owseg.nn.network import Network, NetworkConfig
 from owseg.nn.objective import Objective
 from owseg.nn.precision import in_float32
-from owseg.nn.pyramid import cell_middles
-from owseg.nn.transformer import group_norm
+from owseg.nn.pyramid import cell_middles, group_norm
 
 LEARNED_FEATURES = 15
-PLACE_SCALE = 2.5
+POSITION_SCALE = 2.5
 COLOUR_SCALE = 3
 TRAINING_ROUNDS = 5
 ROUNDS = 10
@@ -59,7 +59,7 @@ class Slic:
             centres = self.means(features)
 
     def means(self, values: Tensor) -> Tensor:
-        """Give each superpixel's weighted mean, as (rows, columns, C)."""
+        """Return each superpixel's weighted mean, as (rows, columns, C)."""
         sums = self.weights.mT @ F.pad(values, (0, 1), value=1)
         sums = F.fold(sums.permute(3, 2, 0, 1).flatten(2).flatten(0, 1), self._grid, 3, padding=1)
         return (sums[:-1] / (sums[-1] + 1e-8)).permute(1, 2, 0)
@@ -70,7 +70,7 @@ class Slic:
         return weights @ self._around(self.means(values))
 
     def labels(self) -> Tensor:
-        """Give each pixel's nearest superpixel, as (rows, columns, pixels of a cell)."""
+        """Return each pixel's nearest superpixel, as (rows, columns, pixels of a cell)."""
         numbers = torch.arange(self._grid[0] * self._grid[1], device=self.weights.device)
         around = self._around(numbers.float().view(*self._grid, 1))[..., 0]
         return around.gather(2, self.weights.argmax(dim=3)).long()
@@ -82,7 +82,7 @@ class Slic:
 
 
 class Ssn(Network):
-    """Three scales of convolutions add learned features to each pixel's colour and place."""
+    """Three scales of convolutions add learned features to each pixel's colour and position."""
 
     config: SsnConfig
 
@@ -95,17 +95,22 @@ class Ssn(Network):
         )
         self.output = nn.Conv2d(3 * width, LEARNED_FEATURES, 1)
 
-    def forward(self, features: Features, size: Size) -> Slic:
+    def forward(self, features: Features, size: Size) -> Tensor:
+        """Return the (B, H, W, C) appearance of each pixel."""
         maps, scales = features["pixels"], []
         for i, layers in enumerate(self.scales):
             maps = layers(F.max_pool2d(maps, 2) if i else maps)
             scales.append(F.interpolate(maps, size, mode="bilinear") if i else maps)
         learned = self.output(torch.cat(scales, dim=1)).float()
-        looks = torch.cat([learned, COLOUR_SCALE * features["pixels"]], dim=1)[0].permute(1, 2, 0)
-        places = self.places(size) * PLACE_SCALE / self.config.superpixel
-        with in_float32(places):
-            every = torch.cat([self.by_cell(looks), places], dim=3)
-            return Slic(every, TRAINING_ROUNDS if self.training else ROUNDS)
+        return torch.cat([learned, COLOUR_SCALE * features["pixels"]], dim=1).permute(0, 2, 3, 1)
+
+    def cluster(self, appearance: Tensor) -> Slic:
+        """Find the superpixels of one image's (H, W, C) appearance."""
+        positions = self.positions((appearance.shape[0], appearance.shape[1]))
+        scaled = positions * POSITION_SCALE / self.config.superpixel
+        with in_float32(positions):
+            both = torch.cat([self.by_cell(appearance), scaled], dim=3)
+            return Slic(both, TRAINING_ROUNDS if self.training else ROUNDS)
 
     def by_cell(self, values: Tensor) -> Tensor:
         """Turn (H, W, C) into what `Slic` takes."""
@@ -114,16 +119,19 @@ class Ssn(Network):
             values.unflatten(1, (-1, side)).unflatten(0, (-1, side)).transpose(1, 2).flatten(2, 3)
         )
 
-    def places(self, size: Size) -> Tensor:
+    def positions(self, size: Size) -> Tensor:
         return self.by_cell(cell_middles(size, self.output.weight.device).view(*size, 2))
 
-    def propose(self, features: Features, size: Size, count: int) -> Candidates:
-        """Superpixels have no rank, so the largest come first, scored by their share."""
-        cells = self(features, size).labels().unflatten(2, (self.config.superpixel, -1))
+    def propose(self, features: Features, size: Size, count: int) -> list[Candidates]:
+        return [self._superpixels(each, size).best(count) for each in self(features, size)]
+
+    def _superpixels(self, appearance: Tensor, size: Size) -> Candidates:
+        """Superpixels have no rank, so each is scored by its share of the image."""
+        cells = self.cluster(appearance).labels().unflatten(2, (self.config.superpixel, -1))
         _, labels = np.unique(cells.transpose(1, 2).cpu().numpy(), return_inverse=True)
         partition = Partition(labels.reshape(size).astype(np.int32))
         alone = np.eye(partition.count, dtype=bool)
-        return partition.candidates(alone, size, partition.areas / labels.size).best(count)
+        return partition.candidates(alone, size, partition.areas / labels.size)
 
 
 def _layer(inputs: int, width: int) -> list[nn.Module]:
@@ -131,14 +139,21 @@ def _layer(inputs: int, width: int) -> list[nn.Module]:
 
 
 class SsnObjective(Objective[Ssn]):
-    """Superpixels should carry each pixel's object, and its place, there and back."""
+    """Pixels should get their object and their position back from their superpixels."""
 
-    def forward(self, example: Example) -> dict[str, Tensor]:
-        network, size = self.network, example.size
-        slic: Slic = network(example.features, size)
-        owners = self.targets(example).owners(size)
-        truth, places = network.by_cell(F.one_hot(owners).float()), network.places(size)
-        with in_float32(truth):
-            entropy = -((slic.rebuilt(truth) * truth).sum(dim=3) + 1e-8).log().mean()
-            spread = (slic.rebuilt(places, hard=True) - places).square().sum(dim=3).mean()
-        return {"reconstruction": entropy, "compactness": COMPACTNESS * spread}
+    def forward(self, batch: Batch) -> Losses:
+        batch, metrics = self.add_pseudo_labels_and_parts(batch)
+        network, entropies, spreads = self.network, [], []
+        appearances, instances = network(batch.features, batch.size), batch.instance_map(batch.size)
+        for i, target in enumerate(batch.targets):
+            own = (i, slice(target.size[0]), slice(target.size[1]))
+            slic, positions = network.cluster(appearances[own]), network.positions(target.size)
+            truth = network.by_cell(F.one_hot(instances[own], len(target.objects) + 1).float())
+            with in_float32(truth):
+                entropies.append(-((slic.rebuilt(truth) * truth).sum(dim=3) + 1e-8).log().flatten())
+                errors = slic.rebuilt(positions, hard=True) - positions
+                spreads.append(errors.square().sum(dim=3).flatten())
+        return {
+            "reconstruction": Mean.of(torch.cat(entropies)),
+            "compactness": COMPACTNESS * Mean.of(torch.cat(spreads)),
+        } | metrics

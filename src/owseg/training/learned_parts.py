@@ -30,7 +30,7 @@ def check_parts(recipe: Recipe) -> None:
 
 
 def first_stage(recipe: Recipe) -> Recipe:
-    """Give the recipe of a run's part model. What its own leaves open is as in the run."""
+    """Return the recipe of a run's part model. What its own leaves open is as in the run."""
     values = recipe.values()
     inherited = {key: values[key] for key in (*SHARED, *type(recipe.loop).model_fields)}
     return resolve(inherited | PLAIN | read_recipe(LEARNED[recipe.loop.parts]))

@@ -21,15 +21,14 @@ SHAPING = ("method", "encoders", "trained_stages", "mask_head", "width")
 def plan(
     recipe: PathLike | None, init: PathLike | None, changes: Mapping[str, Any], has_val: bool
 ) -> tuple[Recipe, Path | None]:
-    """Give a new run's settings and first weights. By default it fine-tunes the shipped model."""
+    """Return a new run's settings and first weights. By default it fine-tunes the shipped model."""
     if recipe is None and init is None and (shaping := [key for key in SHAPING if key in changes]):
         method = str(changes.get("method"))
         recipe = AFRESH.get(method, method) if method in METHODS else "udos"
         log.info(f"With its own {shaping[0]}, the network starts afresh, by the recipe {recipe}.")
     if recipe not in (None, FINE_TUNE):
-        return changed(read_recipe(recipe), changes), None if init is None else trainable(
-            find_model(init)
-        )
+        resolved = changed(read_recipe(recipe), changes)
+        return resolved, None if init is None else trainable(find_model(init))
     start = trainable(find_model(init))
     record = read_record(start)
     values = {"method": record.method} | record.settings | preset_of(init) | read_recipe(FINE_TUNE)
@@ -38,5 +37,5 @@ def plan(
 
 def changed(values: Mapping[str, Any], changes: Mapping[str, Any]) -> Recipe:
     """Apply `--set` to a recipe. To call the labels complete also drops the recipe's parts."""
-    is_completed = changes.get("labels") == "complete" != values.get("labels")
+    is_completed = changes.get("labels") == "complete" and values.get("labels") != "complete"
     return resolve({**values, **({"parts": NO_PARTS} if is_completed else {}), **changes})

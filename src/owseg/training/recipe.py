@@ -59,7 +59,8 @@ class LoopSettings(BaseModel):
     licence: str = "unspecified"
 
     scorings: int = Field(1, ge=1)
-    workers: int = Field(2, ge=0)
+    workers: int | None = Field(None, ge=0)
+    images_per_pass: int | None = Field(None, ge=1)
     checkpoint_every: int = Field(200, ge=1)
     cache_dir: str | None = None
     cache_gb: float = Field(20, ge=0)
@@ -72,9 +73,17 @@ class LoopSettings(BaseModel):
 
 
 HOUSEKEEPING = frozenset(
-    {"scorings", "workers", "checkpoint_every", "cache_dir", "cache_gb", "parts_dir"}
+    {
+        "scorings",
+        "workers",
+        "images_per_pass",
+        "checkpoint_every",
+        "cache_dir",
+        "cache_gb",
+        "parts_dir",
+    }
 )
-"""Settings that cannot change the weights, and so may change when a run is resumed."""
+"""Settings that change the weights by rounding at most, and so may change when a run is resumed."""
 
 
 @dataclass(frozen=True)
@@ -91,7 +100,7 @@ class Recipe:
         return {"method": self.method} | {key: table[key] for table in tables for key in table}
 
     def training_values(self) -> dict[str, Any]:
-        """Give what a model records of how it was trained, which names no folder."""
+        """Return what a model records of how it was trained, which names no folder."""
         loop = self.loop.model_dump(mode="json", exclude={*HOUSEKEEPING, "licence"})
         return loop | {"parts": Path(self.loop.parts).name} | self.parts.model_dump(mode="json")
 

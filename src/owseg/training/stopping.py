@@ -6,14 +6,16 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-from owseg.core.distributed import gathered
+import torch
+
+from owseg.core.distributed import summed
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 @contextmanager
 def deferred_stops() -> Iterator[Callable[[], BaseException | None]]:
-    """Yield a function that gives what to raise, once any process was told to stop.
+    """Yield a function that returns what to raise, once any process was told to stop.
 
     A second Ctrl-C stops at once.
     """
@@ -25,10 +27,10 @@ def deferred_stops() -> Iterator[Callable[[], BaseException | None]]:
         received.append(number)
 
     def stop() -> BaseException | None:
-        number = max(gathered(max(received, default=0)))
-        if number == signal.SIGINT:
-            return KeyboardInterrupt()
-        return SystemExit(128 + number) if number else None
+        interrupted, terminated = summed(torch.tensor([each in received for each in SIGNALS]).int())
+        if terminated:
+            return SystemExit(128 + signal.SIGTERM)
+        return KeyboardInterrupt() if interrupted else None
 
     is_main = threading.current_thread() is threading.main_thread()
     earlier = {number: signal.signal(number, note) for number in SIGNALS if is_main}

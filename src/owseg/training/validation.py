@@ -1,4 +1,4 @@
-"""Scoring a network during its training, and asking the first one what it knows."""
+"""Scoring a network during its training, and finding the objects that nobody labelled."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -39,7 +39,7 @@ class Scoring:
 def scores_of(
     model: Model, samples: Sequence[Sample], seen: Sequence[str]
 ) -> tuple[Scores, Scores]:
-    """Give a `Scoring`'s two kinds of scores, from one pass over the samples."""
+    """Return a `Scoring`'s two kinds of scores, from one pass over the samples."""
     protocol = PROTOCOLS["oln"]
     pairs = list(proposals_for(model, samples, USUAL_PROPOSALS))
     scores = score(pairs, protocol, seen)
@@ -52,7 +52,7 @@ def scores_of(
 
 
 def unlabelled_objects(model: Model, samples: Sequence[Sample]) -> list[NDArray[np.float64]]:
-    """Give, for each sample, the boxes of the objects that `model` finds and nobody labelled."""
+    """Return, for each sample, the boxes of the objects that `model` finds and nobody labelled."""
 
     def find(sample: Sample) -> NDArray[np.float64]:
         found, labelled = model.predict(sample.photo()), sample.objects.masks

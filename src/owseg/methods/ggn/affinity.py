@@ -8,13 +8,14 @@ from torch import Tensor, nn
 from owseg.core.regions import Candidates, Stage
 from owseg.core.types import Size
 from owseg.methods.ggn.regions import ranked_regions
+from owseg.nn.batch import Batch
 from owseg.nn.encoders.frozen import FrozenEncoder
-from owseg.nn.example import Example
 from owseg.nn.features import Features
 from owseg.nn.fpn import Fpn
+from owseg.nn.mean import Losses, Mean
 from owseg.nn.network import Network, NetworkConfig
 from owseg.nn.objective import Objective
-from owseg.nn.transformer import group_norm
+from owseg.nn.pyramid import group_norm
 
 POSITIVE_WEIGHT = 0.05
 MOST_SHOWN = 20
@@ -36,43 +37,53 @@ class Affinity(Network):
         )
 
     def forward(self, features: Features, size: Size) -> Tensor:
-        """Give (H / 2, W / 2) logits."""
+        """Return (B, H / 2, W / 2) logits."""
         *finer, merged = self.pyramid(features, size).levels
         for maps in reversed(finer):
             merged = maps + F.interpolate(merged, scale_factor=2, mode="bilinear")
-        return self.head(merged)[0, 0].float()
+        return self.head(merged)[:, 0].float()
 
-    def propose(self, features: Features, size: Size, count: int) -> Candidates:
-        return ranked_regions(self(features, size).sigmoid().cpu().numpy(), size, count)
+    def propose(self, features: Features, size: Size, count: int) -> list[Candidates]:
+        affinities = self(features, size).sigmoid().cpu().numpy()
+        return [ranked_regions(affinity, size, count) for affinity in affinities]
 
-    def stages(self, features: Features, size: Size, count: int) -> dict[str, Stage]:
-        affinity = self(features, size).sigmoid().cpu().numpy()
-        return {"Regions": ranked_regions(affinity, size, MOST_SHOWN), "Affinity": affinity}
+    def stages(self, features: Features, size: Size, count: int) -> list[dict[str, Stage]]:
+        return [
+            {"Regions": ranked_regions(affinity, size, MOST_SHOWN), "Affinity": affinity}
+            for affinity in self(features, size).sigmoid().cpu().numpy()
+        ]
 
 
-def affinity_targets(owners: Tensor) -> tuple[Tensor, Tensor]:
-    """Give the share of each cell's 8 neighbours that have its owner, and where that is known.
+def affinity_targets(instances: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the share of each cell's 8 neighbours that are of its object, and where that is known.
 
     It is known in and next to an object. Elsewhere there may be objects that nobody labelled.
 
     Args:
-        owners: (h, w) numbers of objects, and 0 outside them.
+        instances: (h, w) numbers of objects, and 0 outside them.
     """
-    around = F.unfold(F.pad(owners[None, None].float(), (1,) * 4, "replicate"), 3)
-    around = around.view(9, *owners.shape)
-    return ((around == owners).sum(dim=0) - 1) / 8, around.any(dim=0)
+    around = F.unfold(F.pad(instances[None, None].float(), (1,) * 4, "replicate"), 3)
+    around = around.view(9, *instances.shape)
+    return ((around == instances).sum(dim=0) - 1) / 8, around.any(dim=0)
 
 
-def affinity_loss(logits: Tensor, example: Example) -> Tensor:
-    wanted, is_known = affinity_targets(example.owners((len(logits), logits.shape[1])))
-    weight = torch.tensor(POSITIVE_WEIGHT, device=logits.device)
-    total = F.binary_cross_entropy_with_logits(
-        logits, wanted, is_known.float(), pos_weight=weight, reduction="sum"
+def affinity_loss(logits: Tensor, batch: Batch) -> Mean:
+    """Average the weighted cross-entropy of (B, h, w) logits over the cells that are known."""
+    stride = batch.size[0] // logits.shape[1]
+    targets, is_known = torch.zeros_like(logits), torch.zeros_like(logits)
+    for i, instances in enumerate(batch.instance_map((logits.shape[1], logits.shape[2]))):
+        # Without the padding, whose border would otherwise count as an object's outline.
+        rows, columns = (slice(side // stride) for side in batch.targets[i].size)
+        own = affinity_targets(instances[rows, columns])
+        targets[i, rows, columns], is_known[i, rows, columns] = own
+    errors = F.binary_cross_entropy_with_logits(
+        logits, targets, pos_weight=logits.new_full((), POSITIVE_WEIGHT), reduction="none"
     )
-    return total / is_known.sum().clamp(min=1)
+    return Mean.of(errors, is_known)
 
 
 class AffinityObjective(Objective[Affinity]):
-    def forward(self, example: Example) -> dict[str, Tensor]:
-        logits = self.network(example.features, example.size)
-        return {"affinity": affinity_loss(logits, self.targets(example))}
+    def forward(self, batch: Batch) -> Losses:
+        batch, metrics = self.add_pseudo_labels_and_parts(batch)
+        logits = self.network(batch.features, batch.size)
+        return {"affinity": affinity_loss(logits, batch)} | metrics

@@ -3,6 +3,9 @@
 import hashlib
 import json
 import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +30,36 @@ SPARE_BYTES = 2 * 10**9
 """The cache never takes the last of a disk, which checkpoints need."""
 
 
+Pixels = NDArray[np.uint8]
+
+
+@dataclass(frozen=True)
+class FeatureFiles:
+    """The side of the cache that needs no encoder, and so can go to the loader's workers."""
+
+    folder: Path
+    config: NetworkConfig
+    _keys: dict[Path | None, str] = field(default_factory=dict)
+
+    def path(self, sample: Sample, is_flipped: bool) -> Path:
+        if sample.path not in self._keys:
+            self._keys[sample.path] = sample.photo_key()
+        suffix = "-flipped" if is_flipped else ""
+        return self.folder / f"{self._keys[sample.path]}{suffix}.safetensors"
+
+    def read(self, path: Path) -> Features | None:
+        """Return the (1, h, w, C) float16 maps in a file, unless it is missing or damaged."""
+        try:
+            return load_file(path)
+        except (FileNotFoundError, SafetensorError):
+            return None
+
+    def pixels(self, sample: Sample, is_flipped: bool) -> Pixels:
+        """Return the input that a sample's features are of."""
+        pixels = network_input(sample.photo(), self.config.training_side(sample.size))
+        return pixels[:, ::-1].copy() if is_flipped else pixels
+
+
 class FeatureCache:
     """Features by image content, encoder weights and image size, so that none is ever stale.
 
@@ -45,57 +78,49 @@ class FeatureCache:
         others = config.model_dump(include={"short_side", "trained_stages"}, exclude_defaults=True)
         hashes = list(encoder.hashes.values())
         identity = json.dumps([LAYOUT_VERSION, hashes, config.image_size, *others.items()])
-        self._folder = root / hashlib.sha256(identity.encode()).hexdigest()[:16]
-        self._folder.mkdir(parents=True, exist_ok=True)
+        self.files = FeatureFiles(root / hashlib.sha256(identity.encode()).hexdigest()[:16], config)
+        self.files.folder.mkdir(parents=True, exist_ok=True)
         used = sum(file.stat().st_size for file in root.glob("*/*.safetensors"))
         room = min(gigabytes * 10**9 - used, shutil.disk_usage(root).free - SPARE_BYTES)
         self._room = room / world_size()
-        self._encoder, self.config, self.device = encoder, config, device
-        self._keys: dict[Path | None, str] = {}
+        self._encoder, self.device = encoder, device
 
     def fill(self, sample: Sample) -> None:
         """Encode and store a sample, unless it is stored or there is no room."""
-        if self._room > 0 and not self._path(sample, False).exists():
+        if self._room > 0 and not self.files.path(sample, False).exists():
             self.features(sample)
 
     def features(self, sample: Sample, is_flipped: bool = False) -> Features:
-        return self.stored(sample, is_flipped) or self.add(
-            sample, is_flipped, self.pixels(sample, is_flipped)
-        )
+        path = self.files.path(sample, is_flipped)
+        if stored := self.files.read(path):
+            return self.unpacked(stored)
+        return self.encode([self.files.pixels(sample, is_flipped)], [path])[0]
 
-    def stored(self, sample: Sample, is_flipped: bool) -> Features | None:
-        try:
-            return self._unpacked(load_file(self._path(sample, is_flipped)))
-        except (FileNotFoundError, SafetensorError):
-            return None
+    def encode(self, inputs: Sequence[Pixels], paths: Sequence[Path | None] = ()) -> list[Features]:
+        """Encode inputs, and store each that has a path while there is room."""
+        # A CPU gains nothing from a batch, and an image's features there never depend on others.
+        if self.device.type == "cpu":
+            batches = [[pixels] for pixels in inputs]
+        else:
+            batches = [list(alike) for _, alike in groupby(inputs, np.shape)]
+        encoded = [packed for batch in batches for packed in self._packed(batch)]
+        for packed, path in zip(encoded, paths, strict=False):
+            self._room -= sum(maps.nbytes for maps in packed.values()) if path else 0
+            if path and self._room >= 0:
+                with replacing(path) as scratch:
+                    save_file({name: maps.cpu() for name, maps in packed.items()}, scratch)
+        return [self.unpacked(packed) for packed in encoded]
 
-    def pixels(self, sample: Sample, is_flipped: bool) -> NDArray[np.uint8]:
-        """Give the input that a sample's features are of."""
-        pixels = network_input(sample.photo(), self.config.training_side(sample.size))
-        return pixels[:, ::-1].copy() if is_flipped else pixels
+    def unpacked(self, packed: Features) -> Features:
+        """Turn what a file holds into (1, C, h, w) float32 maps on the device."""
+        return {
+            name: maps.to(self.device, non_blocking=True).float().permute(0, 3, 1, 2)
+            for name, maps in packed.items()
+        }
 
-    def add(self, sample: Sample, is_flipped: bool, pixels: NDArray[np.uint8]) -> Features:
-        """Encode a sample's `pixels`, and store the result if there is room."""
-        packed = self._packed(pixels)
-        self._room -= sum(maps.nbytes for maps in packed.values())
-        if self._room >= 0:
-            with replacing(self._path(sample, is_flipped)) as scratch:
-                save_file(packed, scratch)
-        return self._unpacked(packed)
-
-    def encode(self, pixels: NDArray[np.uint8]) -> Features:
-        """Encode an input that will not come again."""
-        return self._unpacked(self._packed(pixels))
-
-    def _packed(self, pixels: NDArray[np.uint8]) -> Features:
+    def _packed(self, batch: list[Pixels]) -> list[Features]:
+        images = torch.from_numpy(np.stack(batch)).to(self.device, non_blocking=True)
         with reduced_precision(self.device, has_fast_bfloat16(self.device)):
-            features = self._encoder(torch.from_numpy(pixels).to(self.device))
-        return {name: m.permute(0, 2, 3, 1).half().contiguous() for name, m in features.items()}
-
-    def _unpacked(self, packed: Features) -> Features:
-        return {name: m.to(self.device).float().permute(0, 3, 1, 2) for name, m in packed.items()}
-
-    def _path(self, sample: Sample, is_flipped: bool) -> Path:
-        if sample.path not in self._keys:
-            self._keys[sample.path] = sample.photo_key()
-        return self._folder / f"{self._keys[sample.path]}{'-flipped' * is_flipped}.safetensors"
+            features = self._encoder(images)
+        packed = {name: m.permute(0, 2, 3, 1).half().contiguous() for name, m in features.items()}
+        return [{name: m[i : i + 1] for name, m in packed.items()} for i in range(len(batch))]

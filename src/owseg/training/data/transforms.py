@@ -1,10 +1,10 @@
-"""Large-scale jitter and Cutout, as TOIS's appendix gives them, and LDET's erasing."""
+"""Large-scale jitter and Cutout, as TOIS's appendix gives them."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageFilter
+from PIL import Image
 
 from owseg.core.images import box_scale
 from owseg.core.instances import Instances
@@ -15,7 +15,6 @@ from owseg.nn.features import Features
 
 GREY = 128
 CUTOUT_SHARES = (1 / 8, 1 / 3)
-ERASING_SHRINKS = 8
 
 
 @dataclass(frozen=True)
@@ -102,23 +101,3 @@ class Cutout:
             np.rint(share * shape).astype(int).tolist() for share in (self.start, self.stop)
         )
         return tuple(map(slice, start, stop))
-
-
-def without_background(
-    pixels: NDArray[np.uint8], foreground: NDArray[np.float32], random: np.random.Generator
-) -> NDArray[np.uint8]:
-    """Put a stretched scrap of the image behind its (H, W) foreground, from 0 to 1 (LDET).
-
-    No object is left in the background then. The foreground is blurred as much as the scrap, so
-    that sharpness cannot tell them apart.
-    """
-    soften, smooth = ImageFilter.GaussianBlur(1), Image.Resampling.BILINEAR
-    image = Image.fromarray(pixels).filter(soften)
-    mask = Image.fromarray(np.rint(foreground.clip(0, 1) * 255).astype(np.uint8)).filter(soften)
-    scrap = np.array(image.size) / ERASING_SHRINKS
-    corner = random.uniform(0, image.size - scrap)
-    behind = image.resize(image.size, smooth, (*corner, *(corner + scrap)))
-    blended = Image.composite(
-        image.reduce(ERASING_SHRINKS).resize(image.size, smooth), behind, mask
-    )
-    return np.array(blended.filter(ImageFilter.BoxBlur(2)).filter(ImageFilter.BoxBlur(2)))

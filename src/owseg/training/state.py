@@ -19,19 +19,19 @@ from owseg.training.recipe import LoopSettings, Recipe
 STATE = "training.safetensors"
 
 
-class Learner:
-    """A network with its objective, its optimiser and any average of its weights."""
+class TrainState:
+    """A network with its objective, its optimiser and any EMA of its weights."""
 
     def __init__(self, network: Network, recipe: Recipe) -> None:
         self.network = network
         self.objective = METHODS[recipe.method].objective(network)
         self.optimizer = make_optimizer(network, recipe.loop)
-        self.average = Ema(network) if recipe.loop.ema else None
+        self.ema = Ema(network) if recipe.loop.ema else None
 
     @property
     def result(self) -> Network:
         """The network to score and to keep."""
-        return self.average.network if self.average else self.network
+        return self.ema.network if self.ema else self.network
 
     def save(self, folder: Path, record: ModelRecord) -> None:
         """Write a model folder, with all that resuming needs in one further file.
@@ -39,7 +39,7 @@ class Learner:
         That file repeats the weights: two files cannot be replaced at once, and a crash between
         them would pair one step's weights with another's optimiser.
         """
-        state = {"step": torch.tensor(record.training.steps)} | self._kept()
+        state = {"step": torch.tensor(record.training.steps)} | self._other_tensors()
         for name, weight in self.network.trained_weights().items():
             moments = self.optimizer.state.get(weight, {})
             state |= {f"{key}/{name}": each for key, each in {"weight": weight, **moments}.items()}
@@ -51,7 +51,7 @@ class Learner:
         """Restore what `save` wrote, and return how many steps were taken."""
         state = read_tensors(folder / STATE)
         step = int(state.pop("step"))
-        for key, tensor in self._kept().items():
+        for key, tensor in self._other_tensors().items():
             tensor.copy_(state.pop(key))
         by_name: dict[str, dict[str, Tensor]] = defaultdict(dict)
         for key, value in state.items():
@@ -64,9 +64,12 @@ class Learner:
             }
         return step
 
-    def _kept(self) -> dict[str, Tensor]:
-        averaged = self.average.network.trained_weights() if self.average else {}
-        kept = {f"objective/{name}": value for name, value in self.objective.kept().items()}
+    def _other_tensors(self) -> dict[str, Tensor]:
+        averaged = self.ema.network.trained_weights() if self.ema else {}
+        kept = {
+            f"objective/{name}": value
+            for name, value in self.objective.checkpoint_tensors().items()
+        }
         return kept | {f"average/{name}": value for name, value in averaged.items()}
 
 

@@ -1,0 +1,155 @@
+"""Reading and augmenting one training image. This runs in the loader's workers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from owseg.bottom_up.store import PartStore
+from owseg.core.errors import OwsegError
+from owseg.core.images import box_scale
+from owseg.core.instances import Instances
+from owseg.core.sample import Sample
+from owseg.core.types import Size
+from owseg.methods.mask_rcnn.ldet import erase_background
+from owseg.nn.batch import DUPLICATE_IOU, Objects, Target
+from owseg.nn.features import Features
+from owseg.nn.target_masks import TargetMasks
+from owseg.training.data.feature_cache import FeatureFiles, Pixels
+from owseg.training.data.sampler import Draw
+from owseg.training.data.transforms import Cutout, Jitter
+from owseg.training.recipe import LoopSettings
+
+Boxes = NDArray[np.float64]
+
+NO_BOXES = np.zeros((0, 4))
+NOVEL_IOU = 0.5
+
+
+@dataclass(frozen=True)
+class Example:
+    """An image that is ready for the encoder, and its target.
+
+    Attributes:
+        file: where the cache keeps its features, unless the input will not come again.
+        stored: the content of that file, if it exists.
+        pixels: the input, unless `stored` makes it needless.
+        erased: the input with a part erased, if the network is to see that instead.
+        cutout: a rectangle to erase from the features.
+    """
+
+    draw: Draw
+    target: Target
+    file: Path | None
+    stored: Features | None
+    pixels: Pixels | None
+    erased: Pixels | None
+    cutout: Cutout | None
+
+
+@dataclass(frozen=True)
+class TrainingDataset(Dataset[Example | OwsegError]):
+    """Makes the example for any draw.
+
+    Attributes:
+        ignore_boxes: for each labelled sample, if given, the boxes of its unlabelled objects.
+    """
+
+    labelled: Sequence[Sample]
+    unlabelled: Sequence[Sample]
+    parts: PartStore | None
+    ignore_boxes: Sequence[Boxes]
+    files: FeatureFiles
+    settings: LoopSettings
+
+    def __getitem__(self, draw: Draw) -> Example | OwsegError:
+        """Return a user's error and do not raise it, or the loader would add a traceback to it."""
+        try:
+            return self._read(draw)
+        except OwsegError as error:
+            return error
+
+    def _read(self, draw: Draw) -> Example:
+        settings, random = self.settings, np.random.default_rng(draw.seed)
+        sample = (self.labelled if draw.is_labelled else self.unlabelled)[draw.index]
+        objects, parts, ignore_boxes = sample.objects, None, NO_BOXES
+        if draw.is_labelled:
+            parts = self._parts(sample)
+            ignore_boxes = self.ignore_boxes[draw.index] if self.ignore_boxes else NO_BOXES
+
+        file = stored = pixels = None
+        if settings.crop:
+            jitter = Jitter.drawn(sample.size, settings.crop, settings.scale_range, random)
+            objects, ignore_boxes = jitter.objects(objects), jitter.boxes(ignore_boxes)
+            parts = None if parts is None else jitter.objects(parts)
+            pixels = jitter.pixels(sample.photo())
+            pixels = pixels[:, ::-1].copy() if draw.is_flipped else pixels
+        else:
+            file = self.files.path(sample, draw.is_flipped)
+            stored = self.files.read(file)
+            if stored is None or settings.erases_pixels:
+                pixels = self.files.pixels(sample, draw.is_flipped)
+
+        cutout, erased = Cutout.drawn(random), None
+        if pixels is not None and settings.cutout == "image":
+            erased = cutout.from_pixels(pixels)
+        elif pixels is not None and settings.cutout == "background" and draw.is_labelled:
+            erased = erase_background(pixels, _foreground(objects, parts, draw), random)
+        is_complete = settings.labels == "complete"
+        target = target_of(
+            objects, draw.size, parts, ignore_boxes, draw.is_flipped, is_complete, draw.seed
+        )
+        from_features = cutout if settings.cutout == "features" else None
+        return Example(draw, target, file, stored, pixels, erased, from_features)
+
+    def _parts(self, sample: Sample) -> Instances | None:
+        parts = self.parts.read(sample) if self.parts else None
+        if parts is None or not self.settings.novel_parts:
+            return parts
+        is_novel = parts.masks.iou(sample.objects.masks).max(axis=1, initial=0) < NOVEL_IOU
+        return parts[is_novel][: self.settings.novel_parts]
+
+
+def target_of(
+    annotations: Instances,
+    size: Size,
+    parts: Instances | None = None,
+    ignore_boxes: Boxes = NO_BOXES,
+    is_flipped: bool = False,
+    is_complete: bool = False,
+    seed: int = 0,
+) -> Target:
+    """Take what is known of a photo from its own frame to that of an input of `size`."""
+
+    def moved(boxes: Boxes) -> Tensor:
+        boxes = boxes * box_scale(annotations.masks.size, size)
+        if is_flipped:
+            boxes[:, 0::2] = size[1] - boxes[:, 2::-2]
+        return torch.from_numpy(boxes).float()
+
+    def objects_of(some: Instances) -> Objects:
+        return Objects(moved(some.boxes), TargetMasks.of(some.masks, size, is_flipped))
+
+    # Some tools export boxes with no extent, which would give the losses nothing to divide by.
+    stated = annotations.boxes
+    has_extent = (stated[:, 2:] > stated[:, :2]).all(axis=1, keepdims=True)
+    mended = replace(annotations, boxes=np.where(has_extent, stated, annotations.masks.boxes()))
+    objects, crowds = mended[~mended.is_crowd], mended[mended.is_crowd]
+    new = duplicates = None
+    if parts is not None:
+        is_new = parts.masks.iou(objects.masks).max(axis=1, initial=0) <= DUPLICATE_IOU
+        new, duplicates = objects_of(parts[is_new]), objects_of(parts[~is_new])
+    boxes = moved(crowds.boxes), moved(ignore_boxes)
+    return Target(size, objects_of(objects), *boxes, new, duplicates, is_complete, seed)
+
+
+def _foreground(objects: Instances, parts: Instances | None, draw: Draw) -> NDArray[np.float32]:
+    """Measure the share of each pixel of the input that an object or a part covers."""
+    union = (objects.masks if parts is None else objects.masks + parts.masks).union()
+    masks = TargetMasks.of(union, draw.size, draw.is_flipped)
+    return masks.on_grid(draw.size, draw.size)[0].numpy()

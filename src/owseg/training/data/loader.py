@@ -1,0 +1,148 @@
+"""From the sampler's draws to batches on the device. Workers read, and this process encodes."""
+
+import math
+import multiprocessing
+import signal
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import torch
+import torch.nn.functional as F
+from joblib.externals.loky.backend import get_context
+from torch import Tensor
+from torch.utils.data import DataLoader
+
+from owseg.core.errors import OwsegError
+from owseg.core.types import Size
+from owseg.nn.batch import Batch
+from owseg.nn.features import Features
+from owseg.training.data.dataset import Example, TrainingDataset
+from owseg.training.data.feature_cache import FeatureCache
+from owseg.training.data.sampler import StepSampler
+from owseg.training.stopping import SIGNALS
+
+GPU_WORKERS = 2
+
+PIXELS_PER_PASS = 2_200_000
+"""Two images of the papers' size, which is what they put on one GPU."""
+
+
+@dataclass(frozen=True)
+class Shard:
+    """This process's part of a batch, in passes that each fit into memory."""
+
+    passes: list[Batch]
+    is_filler: bool
+
+
+def load_steps(
+    dataset: TrainingDataset, sampler: StepSampler, encoder: FeatureCache
+) -> Generator[list[Shard]]:
+    """Yield for each step the labelled shard, and then any unlabelled one."""
+    workers = _workers(dataset.settings.workers, encoder.device)
+    loader = DataLoader(
+        dataset,
+        batch_sampler=sampler,  # type: ignore[arg-type]
+        collate_fn=collate,
+        num_workers=workers,
+        worker_init_fn=_ignore_stop_signals,
+        # Unlike Python's own, loky's processes do not run the user's script again, and its queues
+        # need no shared memory, of which a container has little.
+        multiprocessing_context=get_context("loky") if workers else None,
+    )
+    loaded = iter(loader)
+    try:
+        for step, kinds in zip(sampler.steps, loaded, strict=True):
+            if isinstance(kinds, OwsegError):
+                raise kinds
+            limit, progress = dataset.settings.images_per_pass, step / sampler.schedule.steps
+            yield [_shard(examples, encoder, limit, progress) for examples in kinds]
+    finally:
+        if workers:
+            loaded._shutdown_workers()  # type: ignore[attr-defined]
+
+
+def collate(examples: list[Example | OwsegError]) -> list[list[Example]] | OwsegError:
+    """Part the labelled examples from the unlabelled ones."""
+    kinds: dict[bool, list[Example]] = {}
+    for example in examples:
+        if isinstance(example, OwsegError):
+            return example
+        kinds.setdefault(example.draw.is_labelled, []).append(example)
+    return list(kinds.values())
+
+
+def _workers(asked: int | None, device: torch.device) -> int:
+    """On a CPU the step keeps every core busy. A daemon may not start processes."""
+    if multiprocessing.current_process().daemon:
+        return 0
+    if asked is None:
+        return 0 if device.type == "cpu" else GPU_WORKERS
+    return asked
+
+
+def _ignore_stop_signals(worker: int) -> None:
+    """Ctrl-C and a scheduler signal all processes, but the main one has a step to finish."""
+    for number in SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+
+
+def _shard(
+    examples: list[Example], encoder: FeatureCache, limit: int | None, progress: float
+) -> Shard:
+    first = examples[0].draw
+    limit = limit or max(1, PIXELS_PER_PASS // math.prod(first.padded or first.size))
+    passes = (examples[start : start + limit] for start in range(0, len(examples), limit))
+    return Shard([_batch(some, encoder, progress) for some in passes], first.is_filler)
+
+
+def _batch(examples: list[Example], encoder: FeatureCache, progress: float) -> Batch:
+    first, sizes = examples[0].draw, [each.draw.size for each in examples]
+
+    @cache
+    def intact() -> list[Features]:
+        missing = [each for each in examples if each.stored is None]
+        pixels = [each.pixels for each in missing if each.pixels is not None]
+        new = iter(encoder.encode(pixels, [each.file for each in missing]))
+        return [encoder.unpacked(each.stored) if each.stored else next(new) for each in examples]
+
+    if erased := [each.erased for each in examples if each.erased is not None]:
+        seen = encoder.encode(erased)
+    else:
+        pairs = zip(examples, intact(), strict=True)
+        seen = [each.cutout.from_features(own) if each.cutout else own for each, own in pairs]
+    encode_intact = cache(lambda: stack_features(intact(), sizes, first.padded))
+    return Batch(
+        stack_features(seen, sizes, first.padded)
+        if erased or examples[0].cutout
+        else encode_intact(),
+        first.padded or first.size,
+        [each.target.to(encoder.device) for each in examples],
+        first.is_labelled,
+        progress,
+        encode_intact,
+    )
+
+
+def stack_features(
+    images: Sequence[Features], sizes: Sequence[Size], padded: Size | None
+) -> Features:
+    """Join the maps of inputs of `sizes` into a batch, with zeros up to an input of `padded`."""
+    return {
+        name: torch.cat(
+            [_padded(own[name], size, padded) for own, size in zip(images, sizes, strict=True)]
+        )
+        for name in images[0]
+    }
+
+
+def _padded(maps: Tensor, size: Size, padded: Size | None) -> Tensor:
+    if padded is None:
+        return maps
+    # DINOv2's patches lie on no such grid, and would not line up with the padded input.
+    stride = 2 ** round(math.log2(size[0] / maps.shape[2]))
+    grid = (size[0] // stride, size[1] // stride)
+    if maps.shape[2:] != grid:
+        maps = F.interpolate(maps, grid, mode="bilinear")
+    return F.pad(maps, (0, padded[1] // stride - grid[1], 0, padded[0] // stride - grid[0]))
