@@ -18,6 +18,7 @@ from owseg.core.types import PathLike
 from owseg.datasets.classes import seen_classes
 from owseg.datasets.loading import Reading, read_dataset
 from owseg.evaluation.metrics import Scores
+from owseg.inference.migrations import old_recipe_defaults
 from owseg.inference.model_folder import (
     WEIGHTS,
     ModelRecord,
@@ -25,7 +26,8 @@ from owseg.inference.model_folder import (
     find_model,
     read_record,
 )
-from owseg.inference.torch_runner import check_encoders, read_tensors, restore
+from owseg.inference.torch_runner import check_encoders, restore
+from owseg.inference.weights import read_tensors
 from owseg.methods import METHODS
 from owseg.nn.encoders.frozen import FrozenEncoder
 from owseg.nn.precision import pick_device
@@ -95,7 +97,8 @@ def train(
     changes |= {key: n for key, n in (("max_steps", steps), ("seed", seed)) if n is not None}
     if earlier:
         own = run.recipe if recipe in (None, FINE_TUNE) else recipe
-        resolved, start = changed(read_recipe(own), changes), None
+        old = old_recipe_defaults(earlier.method, earlier.format_version)
+        resolved, start = changed(old | read_recipe(own), changes), None
         origin = earlier.training.init if init is None else find_model(init).resolve().name
         seen = seen if seen is not None else earlier.training.seen or None
         inputs = run.earlier_inputs()

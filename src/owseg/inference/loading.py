@@ -9,6 +9,7 @@ from owseg.core.errors import InputError, UsageError, validated
 from owseg.core.files import sha256_of
 from owseg.core.types import PathLike
 from owseg.inference.memory import tune_for_images
+from owseg.inference.migrations import EVERY_METHOD, digested_settings
 from owseg.inference.model import Model, Runner
 from owseg.inference.model_folder import (
     GRAPH,
@@ -57,7 +58,8 @@ def load(
         config, encoder, network = open_network(folder, record, {**preset, **(settings or {})})
         runner, weights = TorchRunner(encoder, network, target, precision), WEIGHTS
     # Stored parts and resuming rely on it, so a later release's new settings must not change it.
-    stated = json.dumps(config.model_dump(mode="json", exclude_defaults=True), sort_keys=True)
+    method = EVERY_METHOD if is_exported(folder) else record.method
+    stated = json.dumps(digested_settings(method, config), sort_keys=True)
     digest = hashlib.sha256((sha256_of(folder / weights) + stated).encode())
     name = str(model) if preset else folder.resolve().name
     return Model(name, config, runner, digest.hexdigest()[:12])

@@ -14,8 +14,9 @@ from owseg.core.files import replacing
 from owseg.core.hub import fetch
 from owseg.core.types import PathLike
 from owseg.formats.records import read_json
+from owseg.inference.migrations import OLD_TRAINING_DEFAULTS, old_defaults
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RECORD = "model.json"
 WEIGHTS = "model.safetensors"
 GRAPH = "model.onnx"
@@ -71,6 +72,7 @@ class ModelRecord(Versioned):
     """The content of `model.json`.
 
     Attributes:
+        format_version: the version that it was stored in. It is always written in the latest.
         settings: those of the method.
         encoders: the SHA-256 of each frozen network that is loaded by name, and not stored.
         scores: the evaluation at the end of training, if there were images for one.
@@ -119,22 +121,30 @@ def trainable(folder: Path) -> Path:
 
 
 def preset_of(model: PathLike | None) -> dict[str, Any]:
-    """Give the changes to the stored settings that a model's name stands for."""
+    """Return the changes to the stored settings that a model's name stands for."""
     return PRESETS.get(model, {}) if isinstance(model, str) else {}
 
 
-def read_record(folder: Path) -> ModelRecord:
-    path = folder / RECORD
-    content = read_json(path)
-    version = validated(Versioned, content, str(path), InputError).format_version
+def check_version(path: Path, version: int) -> None:
     if version > FORMAT_VERSION:
         raise InputError(
             f"{path} has format version {version}, and this owseg reads up to {FORMAT_VERSION}. "
             "Upgrade owseg."
         )
-    return validated(ModelRecord, content, str(path), InputError)
+
+
+def read_record(folder: Path) -> ModelRecord:
+    path = folder / RECORD
+    content = read_json(path)
+    check_version(path, validated(Versioned, content, str(path), InputError).format_version)
+    record = validated(ModelRecord, content, str(path), InputError)
+    if record.format_version == 1:
+        record.settings = old_defaults(record.method) | record.settings
+        record.training.settings = OLD_TRAINING_DEFAULTS | record.training.settings
+    return record
 
 
 def write_record(folder: Path, record: ModelRecord) -> None:
+    latest = record.model_copy(update={"format_version": FORMAT_VERSION})
     with replacing(folder / RECORD) as path:
-        path.write_text(record.model_dump_json(indent=2) + "\n", encoding="utf-8")
+        path.write_text(latest.model_dump_json(indent=2) + "\n", encoding="utf-8")

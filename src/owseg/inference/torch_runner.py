@@ -7,8 +7,6 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from safetensors import SafetensorError
-from safetensors.torch import load_file
 from torch import Tensor
 
 from owseg.core.errors import InputError, UsageError, validated
@@ -16,6 +14,7 @@ from owseg.core.regions import Candidates, Stage
 from owseg.core.types import Size
 from owseg.inference.memory import trim_heap
 from owseg.inference.model_folder import WEIGHTS, ModelRecord
+from owseg.inference.weights import read_tensors
 from owseg.methods import METHODS
 from owseg.nn.encoders.frozen import FrozenEncoder
 from owseg.nn.features import Features
@@ -89,13 +88,6 @@ def check_encoders(folder: Path, record: ModelRecord, encoder: FrozenEncoder) ->
                 f"The weights of {name} are not the ones that {folder} was trained on.\n"
                 "Fetch the revision whose SHA-256 is in its model.json, or train the model again."
             )
-
-
-def read_tensors(path: Path) -> dict[str, Tensor]:
-    try:
-        return load_file(path)
-    except (OSError, SafetensorError) as error:
-        raise InputError(f"{path} is missing or damaged ({error}). Copy it again.") from error
 
 
 def restore(network: Network, weights: Mapping[str, Tensor], source: Path) -> None:

@@ -4,13 +4,12 @@ from collections import defaultdict
 from pathlib import Path
 
 import torch
-from safetensors.torch import save
 from torch import Tensor
 from torch.optim import SGD, AdamW, Optimizer
 
-from owseg.core.files import replacing
 from owseg.inference.model_folder import WEIGHTS, ModelRecord, write_record
-from owseg.inference.torch_runner import read_tensors, restore
+from owseg.inference.torch_runner import restore
+from owseg.inference.weights import read_tensors, write_tensors
 from owseg.methods import METHODS
 from owseg.nn.ema import Ema
 from owseg.nn.network import Network
@@ -43,7 +42,7 @@ class Learner:
         for name, weight in self.network.trained_weights().items():
             moments = self.optimizer.state.get(weight, {})
             state |= {f"{key}/{name}": each for key, each in {"weight": weight, **moments}.items()}
-        _write(folder / STATE, state)
+        write_tensors(folder / STATE, state)
         save_model(folder, self.result, record)
 
     @torch.no_grad()
@@ -94,11 +93,5 @@ def make_optimizer(network: Network, settings: LoopSettings) -> Optimizer:
 
 def save_model(folder: Path, network: Network, record: ModelRecord) -> None:
     """Write a model folder. Its record comes last, since that makes a folder a model."""
-    _write(folder / WEIGHTS, network.trained_weights())
+    write_tensors(folder / WEIGHTS, network.trained_weights())
     write_record(folder, record)
-
-
-def _write(path: Path, tensors: dict[str, Tensor]) -> None:
-    content = save({name: value.detach().cpu().contiguous() for name, value in tensors.items()})
-    with replacing(path) as scratch:
-        scratch.write_bytes(content)
