@@ -1,11 +1,18 @@
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import imagecodecs
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
 from owseg import InputError, UsageError
-from owseg.core.images import input_size, read_image
+from owseg.core.images import exif_orientation, input_size, read_image
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 9, 3), np.uint8)
+PIXELS[0, :2] = [[0], [255]]
 GREY = PIXELS[..., 0]
 
 STORED_AS = {
@@ -58,7 +65,7 @@ def test_arrays_of_each_type(array):
     ("source", "cause"),
     [
         (PIXELS.transpose(2, 0, 1), r"got \(3, 6, 9\)"),
-        (PIXELS.astype(float), "floats from 0 to 1"),
+        (PIXELS.astype(complex), "real numbers"),
         (np.zeros((0, 0, 3), np.uint8), "shape"),
         (None, "got NoneType"),
     ],
@@ -86,3 +93,135 @@ def test_input_sides_are_multiples_of_32():
     assert input_size((427, 640), 640) == (416, 640)
     assert input_size((4000, 3000), 640) == (640, 480)
     assert input_size((1, 5000), 640) == (32, 640)
+
+
+RANGES = [
+    ("uint16", 1, 0),
+    ("uint16", 4, 0),
+    ("uint16", 16, 30000),
+    (">u2", 4, 0),
+    ("int8", 1, -128),
+    ("int16", 8, -1000),
+    ("int32", 10**6, -5),
+    ("uint32", 1, 2**31),
+    ("float16", 1, 0),
+    ("float32", 0.25, -20),
+    ("float32", 1e-6, 0),
+    ("float64", 1e20, 0),
+]
+
+
+@pytest.mark.parametrize(("dtype", "step", "lowest"), RANGES)
+@pytest.mark.parametrize("pixels", [GREY, PIXELS], ids=["grey", "rgb"])
+def test_deep_data_is_stretched_by_its_own_range(tmp_path, pixels, dtype, step, lowest):
+    values = (pixels.astype(float) * step + lowest).astype(dtype)
+    kind = "rgb" if pixels is PIXELS else "minisblack"
+    tifffile.imwrite(tmp_path / "a.tif", values, photometric=kind, compression="lzw")
+    assert np.array_equal(read_image(tmp_path / "a.tif"), read_image(pixels))
+    assert np.array_equal(read_image(values), read_image(pixels))
+
+
+@pytest.mark.parametrize("dtype", ["uint16", "int32", "float32"])
+def test_deep_pil_images_are_stretched(dtype):
+    image = Image.fromarray(GREY.astype(dtype) * 4 + 9)
+    assert np.array_equal(read_image(image), read_image(GREY))
+
+
+@pytest.mark.parametrize("encode", [imagecodecs.png_encode, imagecodecs.tiff_encode])
+def test_the_low_bytes_of_16_bit_colour_are_kept(tmp_path, encode):
+    (path := tmp_path / "a").write_bytes(encode(PIXELS.astype(np.uint16) * 4))
+    assert np.array_equal(read_image(path), PIXELS)
+    with Image.open(path) as opened:
+        assert np.array_equal(read_image(opened), PIXELS)
+
+
+def test_transparent_deep_pixels_are_white_and_outside_the_range(tmp_path):
+    values = np.array([[[100, 65535], [300, 65535], [150, 65535], [9000, 0]]], np.uint16)
+    (tmp_path / "a.png").write_bytes(imagecodecs.png_encode(values))
+    assert np.asarray(read_image(tmp_path / "a.png"))[0, :, 0].tolist() == [0, 255, 64, 255]
+
+
+@pytest.mark.filterwarnings("error")
+def test_missing_data_is_black_and_outside_the_range(tmp_path):
+    values = np.array([[10, 20, 50, np.nan, -9999, -3.4e38, np.inf]], np.float32)
+    tifffile.imwrite(tmp_path / "a.tif", values, extratags=[(42113, "s", 0, "-9999", True)])
+    assert np.asarray(read_image(tmp_path / "a.tif"))[0, :, 0].tolist() == [
+        0,
+        64,
+        255,
+        0,
+        0,
+        0,
+        255,
+    ]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("value", "grey"), [(700, 0), (-3.5, 0), (np.nan, 0), (0.2, 51)])
+def test_an_image_of_one_value(value, grey):
+    assert np.unique(read_image(np.full((2, 2), value))).tolist() == [grey]
+
+
+def test_floats_from_0_to_1_keep_their_brightness():
+    assert np.asarray(read_image(np.array([[0.2, 0.6, np.nan]])))[0, :, 0].tolist() == [51, 153, 0]
+
+
+@pytest.mark.parametrize("orientation", STORED_AS)
+def test_deep_files_come_out_upright(tmp_path, orientation):
+    values, exif = STORED_AS[orientation].astype(np.uint16), Image.Exif()
+    exif[0x0112] = orientation
+    tifffile.imwrite(tmp_path / "a.tif", values, extratags=[(0x0112, "H", 1, orientation, True)])
+    Image.fromarray(values[..., 0]).save(tmp_path / "a.png", exif=exif)
+    assert np.array_equal(read_image(tmp_path / "a.tif"), PIXELS)
+    assert np.array_equal(read_image(tmp_path / "a.png"), read_image(GREY))
+    assert exif_orientation(tmp_path / "a.tif") == orientation
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint16"])
+@pytest.mark.parametrize("layout", ["contig", "separate"])
+def test_further_bands_get_a_line(tmp_path, caplog, dtype, layout):
+    values = np.dstack([PIXELS, PIXELS[::-1], GREY]).astype(dtype)
+    stored = values if layout == "contig" else values.transpose(2, 0, 1)
+    tifffile.imwrite(tmp_path / "a.tif", stored, photometric="minisblack", planarconfig=layout)
+    assert np.array_equal(read_image(tmp_path / "a.tif"), PIXELS)
+    assert ["a.tif has 7 bands" in line for line in caplog.messages] == [True]
+
+
+@pytest.mark.parametrize(("is_overview", "lines"), [(False, 1), (True, 0)])
+def test_further_pages_get_a_line_but_overviews_do_not(tmp_path, caplog, is_overview, lines):
+    with tifffile.TiffWriter(tmp_path / "a.tif") as tiff:
+        tiff.write(PIXELS)
+        tiff.write(PIXELS[::2, ::2], subfiletype=int(is_overview))
+    assert np.array_equal(read_image(tmp_path / "a.tif"), PIXELS)
+    assert caplog.text.count("a.tif has 2 pages") == len(caplog.messages) == lines
+
+
+def test_heic_comes_out_upright():
+    # It is stored as 64x32, red on the left and blue on the right, to be turned clockwise.
+    pixels = np.asarray(read_image(Path(__file__).with_name("turned.heic")))
+    assert pixels.shape == (64, 32, 3)
+    assert pixels[[8, 56], 16].ravel() == pytest.approx([255, 0, 0, 0, 0, 255], abs=8)
+
+
+@pytest.mark.parametrize("kind", ["tif", "png", "heic"])
+def test_a_file_cut_at_any_point_is_named(tmp_path, kind):
+    deep = PIXELS.astype(np.uint16)
+    whole = {
+        "tif": imagecodecs.tiff_encode(deep, compression="lzw"),
+        "png": imagecodecs.png_encode(deep),
+        "heic": Path(__file__).with_name("turned.heic").read_bytes(),
+    }[kind]
+    for length in range(0, len(whole) * 2 // 3, 7):
+        (tmp_path / "cut").write_bytes(whole[:length])
+        with pytest.raises(InputError, match="cut"):
+            read_image(tmp_path / "cut")
+
+
+def test_threads_read_without_touching_the_warning_filters(tmp_path, monkeypatch):
+    Image.fromarray(PIXELS).save(tmp_path / "a.png")
+    filters, seen, open_image = warnings.filters, [], Image.open
+    monkeypatch.setattr(Image, "open", lambda f: seen.append(warnings.filters) or open_image(f))
+    with ThreadPoolExecutor(4) as pool:
+        photos = list(pool.map(read_image, [tmp_path / "a.png"] * 8))
+    assert all(np.array_equal(photo, PIXELS) for photo in photos)
+    assert [each is filters for each in seen] == [True] * 8

@@ -1,48 +1,89 @@
-"""Turning files, PIL images and arrays into upright 8-bit RGB."""
+"""Turning files, PIL images and arrays into upright 8-bit RGB. Any thread may do so."""
 
 import os
-import warnings
-from collections.abc import Iterator
+import struct
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from pi_heif import register_heif_opener
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
+from owseg.core import deep_images
 from owseg.core.errors import InputError, UsageError
+from owseg.core.progress import log
 from owseg.core.types import PathLike, Size
 
 ImageLike = PathLike | Image.Image | NDArray[Any]
+Tell = Callable[[str], None] | None
 
 SUFFIXES = {
-    ".avif", ".bmp", ".gif", ".heic", ".heif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".pgm",
-    ".png", ".ppm", ".tif", ".tiff", ".webp",
+    ".avif", ".bmp", ".gif", ".heic", ".heif", ".hif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg",
+    ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp",
 }  # fmt: skip
 SIDE_MULTIPLE = 32
 MOST_PIXELS = 178_956_970
 """Pillow's own limit."""
 
+NARROWEST_UNIT_RANGE = 1 / 8
+"""An array of floats from 0 to 1 that spans less than this would have under 32 grey levels."""
 
-def read_image(source: ImageLike, upright: bool = True) -> Image.Image:
-    """Give a path, PIL image or array as RGB on white, turned as its EXIF tag says if `upright`."""
+_DECODER_FAULTS = (
+    OSError, SyntaxError, ValueError, EOFError, RuntimeError, LookupError, TypeError,
+    ArithmeticError, struct.error,
+)  # fmt: skip
+
+register_heif_opener()
+
+
+def read_image(source: ImageLike, upright: bool = True, tell: Tell = log.warning) -> Image.Image:
+    """Read a path, PIL image or array as RGB, with any transparency laid on white.
+
+    Args:
+        upright: whether to turn a file as its EXIF tag says.
+        tell: is called with a sentence if the file has pages, frames or bands that are left out.
+    """
     if isinstance(source, np.ndarray):
         return _to_rgb(_from_array(source))
     if isinstance(source, Image.Image):
-        with naming(getattr(source, "filename", "") or "The image"):
+        file = getattr(source, "filename", "")
+        # Until it is decoded, an opened image is the same as its file, whose bits can all be read.
+        is_pending = getattr(source, "tile", None) and not source.tell()
+        if is_pending and source.format in ("PNG", "TIFF") and os.path.isfile(file):  # noqa: PTH113
+            return read_image(file, tell=tell)
+        with naming(file or "The image"):
             return _to_rgb(source)
     if not isinstance(source, str | os.PathLike):
         raise UsageError(f"Expected a path, a PIL image or an array, got {type(source).__name__}.")
-    with naming(source), Image.open(source) as image:
-        if not upright:
-            image.getexif().pop(ExifTags.Base.Orientation, None)
-        return _to_rgb(image)
+    with naming(source):
+        header = deep_images.tiff_header(source)
+        if header:
+            return _read_tiff(source, header, tell)
+        return _read_other(source, upright, tell)
+
+
+def is_image(path: PathLike) -> bool:
+    """Tell from a file's header whether it is an image."""
+    try:
+        with naming(path):
+            if deep_images.tiff_header(path):
+                return True
+            with Image.open(path) as image:
+                return image.format != "MPEG"  # Pillow knows these videos, but cannot decode them.
+    except InputError:
+        return False
 
 
 def exif_orientation(path: PathLike) -> int:
-    """Give 1 if a photo is stored upright, 2 to 4 if turned or mirrored, 5 to 8 if sideways."""
-    with naming(path), Image.open(path) as image:
-        orientation = image.getexif().get(ExifTags.Base.Orientation)
+    """Return 1 if a photo is stored upright, 2 to 4 if flipped or mirrored, 5 to 8 if sideways."""
+    with naming(path):
+        if header := deep_images.tiff_header(path):
+            orientation: object = header.orientation
+        else:
+            with Image.open(path) as image:
+                orientation = image.getexif().get(ExifTags.Base.Orientation)
     return orientation if isinstance(orientation, int) and 1 <= orientation <= 8 else 1
 
 
@@ -66,7 +107,7 @@ def network_input(image: Image.Image, long_side: float) -> NDArray[np.uint8]:
 
 
 def box_scale(source: Size, target: Size) -> NDArray[np.float64]:
-    """Give the four factors that take xyxy boxes from an image of one size to another."""
+    """Return the four factors that take xyxy boxes from an image of one size to another."""
     return np.tile(np.divide(target, source)[::-1], 2)
 
 
@@ -76,52 +117,76 @@ def size_of(image: Image.Image) -> Size:
 
 @contextmanager
 def naming(name: PathLike) -> Iterator[None]:
-    """Report Pillow's failures as an `InputError` that names the file."""
+    """Report a decoder's failure as an `InputError` that names the file."""
     try:
-        # Pillow refuses an image above its limit, and warns from half of that: a 108 MP phone.
-        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-            yield
+        yield
     except Image.DecompressionBombError as error:
         limit = 2 * (Image.MAX_IMAGE_PIXELS or 0) // 10**6
         raise InputError(f"{name} has over {limit} megapixels. Shrink or split it.") from error
     except UnidentifiedImageError as error:
-        raise InputError(f"{name} is not an image that Pillow reads. Save it as JPEG.") from error
-    except (OSError, SyntaxError, ValueError, EOFError) as error:
+        raise InputError(f"{name} is not an image that owseg reads. Save it as JPEG.") from error
+    except _DECODER_FAULTS as error:
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"{name} cannot be read: {cause}.") from error
 
 
+def _read_tiff(path: PathLike, header: deep_images.TiffHeader, tell: Tell) -> Image.Image:
+    check_pixels(header.size, str(path))
+    if tell and header.pages > 1:
+        tell(f"{path} has {header.pages} pages. Only the first is read.")
+    if tell and header.bands > header.colours:
+        used = "three are read, as red, green and blue" if header.colours == 3 else "is read"
+        tell(f"{path} has {header.bands} bands. Only the first {used}.")
+    if header.needs_stretching:
+        return _to_rgb(_from_bytes(deep_images.stretched_tiff(path, header), header.orientation))
+    with Image.open(path) as image:
+        return _to_rgb(image)
+
+
+def _read_other(path: PathLike, upright: bool, tell: Tell) -> Image.Image:
+    with Image.open(path) as image:
+        if not upright:
+            image.getexif().pop(ExifTags.Base.Orientation, None)
+        # A camera's MPO file holds a preview or a depth map beside its one photo.
+        if tell and image.format != "MPO" and getattr(image, "is_animated", False):
+            tell(f"{path} has several frames. Only one is read.")
+        if image.format == "PNG" and (pixels := deep_images.stretched_png(path)) is not None:
+            return _to_rgb(_from_bytes(pixels, image.getexif().get(ExifTags.Base.Orientation, 1)))
+        return _to_rgb(image)
+
+
 def _from_array(array: NDArray[Any]) -> Image.Image:
-    if array.ndim == 3 and array.shape[2] == 1:
-        array = array[..., 0]
-    if not array.size or not (array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (3, 4))):
+    if not array.size or not (array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (1, 3, 4))):
         raise UsageError(f"Expected an array of shape (H, W, 3), in RGB, got {array.shape}.")
-    try:
-        return Image.fromarray(_to_bytes(array))
-    except ValueError as error:
-        raise UsageError(f"The array cannot be used: {error}.") from error
+    if array.dtype.kind not in "buif":
+        raise UsageError(f"Expected an array of real numbers, got {array.dtype}.")
+    values = np.atleast_3d(array)
+    if values.dtype == np.uint8:
+        return _from_bytes(values)
+    if _is_in_unit_range(values):
+        return _from_bytes(deep_images.from_unit_range(values))
+    return _from_bytes(deep_images.stretch(values))
 
 
-def _to_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
-    """Scale 16-bit values, or floats from 0 to 1, to 8 bits. Other ranges would be a guess."""
-    if array.dtype == np.uint8:
-        return array
-    if array.dtype.kind == "u" and array.dtype.itemsize == 2:
-        return np.rint(array / np.float32(257)).astype(np.uint8)
-    if array.dtype.kind in "fb" and array.min() >= 0 and array.max() <= 1:
-        return np.rint(array * np.float32(255)).astype(np.uint8)
-    raise ValueError(
-        f"it holds {array.dtype} values from {array.min()} to {array.max()}, "
-        "not uint8, uint16 or floats from 0 to 1"
-    )
+def _is_in_unit_range(values: NDArray[Any]) -> bool:
+    """Tell whether an array follows the convention that 0 is black and 1 is white."""
+    if values.dtype.kind not in "bf":
+        return False
+    low, high = float(np.fmin.reduce(values, None)), float(np.fmax.reduce(values, None))
+    return low >= 0 and high <= 1 and not 0 < high - low < NARROWEST_UNIT_RANGE
+
+
+def _from_bytes(pixels: NDArray[np.uint8], orientation: int = 1) -> Image.Image:
+    image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+    if orientation != 1:
+        image.getexif()[ExifTags.Base.Orientation] = orientation
+    return image
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:
     image = ImageOps.exif_transpose(image)
-    if image.mode == "I" and image.getextrema()[1] < 2**16:  # type: ignore[operator]
-        image = image.convert("I;16")  # Pillow opens 16-bit PGM files as 32-bit.
     if image.mode.startswith(("I", "F")):
-        image = Image.fromarray(_to_bytes(np.asarray(image)))
+        image = _from_bytes(deep_images.stretch(np.atleast_3d(np.asarray(image))))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")

@@ -1,0 +1,150 @@
+"""Images of over 8 bits or three bands, which Pillow truncates or cannot open."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import ExifTags, TiffImagePlugin
+
+from owseg.core.types import PathLike, Size
+
+if TYPE_CHECKING:
+    from tifffile import TiffPage
+
+LARGEST_VALUE = 1e37
+"""Rasters mark missing data with the ends of float32's range, as well as with NaN."""
+
+MOST_TIFF_BYTES = 4 * 10**9
+"""Of one page, once it is decoded."""
+
+
+@dataclass(frozen=True)
+class TiffHeader:
+    """What a TIFF file says about its first page.
+
+    Attributes:
+        size: its (height, width) as it is stored.
+        bands: the values for each pixel, without alpha.
+        colours: how many of the bands make up the picture.
+        needs_stretching: false for the kinds that Pillow reads without loss.
+        is_inverted: whether zero is white.
+        nodata: the value that marks missing data, as GDAL states it.
+        pages: the file's pictures, without thumbnails and overviews.
+    """
+
+    size: Size
+    bands: int
+    colours: int
+    has_alpha: bool
+    needs_stretching: bool
+    is_inverted: bool
+    nodata: float | None
+    orientation: int
+    pages: int
+
+
+def tiff_header(path: PathLike) -> TiffHeader | None:
+    """Read a TIFF file's header, or return `None` for a file of another format."""
+    with Path(path).open("rb") as file:
+        if file.read(4) not in TiffImagePlugin.PREFIXES:
+            return None
+    from tifffile import TiffFile
+
+    with TiffFile(path) as tiff:
+        if not tiff.pages:
+            raise ValueError("it has no page")
+        others = (page.aspage() for page in tiff.pages[1:])
+        pages = 1 + sum(not (page.is_reduced or page.is_mask) for page in others)
+        return _describe(tiff.pages.first, pages)
+
+
+def _describe(page: "TiffPage", pages: int) -> TiffHeader:
+    from tifffile import EXTRASAMPLE, PHOTOMETRIC
+
+    if page.extrasamples:
+        has_alpha = page.extrasamples[-1] != EXTRASAMPLE.UNSPECIFIED
+    else:  # OpenCV writes alpha without saying so.
+        has_alpha = page.photometric == PHOTOMETRIC.RGB and page.samplesperpixel == 4
+    bands = page.samplesperpixel - has_alpha
+    is_grey = page.photometric in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
+    is_deep = page.dtype not in (np.uint8, np.bool_)
+    if is_grey or page.photometric == PHOTOMETRIC.RGB:
+        colours = 3 if bands >= 3 else 1
+        needs_stretching = is_deep or bands > (1 if is_grey else 3)
+    else:
+        colours, needs_stretching = bands, False
+    return TiffHeader(
+        size=(page.imagelength, page.imagewidth),
+        bands=bands,
+        colours=colours,
+        has_alpha=has_alpha,
+        needs_stretching=needs_stretching,
+        is_inverted=page.photometric == PHOTOMETRIC.MINISWHITE,
+        nodata=page.nodata if "GDAL_NODATA" in page.tags else None,
+        orientation=int(page.tags.valueof(ExifTags.Base.Orientation, 1)),
+        pages=pages * page.imagedepth,
+    )
+
+
+def tiff_values(path: PathLike) -> NDArray[Any]:
+    """Decode a TIFF file's first page as (H, W, C), in the type that it is stored in."""
+    from tifffile import TiffFile
+
+    with TiffFile(path) as tiff:
+        if tiff.pages.first.nbytes > MOST_TIFF_BYTES:
+            raise ValueError(f"its bands take over {MOST_TIFF_BYTES // 10**9} GB")
+        # The axes are separate bands, depth, rows, columns and interleaved bands.
+        planes = tiff.pages.first.asarray(squeeze=False, maxworkers=1)[:, 0]
+    return np.moveaxis(planes, 0, -1).reshape(*planes.shape[1:3], -1)
+
+
+def stretched_tiff(path: PathLike, header: TiffHeader) -> NDArray[np.uint8]:
+    """Decode the bands that make up the picture, and any alpha, as 8 bits."""
+    bands = list(range(header.colours))
+    if header.has_alpha:
+        bands.append(-1)
+    values = tiff_values(path)[..., bands]
+    pixels = values if values.dtype == np.uint8 else stretch(values, header.nodata)
+    if header.is_inverted:
+        pixels[..., : header.colours] = 255 - pixels[..., : header.colours]
+    return pixels
+
+
+def stretched_png(path: PathLike) -> NDArray[np.uint8] | None:
+    """Decode a PNG file as 8 bits if it has 16. Return `None` if it has fewer."""
+    with Path(path).open("rb") as file:
+        header = file.read(25)
+    if header[-1] != 16:  # The format fixes the place of the bit depth.
+        return None
+    from imagecodecs import png_decode
+
+    return stretch(np.atleast_3d(png_decode(Path(path).read_bytes())))
+
+
+def stretch(values: NDArray[Any], nodata: float | None = None) -> NDArray[np.uint8]:
+    """Map the lowest of (H, W, C) values to 0 and the highest to 255.
+
+    The colours share one range, so that hues stay as they are. The last of two or four channels is
+    alpha. Transparent pixels and missing data have no say in the range. Missing data and images of
+    one value come out black.
+    """
+    scaled = values.astype(np.result_type(values, np.float32))
+    if nodata is not None:
+        scaled[values == nodata] = np.nan
+    count = 3 if scaled.shape[2] >= 3 else 1
+    colours, alpha = scaled[..., :count], scaled[..., count:]
+    counts = (np.abs(colours) < LARGEST_VALUE) & ~(alpha <= 0).any(axis=2, keepdims=True)
+    low = colours.min(where=counts, initial=LARGEST_VALUE)
+    high = colours.max(where=counts, initial=low)
+    with np.errstate(over="ignore", invalid="ignore"):
+        colours -= low
+        colours /= (high - low) or 1
+        alpha /= np.nanmax(alpha, initial=1)
+    return from_unit_range(scaled)
+
+
+def from_unit_range(values: NDArray[Any]) -> NDArray[np.uint8]:
+    """Map 0 to 0 and 1 to 255. NaN becomes 0."""
+    return np.rint(np.nan_to_num(values).clip(0, 1) * np.float32(255)).astype(np.uint8)
