@@ -69,7 +69,14 @@ def convert(
         is_turned = photo and not sample.is_upright and exif_orientation(photo) > 1
         number = int(sample.id) if keeps_ids else i
         exporter.add(
-            Picture(number, sample.id, name, sample.objects, sample.photo() if is_turned else photo)
+            Picture(
+                number,
+                sample.id,
+                name,
+                sample.objects,
+                sample.photo() if is_turned else photo,
+                sample.split,
+            )
         )
     exporter.finish()
     _log_losses(samples, formats)

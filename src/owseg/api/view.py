@@ -67,7 +67,7 @@ def view(
     names = [str(file) for file in files]
     if (
         not files
-        and all(sample.objects.scores is not None for sample in samples)
+        and all(sample.is_scored for sample in samples)
         and any(len(s.objects) for s in samples)
     ):
         jobs, names = [(i, s, None, [s.objects]) for i, s in enumerate(samples)], ["predictions"]

@@ -1,8 +1,9 @@
 """Annotated images."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
 
 from owseg.core.files import sha256_of
@@ -22,6 +23,8 @@ class Sample:
         objects: its annotations, which may be empty.
         path: where the image lies, if it was looked for.
         is_upright: whether it was annotated with its EXIF rotation applied.
+        split: `train`, `val` or `test`, or empty if the dataset does not say.
+        is_finished: whether a person submitted its annotations, if the dataset says.
     """
 
     id: str
@@ -30,13 +33,20 @@ class Sample:
     objects: Instances
     path: Path | None = None
     is_upright: bool = True
+    split: str = ""
+    is_finished: bool | None = None
+
+    @property
+    def is_scored(self) -> bool:
+        """Whether every object has a score, as predictions do."""
+        return self.objects.scores is not None and not np.isnan(self.objects.scores).any()
 
     def photo(self) -> Image.Image:
         assert self.path is not None
         return read_image(self.path, self.is_upright)
 
     def photo_key(self) -> str:
-        """Identify the pixels that `photo` gives, wherever the file lies."""
+        """Identify the pixels that `photo` returns, wherever the file lies."""
         assert self.path is not None
         return sha256_of(self.path) + ("" if self.is_upright else "-unturned")
 
@@ -49,8 +59,10 @@ class Dataset:
         source: that file or folder.
         samples: its images, in its order.
         categories: the names of its classes.
+        class_ids: the ids of those classes that have one, numbered as in COCO.
     """
 
     source: Path
     samples: list[Sample]
     categories: tuple[str, ...]
+    class_ids: dict[str, int] = field(default_factory=dict)

@@ -18,7 +18,7 @@ from owseg.datasets.photo_paths import SamplesByName
 from owseg.datasets.validation import examine, locate
 from owseg.formats.listing import Entry, Listing
 from owseg.formats.readers import list_dataset
-from owseg.formats.records import Problem
+from owseg.formats.records import LeftOut, Problem
 
 USUAL_CROWD_SHARE = 0.05
 """In COCO, 1% of annotations are crowds."""
@@ -139,8 +139,31 @@ def inspect(
         samples = _without(samples, read_dataset(options.without), listing)
     if options.crowds == "auto" and listing.format == "coco":
         _tell_of_crowds(samples, freed, listing)
-    dataset, count = Dataset(listing.source, samples, classes), len(listing.entries)
-    return Inspection(listing.format, dataset, count, failed, list(listing.problems), listing.notes)
+    dataset = Dataset(listing.source, samples, classes, listing.class_ids)
+    problems = _with_counts(listing.problems)
+    return Inspection(
+        listing.format, dataset, len(listing.entries), failed, problems, listing.notes
+    )
+
+
+def _with_counts(problems: list[Problem]) -> list[Problem]:
+    """Report the shapes that were left out first, with one warning and a count for each cause."""
+    by_cause: dict[str, list[Problem]] = {}
+    for problem in problems:
+        if isinstance(problem, LeftOut):
+            by_cause.setdefault(problem.cause, []).append(problem)
+    counted = [
+        Problem("warning", first.file, first.record, f"{cause}, and is left out")
+        if not others
+        else Problem(
+            "warning",
+            first.file,
+            first.record,
+            f"{cause}, and is left out ({len(others) + 1} in all)",
+        )
+        for cause, (first, *others) in by_cause.items()
+    ]
+    return counted + [problem for problem in problems if not isinstance(problem, LeftOut)]
 
 
 def labels_in(samples: list[Sample]) -> list[str]:

@@ -77,7 +77,9 @@ def examine(case: Case, photos: bool, is_upright: bool, crowds: str) -> Case:
             problems.warn(entry.file, each.record, "it has no mask, and so is a region to ignore")
         elif not box.any():
             problems.warn(entry.file, each.record, "its mask covers no pixel of the image")
-    case.sample = Sample(entry.id, entry.names, size, objects, case.path, is_upright)
+    case.sample = Sample(
+        entry.id, entry.names, size, objects, case.path, is_upright, entry.split, entry.is_finished
+    )
     return case
 
 

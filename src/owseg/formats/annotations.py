@@ -40,7 +40,10 @@ class Annotation:
 
 
 def gather(annotations: Sequence[Annotation], size: Size) -> Instances:
-    """Join an image's annotations. One without a mask becomes a region to ignore."""
+    """Join an image's annotations. One without a mask becomes a region to ignore.
+
+    Where only some have a score, that of the others is NaN.
+    """
     nothing = rle.compress(np.array([size[0] * size[1]]), size)
     masks = Masks(tuple(each.counts or nothing for each in annotations), size)
     tight = masks.boxes()
@@ -53,7 +56,7 @@ def gather(annotations: Sequence[Annotation], size: Size) -> Instances:
         np.array(
             [each.box or box for each, box in zip(annotations, tight, strict=True)], float
         ).reshape(-1, 4),
-        scores=None if None in scores else np.array(scores, float),
+        scores=None if set(scores) == {None} else np.array(scores, float),
         categories=np.array([each.label for each in annotations], str),
         crowd=np.array([each.is_crowd or each.counts is None for each in annotations], bool),
         stated_areas=np.where(stated > 0, stated, masks.areas()),

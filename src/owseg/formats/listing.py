@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -25,6 +25,7 @@ class Entry:
         size: its (height, width), or `None` if only the photo can tell.
         file: the file that speaks of it.
         split: `train`, `val` or `test`, if the dataset says.
+        is_finished: whether a person submitted its annotations, if the dataset says.
     """
 
     id: str
@@ -33,6 +34,7 @@ class Entry:
     file: Path
     load: Loader
     split: str = ""
+    is_finished: bool | None = None
 
 
 @dataclass
@@ -42,6 +44,7 @@ class Listing:
     Attributes:
         folders: the usual places of its images.
         categories: its classes, of which the annotations may add more.
+        class_ids: the ids of those classes that have one, numbered as in COCO.
         any_suffix: whether the names' suffixes are guesses.
         notes: what the reader left out or chose, where that is no fault.
     """
@@ -54,6 +57,33 @@ class Listing:
     any_suffix: bool = False
     problems: Problems = field(default_factory=Problems)
     notes: list[str] = field(default_factory=list)
+    class_ids: dict[str, int] = field(default_factory=dict)
+
+    def set_classes(self, names: Mapping[str, str], used: Container[str] = ()) -> dict[str, str]:
+        """Record the dataset's table of classes, and return the label to use for each id.
+
+        Classes that share a name stay apart: the label of all but one ends in " #" and its id.
+
+        Args:
+            names: each class's name by its id, as text. A format that counts from 0 adds 1.
+            used: the ids that have objects. These get the plain name first.
+        """
+        owners: dict[str, str] = {}
+        for class_id in sorted(names, key=lambda class_id: class_id not in used):
+            owners.setdefault(names[class_id], class_id)
+        labels = {
+            class_id: name if owners[name] == class_id else f"{name} #{class_id}"
+            for class_id, name in names.items()
+        }
+        if renamed := [labels[each] for each in names if labels[each] != names[each]]:
+            self.notes.append(f"Classes that share a name are kept apart, as {renamed[0]!r}.")
+        self.categories = tuple(labels.values())
+        self.class_ids = {
+            label: int(class_id)
+            for class_id, label in labels.items()
+            if re.fullmatch(r"-?[0-9]{1,18}", class_id)
+        }
+        return labels
 
 
 def files_under(folder: Path) -> list[Path]:

@@ -44,7 +44,7 @@ def bridged(rings: list[Ring]) -> Ring:
     return joined
 
 
-def pieces(top: int, left: int, crop: NDArray[np.bool_]) -> list[Ring]:
+def pieces(top: int, left: int, crop: NDArray[np.bool_], tolerance: float | None = 0) -> list[Ring]:
     """Give one ring for each separate piece of a cropped mask, with its holes bridged."""
     labels, _ = ndimage.label(crop, structure=np.ones((3, 3)))
     return [

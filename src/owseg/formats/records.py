@@ -33,12 +33,21 @@ class Problem:
         return f"{self.file}{', ' if self.record else ''}{self.record}: {self.cause}."
 
 
+@dataclass(frozen=True)
+class LeftOut(Problem):
+    """A warning about a shape that was not read. Those of one cause are reported as a count."""
+
+
 class Problems(list[Problem]):
     def error(self, file: Path, record: str, cause: str) -> None:
         self.append(Problem("error", str(file), record, cause.rstrip(".")))
 
     def warn(self, file: Path, record: str, cause: str) -> None:
         self.append(Problem("warning", str(file), record, cause))
+
+    def leave_out(self, file: Path, record: str, cause: str) -> None:
+        """Note a shape that is no outline, with a cause such as "a point has no area"."""
+        self.append(LeftOut("warning", str(file), record, cause))
 
     @contextmanager
     def reading(self, file: Path, record: str = "") -> Iterator[None]:

@@ -1,10 +1,12 @@
 """What every writer is given."""
 
 import json
+import math
 import re
 import shutil
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 from xml.etree.ElementTree import Element, tostring
@@ -15,6 +17,7 @@ from owseg.core.files import replacing
 from owseg.core.instances import Instances
 
 LOCAL_FILES = "/data/local-files/?d=images/"
+VAL_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -26,12 +29,29 @@ class Export:
         info: for COCO's `info`.
         photos: the folder that the images' names start from, if they have one.
         url_prefix: what turns a name into the address at which Label Studio finds the photo.
+        class_ids: each label's id, numbered as in COCO. Without them, the labels count from 1.
+        tolerance: how many pixels a polygon may stray from its mask's outline. With 0 it is
+            exact, and with `None` the tolerance follows the object's size.
+        val_share: the share of the photos without a split that YOLO's data.yaml holds out.
     """
 
     labels: tuple[str, ...]
     info: dict[str, Any] = field(default_factory=dict)
     photos: Path | None = None
     url_prefix: str = LOCAL_FILES
+    class_ids: dict[str, int] = field(default_factory=dict)
+    tolerance: float | None = 0
+    val_share: float = VAL_SHARE
+
+    @cached_property
+    def ids(self) -> dict[str, int]:
+        """The id of each label."""
+        return self.class_ids or {label: i for i, label in enumerate(self.labels, start=1)}
+
+    def stated_name(self, label: str) -> str:
+        """Return a class's own name, for a format whose ids keep classes of one name apart."""
+        name = label.removesuffix(f" #{self.ids[label]}")
+        return name if name in self.ids else label
 
 
 @dataclass(frozen=True)
@@ -44,6 +64,8 @@ class Picture:
         name: its relative path.
         objects: none is empty, each has one of the export's labels, and boxes are tight.
         photo: a file that shows it as it was annotated, or its pixels, or `None` if it is lost.
+        split: `train`, `val` or `test`, or empty if the source does not say.
+        is_finished: whether its objects are a person's annotations, and not predictions.
     """
 
     number: int
@@ -51,6 +73,8 @@ class Picture:
     name: str
     objects: Instances
     photo: Path | Image.Image | None
+    split: str = ""
+    is_finished: bool = False
 
     @property
     def labels(self) -> list[str]:
@@ -60,8 +84,9 @@ class Picture:
 
     @property
     def scores(self) -> list[float | None]:
-        scores = self.objects.scores
-        return [None] * len(self.objects) if scores is None else scores.tolist()
+        if self.objects.scores is None:
+            return [None] * len(self.objects)
+        return [None if math.isnan(score) else score for score in self.objects.scores.tolist()]
 
     @property
     def file_name(self) -> str:

@@ -51,7 +51,9 @@ def write_sheet(
 
 def _scores(objects: Instances) -> list[float]:
     scores: list[float] = (
-        [1] * len(objects) if objects.scores is None else objects.scores.round(4).tolist()
+        [1] * len(objects)
+        if objects.scores is None
+        else np.nan_to_num(objects.scores, nan=1).round(4).tolist()
     )
     return scores
 

@@ -43,8 +43,8 @@ def is_dataset(content: Any) -> bool:
 
 
 def read_coco(path: Path, content: dict[str, Any]) -> Listing:
-    names = category_names(content, path)
-    listing = Listing("coco", path, usual_folders(path, content), categories=tuple(names.values()))
+    listing = Listing("coco", path, usual_folders(path, content))
+    names = listing.set_classes(category_names(content, path))
     images = read_images(content, path, listing.problems)
     found: dict[str, list[tuple[int, Any]]] = {image_id: [] for image_id in images}
     for position, record in enumerate(content["annotations"]):
