@@ -1,5 +1,6 @@
 """Errors that a user can mend. The command line prints them without a traceback."""
 
+import re
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
@@ -7,9 +8,24 @@ from pydantic import BaseModel, ValidationError
 
 Schema = TypeVar("Schema", bound=BaseModel)
 
+CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+"""All that moves a terminal's cursor or reorders its text, except the tab and the line feed."""
+
+
+def printable(text: str) -> str:
+    """Escape the control characters that a label or a file name may have brought into a message."""
+    return CONTROL_CHARACTERS.sub(lambda match: ascii(match[0])[1:-1], text)
+
 
 class OwsegError(Exception):
-    """Something owseg was given cannot be used. The message names the cause."""
+    """Something owseg was given cannot be used. The message names the cause.
+
+    A message writes a Python argument in backticks, as `exif="ignore"`, and the command prints
+    the flag in its place.
+    """
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 class InputError(OwsegError):

@@ -24,6 +24,15 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
+def remove_partial_files(folder: Path) -> None:
+    """Delete what `replacing` left under a folder when its process was killed.
+
+    The caller must hold the folder's lock, or another process may still be writing these files.
+    """
+    for path in folder.rglob(f".*.{'[0-9a-f]' * 8}.partial"):
+        path.unlink(missing_ok=True)
+
+
 def write_json(path: Path, content: Any) -> None:
     with replacing(path) as scratch:
         scratch.write_text(json.dumps(content) + "\n", encoding="utf-8")

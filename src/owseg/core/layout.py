@@ -1,7 +1,9 @@
 """The names within a folder of results."""
 
+import re
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
+from unicodedata import normalize
 
 from owseg.core.errors import UsageError
 
@@ -12,6 +14,7 @@ OVERLAYS = "overlays"
 STAGES = "stages"
 VIDEOS = "overlay-videos"
 PROGRESS = ".owseg-progress"
+STATE = ".owseg"
 
 MARKER = ".owseg-output"
 """A file that keeps a folder of our pictures from being taken for photos.
@@ -47,11 +50,20 @@ class FreeNames:
         self._taken: set[str] = set()
 
     def take(self, name: str) -> PurePosixPath:
-        parts = [part for part in name.replace("\0", "").split("/") if part not in ("", ".", "..")]
-        first = PurePosixPath(*parts[bool(parts) and parts[0].endswith(":") :] or ["image"])
-        path, copy = first, 1
-        while (key := str(path.parent / path.stem).casefold()) in self._taken:
+        path = first = _contained(name)
+        copy = 1
+        while (key := normalize("NFC", str(path.parent / path.stem)).casefold()) in self._taken:
             copy += 1
             path = first.with_name(f"{first.stem}-{copy}{first.suffix}")
         self._taken.add(key)
         return path
+
+
+def _contained(name: str) -> PurePosixPath:
+    """Drop the root, drives and `..` from a path, on Windows as elsewhere."""
+    pieces = re.split(r"[/\\]", name.replace("\0", ""))
+    parts = (re.sub(r"^[A-Za-z]:|^\w+:$", "", part) for part in pieces)
+    path = PurePosixPath(*(part for part in parts if part.strip(". ")))
+    if not path.stem.strip(". "):  # Without its suffix, "...jpg" would name the parent folder.
+        return path.parent / f"image{path.suffix}"
+    return path

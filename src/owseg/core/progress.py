@@ -7,15 +7,24 @@ from datetime import timedelta
 from typing import TypeVar
 
 from rich.console import Console
+from rich.markup import escape
 from rich.progress import MofNCompleteColumn, Progress
 
 from owseg.core.distributed import is_rank_zero
+from owseg.core.errors import printable
 
 T = TypeVar("T")
 
-log = logging.getLogger("owseg")
-
 _SECONDS_BETWEEN_LINES = 30
+
+
+def _make_printable(record: logging.LogRecord) -> bool:
+    record.msg, record.args = printable(record.getMessage()), None
+    return True
+
+
+log = logging.getLogger("owseg")
+log.addFilter(_make_printable)
 
 
 def track(items: Sequence[T], description: str) -> Iterator[T]:
@@ -23,11 +32,11 @@ def track(items: Sequence[T], description: str) -> Iterator[T]:
     if not is_rank_zero():
         yield from items
         return
-    console = Console(stderr=True)
+    console, description = Console(stderr=True), printable(description)
     if console.is_terminal or console.is_jupyter:
         columns = (*Progress.get_default_columns(), MofNCompleteColumn())
         with Progress(*columns, console=console, redirect_stdout=False) as bar:
-            yield from bar.track(items, description=description)
+            yield from bar.track(items, description=escape(description))
         return
     start = last_line = time.monotonic()
     for done, item in enumerate(items, start=1):
