@@ -74,8 +74,10 @@ def _constant(graph: Any, values: Any) -> Any:
 
 
 def _cluster(graph: Any, affinity: Any, distance: Any) -> Any:
-    firsts = graph.op(f"{DOMAIN}::AverageLinkage", affinity, graph.op("Cast", distance, to_i=1))
-    return firsts.setType(affinity.type().with_dtype(torch.long).with_sizes([None]))
+    only = graph.op("Squeeze", affinity, _constant(graph, [0]))
+    firsts = graph.op(f"{DOMAIN}::AverageLinkage", only, graph.op("Cast", distance, to_i=1))
+    firsts.setType(affinity.type().with_dtype(torch.long).with_sizes([None]))
+    return graph.op("Unsqueeze", firsts, _constant(graph, [0]))
 
 
 def _nms(graph: Any, boxes: Any, scores: Any, iou: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Grouping parts into objects by how alike they look (UDOS, section 3.2)."""
+"""Grouping parts into objects by feature similarity (UDOS, section 3.2)."""
 
 from collections.abc import Callable
 from functools import cache
@@ -18,104 +18,114 @@ from owseg.nn.pyramid import FeaturePyramid
 
 MOST_SHOWN = 40
 NEIGHBOURS = 3
+PADDING_AFFINITY = -2.0
+"""It is below any cosine, so that padding joins no group."""
 
 
 class GroupingConfig(NetworkConfig):
-    """The settings of a method that groups its parts."""
-
     grouping: bool = True
     grouping_growth: float = Field(0.1, ge=0)
     grouping_distance: float = Field(0.5, ge=0, le=2)
 
 
 def part_affinity(descriptors: Tensor) -> Tensor:
-    """Measure how alike each pair of parts looks (UDOS, eq. 1).
-
-    Args:
-        descriptors: (N, C) features pooled from the grown part boxes. N may be 0.
-
-    Returns:
-        (N, N) cosine similarities.
-    """
-    unit = F.normalize(descriptors.float(), dim=1)
-    return unit @ unit.T
+    """Return the (..., N, N) cosine similarities of (..., N, C) pooled features (eq. 1)."""
+    unit = F.normalize(descriptors.float(), dim=-1)
+    return unit @ unit.transpose(-1, -2)
 
 
 @torch.library.custom_op("owseg::cluster", mutates_args=())
 def cluster(affinity: Tensor, distance: float) -> Tensor:
-    """Merge by average linkage on 1 - affinity up to `distance`. Give each part's group's first.
+    """Cluster by average linkage on 1 - (B, N, N) `affinity`, up to `distance` (eq. 2).
 
-    It is an operator, so that `export` can put ONNX's own loop in its place.
+    Returns, for each part, the index of the first part in its group. This is an operator so that
+    `export` can replace it with an ONNX loop.
     """
-    count = len(affinity)
-    if count < 2:
-        return affinity.new_zeros(count, dtype=torch.long)
-    pairs = (1 - affinity).nan_to_num().clamp(min=0).cpu().numpy()[np.triu_indices(count, 1)]
-    labels = fcluster(linkage(pairs, "average"), distance, "distance")
-    _, firsts, which = np.unique(labels, return_index=True, return_inverse=True)
-    return torch.from_numpy(firsts[which]).to(affinity.device)
+    count = affinity.shape[1]
+    firsts = np.zeros(affinity.shape[:2], np.int64)
+    if count > 1:
+        for i, distances in enumerate((1 - affinity).nan_to_num().clamp(min=0).cpu().numpy()):
+            tree = linkage(distances[np.triu_indices(count, 1)], "average")
+            labels = fcluster(tree, distance, "distance")
+            firsts[i] = (labels[:, None] == labels).argmax(axis=1)
+    return torch.from_numpy(firsts).to(affinity.device, non_blocking=True)
 
 
 class Grouping:
-    """The groups of N parts.
+    """The groups of N parts in each of B images.
 
     Args:
-        affinity: gives their (N, N) affinities. With grouping off, only `stages` needs them.
-        firsts: for each part, the position of its group's first.
+        affinity: returns their (B, N, N) affinities. With grouping off, only `stages` calls it.
+        firsts: (B, N) for each part, the index of the first part in its group.
+        is_part: (B, N) false for padding.
+
+    Attributes:
+        is_valid: (B, 2N) which slots hold something. The parts come first, and slot N + i holds
+            the group that starts with part i, if it has several members.
     """
 
-    def __init__(self, affinity: Callable[[], Tensor], firsts: Tensor) -> None:
-        self.affinity, self._firsts = affinity, firsts
+    def __init__(self, affinity: Callable[[], Tensor], firsts: Tensor, is_part: Tensor) -> None:
+        self.affinity, self._firsts, self._is_part = affinity, firsts, is_part
         self._sizes = self._sums(torch.ones_like(firsts))
-        self._leaders = torch.nonzero(self._sizes > 1)[:, 0]
-
-    @property
-    def groups(self) -> list[list[int]]:
-        """The members of each group of several."""
-        return [torch.nonzero(self._firsts == first)[:, 0].tolist() for first in self._leaders]
+        self.is_valid = torch.cat([is_part, self._sizes > 1], dim=1)
 
     def with_boxes(self, boxes: Tensor) -> Tensor:
-        """Append to the parts' boxes the one around each group."""
-        signs = boxes.new_tensor([-1, -1, 1, 1])
-        outward = boxes * signs
-        around = outward.scatter_reduce(0, self._firsts[:, None].expand(-1, 4), outward, "amax")
-        return torch.cat([boxes, around[self._leaders] * signs])
+        """Append to the parts' (B, N, 4) boxes the one around each group."""
+        corners, index = (boxes[..., :2], boxes[..., 2:]), self._firsts[..., None].expand(-1, -1, 2)
+        start = corners[0].scatter_reduce(1, index, corners[0], "amin")
+        stop = corners[1].scatter_reduce(1, index, corners[1], "amax")
+        return torch.cat([boxes, torch.cat([start, stop], dim=2)], dim=1)
 
     def with_means(self, values: Tensor) -> Tensor:
-        """Append to the parts' (N,) values the mean of each group's."""
-        return torch.cat([values, self._sums(values)[self._leaders] / self._sizes[self._leaders]])
+        """Append to the parts' (B, N) values the mean of each group's."""
+        return torch.cat([values, self._sums(values) / self._sizes.clamp(min=1)], dim=1)
 
     def _sums(self, values: Tensor) -> Tensor:
-        return torch.zeros_like(values).scatter_add(0, self._firsts, values)
+        return torch.zeros_like(values).scatter_add(1, self._firsts, values)
 
-    def stages(self, parts: Candidates, refined: Candidates) -> dict[str, Candidates]:
-        """Show each stage's best masks, and one part's nearest (UDOS, figures 7 and 6)."""
-        count = len(parts.scores)
-        unions = parts.with_unions(self.groups)[range(count, count + len(self.groups))]
-        query = int(parts.scores.argmax())
-        by_affinity = self.affinity()[query].argsort(descending=True).tolist()
-        nearest = [i for i in by_affinity if i != query]
-        return {
-            "Parts": parts.best(MOST_SHOWN),
-            "Groups": unions.best(MOST_SHOWN),
-            "Refined": refined.best(MOST_SHOWN),
-            "The best part": parts[[query]],
-            "Its nearest neighbours": parts[nearest[:NEIGHBOURS]],
-        }
+    def groups(self) -> list[list[list[int]]]:
+        """List each image's groups of several parts. The members' indices skip the padding."""
+        groups = []
+        for firsts, is_part in zip(self._firsts.cpu(), self._is_part.cpu(), strict=True):
+            own = firsts[is_part].numpy()
+            members = (np.flatnonzero(own == first).tolist() for first in np.unique(own))
+            groups.append([each for each in members if len(each) > 1])
+        return groups
+
+    def stages(
+        self, parts: list[Candidates], refined: list[Candidates]
+    ) -> list[dict[str, Candidates]]:
+        """Show each stage's best masks, and one part's nearest neighbours (figures 7 and 6)."""
+        affinities, is_part, stages = self.affinity().cpu(), self._is_part.cpu(), []
+        for i, (own, groups) in enumerate(zip(parts, self.groups(), strict=True)):
+            count, query = len(own.scores), int(own.scores.argmax())
+            order = affinities[i, is_part[i]][query, is_part[i]].argsort(descending=True)
+            unions = own.with_unions(groups)[range(count, count + len(groups))]
+            stages.append({
+                "Parts": own.best(MOST_SHOWN),
+                "Groups": unions.best(MOST_SHOWN),
+                "Refined": refined[i].best(MOST_SHOWN),
+                "The best part": own[[query]],
+                "Its nearest neighbours": own[order[order != query][:NEIGHBOURS].tolist()],
+            })  # fmt: skip
+        return stages
 
 
 def group_parts(
-    scene: FeaturePyramid, boxes: Tensor, config: GroupingConfig, bins: int
+    pyramid: FeaturePyramid, boxes: Tensor, is_valid: Tensor, config: GroupingConfig, bins: int
 ) -> Grouping:
-    """Pool features from the grown boxes, and cluster them if the settings say so."""
+    """Pool features from the expanded (B, N, 4) boxes, and cluster them if `grouping` is on."""
+    slots = torch.ones_like(is_valid, dtype=torch.long)
 
     @cache
     @torch.no_grad()
     def affinity() -> Tensor:
-        descriptors = scene.pool(grow(boxes, config.grouping_growth), bins).mean(dim=(2, 3))
+        expanded, images = grow(boxes, config.grouping_growth), slots.cumsum(dim=0) - 1
+        pooled = pyramid.pool(expanded.flatten(0, 1), images.flatten(), bins)
         with in_float32(boxes):
-            return part_affinity(descriptors)
+            cosines = part_affinity(pooled.mean(dim=(2, 3)).unflatten(0, is_valid.shape))
+        return torch.where(is_valid[:, None] & is_valid[:, :, None], cosines, PADDING_AFFINITY)
 
     if config.grouping:
-        return Grouping(affinity, cluster(affinity(), config.grouping_distance))
-    return Grouping(affinity, torch.arange(boxes.shape[0], device=boxes.device))
+        return Grouping(affinity, cluster(affinity(), config.grouping_distance), is_valid)
+    return Grouping(affinity, slots.cumsum(dim=1) - 1, is_valid)
