@@ -90,7 +90,7 @@ def gathered(value: Result) -> list[Result]:
 
 
 def together(work: Callable[[], Result]) -> list[Result]:
-    """Do `work` in every process, and return each one's result. If one fails, all raise its error."""
+    """Do `work` in every process, and return all results. If one fails, all raise its error."""
     outcome: Result | OwsegError | OSError
     try:
         outcome = work()

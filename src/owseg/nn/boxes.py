@@ -7,7 +7,7 @@ from torch import Tensor
 from torchvision.ops import box_area, nms
 
 from owseg.core.types import Size
-from owseg.nn.sizes import as_floats, smaller
+from owseg.nn.sizes import smaller
 
 
 def sides(boxes: Tensor) -> Tensor:
@@ -44,9 +44,10 @@ def clip(boxes: Tensor, size: Size) -> Tensor:
 
     NaN boxes are mended too, so that a network which has overflowed gets as far as a NaN loss.
     """
-    boxes, limit = boxes.nan_to_num(), as_floats(size[::-1], boxes.device)
-    start = boxes[..., :2].clamp(min=0).minimum(limit - 1)
-    return torch.cat([start, boxes[..., 2:].maximum(start + 1).minimum(limit)], dim=-1)
+    x0, y0, x1, y1 = boxes.nan_to_num().unbind(dim=-1)
+    x0, y0 = x0.clamp(min=0).clamp(max=size[1] - 1), y0.clamp(min=0).clamp(max=size[0] - 1)
+    x1, y1 = x1.maximum(x0 + 1).clamp(max=size[1]), y1.maximum(y0 + 1).clamp(max=size[0])
+    return torch.stack([x0, y0, x1, y1], dim=-1)
 
 
 def boxes_around(masks: Tensor) -> Tensor:

@@ -1,14 +1,17 @@
 """From the arguments of `train` to a recipe, and to the model that it starts from."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from owseg.core.progress import log
 from owseg.core.types import PathLike
-from owseg.inference.model_folder import find_model, preset_of, read_record, trainable
+from owseg.inference.migrations import old_recipe_defaults
+from owseg.inference.model_folder import ModelRecord, find_model, preset_of, read_record, trainable
 from owseg.methods import METHODS
 from owseg.training.recipe import NO_PARTS, Recipe, read_recipe, resolve
+from owseg.training.run_folder import RunFolder
 
 FINE_TUNE = "fine-tune"
 AFRESH = {"rcnn": "udos-paper"}
@@ -18,21 +21,53 @@ SHAPING = ("method", "encoders", "trained_stages", "mask_head", "width")
 """Settings that the shipped weights cannot follow."""
 
 
-def plan(
+@dataclass(frozen=True)
+class Plan:
+    """A run's settings, and where it starts.
+
+    Attributes:
+        start: the folder of the initial weights, for a new run that has such.
+        init_name: how the model's record names those weights.
+        earlier: the record of the run's last checkpoint, if it is resumed.
+    """
+
+    recipe: Recipe
+    start: Path | None = None
+    init_name: str | None = None
+    earlier: ModelRecord | None = None
+
+
+def plan_new_run(
     recipe: PathLike | None, init: PathLike | None, changes: Mapping[str, Any], has_val: bool
-) -> tuple[Recipe, Path | None]:
-    """Return a new run's settings and first weights. By default it fine-tunes the shipped model."""
+) -> Plan:
+    """By default a new run fine-tunes the shipped model."""
     if recipe is None and init is None and (shaping := [key for key in SHAPING if key in changes]):
         method = str(changes.get("method"))
         recipe = AFRESH.get(method, method) if method in METHODS else "udos"
         log.info(f"With its own {shaping[0]}, the network starts afresh, by the recipe {recipe}.")
     if recipe not in (None, FINE_TUNE):
-        resolved = changed(read_recipe(recipe), changes)
-        return resolved, None if init is None else trainable(find_model(init))
-    start = trainable(find_model(init))
-    record = read_record(start)
-    values = {"method": record.method} | record.settings | preset_of(init) | read_recipe(FINE_TUNE)
-    return changed(values | ({"holdout": 0} if has_val else {}), changes), start
+        values = read_recipe(recipe)
+        start = None if init is None else trainable(find_model(init))
+    else:
+        start = trainable(find_model(init))
+        record = read_record(start)
+        values = {"method": record.method} | record.settings | preset_of(init)
+        values |= read_recipe(FINE_TUNE) | ({"holdout": 0} if has_val else {})
+    return Plan(changed(values, changes), start, start.resolve().name if start else None)
+
+
+def plan_resumed_run(
+    run: RunFolder,
+    earlier: ModelRecord,
+    recipe: PathLike | None,
+    init: PathLike | None,
+    changes: Mapping[str, Any],
+) -> Plan:
+    """Whatever is not given again is as the run had it."""
+    values = old_recipe_defaults(earlier.method, earlier.format_version)
+    values = values | read_recipe(run.recipe if recipe in (None, FINE_TUNE) else recipe)
+    init_name = earlier.training.init if init is None else find_model(init).resolve().name
+    return Plan(changed(values, changes), None, init_name, earlier)
 
 
 def changed(values: Mapping[str, Any], changes: Mapping[str, Any]) -> Recipe:

@@ -83,7 +83,7 @@ HOUSEKEEPING = frozenset(
         "parts_dir",
     }
 )
-"""Settings that change the weights by rounding at most, and so may change when a run is resumed."""
+"""Settings that change the weights by rounding at most, and so may differ on resuming."""
 
 
 @dataclass(frozen=True)

@@ -24,43 +24,39 @@ class RunFolder:
         self.path = path
         self.recipe, self.inputs = path / "recipe.toml", path / "inputs.json"
         self.first, self.last, self.model = path / "first", path / "last", path / "model"
-        self.features, self.parts, self.spared = (
-            path / "features",
-            path / "parts",
-            path / "spared.json",
-        )
+        self.features, self.parts = path / "features", path / "parts"
+        self.ignore_boxes = path / "spared.json"
         self.part_model = path / "part-model"
         self.metrics, self.scores = path / "metrics.jsonl", path / "scores.json"
         self.curves, self.samples = path / "curves.png", path / "samples"
 
     def earlier_record(self, resume: bool) -> ModelRecord | None:
-        """Give the record of the run to continue, if there is one. Starting over it is refused."""
-        if self.path.exists() and not self.path.is_dir():
-            raise UsageError(f"{self.path} is a file. Give -o a folder.")
+        """Return the record of the run to continue, if there is one. A used folder is refused."""
         if (self.last / RECORD).exists():
             if resume:
                 return read_record(self.last)
-            raise UsageError(f"{self.path} holds a run. Pass --resume, or give -o another folder.")
-        # A run that was stopped before its first checkpoint has left these.
-        begun = (self.recipe, self.inputs, self.spared, self.first, self.last, self.part_model)
-        firsts = () if resume else begun
-        laters = (self.model, self.features, self.metrics, self.scores, self.curves, self.samples)
-        for path in (*laters, *firsts):
-            if path.exists():
-                is_ours = self.inputs.exists() or self.part_model.exists()
-                mend = "Pass --resume, or give" if is_ours and not resume else "Give"
-                raise UsageError(f"{path} exists, and no checkpoint. {mend} -o another folder.")
+            raise UsageError(
+                f"{self.path} holds a run. Pass `resume=True`, or give `output` another folder."
+            )
+        used = [self.model, self.features, self.metrics, self.scores, self.curves, self.samples]
+        if not resume:  # A run that was stopped before its first checkpoint has left these.
+            used += [self.recipe, self.inputs, self.ignore_boxes, self.part_model]
+            used += [self.first, self.last]
+        for path in filter(Path.exists, used):
+            is_ours = self.inputs.exists() or self.part_model.exists()
+            mend = "Pass `resume=True`, or give" if is_ours and not resume else "Give"
+            raise UsageError(f"{path} exists, and no checkpoint. {mend} `output` another folder.")
         if resume and not self.part_model.exists():
             log.warning(f"{self.path} has no checkpoint to resume, so the run starts afresh.")
         return None
 
-    def add_metrics(self, step: int, losses: dict[str, float]) -> None:
-        line = json.dumps({"step": step} | {name: round(loss, 5) for name, loss in losses.items()})
+    def add_metrics(self, step: int, metrics: dict[str, float]) -> None:
+        line = json.dumps({"step": step} | {name: round(x, 5) for name, x in metrics.items()})
         with self.metrics.open("a", encoding="utf-8") as file:
             file.write(line + "\n")
 
     def losses(self) -> dict[int, float]:
-        """Give each step's total loss."""
+        """Return each step's total loss."""
         if not self.metrics.exists():
             return {}
         with self.metrics.open(encoding="utf-8") as file:
@@ -73,13 +69,11 @@ class RunFolder:
         write_json(self.scores, SCORINGS.dump_python(scorings))
 
     def earlier_inputs(self) -> dict[str, str | None]:
-        """Give the `val` and `unlabelled` paths that the run was last given."""
+        """Return the `val` and `unlabelled` paths that the run was last given."""
         return read_json(self.inputs) if self.inputs.exists() else {}
 
     def forget_after(self, step: int) -> None:
-        """Drop what a killed run left after its last checkpoint: those steps are taken again."""
-        for scratch in [*self.path.glob(".*.partial"), *self.path.glob("*/.*.partial")]:
-            scratch.unlink()
+        """Drop the metrics that a killed run wrote after its last checkpoint, which `step` names."""
         if self.metrics.exists():
             lines = self.metrics.read_text(encoding="utf-8").split("\n")[:-1]
             kept = [line + "\n" for line in lines if json.loads(line)["step"] <= step]
@@ -98,11 +92,11 @@ def check_unchanged(earlier: ModelRecord, now: ModelRecord, run: RunFolder) -> N
     if not changes and earlier.training.digest != now.training.digest:
         changes = [f"the images, annotations or parts of {now.training.data} have changed"]
     if earlier.training.unlabelled != now.training.unlabelled:
-        changes.append("the images of --unlabelled have changed")
+        changes.append("the images of `unlabelled` have changed")
     if changes:
         raise UsageError(
             f"{run.path} cannot be resumed: {'; '.join(changes)}.\n"
-            f"Undo that, or start a new run from its weights with --init {run.last}."
+            f"Undo that, or start a new run from its weights by passing {run.last} as `init`."
         )
 
 
@@ -110,5 +104,5 @@ def _identity(record: ModelRecord) -> dict[str, Any]:
     training = record.training
     # A setting that is newer than the run has the default, which is what the run did.
     recipe = resolve({"method": record.method, **record.settings, **training.settings})
-    stated = {"method": record.method, "--seen": training.seen, "--init": training.init}
+    stated = {"method": record.method, "`seen`": training.seen, "`init`": training.init}
     return stated | recipe.values() | {"the encoders' hash": record.encoders}

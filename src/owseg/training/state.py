@@ -65,11 +65,9 @@ class TrainState:
 
     def _other_tensors(self) -> dict[str, Tensor]:
         averaged = self.ema.network.trained_weights() if self.ema else {}
-        kept = {
-            f"objective/{name}": value
-            for name, value in self.objective.checkpoint_tensors().items()
-        }
-        return kept | {f"average/{name}": value for name, value in averaged.items()}
+        own = self.objective.checkpoint_tensors()
+        tensors = {f"objective/{name}": value for name, value in own.items()}
+        return tensors | {f"average/{name}": value for name, value in averaged.items()}
 
 
 def make_optimizer(network: Network, settings: LoopSettings) -> Optimizer:
@@ -84,7 +82,7 @@ def make_optimizer(network: Network, settings: LoopSettings) -> Optimizer:
         decays = settings.optimizer == "sgd" or (
             weight.ndim > 1 and (is_new or settings.decay_pretrained)
         )
-        groups[peak, settings.weight_decay * decays].append(weight)
+        groups[peak, settings.weight_decay if decays else 0].append(weight)
     described = [
         {"params": weights, "peak": peak, "weight_decay": decay}
         for (peak, decay), weights in groups.items()

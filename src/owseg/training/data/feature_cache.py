@@ -4,6 +4,7 @@ import hashlib
 import json
 import shutil
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
@@ -124,3 +125,13 @@ class FeatureCache:
             features = self._encoder(images)
         packed = {name: m.permute(0, 2, 3, 1).half().contiguous() for name, m in features.items()}
         return [{name: m[i : i + 1] for name, m in packed.items()} for i in range(len(batch))]
+
+
+def remove_cache(root: Path) -> None:
+    """Delete a cache's own files, which are named by hashes, and the folders that this empties."""
+    digit = "[0-9a-f]"
+    for path in root.glob(f"{digit * 16}/{digit * 64}*.safetensors"):
+        path.unlink()
+    for folder in (*root.glob(digit * 16), root):
+        with suppress(OSError):
+            folder.rmdir()

@@ -71,6 +71,7 @@ class StepSampler:
         schedule: Schedule,
         labelled: Sequence[Size],
         unlabelled: Sequence[Size] = (),
+        *,
         first_step: int = 0,
     ) -> None:
         settings = schedule.settings

@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +15,7 @@ from owseg.core.masks import Masks
 from owseg.core.progress import log
 from owseg.core.sample import Dataset, Sample
 from owseg.core.types import PathLike
+from owseg.datasets.classes import seen_classes
 from owseg.datasets.loading import Reading, read_dataset
 from owseg.datasets.unlabelled import folder_samples
 from owseg.formats.annotations import from_crop
@@ -23,21 +24,59 @@ from owseg.training.recipe import LoopSettings
 LARGEST_SNAP = 2
 
 
+@dataclass(frozen=True)
+class Splits:
+    """What a run learns from, and what it is scored on.
+
+    Attributes:
+        dataset: all that was read, which a file of parts may refer to.
+        scored_name: how the model's record names the scored images.
+        seen: the only classes that are learned, if they are limited.
+    """
+
+    dataset: Dataset
+    labelled: Sequence[Sample]
+    unlabelled: Sequence[Sample]
+    scored: Sequence[Sample]
+    scored_name: str
+    seen: tuple[str, ...]
+
+
+def read_splits(
+    data: PathLike,
+    seen: str | Sequence[str] | None,
+    val: PathLike | None,
+    unlabelled: PathLike | None,
+    reading: Reading,
+    settings: LoopSettings,
+) -> Splits:
+    """Read and check the images that the arguments of `train` name."""
+    dataset = read_dataset(data, True, "train", **reading)
+    classes = seen_classes(seen, dataset)
+    kept, held_out = split(dataset.samples, settings, classes)
+    labelled = training_samples(
+        replace(dataset, samples=kept), classes, settings.snap_masks_to_boxes
+    )
+    scored = held_out if val is None else validation_samples(val, reading, labelled)
+    others = unlabelled_samples(unlabelled, labelled + held_out + scored) if unlabelled else []
+    return Splits(dataset, labelled, others, scored, Path(val).name if val else "holdout", classes)
+
+
 def split(
     samples: list[Sample], settings: LoopSettings, seen: Sequence[str]
 ) -> tuple[list[Sample], list[Sample]]:
-    """Set a share of the samples aside. The same ones for every seed, so that runs compare.
+    """Set a share of the samples aside, the same for every seed so that runs compare.
 
-    Where they choose between two models, each has an object to score, and one such is left.
+    With `keep_better`, only samples with an object are set aside, and one is left to train on.
     """
-    places = [
+    eligible = [
         i
         for i, sample in enumerate(samples)
         if not settings.keep_better or not _learned(sample.objects, seen).is_crowd.all()
     ]
-    count = math.ceil(settings.holdout * len(places))
-    count = max(0, min(count, len(places) - 1, settings.most_held_out or count))
-    aside = {places[i] for i in np.random.default_rng(0).permutation(len(places))[:count]}
+    count = math.ceil(settings.holdout * len(eligible))
+    count = max(0, min(count, len(eligible) - 1, settings.most_held_out or count))
+    aside = {eligible[i] for i in np.random.default_rng(0).permutation(len(eligible))[:count]}
     kept = [sample for i, sample in enumerate(samples) if i not in aside]
     return kept, [samples[i] for i in sorted(aside)]
 
@@ -60,8 +99,8 @@ def training_samples(dataset: Dataset, seen: Sequence[str], snap: bool) -> list[
     if not count_objects(samples):
         raise InputError(
             f"{dataset.source} has no object masks to train on, "
-            "once crowds and any classes outside --seen are left out.\n"
-            "If its crowds are single objects, pass --crowds objects."
+            "once crowds and any classes outside `seen` are left out.\n"
+            'If its crowds are single objects, pass `crowds="objects"`.'
         )
     return samples
 
@@ -77,7 +116,9 @@ def validation_samples(val: PathLike, reading: Reading, trained: Sequence[Sample
         samples = read_dataset(val, True, "val", **usual | {"images": reading["images"]}).samples
     known = {sample.path.resolve() for sample in trained if sample.path}
     if shared := sum(sample.path.resolve() in known for sample in samples if sample.path):
-        log.warning(f"{shared} images of {val} are also trained on, so its scores will flatter.")
+        log.warning(
+            f"{shared} images of {val} are also trained on, so its scores will be too high."
+        )
     return samples
 
 

@@ -1,0 +1,87 @@
+"""All that comes before a run's first step: its network, its record and its parts."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from owseg.bottom_up.sources import ALGORITHMS, Source
+from owseg.bottom_up.store import PartStore
+from owseg.core.distributed import check_same_job, on_rank_zero
+from owseg.core.progress import log
+from owseg.inference.model_folder import WEIGHTS, ModelRecord, TrainingRecord, read_record
+from owseg.inference.torch_runner import check_encoders, restore
+from owseg.inference.weights import read_tensors
+from owseg.methods import METHODS
+from owseg.training.data.splits import Splits, count_objects, digest
+from owseg.training.learned_parts import LEARNED, first_stage, model_source
+from owseg.training.plan import Plan
+from owseg.training.recipe import NO_PARTS, Recipe
+from owseg.training.run_folder import RunFolder, check_unchanged
+from owseg.training.trainer import Trainer
+
+
+def prepare(run: RunFolder, plan: Plan, splits: Splits, device: torch.device) -> Trainer:
+    """Build the network, refuse any change to an earlier run, and make the parts."""
+    recipe, parts = plan.recipe, _part_store(run, plan.recipe, splits, device)
+    encoder = recipe.network.frozen_encoder().to(device)
+    torch.manual_seed(recipe.loop.seed)
+    network = METHODS[recipe.method].network(recipe.network, encoder).to(device)
+    if plan.start:
+        check_encoders(plan.start, read_record(plan.start), encoder)
+        restore(network, read_tensors(plan.start / WEIGHTS), plan.start)
+    record = ModelRecord(
+        method=recipe.method,
+        settings=recipe.network.model_dump(mode="json"),
+        encoders=encoder.hashes,
+        licence=recipe.loop.licence,
+        training=on_rank_zero(lambda: _describe(plan, splits, parts)),
+    )
+    check_same_job([record.model_dump_json()], "the same encoders")
+    if plan.earlier:
+        check_unchanged(plan.earlier, record, run)
+    if parts:
+        for error in parts.fill(splits.labelled, splits.dataset).values():
+            raise error
+    return Trainer(run, recipe, record, splits, parts, encoder, network)
+
+
+def _part_store(
+    run: RunFolder, recipe: Recipe, splits: Splits, device: torch.device
+) -> PartStore | None:
+    loop = recipe.loop
+    if loop.parts == NO_PARTS:
+        return None
+    folder = Path(loop.parts_dir).expanduser() if loop.parts_dir else run.parts
+    model = Path(loop.parts).expanduser()
+    if loop.parts in LEARNED:
+        model = _train_part_model(RunFolder(run.part_model), first_stage(recipe), splits, device)
+    elif loop.parts in ALGORITHMS or not model.is_dir():
+        return PartStore(folder, Source.named(loop.parts, recipe.parts))
+    return PartStore(folder, model_source(model, recipe.parts, device))
+
+
+def _train_part_model(run: RunFolder, recipe: Recipe, splits: Splits, device: torch.device) -> Path:
+    """Train on the main run's own images and classes, or finish doing so."""
+    earlier = on_rank_zero(lambda: run.earlier_record(resume=run.path.exists()))
+    log.info(f"First stage: the {recipe.method} model, which makes the parts.")
+    labelled_only = replace(splits, unlabelled=[], scored=[])
+    trainer = prepare(run, Plan(recipe, earlier=earlier), labelled_only, device)
+    if earlier:
+        trainer.resume()
+    trainer.finish()
+    return run.model
+
+
+def _describe(plan: Plan, splits: Splits, parts: PartStore | None) -> TrainingRecord:
+    return TrainingRecord(
+        data=splits.dataset.source.name,
+        digest=digest(splits.labelled, parts),
+        images=len(splits.labelled),
+        objects=count_objects(splits.labelled),
+        seen=splits.seen,
+        init=plan.init_name,
+        steps=0,
+        settings=plan.recipe.training_values(),
+        unlabelled=digest(splits.unlabelled, None) if splits.unlabelled else None,
+    )
