@@ -19,6 +19,15 @@ RENAMED_WEIGHTS: list[tuple[str, str, str]] = [
     # rcnn
     #
     # tois
+    ("tois", "fine", "lateral"),
+    ("tois", "(pixel_decoder|decoder).level_codes", r"\1.level_embeddings"),
+    ("tois", "pixel_decoder.narrow", "pixel_decoder.projection"),
+    ("tois", "pixel_decoder.masks.0", "pixel_decoder.conv"),
+    ("tois", "pixel_decoder.masks.1", "pixel_decoder.norm"),
+    ("tois", "pixel_decoder.masks.3", "pixel_decoder.mask_features"),
+    ("tois", "start.codes", "start.positions"),
+    ("tois", "decoder.reader", "decoder.mask_embedding"),
+    ("tois", "decoder.judge", "decoder.class_head"),
     #
     # affinity and ssn
 ]

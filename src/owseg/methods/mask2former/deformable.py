@@ -2,68 +2,84 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from owseg.core.types import Size
-from owseg.nn.sizes import as_floats
 
 POINTS = 4
 
 
+@dataclass(frozen=True)
+class Layout:
+    """Where the S tokens of L levels lie, level after level and row after row.
+
+    Attributes:
+        shapes: each level's rows and columns.
+        cell_sizes: (L, 2) the width and height of a cell, as shares of the input's.
+        reference_points: (S, 2) xy, from 0 to 1 across the input.
+        is_padding: (B, S).
+    """
+
+    shapes: Sequence[Size]
+    cell_sizes: Tensor
+    reference_points: Tensor
+    is_padding: Tensor
+
+
 def deformable_attention(
-    values: Tensor, shapes: Sequence[Size], places: Tensor, weights: Tensor
+    values: Tensor, shapes: Sequence[Size], locations: Tensor, weights: Tensor
 ) -> Tensor:
-    """Sum, for each of Q queries and H heads, what it reads at P places in each of L levels.
+    """Sum, for each of Q queries and H heads, the values at P points in each of L levels.
 
     Args:
-        values: (cells, H, C), level after level and row after row.
-        shapes: each level's rows and columns.
-        places: (Q, H, L, P, 2) xy, from 0 to 1 across the image. Beyond it, a level reads zero.
-        weights: (Q, H, L, P).
+        values: (B, S, H, C) tokens.
+        locations: (B, Q, H, L, P, 2) xy, from 0 to 1 across the input. Beyond it all is zero.
+        weights: (B, Q, H, L, P).
 
     Returns:
-        (Q, H * C).
+        (B, Q, H * C).
     """
-    levels = values.split([rows * columns for rows, columns in shapes])
-    grids, weights = (2 * places - 1).permute(2, 1, 3, 0, 4), weights.permute(2, 1, 3, 0)
+    levels = values.split([rows * columns for rows, columns in shapes], dim=1)
+    grids = (2 * locations - 1).permute(3, 0, 2, 4, 1, 5).flatten(1, 2)
+    weights = weights.permute(3, 0, 2, 4, 1).flatten(1, 2)
     sums = []
     for level, shape, grid, weight in zip(levels, shapes, grids, weights, strict=True):
-        maps = level.permute(1, 2, 0).unflatten(2, shape).contiguous()
-        read = F.grid_sample(maps, grid.contiguous(), align_corners=False)
-        sums.append((read * weight[:, None]).sum(dim=2))
-    return sum(sums[1:], start=sums[0]).flatten(0, 1).T
+        maps = level.permute(0, 2, 3, 1).flatten(0, 1).unflatten(2, shape).contiguous()
+        sampled = F.grid_sample(maps, grid.contiguous(), align_corners=False)
+        sums.append((sampled * weight[:, None]).sum(dim=2))
+    return sum(sums[1:], start=sums[0]).view(values.shape[0], -1, grids.shape[3]).transpose(1, 2)
 
 
 class DeformableAttention(nn.Module):
-    """Each cell reads a few places of its own choice around itself, in every level."""
+    """Each token attends to a few points of its choice around itself, in every level."""
 
     def __init__(self, width: int, heads: int, levels: int) -> None:
         super().__init__()
-        self.layout = (heads, levels, POINTS)
+        self.points = (heads, levels, POINTS)
         self.offsets = nn.Linear(width, heads * levels * POINTS * 2)
         self.weights = nn.Linear(width, heads * levels * POINTS)
         self.values = nn.Linear(width, width)
         self.output = nn.Linear(width, width)
-        # At the start each head looks 1 to 4 cells in a direction of its own, at all alike.
+        # At the start each head samples 1 to 4 cells away in its own direction, with equal weights.
         angles = torch.arange(heads) * 2 * math.pi / heads
         directions = torch.stack([angles.cos(), angles.sin()], dim=1)
         directions = directions / directions.abs().amax(dim=1, keepdim=True)
         rays = directions[:, None, None] * torch.arange(1, POINTS + 1)[:, None]
-        self.offsets.bias.data = rays.expand(*self.layout, 2).flatten().clone()
+        self.offsets.bias.data = rays.expand(*self.points, 2).flatten().clone()
         for start_at_zero in (self.offsets.weight, self.weights.weight, self.weights.bias):
             nn.init.zeros_(start_at_zero)
 
-    def forward(
-        self, queries: Tensor, cells: Tensor, centres: Tensor, shapes: Sequence[Size]
-    ) -> Tensor:
-        """Let (Q, C) queries at (Q, 2) `centres`, from 0 to 1, read the levels' packed cells."""
-        extents = torch.stack([as_floats(shape[::-1], centres.device) for shape in shapes])
-        offsets = self.offsets(queries).float().view(-1, *self.layout, 2) / extents[:, None]
-        weights = self.weights(queries).float().view(queries.shape[0], self.layout[0], -1)
-        values = self.values(cells).float().view(cells.shape[0], self.layout[0], -1)
-        places = centres[:, None, None, None] + offsets
-        weights = weights.softmax(dim=2).view(-1, *self.layout)
-        return self.output(deformable_attention(values, shapes, places, weights))
+    def forward(self, queries: Tensor, tokens: Tensor, layout: Layout) -> Tensor:
+        """Let (B, S, C) queries, one at each reference point, attend to (B, S, C) tokens."""
+        by_head = (self.points[0], -1)
+        offsets = self.offsets(queries).float().unflatten(2, (*self.points, 2))
+        offsets = offsets * layout.cell_sizes[:, None]
+        locations = layout.reference_points[:, None, None, None] + offsets
+        weights = self.weights(queries).float().unflatten(2, by_head).softmax(dim=3)
+        values = self.values(tokens).float() * ~layout.is_padding[..., None]
+        values, weights = values.unflatten(2, by_head), weights.unflatten(3, self.points[1:])
+        return self.output(deformable_attention(values, layout.shapes, locations, weights))

@@ -1,22 +1,20 @@
-"""Mask2Former's pixel decoder: deformable attention across levels, then features for masks."""
+"""Mask2Former's pixel decoder: deformable attention across levels, then the mask features."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from owseg.core.types import Size
-from owseg.methods.mask2former.deformable import DeformableAttention
-from owseg.nn.pyramid import STRIDES, FeaturePyramid
-from owseg.nn.transformer import (
+from owseg.methods.mask2former.config import Mask2FormerConfig
+from owseg.methods.mask2former.deformable import DeformableAttention, Layout
+from owseg.methods.mask2former.padding import Padding
+from owseg.methods.mask2former.transformer import (
+    as_tokens,
     feed_forward,
     grid_centres,
-    group_norm,
     positional_encoding,
-    rows_of,
 )
+from owseg.nn.pyramid import STRIDES, FeaturePyramid, group_norm
 
 
 class DeformableLayer(nn.Module):
@@ -26,55 +24,54 @@ class DeformableLayer(nn.Module):
         self.feed_forward = feed_forward(width, hidden)
         self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(2))
 
-    def forward(
-        self, cells: Tensor, codes: Tensor, centres: Tensor, shapes: Sequence[Size]
-    ) -> Tensor:
-        cells = self.norms[0](cells + self.attention(cells + codes, cells, centres, shapes))
-        return self.norms[1](cells + self.feed_forward(cells))
+    def forward(self, tokens: Tensor, positions: Tensor, layout: Layout) -> Tensor:
+        tokens = self.norms[0](tokens + self.attention(tokens + positions, tokens, layout))
+        return self.norms[1](tokens + self.feed_forward(tokens))
 
 
 class PixelDecoder(nn.Module):
-    """Mixes the levels from `finest_stride` up, and hands the result down to the finer ones."""
+    """Mixes the levels from `attended_stride` up, and adds the result to the finer ones."""
 
-    def __init__(
-        self, width: int, mask_width: int, heads: int, hidden: int, layers: int, finest_stride: int
-    ) -> None:
+    def __init__(self, config: Mask2FormerConfig) -> None:
         super().__init__()
-        self.first = STRIDES.index(finest_stride)
-        levels = len(STRIDES) - self.first
+        self.first = STRIDES.index(config.attended_stride)
+        levels, width, mask_width = len(STRIDES) - self.first, config.width, config.mask_width
         self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(levels))
-        self.level_codes = nn.Parameter(torch.randn(levels, width))
+        self.level_embeddings = nn.Parameter(torch.randn(levels, width))
         self.layers = nn.ModuleList(
-            DeformableLayer(width, heads, levels, hidden) for _ in range(layers)
+            DeformableLayer(width, config.heads, levels, config.pixel_hidden)
+            for _ in range(config.pixel_layers)
         )
-        self.narrow = nn.Conv2d(width, mask_width, 1)
-        self.masks = nn.Sequential(
-            nn.Conv2d(mask_width, mask_width, 3, padding=1, bias=False),
-            group_norm(mask_width),
-            nn.ReLU(),
-            nn.Conv2d(mask_width, mask_width, 1),
-        )
+        self.projection = nn.Conv2d(width, mask_width, 1)
+        self.conv = nn.Conv2d(mask_width, mask_width, 3, padding=1, bias=False)
+        self.norm = group_norm(mask_width)
+        self.mask_features = nn.Conv2d(mask_width, mask_width, 1)
 
-    def forward(self, scene: FeaturePyramid, fine: Tensor) -> tuple[FeaturePyramid, Tensor]:
-        """Give the scene with new levels, and mask features of the shape of `fine`, at stride 4."""
-        levels = self._attended(scene.levels[self.first :])
-        for maps in reversed(scene.levels[: self.first]):
-            levels.insert(0, maps + _doubled(levels[0]))
-        return replace(scene, levels=levels), self.masks(fine + _doubled(self.narrow(levels[0])))
+    def forward(
+        self, pyramid: FeaturePyramid, fine: Tensor, padding: Padding
+    ) -> tuple[FeaturePyramid, Tensor]:
+        """Return the new levels, and mask features in the shape of the stride-4 map `fine`."""
+        levels = self._attend(pyramid.levels[self.first :], padding)
+        for maps in reversed(pyramid.levels[: self.first]):
+            levels.insert(0, maps + padding.upsample(levels[0]))
+        fine = padding.without(nn.Identity(), fine) + padding.upsample(self.projection(levels[0]))
+        mask_features = self.mask_features(padding.without(self.norm, self.conv(fine)).relu())
+        return replace(pyramid, levels=levels), mask_features
 
-    def _attended(self, levels: list[Tensor]) -> list[Tensor]:
-        shapes = [(maps.shape[2], maps.shape[3]) for maps in levels]
-        cells = torch.cat([norm(rows_of(m)) for norm, m in zip(self.norms, levels, strict=True)])
-        grids = [grid_centres(shape, cells.device) for shape in shapes]
-        pairs = zip(grids, self.level_codes, strict=True)
-        codes = torch.cat(
-            [positional_encoding(grid, cells.shape[1]) + code for grid, code in pairs]
+    def _attend(self, levels: list[Tensor], padding: Padding) -> list[Tensor]:
+        normed, encodings = [], []
+        for maps, norm, embedding in zip(levels, self.norms, self.level_embeddings, strict=True):
+            normed.append(norm(as_tokens(maps)))
+            encodings.append(positional_encoding(padding.centres(maps), maps.shape[1]) + embedding)
+        tokens, positions = torch.cat(normed, dim=1), torch.cat(encodings, dim=1)
+        grids = [grid_centres(maps) for maps in levels]
+        layout = Layout(
+            shapes=[(maps.shape[2], maps.shape[3]) for maps in levels],
+            cell_sizes=2 * torch.stack([grid[0] for grid in grids]),
+            reference_points=torch.cat(grids),
+            is_padding=torch.cat([padding.mask(maps) for maps in levels], dim=1),
         )
         for layer in self.layers:
-            cells = layer(cells, codes, torch.cat(grids), shapes)
-        mixed = zip(cells.split([grid.shape[0] for grid in grids]), shapes, strict=True)
-        return [rows.view(1, *shape, -1).permute(0, 3, 1, 2) for rows, shape in mixed]
-
-
-def _doubled(maps: Tensor) -> Tensor:
-    return F.interpolate(maps, scale_factor=2, mode="bilinear")
+            tokens = layer(tokens, positions, layout)
+        mixed = zip(tokens.split([g.shape[0] for g in grids], dim=1), layout.shapes, strict=True)
+        return [own.unflatten(1, shape).permute(0, 3, 1, 2) for own, shape in mixed]

@@ -1,76 +1,20 @@
-"""Mask2Former's masked-attention decoder: each query ends as a mask and an objectness."""
-
-from dataclasses import dataclass
+"""Mask2Former's transformer decoder, whose cross-attention is masked by the last prediction."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from owseg.methods.mask2former.config import Mask2FormerConfig
+from owseg.methods.mask2former.padding import Padding
 from owseg.methods.mask2former.queries import Queries
+from owseg.methods.mask2former.query_masks import MASK_STRIDE, QueryMasks
+from owseg.methods.mask2former.transformer import as_tokens, feed_forward, positional_encoding
 from owseg.nn.boxes import move_edges, sides
-from owseg.nn.pyramid import FeaturePyramid
-from owseg.nn.transformer import feed_forward, grid_centres, positional_encoding, rows_of
-
-MASK_STRIDE = 4
-EDGE_STEEPNESS = 6
-LOWEST_PRIOR = -20
-
-
-class MaskFeatures:
-    """The pixel decoder's (1, C, H / 4, W / 4) output, and its averages at coarser strides.
-
-    A mask is linear in them, so a coarse mask needs no fine one to be shrunk.
-    """
-
-    def __init__(self, maps: Tensor) -> None:
-        self.by_stride = {MASK_STRIDE: maps.float()}
-        for stride in (8, 16, 32):
-            self.by_stride[stride] = F.avg_pool2d(self.by_stride[stride // 2], 2)
-
-
-@dataclass(frozen=True)
-class QueryMasks:
-    """What N queries predict after one layer. Masks are made only when they are asked for.
-
-    Attributes:
-        readers: (N, C) weights on the mask features.
-        object_logits: (N,).
-        boxes: (N, 4) outside which each mask fades, if the queries started from boxes.
-    """
-
-    features: MaskFeatures
-    readers: Tensor
-    object_logits: Tensor
-    boxes: Tensor | None
-
-    def __getitem__(self, index: Tensor) -> "QueryMasks":
-        boxes = None if self.boxes is None else self.boxes[index]
-        return QueryMasks(self.features, self.readers[index], self.object_logits[index], boxes)
-
-    def logits(self, stride: int = MASK_STRIDE) -> Tensor:
-        """Give the (N, H / stride, W / stride) masks, in float32."""
-        maps = self.features.by_stride[stride]
-        logits = (self.readers @ rows_of(maps).T).float().unflatten(1, maps.shape[2:])
-        if self.boxes is None:
-            return logits
-        rows, columns = (
-            _fading(self.boxes[:, axis::2] / stride, cells)
-            for axis, cells in ((1, maps.shape[2]), (0, maps.shape[3]))
-        )
-        return (logits + rows[:, :, None]).add_(columns[:, None])
-
-
-def _fading(spans: Tensor, cells: int) -> Tensor:
-    """Give (N, cells) logits that are near 0 within (N, 2) spans, and fall steeply beyond."""
-    places = torch.arange(cells, device=spans.device) + 0.5
-    # Half a cell wider, so that a span within one cell still has that cell.
-    reach = (spans[:, 1:] - spans[:, :1] + 1) / 2
-    distance = (places - spans.mean(dim=1, keepdim=True)).abs() / reach
-    return -F.softplus(EDGE_STEEPNESS * (distance - 1)).clamp(max=-LOWEST_PRIOR)
+from owseg.nn.pyramid import STRIDES, FeaturePyramid, cell_middles
 
 
 class MaskedLayer(nn.Module):
-    """Queries read the cells within their masks, then each other."""
+    """Masked cross-attention, then self-attention, then a feed-forward network."""
 
     def __init__(self, width: int, heads: int, hidden: int) -> None:
         super().__init__()
@@ -80,69 +24,89 @@ class MaskedLayer(nn.Module):
         self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(3))
 
     def forward(
-        self, queries: Tensor, query_codes: Tensor, cells: Tensor, codes: Tensor, is_inside: Tensor
+        self, queries: Tensor, start: Queries, tokens: Tensor, positions: Tensor, mask: Tensor
     ) -> Tensor:
-        # A query whose mask is empty reads everything.
-        is_hidden = ~is_inside & is_inside.any(dim=1, keepdim=True)
-        read, _ = self.cross_attention(
-            queries + query_codes, cells + codes, cells, attn_mask=is_hidden, need_weights=False
-        )
-        queries = self.norms[0](queries + read)
-        placed = queries + query_codes
-        read, _ = self.self_attention(placed, placed, queries, need_weights=False)
-        queries = self.norms[1](queries + read)
+        """Update (B, N, C) queries from the (B, S, C) tokens that a (B, N, S) mask allows."""
+        inputs = queries + start.positions, tokens + positions, tokens
+        queries = self.norms[0](queries + _attend(self.cross_attention, inputs, mask))
+        keys, mask = queries + start.positions, start.is_valid[:, None]
+        queries = self.norms[1](queries + _attend(self.self_attention, (keys, keys, queries), mask))
         return self.norms[2](queries + self.feed_forward(queries))
 
 
-class QueryDecoder(nn.Module):
-    """Its layers read the levels in turn, from coarse to fine."""
+def _attend(layer: nn.MultiheadAttention, inputs: tuple[Tensor, ...], mask: Tensor) -> Tensor:
+    """Attend with the layer's weights. Its own `forward` needs a copy of the mask for each head."""
+    projections = zip(
+        inputs, layer.in_proj_weight.chunk(3), layer.in_proj_bias.chunk(3), strict=True
+    )
+    query, key, value = (
+        F.linear(*each).unflatten(2, (layer.num_heads, layer.head_dim)).transpose(1, 2)
+        for each in projections
+    )
+    attended = F.scaled_dot_product_attention(query, key, value, mask[:, None])
+    return layer.out_proj(attended.transpose(1, 2).flatten(2))
 
-    def __init__(self, width: int, mask_width: int, heads: int, hidden: int, layers: int) -> None:
+
+class QueryDecoder(nn.Module):
+    """Its layers attend to the levels in turn, from coarse to fine."""
+
+    def __init__(self, config: Mask2FormerConfig) -> None:
         super().__init__()
-        self.layers = nn.ModuleList(MaskedLayer(width, heads, hidden) for _ in range(layers))
-        self.level_codes = nn.Parameter(0.02 * torch.randn(3, width))
-        self.norm = nn.LayerNorm(width)
-        self.reader = nn.Sequential(
-            feed_forward(width, width), nn.ReLU(), nn.Linear(width, mask_width)
+        width, hidden = config.width, config.decoder_hidden
+        self.layers = nn.ModuleList(
+            MaskedLayer(width, config.heads, hidden) for _ in range(config.decoder_layers)
         )
-        self.judge = nn.Linear(width, 5)
-        nn.init.normal_(self.judge.weight, std=0.01)
-        nn.init.zeros_(self.judge.bias)
+        self.level_embeddings = nn.Parameter(0.02 * torch.randn(3, width))
+        self.norm = nn.LayerNorm(width)
+        self.mask_embedding = nn.Sequential(
+            feed_forward(width, width), nn.ReLU(), nn.Linear(width, config.mask_width)
+        )
+        # Its outputs are the objectness and, for a query with a box, a shift of each edge.
+        self.class_head = nn.Linear(width, 5)
+        nn.init.normal_(self.class_head.weight, std=0.01)
+        nn.init.zeros_(self.class_head.bias)
 
     def forward(
-        self, scene: FeaturePyramid, features: MaskFeatures, start: Queries
+        self, pyramid: FeaturePyramid, mask_features: Tensor, start: Queries, padding: Padding
     ) -> list[QueryMasks]:
-        """Give the predictions of the first queries, and after each layer."""
-        queries = start.contents
-        predictions = [self._predict(queries, features, start)]
+        """Return the prediction of the initial queries, and that after each layer."""
+        # A mask is linear in the features, so averaging those gives the coarse masks.
+        features = {MASK_STRIDE: mask_features.float()}
+        for stride in STRIDES:
+            features[stride] = F.avg_pool2d(features[stride // 2], 2)
+
+        def predict(queries: Tensor) -> QueryMasks:
+            queries = self.norm(queries)
+            embeddings, head = (
+                self.mask_embedding(queries).float(),
+                self.class_head(queries).float(),
+            )
+            logits, boxes = head[..., 0], None
+            if start.proposals is not None:
+                logits = logits + start.proposals.object_logits
+                boxes = move_edges(start.proposals.boxes, 0.4 * head[..., 1:].tanh())
+            return QueryMasks(features, padding, embeddings, logits, start.is_valid, boxes)
+
+        queries, predictions = start.contents, [predict(start.contents)]
         for i, layer in enumerate(self.layers):
             level = 2 - i % 3
-            maps = scene.levels[level]
-            cells = rows_of(maps) + self.level_codes[level]
-            centres = grid_centres((maps.shape[2], maps.shape[3]), maps.device)
-            with torch.no_grad():
-                is_inside = _inside(predictions[-1], scene.strides[level])
-            codes = positional_encoding(centres, cells.shape[1])
-            queries = layer(queries, start.codes, cells, codes, is_inside)
-            predictions.append(self._predict(queries, features, start))
+            maps = pyramid.levels[level]
+            tokens = as_tokens(maps) + self.level_embeddings[level]
+            positions = positional_encoding(padding.centres(maps), maps.shape[1])
+            mask = attention_mask(predictions[-1], STRIDES[level])
+            queries = layer(queries, start, tokens, positions, mask)
+            predictions.append(predict(queries))
         return predictions
 
-    def _predict(self, queries: Tensor, features: MaskFeatures, start: Queries) -> QueryMasks:
-        queries = self.norm(queries)
-        judged = self.judge(queries).float()
-        logits, boxes = judged[:, 0], None
-        if start.seeds is not None:
-            logits = logits + start.seeds.object_logits
-            boxes = move_edges(start.seeds.boxes, 0.4 * judged[:, 1:].tanh())
-        return QueryMasks(features, self.reader(queries).float(), logits, boxes)
 
-
-def _inside(masks: QueryMasks, stride: int) -> Tensor:
-    """Give the (N, cells) that each query may read: its mask's, and the one at its box's centre."""
-    is_inside = masks.logits(stride) > 0
+@torch.no_grad()
+def attention_mask(masks: QueryMasks, stride: int) -> Tensor:
+    """Say which (B, N, h * w) cells each query attends to: its mask's, or all if that is empty."""
+    logits = masks.logits(stride)
+    is_inside, on_image = logits.flatten(2) > 0, ~masks.padding.mask(logits)[:, None]
     if masks.boxes is not None:
-        centres = ((masks.boxes[:, :2] + sides(masks.boxes) / 2) / stride).floor()
-        rows, columns = (torch.arange(side, device=centres.device) for side in is_inside.shape[1:])
-        is_centre = (rows == centres[:, 1:])[:, :, None] & (columns == centres[:, :1])[:, None]
-        is_inside = is_inside | is_centre
-    return is_inside.flatten(1)
+        # The cell at the centre of a query's box always counts.
+        centres = ((masks.boxes[..., :2] + sides(masks.boxes) / 2) / stride).floor() + 0.5
+        x, y = cell_middles((logits.shape[2], logits.shape[3]), logits.device).unbind(dim=1)
+        is_inside = is_inside | ((x == centres[..., :1]) & (y == centres[..., 1:]) & on_image)
+    return is_inside | (~is_inside.any(dim=2, keepdim=True) & on_image)

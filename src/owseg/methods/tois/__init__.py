@@ -1,1 +1,1 @@
-"""TOIS (Xue et al.): Mask2Former, a foreground branch, and a loss that makes the two agree."""
+"""TOIS (Xue et al.), in its appendix's order: foreground.py, model.py, losses.py, objective.py."""

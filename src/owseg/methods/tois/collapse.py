@@ -8,12 +8,12 @@ from owseg.core.errors import OwsegError
 
 ANNOTATED, PREDICTED = "annotated_share", "unlabelled_share"
 DECAY = 0.95
-FEWEST_STEPS = 20
-LEAST_RATIO = 0.05
+MIN_STEPS = 20
+MIN_RATIO = 0.05
 
 
-class CollapseWatch:
-    """Compares the foreground's share of unlabelled images with the annotations' share of theirs.
+class CollapseMonitor:
+    """Compares the predicted foreground share of unlabelled images with the annotated share.
 
     A fixed limit would stop every run on photos of tiny objects.
     """
@@ -22,15 +22,15 @@ class CollapseWatch:
         # Running sums of the two shares and of their weights, then the count of steps.
         self.state = torch.zeros(4)
 
-    def note(self, gauges: Mapping[str, float]) -> None:
-        if PREDICTED not in gauges:
+    def update(self, metrics: Mapping[str, float]) -> None:
+        if PREDICTED not in metrics:
             return
         self.state[:3] *= DECAY
-        self.state += torch.tensor([gauges[ANNOTATED], gauges[PREDICTED], 1, 1])
+        self.state += torch.tensor([metrics[ANNOTATED], metrics[PREDICTED], 1, 1])
         annotated, predicted = (self.state[:2] / self.state[2]).tolist()
-        is_none = predicted < LEAST_RATIO * annotated
-        is_all = 1 - predicted < LEAST_RATIO * (1 - annotated)
-        if self.state[3] >= FEWEST_STEPS and (is_none or is_all):
+        is_none = predicted < MIN_RATIO * annotated
+        is_all = 1 - predicted < MIN_RATIO * (1 - annotated)
+        if self.state[3] >= MIN_STEPS and (is_none or is_all):
             raise OwsegError(
                 f"Training has collapsed to {'no' if is_none else 'all'} foreground: it covers "
                 f"{predicted:.1%} of the unlabelled images, and annotations {annotated:.1%} of "

@@ -6,7 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from owseg.nn.transformer import group_norm
+from owseg.methods.mask2former.padding import Padding
+from owseg.nn.pyramid import group_norm
 
 DILATIONS = (1, 2, 4, 8, 16)
 
@@ -22,7 +23,7 @@ class OctaveConv(nn.Module):
         )
         self.activations = nn.ModuleList(_activation(width) for _ in range(scales))
 
-    def forward(self, levels: Sequence[Tensor]) -> list[Tensor]:
+    def forward(self, levels: Sequence[Tensor], padding: Padding) -> list[Tensor]:
         """Mix maps that are given finest first, each half as large as the one before."""
         outputs = []
         for j, (convs, activation) in enumerate(zip(self.convs, self.activations, strict=True)):
@@ -33,10 +34,8 @@ class OctaveConv(nn.Module):
             ]
             total = terms.pop()
             for term in reversed(terms):
-                if term.shape != total.shape:
-                    total = F.interpolate(total, term.shape[2:], mode="bilinear")
-                total = total + term
-            outputs.append(activation(total))
+                total = term + (total if term.shape == total.shape else padding.upsample(total))
+            outputs.append(padding.without(activation, total))
         return outputs
 
 
@@ -52,12 +51,12 @@ class DilatedBlock(nn.Module):
         )
         self.activation = _activation(width)
 
-    def forward(self, maps: Tensor) -> Tensor:
-        return self.activation(torch.cat([conv(maps) for conv in self.convs], dim=1))
+    def forward(self, maps: Tensor, padding: Padding) -> Tensor:
+        return padding.without(self.activation, torch.cat([c(maps) for c in self.convs], dim=1))
 
 
 class ForegroundBranch(nn.Module):
-    """Maps with `inputs` channels, finest first, to (h, w) logits for "in some object"."""
+    """Turns maps with `inputs` channels, finest first, into (B, h, w) foreground logits."""
 
     def __init__(self, inputs: Sequence[int], width: int) -> None:
         super().__init__()
@@ -66,10 +65,10 @@ class ForegroundBranch(nn.Module):
         self.fuse = OctaveConv([width] * len(inputs), 2 * width, 1)
         self.head = nn.Conv2d(2 * width, 1, 1)
 
-    def forward(self, levels: Sequence[Tensor]) -> Tensor:
-        pairs = zip(self.blocks, self.exchange(levels), strict=True)
-        (fused,) = self.fuse([block(maps) for block, maps in pairs])
-        return self.head(fused)[0, 0].float()
+    def forward(self, levels: Sequence[Tensor], padding: Padding) -> Tensor:
+        pairs = zip(self.blocks, self.exchange(levels, padding), strict=True)
+        (fused,) = self.fuse([block(maps, padding) for block, maps in pairs], padding)
+        return self.head(fused)[:, 0].float()
 
 
 def _activation(width: int) -> nn.Module:

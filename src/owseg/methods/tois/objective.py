@@ -1,72 +1,81 @@
-"""TOIS's training: its four losses, and unlabelled images."""
+"""TOIS's training: algorithm 1 of the appendix, and unlabelled images."""
 
 from collections.abc import Mapping
 
 import torch
 from torch import Tensor
 
-from owseg.methods.tois.collapse import ANNOTATED, PREDICTED, CollapseWatch
-from owseg.methods.tois.losses import (
-    COARSE_STRIDE,
-    Targets,
-    consistency_loss,
-    foreground_loss,
-    instance_losses,
-    shrunk,
-)
-from owseg.methods.tois.model import Outputs, Tois, merged
-from owseg.nn.box_heads import cell_centres
-from owseg.nn.example import Example
-from owseg.nn.losses import dense_box_losses
+from owseg.methods.mask2former.losses import instance_losses
+from owseg.methods.mask2former.matcher import COARSE_STRIDE, GridTargets
+from owseg.methods.mask2former.model import Prediction
+from owseg.methods.tois.collapse import ANNOTATED, PREDICTED, CollapseMonitor
+from owseg.methods.tois.losses import consistency_loss, foreground_loss, merge_instances
+from owseg.methods.tois.model import Tois
+from owseg.nn.batch import Batch, Target
+from owseg.nn.mean import Losses, Mean, Metric
 from owseg.nn.objective import Objective
 from owseg.nn.precision import in_float32
-
-START_WEIGHT = 4
-"""Of the dense map's losses, which count once while the queries' count at every layer."""
+from owseg.nn.teacher import CANDIDATES, add_pseudo_labels, confident, novel
 
 
 class ToisObjective(Objective[Tois]):
     def __init__(self, network: Tois) -> None:
         super().__init__(network)
         self.config = network.config
-        self.watch = CollapseWatch()
+        self.monitor = CollapseMonitor()
 
-    def forward(self, example: Example) -> dict[str, Tensor]:
-        network, config = self.network, self.config
-        outputs: Outputs = network(example.features, example.size)
-        foreground = network.foreground(outputs.backbone) if network.foreground else None
-        if not example.is_labelled:
-            assert foreground is not None
-            self.gauges[PREDICTED] = (foreground > 0).float().mean().item()
-            loss = self._consistency(outputs, foreground, torch.ones_like(foreground))
-            return {"unlabelled_consistency": loss}
+    def forward(self, batch: Batch) -> Losses:
+        """Follow lines 4 to 10 of algorithm 1."""
+        config, sizes = self.config, [target.size for target in batch.targets]
+        metrics: Losses = {}
+        if batch.is_labelled and self.teacher and self.teacher.is_teaching(batch.progress):
+            # Lines 4 and 5: the teacher segments the intact images.
+            with torch.no_grad():
+                taught = self.teacher.network(
+                    batch.intact_features(), batch.size, CANDIDATES, sizes
+                )
+                proposals = taught.layers[-1].candidates(CANDIDATES)
+            # Lines 6 to 8: filter by confidence, then by IoU, and merge with the annotations.
+            labels = [
+                novel(confident(found, target, config.pseudo_score), target, config.pseudo_iou)
+                for found, target in zip(proposals, batch.targets, strict=True)
+            ]
+            batch, metrics = add_pseudo_labels(batch, labels)
+        # Lines 9 and 10: the student trains on `batch.features`, to which Cutout has been applied.
+        prediction = self.network(batch.features, batch.size, image_sizes=sizes)
+        foreground = self.network.foreground_logits(prediction)
+        with in_float32(prediction.backbone[0]):
+            if not batch.is_labelled:
+                return self._unlabelled_losses(prediction, foreground, batch)
+            return self._losses(prediction, foreground, batch.map(Target.with_parts)) | metrics
 
-        example = self.targets(example)
-        targets = Targets.of(example)
-        self.gauges[ANNOTATED] = targets.union.mean().item()
-        with in_float32(targets.masks):
-            losses = instance_losses(outputs.layers, targets, example, config)
+    def finish_step(self, progress: float, metrics: Mapping[str, float]) -> None:
+        """Check for a collapse, and update the teacher's EMA (line 11)."""
+        self.monitor.update(metrics)
+        super().finish_step(progress, metrics)
+
+    def checkpoint_tensors(self) -> dict[str, Tensor]:
+        return {"watch": self.monitor.state} | super().checkpoint_tensors()
+
+    def _losses(self, prediction: Prediction, foreground: Tensor | None, batch: Batch) -> Losses:
+        """Return the terms of alpha * L_m + beta * L_p + gamma * L_c + omega * L_o."""
+        config, targets = self.config, GridTargets(batch)
+        losses = instance_losses(prediction, targets, config)
         if foreground is not None:
-            loss = foreground_loss(foreground, targets, example)
-            losses["foreground"] = config.foreground_weight * loss
+            losses["foreground"] = config.foreground_weight * foreground_loss(foreground, targets)
             if config.consistency_weight:
-                losses["consistency"] = self._consistency(outputs, foreground, targets.counted)
-        if cells := outputs.queries.cells:
-            centres = cell_centres(outputs.scene)[0]
-            start = dense_box_losses(cells, centres, example, config.unlabelled_weight)
-            losses |= {f"start_{name}": START_WEIGHT * loss for name, loss in start.items()}
-        return losses
+                losses["consistency"] = self._consistency(prediction, foreground, targets.weights)
+        return losses | {ANNOTATED: Metric.of(targets.union, targets.weights)}
 
-    def finish_step(self, gauges: Mapping[str, float]) -> None:
-        self.watch.note(gauges)
-        super().finish_step(gauges)
+    def _unlabelled_losses(
+        self, prediction: Prediction, foreground: Tensor | None, batch: Batch
+    ) -> Losses:
+        assert foreground is not None
+        on_images = batch.on_images((foreground.shape[1], foreground.shape[2])).float()
+        loss = self._consistency(prediction, foreground, on_images)
+        return {"unlabelled_consistency": loss, PREDICTED: Metric.of(foreground > 0, on_images)}
 
-    def kept(self) -> dict[str, Tensor]:
-        return {"watch": self.watch.state} | super().kept()
-
-    def _consistency(self, outputs: Outputs, foreground: Tensor, counted: Tensor) -> Tensor:
-        last = outputs.layers[-1]
-        estimate = merged(last.logits(COARSE_STRIDE), last.object_logits, self.config.merge)
-        others = (shrunk(grid, estimate.shape) for grid in (foreground.sigmoid(), counted))
-        loss = consistency_loss(estimate, *others)
-        return self.config.consistency_weight * loss
+    def _consistency(self, prediction: Prediction, foreground: Tensor, weights: Tensor) -> Mean:
+        last, config = prediction.layers[-1], self.config
+        merged = merge_instances(last.logits(COARSE_STRIDE), last.object_logits, config.merge)
+        return config.consistency_weight * consistency_loss(merged, foreground.sigmoid(), weights)

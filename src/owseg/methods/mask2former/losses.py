@@ -1,0 +1,91 @@
+"""Mask2Former's mask and objectness losses, which apply after every layer of the decoder."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from owseg.methods.mask2former.config import Mask2FormerConfig
+from owseg.methods.mask2former.matcher import COARSE_STRIDE, NEAR_IOU, GridTargets, match
+from owseg.methods.mask2former.model import Prediction
+from owseg.methods.mask2former.query_masks import QueryMasks
+from owseg.nn.box_heads import cell_centres
+from owseg.nn.boxes import boxes_around
+from owseg.nn.losses import dense_box_losses, dice_loss, negative_weights
+from owseg.nn.mean import Losses, Mean, prefixed
+
+NO_OBJECT_WEIGHT = 0.1
+
+DENSE_WEIGHT = 4
+"""The dense head's losses apply once, where those of the queries apply four times."""
+
+
+def instance_losses(
+    prediction: Prediction, targets: GridTargets, config: Mask2FormerConfig
+) -> Losses:
+    """Return the weighted losses. Each layer's mask loss is a mean over the batch's objects."""
+    layers, mask_losses = prediction.layers, []
+    is_matched = targets.masks.new_zeros(len(layers), *layers[0].is_valid.shape)
+    for i, (images, queries, objects, counts) in enumerate(match(layers, targets, config)):
+        logits = layers[i].logits_of(images, queries, counts)
+        mask_losses.append(overlap_loss(logits, targets.masks[objects], targets.weights[images]))
+        is_matched[i, images, queries] = is_matched.new_ones(())
+    if config.objectness == "iou":
+        objectness = iou_loss(layers, is_matched, targets)
+    else:
+        objectness = object_loss(layers, is_matched, targets, config.unlabelled_weight)
+    losses = {
+        "mask": config.mask_weight * Mean(torch.cat(mask_losses).sum(), len(targets.masks)),
+        "object": config.object_weight * len(layers) * objectness,
+    }
+    if cells := prediction.queries.cells:
+        centres = cell_centres(prediction.pyramid)[0]
+        dense = dense_box_losses(cells, centres, targets.images, config.unlabelled_weight)
+        losses |= prefixed("start", dense, DENSE_WEIGHT)
+    return losses
+
+
+def overlap_loss(logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+    """Return cross-entropy plus Dice for each of (N, h, w) masks, with a weight for each cell."""
+    entropy = F.binary_cross_entropy_with_logits(logits, targets, weights, reduction="none")
+    entropy = entropy.sum(dim=(1, 2)) / weights.sum(dim=(1, 2)).clamp(min=1)
+    return entropy + dice_loss(logits.sigmoid() * weights, targets * weights)
+
+
+def object_loss(
+    layers: list[QueryMasks], is_matched: Tensor, targets: GridTargets, unlabelled_weight: float
+) -> Mean:
+    """Train objectness toward (layers, B, N) `is_matched`. An unmatched query weighs less."""
+    boxes = torch.stack([_boxes(layer) for layer in layers], dim=1).flatten(1, 2)
+    pairs = zip(boxes, targets.images, strict=True)
+    negative = torch.stack([negative_weights(*pair, unlabelled_weight) for pair in pairs])
+    negative = negative.unflatten(1, (len(layers), -1)).transpose(0, 1)
+    weights = torch.where(is_matched > 0, 1, NO_OBJECT_WEIGHT * layers[0].is_valid)
+    errors = _cross_entropy(layers, is_matched) * torch.where(is_matched > 0, 1, negative)
+    return Mean.of(errors, weights)
+
+
+def iou_loss(layers: list[QueryMasks], is_matched: Tensor, targets: GridTargets) -> Mean:
+    """Train objectness toward each mask's IoU with its nearest object, and on no negatives."""
+    iou = torch.stack([_best_iou(layer, targets.coarse) for layer in layers])
+    return Mean.of(_cross_entropy(layers, iou), (iou >= NEAR_IOU) | (is_matched > 0))
+
+
+def _cross_entropy(layers: list[QueryMasks], targets: Tensor) -> Tensor:
+    logits = torch.stack([layer.object_logits for layer in layers])
+    return F.binary_cross_entropy_with_logits(logits, targets, reduction="none")
+
+
+@torch.no_grad()
+def _boxes(masks: QueryMasks) -> Tensor:
+    if masks.boxes is not None:
+        return masks.boxes.detach()
+    is_inside = masks.logits(COARSE_STRIDE) > 0
+    return boxes_around(is_inside.flatten(0, 1)).unflatten(0, is_inside.shape[:2]) * COARSE_STRIDE
+
+
+@torch.no_grad()
+def _best_iou(masks: QueryMasks, targets: Tensor) -> Tensor:
+    inside = (masks.logits(COARSE_STRIDE) > 0).flatten(2).float()
+    shared = inside @ targets.mT
+    unions = inside.sum(dim=2, keepdim=True) + targets.sum(dim=2)[:, None] - shared
+    return F.pad(shared / unions.clamp(min=1e-6), (0, 1)).amax(dim=2)
