@@ -3,57 +3,44 @@ import math
 import pytest
 import torch
 
-from builders import rectangles
-from owseg import Masks
-from owseg.methods.udos.sam.mask_heads import RegionMasks
-from owseg.methods.udos.sam.objective import mask_losses
+from batches import make_target
 from owseg.nn.box_heads import ScoredBoxes
-from owseg.nn.example import Example
-from owseg.nn.losses import assign_cells, negative_weights
-from owseg.nn.pyramid import FeaturePyramid
-
-# The photo is twice the size of the input.
-EXAMPLE = Example(
-    features={},
-    size=(64, 64),
-    boxes=torch.tensor([[0.0, 0, 16, 32]]),
-    masks=Masks.from_dense(rectangles([(0, 0, 32, 64)], (128, 128))),
-    crowd_boxes=torch.tensor([[40.0, 40, 64, 64]]),
-)
+from owseg.nn.losses import assign_cells, dense_box_losses, negative_weights
 
 
-def test_a_part_counts_fully_an_unlabelled_thing_less_and_a_crowd_not():
-    boxes = torch.tensor([[2.0, 2, 8, 8], [30, 0, 40, 10], [50, 50, 60, 60]])
-    assert negative_weights(boxes, EXAMPLE, 0.25).tolist() == [1, 0.25, 0]
+def test_a_box_counts_as_a_negative_by_where_it_lies():
+    objects = {"boxes": [(0, 0, 20, 20), (60, 60, 100, 100)], "crowd": [False, True]}
+    partial = make_target(size=(100, 100), ignore=[(40, 0, 60, 20)], **objects)
+    complete = make_target(size=(100, 100), is_complete=True, **objects)
+    # In the annotation, in the crowd, on the ignore box, a speck of it, and elsewhere.
+    boxes = torch.tensor(
+        [(0, 0, 9, 9), (70, 70, 80, 80), (42, 0, 60, 22), (40, 0, 44, 4), (0, 50, 20, 70.0)]
+    )
+    assert negative_weights(boxes, partial, 0.25).tolist() == [1, 0, 0, 0.25, 0.25]
+    assert negative_weights(boxes, complete, 0.25).tolist() == [1, 0, 1, 1, 1]
 
 
-def test_cells_inside_a_target_are_graded_against_its_best():
+def test_cells_inside_an_object_are_graded_against_its_best():
     boxes = torch.tensor([[0.0, 0, 16, 16], [0, 0, 16, 8], [0, 0, 16, 32]])
     centres = torch.tensor([[4.0, 4], [12, 4], [28, 4]])
-    _, fit = assign_cells(
-        ScoredBoxes(boxes, torch.zeros(3), torch.zeros(3)), centres, EXAMPLE.boxes
-    )
+    cells = ScoredBoxes(boxes, torch.zeros(3), torch.zeros(3))
+    _, fit = assign_cells(cells, centres, make_target([(0, 0, 16, 32)]))
     # The IoUs are 1/2, 1/4 and 1, but the last cell lies outside.
     assert fit.tolist() == pytest.approx([0.5, 0.5 / 2**4, 0])
 
 
-def test_mask_iou_counts_what_lies_outside_the_window():
-    # The window is the top half of the object, and is predicted as full.
-    masks = RegionMasks([torch.full((4, 4), 30.0)], torch.tensor([[0.0, 0, 16, 16]]), torch.ones(1))
-    losses = mask_losses(masks, [0], EXAMPLE)
-    estimate = 1 / (1 + math.exp(-1))
-    assert losses["mask"].item() == pytest.approx(0, abs=1e-6)
-    assert losses["mask_iou"].item() == pytest.approx(-math.log(estimate * (1 - estimate)) / 2)
-
-
-def test_boxes_are_pooled_from_their_own_level_and_keep_their_order():
-    levels = [
-        torch.full((1, 1, 256 // stride, 256 // stride), 1.0 * stride) for stride in (8, 16, 32)
-    ]
-    boxes = torch.tensor([[0.0, 0, side, side] for side in (250, 20, 150, 100)])
-    assert FeaturePyramid({}, levels, (256, 256)).pool(boxes, 1).flatten().tolist() == [
-        32,
-        8,
-        16,
-        8,
-    ]
+def test_dense_losses_by_hand_where_the_padding_teaches_nothing():
+    centres = torch.tensor([[16.0, 16], [48, 16]])
+    boxes = torch.tensor([[0.0, 0, 32, 24], [0, 0, 32, 32]]).repeat(2, 1, 1).requires_grad_()
+    logits = torch.zeros(2, 2, requires_grad=True)
+    # The first image ends before the second cell, and the second has no object.
+    targets = [make_target([(0, 0, 32, 32)], (32, 32)), make_target([], (32, 64))]
+    losses = dense_box_losses(ScoredBoxes(boxes, logits, logits), centres, targets, 0.25)
+    totals = {name: (loss.total.item(), float(loss.count)) for name, loss in losses.items()}
+    focal = math.log(2) * ((0.75 - 0.5) ** 2 + 2 * 0.25 * 0.5**2)
+    assert totals["object"] == pytest.approx((2 * focal, 0.75))
+    assert totals["box"] == pytest.approx((2 * 0.25 * 0.75, 0.75))
+    assert totals["box_iou"] == pytest.approx((2 * 0.25, 1))
+    sum(loss.total for loss in losses.values()).backward()
+    assert logits.grad.bool().tolist() == [[True, False], [True, True]]
+    assert boxes.grad.any(dim=2).tolist() == [[True, False], [False, False]]

@@ -1,21 +1,22 @@
 """What the one loop promises, for each entry of METHODS, with all of its state switched on."""
 
+import itertools
 import json
 import random
 import shutil
 import signal
-from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageOps
 from safetensors.torch import load_file, save_file
 
 import owseg
-from builders import write_json
+from builders import coco_rle, write_json
 from owseg import OwsegError
 from owseg.methods import METHODS
-from owseg.training.data.examples import Examples
+from owseg.training.gradients import Backpropagation
 from processes import Call, lines_in, team
 
 STEPS = 10
@@ -67,6 +68,10 @@ def state(run):
     return load_file(run / "last/training.safetensors")
 
 
+def first_metrics(run):
+    return json.loads((run / "metrics.jsonl").read_text().splitlines()[0])
+
+
 def assert_same_bits(run, whole):
     for name in ("model/model.safetensors", "last/training.safetensors", "metrics.jsonl"):
         assert (run / name).read_bytes() == (whole / name).read_bytes(), name
@@ -81,7 +86,6 @@ def test_a_run_killed_at_a_random_moment_resumes_to_the_same_bits(shapes, option
     assert state(tmp_path)["step"] < STEPS
     owseg.train(shapes, tmp_path, resume=True, device="cpu")
     assert_same_bits(tmp_path, whole)
-    assert not torch.are_deterministic_algorithms_enabled()  # That mode costs tens of gigabytes.
 
 
 @pytest.mark.parametrize("options", ["udos"], indirect=True)
@@ -99,32 +103,70 @@ def test_ctrl_c_and_sigterm_lose_no_step(shapes, options, whole, tmp_path, numbe
     assert_same_bits(tmp_path, whole)
 
 
-@pytest.mark.parametrize("batch_size", [1, 4])
-def test_two_processes_give_the_gradient_of_one(shapes, options, tmp_path, batch_size):
-    """With one image the second process has none. Of the four, three have no objects."""
-    content = json.loads(shapes.read_bytes())
-    data = write_json(tmp_path / "data.json", content | {"annotations": content["annotations"][:2]})
+@pytest.fixture(scope="module")
+def uneven(shapes, tmp_path_factory):
+    """Two photos of different shapes with objects, and two without any."""
+    data = shutil.copytree(shapes.parent, tmp_path_factory.mktemp("uneven") / "data") / "train.json"
+    content = json.loads(data.read_bytes())
+    photo = Image.open(data.parent / "train/1.png").transpose(Image.Transpose.TRANSPOSE)
+    photo.save(data.parent / "train/1.png")
+    content["images"][1] |= {"height": photo.height, "width": photo.width}
+    square = content["annotations"][2] | {"segmentation": coco_rle(np.array(photo)[..., 0] > 200)}
+    return write_json(data, content | {"annotations": [*content["annotations"][:2], square]})
+
+
+def plain_sgd(options, batch_size):
     changes = {"optimizer": "sgd", "weight_decay": 0, "largest_gradient": 0, "parts": "none"}
-    options = with_settings(options, batch_size=batch_size, **changes)
-    options |= {"steps": 2, "images": shapes.parent / "train"}
-    calls = team("train", data, tmp_path / "two", **options)
-    owseg.train(data, tmp_path / "one", **options)
-    assert [call.result().steps for call in calls] == [2, 2]
+    return with_settings(options, batch_size=batch_size, **changes) | {"steps": 2}
+
+
+def assert_same_gradients(run, other):
     # SGD's momentum is a sum of the steps' gradients.
     one, two = (
-        torch.cat([v.flatten() for k, v in state(tmp_path / n).items() if k.startswith("momentum")])
-        for n in ("one", "two")
+        torch.cat([v.flatten() for k, v in state(each).items() if k.startswith("momentum")])
+        for each in (run, other)
     )
-    assert 0 <= (one - two).norm() < 1e-4 * one.norm()
-    logs = [(tmp_path / n / "metrics.jsonl").read_text().splitlines() for n in ("one", "two")]
+    assert (one - two).norm() < 1e-4 * one.norm()
+    logs = [(each / "metrics.jsonl").read_text().splitlines() for each in (run, other)]
     assert json.loads(logs[0][1]) == pytest.approx(json.loads(logs[1][1]), abs=1e-3)
 
 
+@pytest.mark.parametrize(("batch_size", "images_per_pass"), [(1, None), (4, None), (3, 1)])
+def test_two_processes_give_the_gradient_of_one(
+    uneven, options, tmp_path, batch_size, images_per_pass
+):
+    """The second process has no image, or a padded half, or one pass fewer than the first."""
+    options = plain_sgd(options, batch_size)
+    in_passes = with_settings(options, images_per_pass=images_per_pass)
+    calls = team("train", uneven, tmp_path / "two", **in_passes)
+    owseg.train(uneven, tmp_path / "one", **options)
+    assert [call.result().steps for call in calls] == [2, 2]
+    assert_same_gradients(tmp_path / "one", tmp_path / "two")
+
+
+@pytest.mark.parametrize(
+    ("options", "change"),
+    [
+        ("udos", {"unlabelled_weight": 1}),
+        ("udos", {"parts_per_image": 2}),
+        ("udos", {"cutout": "features"}),
+        ("rcnn", {"refinement_weight": 1}),
+        ("tois", {"pseudo_iou": 1}),
+        ("tois", {"decoder_layers": 1}),
+        ("tois", {"unlabelled_batch": 1}),
+    ],
+    indirect=["options"],
+)
+def test_a_setting_reaches_the_loss(shapes, options, whole, tmp_path, change):
+    owseg.train(shapes, tmp_path, steps=1, **with_settings(options, **change))
+    assert first_metrics(tmp_path)["loss"] != first_metrics(whole)["loss"]
+
+
 @pytest.mark.parametrize("options", ["udos"], indirect=True)
-def test_a_team_that_loses_a_process_says_so_and_resumes(shapes, options, tmp_path):
-    leader, other = team("train", shapes, tmp_path / "cut", steps=STEPS, **options)
+def test_a_job_that_loses_a_process_says_so_and_resumes(shapes, options, tmp_path):
+    first, other = team("train", shapes, tmp_path / "cut", steps=STEPS, **options)
     other.signal_when(lambda: lines_in(tmp_path / "cut/metrics.jsonl") >= 4, signal.SIGKILL)
-    assert "Another process has stopped" in str(leader.result())
+    assert "Another process has stopped" in str(first.result())
     for name, arguments in (("cut", {"resume": True}), ("whole", {"steps": STEPS, **options})):
         assert all(
             call.result().steps for call in team("train", shapes, tmp_path / name, **arguments)
@@ -147,19 +189,20 @@ def test_a_step_that_one_process_spoils_is_skipped_by_both(shapes, options, tmp_
 
 
 def spoil(monkeypatch, is_spoiled):
-    """Give the examples at some positions features that are not numbers."""
-    stream = Examples.stream
+    """Give the steps at some positions features that are not numbers."""
+    backward, steps = Backpropagation.__call__, itertools.count()
 
-    def spoiled(self, draws):
-        for i, example in enumerate(stream(self, draws)):
-            nans = {name: maps * torch.nan for name, maps in example.features.items()}
-            yield replace(example, features=nans) if is_spoiled(i) else example
+    def spoiled(self, shards, seed):
+        if is_spoiled(next(steps)):
+            for maps in shards[0].passes[0].features.values():
+                maps[-1] = torch.nan
+        return backward(self, shards, seed)
 
-    monkeypatch.setattr(Examples, "stream", spoiled)
+    monkeypatch.setattr(Backpropagation, "__call__", spoiled)
 
 
 def test_a_loss_that_is_not_finite_skips_its_step(shapes, options, tmp_path, monkeypatch):
-    spoil(monkeypatch, lambda i: i == 1)
+    spoil(monkeypatch, lambda i: i == 0)
     owseg.train(shapes, tmp_path, steps=3, **options)
     lines = (tmp_path / "metrics.jsonl").read_text().splitlines()
     assert [json.loads(line)["step"] for line in lines] == [2, 3]
@@ -170,7 +213,7 @@ def test_a_loss_that_is_not_finite_skips_its_step(shapes, options, tmp_path, mon
 def test_repeated_ones_stop_the_run_with_its_checkpoint_whole(
     shapes, options, tmp_path, monkeypatch
 ):
-    spoil(monkeypatch, lambda i: i >= 2 * 3)
+    spoil(monkeypatch, lambda i: i >= 3)
     with pytest.raises(OwsegError, match="diverged"):
         owseg.train(shapes, tmp_path, steps=20, **options)
     assert state(tmp_path)["step"] == 3
@@ -181,9 +224,7 @@ def test_repeated_ones_stop_the_run_with_its_checkpoint_whole(
 
 def test_bfloat16_gives_about_the_losses_of_float32(shapes, options, whole, tmp_path):
     owseg.train(shapes, tmp_path, steps=1, **with_settings(options, precision="bfloat16"))
-    half, full = (
-        json.loads((run / "metrics.jsonl").read_text().splitlines()[0]) for run in (tmp_path, whole)
-    )
+    half, full = map(first_metrics, (tmp_path, whole))
     assert half != full
     assert half["loss"] == pytest.approx(full["loss"], rel=0.1)
 

@@ -1,20 +1,14 @@
 import json
 import shutil
-import threading
-from dataclasses import replace
 
-import numpy as np
 import pytest
-import torch
 from PIL import Image
 
 import owseg
 from builders import instances, write_json
 from owseg.core.sample import Sample
-from owseg.nn.losses import negative_weights
-from owseg.training.data.examples import Examples, make_example
 from owseg.training.data.splits import split
-from owseg.training.plan import plan
+from owseg.training.plan import plan_new_run
 from owseg.training.schedule import Schedule
 
 
@@ -31,39 +25,27 @@ def weights(folder):
 
 
 def test_the_default_fine_tunes_the_shipped_model_by_a_schedule_that_fits_the_data():
-    recipe, start = plan(None, None, {}, has_val=False)
+    plan = plan_new_run(None, None, {}, has_val=False)
+    recipe, start = plan.recipe, plan.start
     assert (start.name, recipe.loop.labels, recipe.loop.holdout) == ("default", "partial", 0.15)
     assert [Schedule(recipe.loop, photos).steps for photos in (10, 1000)] == [200, 3000]
     labelled, bare = (Sample("a", (), (100, 100), instances(b)) for b in ([(0, 0, 9, 9)], []))
     held_out = [split([bare] * 20 + [labelled] * n, recipe.loop, ())[1] for n in (1, 2, 12, 400)]
     assert held_out == [[labelled] * count for count in (0, 1, 2, 50)]
-    assert plan(None, None, {}, has_val=True)[0].loop.holdout == 0
+    assert plan_new_run(None, None, {}, has_val=True).recipe.loop.holdout == 0
 
 
 @pytest.mark.parametrize(("recipe", "changes"), [("udos", {}), (None, {"width": 32})])
 def test_a_recipe_or_another_network_starts_afresh(recipe, changes):
-    resolved, start = plan(recipe, None, changes, has_val=False)
-    assert (start, resolved.loop.epochs, resolved.loop.keep_better) == (None, 10, False)
+    plan = plan_new_run(recipe, None, changes, has_val=False)
+    assert (plan.start, plan.recipe.loop.epochs, plan.recipe.loop.keep_better) == (None, 10, False)
 
 
 def test_complete_labels_drop_the_parts_but_the_papers_keep_theirs():
     def parts(recipe):
-        return plan(recipe, None, {"labels": "complete"}, has_val=False)[0].loop.parts
+        return plan_new_run(recipe, None, {"labels": "complete"}, has_val=False).recipe.loop.parts
 
     assert (parts("udos"), parts("udos-paper")) == ("none", "selective-search")
-
-
-def test_a_box_counts_as_a_negative_by_where_it_lies():
-    objects = instances([(0, 0, 20, 20), (60, 60, 100, 100)], crowd=[False, True])
-    spared = np.array([(40.0, 0, 60, 20)])
-    example = make_example(objects, spared, {"any": torch.zeros(1)}, (100, 100))
-    # In the annotation, in the crowd, on the spared object, a speck of it, and elsewhere.
-    boxes = torch.tensor(
-        [(0, 0, 9, 9), (70, 70, 80, 80), (42, 0, 60, 22), (40, 0, 44, 4), (0, 50, 20, 70.0)]
-    )
-    assert negative_weights(boxes, example, 0.25).tolist() == [1, 0, 0, 0.25, 0.25]
-    complete = replace(example, is_complete=True, spared_boxes=boxes[:0])
-    assert negative_weights(boxes, complete, 0.25).tolist() == [1, 0, 1, 1, 1]
 
 
 def test_unlabelled_objects_are_still_found_unless_the_labels_are_complete(
@@ -113,27 +95,9 @@ def test_a_scoring_that_fails_does_so_before_the_first_step(
     def fail(*arguments):
         raise MemoryError
 
-    monkeypatch.setattr("owseg.training.fit.scores_of", fail)
+    monkeypatch.setattr("owseg.training.trainer.scores_of", fail)
     for init, last_step in ((tiny_run.model, 0), (None, 2)):
         run, recipe = tmp_path / str(last_step), tiny_run.model.parent / "recipe.toml"
         with pytest.raises(MemoryError):
             owseg.train(shapes, run, recipe=recipe, init=init, val=shapes, steps=2)
         assert json.loads((run / "last/model.json").read_bytes())["training"]["steps"] == last_step
-
-
-def test_workers_share_the_annotations_and_read_only_a_few_images_ahead(monkeypatch):
-    read, threads = [], set()
-    sample = Sample("a", ("a",), (100, 100), instances([]))
-
-    def note(self, draw):
-        read.append(self.labelled[0] is sample)
-        threads.add(threading.current_thread())
-        return lambda: draw
-
-    monkeypatch.setattr(Examples, "_read", note)
-    settings = plan("udos", None, {"workers": 3}, has_val=False)[0].loop
-    stream = Examples([sample], [], None, [], None, settings).stream(range(10**9))
-    assert [next(stream) for _ in range(20)] == list(range(20))
-    stream.close()
-    assert read == [True] * 26
-    assert threading.current_thread() not in threads

@@ -85,7 +85,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(train, tmp_path, monkeypat
 def test_a_used_folder_and_changed_settings_or_data_are_refused(train, shapes, tmp_path):
     data = shutil.copytree(shapes.parent, tmp_path / "data") / "train.json"
     train(data=data)
-    with pytest.raises(UsageError, match="Pass --resume"):
+    with pytest.raises(UsageError, match="Pass `resume=True`"):
         train(data=data)
     with pytest.raises(UsageError, match="batch_size was 2 and is now 1"):
         train(data=data, resume=True, settings={"batch_size": 1})
@@ -138,3 +138,25 @@ def test_a_box_with_no_extent_is_taken_from_its_mask(train, shapes, tmp_path):
     flat = [each | {"bbox": [5, 5, 0, 9]} for each in content["annotations"]]
     data = write_json(tmp_path / "flat.json", content | {"annotations": flat})
     assert weights(train(data=data, images=shapes.parent / "train")) == weights(train("clean"))
+
+
+def test_a_second_run_in_the_same_folder_is_refused_while_the_first_trains(train, monkeypatch):
+    def start_another(self, step, metrics):
+        monkeypatch.undo()
+        train(resume=True)
+
+    monkeypatch.setattr(RunFolder, "add_metrics", start_another)
+    with pytest.raises(UsageError, match="Another owseg is writing"):
+        train()
+
+
+def test_a_run_deletes_only_what_it_wrote(train, tmp_path):
+    run = train(steps=1).model.parent
+    ours = [run / "last/.model.json.0123abcd.partial"]
+    theirs = [run / "features/notes.txt", run / "features/mine/a.safetensors", run / ".a.partial"]
+    for path in ours + theirs:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("content")
+    train(steps=1, resume=True)
+    assert [path.exists() for path in ours + theirs] == [False, True, True, True]
+    assert len(list((run / "features").iterdir())) == 2

@@ -8,7 +8,7 @@ from owseg.bottom_up.settings import PartSettings
 from owseg.bottom_up.sources import ALGORITHMS, Source
 from owseg.core.errors import UsageError
 from owseg.inference.loading import load
-from owseg.inference.model import MOST_PROPOSALS
+from owseg.postprocess.answers import MOST_PROPOSALS
 from owseg.training.recipe import NO_PARTS, Recipe, read_recipe, resolve
 
 LEARNED = {"ggn": "affinity", "ssn": "ssn"}

@@ -10,8 +10,7 @@ from owseg.bottom_up.store import PartStore
 from owseg.core.distributed import check_same_job, on_rank_zero
 from owseg.core.progress import log
 from owseg.inference.model_folder import WEIGHTS, ModelRecord, TrainingRecord, read_record
-from owseg.inference.torch_runner import check_encoders, restore
-from owseg.inference.weights import read_tensors
+from owseg.inference.weights import check_encoders, read_tensors, restore
 from owseg.methods import METHODS
 from owseg.training.data.splits import Splits, count_objects, digest
 from owseg.training.learned_parts import LEARNED, first_stage, model_source

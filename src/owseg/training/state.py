@@ -8,8 +8,7 @@ from torch import Tensor
 from torch.optim import SGD, AdamW, Optimizer
 
 from owseg.inference.model_folder import WEIGHTS, ModelRecord, write_record
-from owseg.inference.torch_runner import restore
-from owseg.inference.weights import read_tensors, write_tensors
+from owseg.inference.weights import read_tensors, restore, write_tensors
 from owseg.methods import METHODS
 from owseg.nn.ema import Ema
 from owseg.nn.network import Network

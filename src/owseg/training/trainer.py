@@ -19,8 +19,8 @@ from owseg.core.types import Size
 from owseg.formats.records import read_json
 from owseg.inference.model import Model
 from owseg.inference.model_folder import RECORD, WEIGHTS, ModelRecord, read_record
-from owseg.inference.torch_runner import TorchRunner, restore
-from owseg.inference.weights import read_tensors
+from owseg.inference.torch_runner import TorchRunner
+from owseg.inference.weights import read_tensors, restore
 from owseg.nn.encoders.frozen import FrozenEncoder
 from owseg.nn.network import Network
 from owseg.training.data.dataset import TrainingDataset

@@ -11,8 +11,9 @@ from owseg.core.progress import track
 from owseg.core.sample import Sample
 from owseg.evaluation.metrics import Scores, score
 from owseg.evaluation.protocols import PROTOCOLS
-from owseg.inference.model import USUAL_PROPOSALS, Model
+from owseg.inference.model import Model
 from owseg.inference.scoring import proposals_for
+from owseg.postprocess.answers import USUAL_PROPOSALS
 
 LABELLED_IOU = 0.3
 
