@@ -76,7 +76,8 @@ def stopwatches(model: owseg.Model) -> Counter[str]:
     if isinstance(runner := model.runner, TorchRunner):
         for member in runner.encoder.members:
             watch(type(member).__name__, member, "forward")
-        watch("heads", runner.network, "outputs")
+        for name, module in runner.network.named_children():
+            watch(name, module, "forward")
         if hasattr(runner.network, "mask_head"):
             watch("mask decoder", runner.network.mask_head, "decode")
     return spent

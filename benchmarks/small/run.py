@@ -34,7 +34,7 @@ from owseg.datasets.loading import read_dataset
 from owseg.evaluation.metrics import tallies
 from owseg.evaluation.protocols import PROTOCOLS
 from owseg.inference.model_folder import RECORD, read_record
-from owseg.inference.torch_runner import open_network
+from owseg.inference.weights import open_network
 from owseg.nn.features import Features
 from owseg.nn.network import Network
 from owseg.training.data.feature_cache import FeatureCache

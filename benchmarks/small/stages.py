@@ -19,7 +19,7 @@ from owseg.datasets.classes import VOC
 from owseg.datasets.loading import read_dataset
 from owseg.evaluation.matching import THRESHOLDS
 from owseg.inference.model_folder import read_record
-from owseg.inference.torch_runner import open_network
+from owseg.inference.weights import open_network
 from owseg.methods.mask_rcnn.model import Rcnn, corrected
 from owseg.nn.boxes import best_match
 from owseg.nn.example import Example

@@ -19,10 +19,12 @@ if TYPE_CHECKING:
     from owseg.core.errors import InputError, OwsegError, UsageError
     from owseg.core.instances import Instances
     from owseg.core.masks import Masks
+    from owseg.inference.encoded_image import EncodedImage
     from owseg.inference.loading import load
     from owseg.inference.model import Model
 
 __all__ = [
+    "EncodedImage",
     "InputError",
     "Instances",
     "Masks",
@@ -42,6 +44,7 @@ __all__ = [
 
 # Imported on first use: torch takes seconds to load, and `owseg --help` does not need it.
 _HOMES = {
+    "EncodedImage": "inference.encoded_image",
     "InputError": "core.errors",
     "Instances": "core.instances",
     "Masks": "core.masks",

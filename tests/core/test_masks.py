@@ -42,11 +42,12 @@ def test_geometry_matches_dense_arithmetic(dense):
         assert box == ([x.min(), y.min(), x.max() + 1, y.max() + 1] if len(x) else [0, 0, 0, 0])
 
 
-def test_coverage_is_the_mean_of_each_cell_and_zero_outside_the_image():
-    dense = np.random.default_rng(0).random((1, 12, 8)) > 0.5
-    padded = np.pad(dense[0], ((3, 3), (2, 2)))
-    coverage = Masks.from_dense(dense).coverage(0, (-2, -3, 10, 15), (6, 6))
-    assert np.allclose(coverage, padded.reshape(6, 3, 6, 2).mean(axis=(1, 3)))
+@given(mask_stacks, st.integers(1, 15), st.integers(1, 15))
+def test_coverage_is_the_mean_of_each_cell(dense, rows, columns):
+    count, height, width = dense.shape
+    enlarged = dense.repeat(rows, axis=1).repeat(columns, axis=2)
+    expected = enlarged.reshape(count, rows, height, columns, width).mean(axis=(2, 4))
+    assert np.allclose(Masks.from_dense(dense).coverage((rows, columns)), expected, atol=1e-6)
 
 
 def test_hundreds_of_masks_and_none_at_all():

@@ -1,5 +1,4 @@
 import numpy as np
-import pytest
 import torch
 
 from builders import rectangles
@@ -34,21 +33,3 @@ def test_specks_go_but_a_second_piece_stays():
 
 def test_a_region_between_pixels_is_empty():
     assert not paste(np.ones((2, 2)), (1, 1, 9, 9), (32, 32), (2, 2)).any()
-
-
-@pytest.mark.parametrize(
-    ("ours", "theirs", "order", "scores"),
-    [
-        (3, 2, [0, 10, 1, 11, 2], [0.5, 0.5, 0.25, 0.25, 0.125]),
-        (1, 3, [0, 10, 11, 12], [0.5, 0.5, 0, 0]),
-        (0, 1, [10], [0]),
-        (2, 0, [0, 1], [0.5, 0.25]),
-    ],
-)
-def test_two_lists_take_turns_under_the_scores_of_the_first(ours, theirs, order, scores):
-    def numbered(first, count, best):
-        regions = np.float32(first + np.arange(count))[:, None] + [0, 0, 1, 1]
-        return Candidates([np.ones((1, 1))] * count, regions, best / 2 ** np.arange(count))
-
-    merged = numbered(0, ours, 0.5).in_turns_with(numbered(10, theirs, 0.99)).best(9)
-    assert (merged.regions[:, 0].tolist(), merged.scores.tolist()) == (order, scores)

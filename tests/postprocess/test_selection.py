@@ -7,11 +7,12 @@ from owseg.inference.model import Model
 from owseg.postprocess.selection import (
     SURE_SCORE,
     confident,
-    crispest_versions,
+    prefer_stable_duplicates,
     rank_proposals,
     whole_objects,
 )
 from owseg.postprocess.settings import ImageSettings
+from runners import FakeRunner
 
 PERSON, ARM, TIE = (0, 0, 40, 100), (0, 20, 10, 60), (18, 20, 22, 50)
 SURE, UNSURE = SURE_SCORE + 0.05, SURE_SCORE - 0.05
@@ -62,9 +63,9 @@ def test_doubtful_and_blurred_masks_are_not_confident():
     assert confident(candidates, 0.5).scores.tolist() == [0.8]
 
 
-def test_the_crisper_of_two_versions_takes_the_better_score():
+def test_the_more_stable_of_two_duplicates_takes_the_better_score():
     candidates = instances([(0, 20, 40, 100), PERSON, TIE], scores=[0.7, 0.6, 0.5])
-    assert crispest_versions(candidates, np.array([0.7, 0.95, 1])).scores.tolist() == [
+    assert prefer_stable_duplicates(candidates, np.array([0.7, 0.95, 1])).scores.tolist() == [
         0.6,
         0.7,
         0.5,
@@ -79,19 +80,18 @@ def test_a_repeated_proposal_sinks_and_an_empty_one_goes():
     assert len(whole_objects(instances([], scores=[]))) == 0
 
 
-def test_two_looks_vouch_for_each_other_and_blurred_proposals_sink():
-    class Looks:
-        """Both find the top left quarter. The closer one also finds a blurred bottom right one."""
+def test_proposals_that_are_blurred_or_at_one_scale_only_sink():
+    def find(pixels, count):
+        """Both scales find the top left quarter, and the larger a blurred bottom right one too."""
+        assert count == 250
+        side, blurred = len(pixels), np.array([[2, 0.5], [0.5, 0.5]], np.float32)
+        regions = np.array([[0, 0, 1, 1], [1, 1, 2, 2]], np.float32) * side / 2
+        found = Candidates([np.full((2, 2), 2, np.float32), blurred], regions, np.full(2, 0.8))
+        return found if side > 64 else found[[0]]
 
-        def propose(self, pixels, count):
-            assert count == 250
-            side, blurred = len(pixels), np.array([[2, 0.5], [0.5, 0.5]], np.float32)
-            regions = np.array([[0, 0, 1, 1], [1, 1, 2, 2]], np.float32) * side / 2
-            found = Candidates([np.full((2, 2), 2, np.float32), blurred], regions, np.full(2, 0.8))
-            return found if side > 64 else found[[0]]
-
-    model = Model("looks", ImageSettings(image_size=64, second_zoom=2, candidates=2.5), Looks())
+    settings = ImageSettings(image_size=64, second_zoom=2, candidates=2.5)
+    model = Model("scales", settings, FakeRunner(find))
     found = model.predict(np.zeros((100, 100, 3), np.uint8), proposals=100)
     assert found.boxes.tolist() == [[0, 0, 50, 50], [0, 0, 50, 50], [50, 50, 100, 100]]
-    # The best; its repeat; and one with a stability of a quarter that only one look has.
+    # The best; its repeat; and one with a stability of a quarter that only one scale has.
     assert found.scores.tolist() == pytest.approx([0.8, 0.4, 0.2])

@@ -13,19 +13,18 @@ from owseg import UsageError
 from owseg.core.regions import Candidates
 from owseg.postprocess.settings import ImageSettings
 from owseg.postprocess.tiles import stitched, tile_windows
+from runners import FakeRunner
 
 
-class Blobs:
-    """A runner that finds the bright blobs of at least 30 pixels."""
-
-    def propose(self, pixels, count):
-        labels, found = ndimage.label(pixels[..., 0] > 127)
-        blobs = [labels == i + 1 for i in range(found) if (labels == i + 1).sum() >= 30]
-        logits = np.where(blobs, 5, -5).astype(np.float32).reshape(-1, *labels.shape)
-        return Candidates.from_grids(logits, 1, np.full(len(blobs), 0.9, np.float32))
+def blobs(pixels, count):
+    """Find the bright blobs of at least 30 pixels."""
+    labels, found = ndimage.label(pixels[..., 0] > 127)
+    large = [labels == i + 1 for i in range(found) if (labels == i + 1).sum() >= 30]
+    logits = np.where(large, 5, -5).astype(np.float32).reshape(-1, *labels.shape)
+    return Candidates.from_grids(logits, 1, np.full(len(large), 0.9, np.float32))
 
 
-MODEL = owseg.Model("blobs", ImageSettings(image_size=128), Blobs())
+MODEL = owseg.Model("blobs", ImageSettings(image_size=128), FakeRunner(blobs, batch_size=4))
 
 
 @given(st.integers(1, 400), st.integers(1, 400), st.integers(100, 300))
@@ -69,17 +68,16 @@ def test_a_small_or_blank_photo_and_wrong_sizes():
     assert len(MODEL.predict(np.zeros((400, 300), np.uint8), tile=True)) == 0
     with pytest.raises(UsageError, match="at least 64"):
         MODEL.predict(photo, tile=0)
-    with pytest.raises(UsageError, match="larger --tile-size"):
+    with pytest.raises(UsageError, match="`tile=64` would cut .* larger size"):
         MODEL.predict(np.zeros((900, 900), np.uint8), tile=64)
 
 
 def test_with_one_owner_a_tie_is_cut_out_of_its_person():
-    class Dressed:
-        def propose(self, pixels, count):
-            masks = rectangles([(10, 10, 60, 90), (30, 30, 40, 60)], (96, 128))
-            logits = np.where(masks, 5, -5).astype(np.float32)
-            return Candidates.from_grids(logits, 1, np.array([0.9, 0.8], np.float32))
+    def dressed(pixels, count):
+        masks = rectangles([(10, 10, 60, 90), (30, 30, 40, 60)], (96, 128))
+        logits = np.where(masks, 5, -5).astype(np.float32)
+        return Candidates.from_grids(logits, 1, np.array([0.9, 0.8], np.float32))
 
-    model, photo = replace(MODEL, runner=Dressed()), np.zeros((96, 128), np.uint8)
+    model, photo = replace(MODEL, runner=FakeRunner(dressed)), np.zeros((96, 128), np.uint8)
     assert model.predict(photo).masks.areas().tolist() == [4000, 300]
     assert model.predict(photo, one_owner=True).masks.areas().tolist() == [3700, 300]

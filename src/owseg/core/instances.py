@@ -59,7 +59,7 @@ class Instances:
         return self if self.scores is None else self[np.argsort(-self.scores, kind="stable")]
 
     def to_supervision(self) -> Any:
-        """Give `supervision.Detections`, with dense masks. That package must be installed.
+        """Convert to `supervision.Detections`, with dense masks. That package must be installed.
 
         Class ids number the names in `categories` alphabetically, and are 0 where there are none.
         """

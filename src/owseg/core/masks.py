@@ -57,7 +57,7 @@ class Masks:
         return Masks(self.counts + other.counts, self.size)
 
     def to_coco(self) -> list[dict[str, Any]]:
-        """Give each mask as a COCO RLE record, ready for JSON or pycocotools."""
+        """Return each mask as a COCO RLE record, ready for JSON or pycocotools."""
         return [{"size": list(self.size), "counts": counts.decode()} for counts in self.counts]
 
     def dense(self) -> NDArray[np.bool_]:
@@ -76,7 +76,7 @@ class Masks:
     def sampled(
         self, rows: NDArray[np.int64], columns: NDArray[np.int64]
     ) -> Iterator[tuple[int, int, NDArray[np.bool_]]]:
-        """Give `crops()` of the image that is made of these rising rows and columns of ours."""
+        """Yield `crops()` of the image that is made of these rising rows and columns of ours."""
         for top, left, crop in self.crops():
             y0, y1 = np.searchsorted(rows, [top, top + crop.shape[0]])
             x0, x1 = np.searchsorted(columns, [left, left + crop.shape[1]])
@@ -88,13 +88,13 @@ class Masks:
         return np.array([coco_mask.area(record) for record in self.to_coco()], np.int64)
 
     def boxes(self) -> NDArray[np.float64]:
-        """Give the tight (N, 4) xyxy boxes, on pixel edges. An empty mask has zeros."""
+        """Return the tight (N, 4) xyxy boxes, on pixel edges. An empty mask has zeros."""
         boxes = coco_mask.toBbox(self.to_coco()).reshape(-1, 4)
         boxes[:, 2:] += boxes[:, :2]
         return boxes
 
     def iou(self, other: "Masks", crowd: ArrayLike = False) -> NDArray[np.float64]:
-        """Give the (N, M) IoUs with `other`.
+        """Return the (N, M) IoUs with `other`.
 
         Where `crowd` marks one of `other`, the intersection is divided by our mask's area instead.
         """
@@ -106,7 +106,7 @@ class Masks:
         return coco_mask.iou(self.to_coco(), other.to_coco(), flags)
 
     def share_inside(self, other: "Masks") -> NDArray[np.float64]:
-        """Give the (N, M) share of each of our masks that lies inside each of `other`."""
+        """Return the (N, M) share of each of our masks that lies inside each of `other`."""
         return self.iou(other, crowd=True)
 
     def union(self) -> "Masks":
@@ -122,31 +122,31 @@ class Masks:
         return Masks(tuple(each["counts"] for each in shared), self.size)
 
     def exclusive(self) -> "Masks":
-        """Give each pixel to the smallest mask that has it, or of equal ones to the last."""
+        """Assign each pixel to the smallest mask that has it, or of equal ones to the last."""
         counts, order = list(self.counts), np.argsort(-self.areas(), kind="stable")
         overlaps = self.iou(self) > 0
-        for place, i in enumerate(order):
-            smaller = order[place + 1 :]
-            if len(rivals := smaller[overlaps[i, smaller]]):
+        for rank, i in enumerate(order):
+            smaller = order[rank + 1 :]
+            if len(overlapping := smaller[overlaps[i, smaller]]):
                 # The edges of what is lost cancel those of the mask, or open a hole in it.
-                both = self[i] + self[i].within(self[rivals].union())
+                both = self[i] + self[i].within(self[overlapping].union())
                 edges = np.concatenate([rle.expand(each).cumsum() for each in both.counts])
                 counts[i] = rle.encode_edges(edges, self.size)
         return Masks(tuple(counts), self.size)
 
-    def coverage(self, index: int, region: Sequence[float], shape: Size) -> NDArray[np.float32]:
-        """Lay a grid of `shape` over an xyxy region, and give the share of each cell in a mask.
-
-        It is exact down the columns and takes two samples across each cell, so that its cost does
-        not grow with the photo. The region may reach outside the image.
-        """
-        height, width = self.size
-        left, top, right, bottom = region
-        runs = rle.expand(self.counts[index])
-        ends = np.concatenate([[0], runs.cumsum()])
-        filled = np.concatenate([[0], (runs * (np.arange(len(runs)) % 2)).cumsum()])
-        columns = np.floor(np.linspace(left, right, 4 * shape[1] + 1)[1::2]).clip(-1, width)
-        rows = np.linspace(top, bottom, shape[0] + 1).clip(0, height)
-        pixels = np.diff(np.interp(columns[:, None] * height + rows, ends, filled), axis=1)
-        cells = pixels.reshape(shape[1], 2, shape[0]).mean(axis=1).T
-        return (cells * shape[0] / (bottom - top)).astype(np.float32)
+    def coverage(self, shape: Size) -> NDArray[np.float32]:
+        """Lay a grid over the image, and return the exact (N, *shape) share of each cell filled."""
+        (height, width), (rows, columns) = self.size, shape
+        row_edges = np.linspace(0, height, rows + 1)
+        column_edges = np.linspace(0, width, columns + 1)
+        areas = np.zeros((len(self), rows, columns), np.float32)
+        for cells, counts, box in zip(areas, self.counts, self.boxes().astype(int), strict=True):
+            runs, own = rle.expand(counts), np.arange(box[0], box[2])
+            ends = np.concatenate([[0], runs.cumsum()])
+            filled = np.concatenate([[0], (runs * (np.arange(len(runs)) % 2)).cumsum()])
+            # The mask's pixels in each row of cells, for each of its own columns of pixels.
+            strips = np.diff(np.interp(own[:, None] * height + row_edges, ends, filled))
+            for row in np.flatnonzero(strips.any(axis=0)):
+                total = np.concatenate([[0], strips[:, row].cumsum()])
+                cells[row] = np.diff(np.interp(column_edges, np.append(own, box[2]), total))
+        return areas * np.float32(rows * columns / (height * width))

@@ -1,7 +1,7 @@
 """Masks as networks give them: a small grid of logits over a region of the image."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -84,14 +84,8 @@ class Candidates:
             np.concatenate([each.scores for each in some]),
         )
 
-    def mirrored(self, width: int) -> "Candidates":
-        """Flip the masks left to right, in an input of `width`."""
-        regions = self.regions.copy()
-        regions[:, 0::2] = width - self.regions[:, 2::-2]
-        return Candidates([grid[:, ::-1] for grid in self.logits], regions, self.scores)
-
     def stability(self) -> NDArray[np.float64]:
-        """Give each mask's area at a logit of 1 over its area at -1. A sharp one is near 1."""
+        """Return each mask's area at a logit of 1 over its area at -1. A sharp one is near 1."""
         return np.array([(grid > 1).sum() / max((grid > -1).sum(), 1) for grid in self.logits])
 
     def where(self, wanted: NDArray[np.bool_]) -> "Candidates":
@@ -104,19 +98,9 @@ class Candidates:
         )
 
     def best(self, count: int) -> "Candidates":
-        """Give the highest-scoring masks that are not empty."""
+        """Return the highest-scoring masks that are not empty."""
         order = np.argsort(-self.scores, kind="stable").tolist()
         return self[[i for i in order if self.logits[i].max() > 0][:count]]
-
-    def in_turns_with(self, others: "Candidates") -> "Candidates":
-        """Merge two lists, each best first, whose scores do not compare.
-
-        The n-th of `others` follows the n-th of these, and takes its score. Any beyond them get 0.
-        """
-        scores = np.pad(self.scores, (0, len(others.scores)))[: len(others.scores)]
-        ranks = np.concatenate([np.arange(len(each.scores)) for each in (self, others)])
-        both = Candidates.joined([self, replace(others, scores=scores)])
-        return both[np.argsort(ranks, kind="stable").tolist()]
 
     def with_unions(self, groups: Sequence[Sequence[int]]) -> "Candidates":
         """Append the union of each group of masks, with the mean of their scores."""
@@ -150,9 +134,9 @@ Stage = Candidates | NDArray[np.float32]
 
 
 def _span(flags: NDArray[np.bool_]) -> tuple[int, int]:
-    """Give the start and stop of the true flags, with a cell to spare for interpolating."""
-    places = np.flatnonzero(flags)
-    return (max(places[0] - 1, 0), min(places[-1] + 2, len(flags))) if len(places) else (0, 1)
+    """Return the start and stop of the true flags, with a cell to spare for interpolating."""
+    indices = np.flatnonzero(flags)
+    return (max(indices[0] - 1, 0), min(indices[-1] + 2, len(flags))) if len(indices) else (0, 1)
 
 
 def _despeckled(logits: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -172,7 +156,7 @@ def _paste(logits: NDArray[np.float32], region: NDArray[np.float64], size: Size)
 def _enlarged(
     logits: NDArray[np.float32], region: NDArray[np.floating], size: Size
 ) -> tuple[int, int, NDArray[np.float32]]:
-    """Give (top, left, a logit for each pixel) of the part of a region within an image."""
+    """Return (top, left, a logit for each pixel) of the part of a region within an image."""
     # Only whole pixels inside the region are drawn, so that each has logits under it.
     start = np.ceil(region[:2] - 1e-3).astype(int).clip(0)
     stop = np.minimum(np.floor(region[2:] + 1e-3).astype(int), size[::-1])

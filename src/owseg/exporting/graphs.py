@@ -8,6 +8,7 @@ import io
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import cast
 
 import onnx
 import torch
@@ -16,6 +17,7 @@ from onnx.parser import parse_function
 from torch import Tensor, nn
 from torch.onnx import register_custom_op_symbolic  # type: ignore[attr-defined]
 
+from owseg.core.regions import BoxOutputs, Outputs, RegionOutputs
 from owseg.exporting.operators import AVERAGE_LINKAGE, DOMAIN, TRANSLATIONS, UnflattenByReshape
 from owseg.inference.model_folder import GRAPH, MASK_GRAPH
 from owseg.methods.udos.sam.mask_heads import MaskHead
@@ -32,8 +34,9 @@ class _Whole(nn.Module):
         super().__init__()
         self.encoder, self.network = encoder, network
 
-    def forward(self, pixels: Tensor, count: int) -> dict[str, Tensor]:
-        return self.network.outputs(self.encoder(pixels), (pixels.shape[0], pixels.shape[1]), count)
+    def forward(self, pixels: Tensor, count: int) -> Outputs[Tensor]:
+        size = (pixels.shape[0], pixels.shape[1])
+        return self.network.outputs(self.encoder(pixels[None]), size, count)
 
 
 class _OneMask(nn.Module):
@@ -41,9 +44,8 @@ class _OneMask(nn.Module):
         super().__init__()
         self.head = head
 
-    def forward(self, box: Tensor, *maps: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        masks = self.head.decode(list(maps), box[None])
-        return masks.logits[0][None], masks.regions, masks.iou_logits.sigmoid()
+    def forward(self, box: Tensor, *maps: Tensor) -> RegionOutputs[Tensor]:
+        return self.head.decode_one(list(maps), box[None])
 
 
 @torch.no_grad()
@@ -51,14 +53,14 @@ def write_graphs(folder: Path, encoder: FrozenEncoder, network: Network) -> None
     """Write the graph from pixels on, and if that ends in boxes, the one from a box to its mask."""
     whole, pixels = _Whole(encoder, network), torch.zeros(*TRACED_SIZE, 3, dtype=torch.uint8)
     outputs = whole(pixels, 20)
+    names = outputs._fields
+    if isinstance(outputs, BoxOutputs):
+        maps = {f"map{i}": each for i, each in enumerate(outputs.maps)}
+        names, head = ("boxes", "scores", *maps), _OneMask(cast(MaskHead, network.mask_head))
+        inputs, free_axes = {"box": outputs.boxes[0]} | maps, dict.fromkeys(maps, (1, 2))
+        _write(folder / MASK_GRAPH, head, inputs, RegionOutputs._fields, free_axes)
     inputs = {"pixels": pixels, "count": torch.tensor(20)}
-    _write(folder / GRAPH, whole, inputs, list(outputs), {"pixels": [0, 1]})
-    if isinstance(head := getattr(network, "mask_head", None), MaskHead):
-        boxes, _ = outputs.pop("boxes"), outputs.pop("scores")
-        # A map is (rows, columns, C) or (1, C, rows, columns).
-        free = {name: [0, 1] if maps.ndim == 3 else [2, 3] for name, maps in outputs.items()}
-        results = ["logits", "regions", "scores"]
-        _write(folder / MASK_GRAPH, _OneMask(head), {"box": boxes[0]} | outputs, results, free)
+    _write(folder / GRAPH, whole, inputs, names, {"pixels": [0, 1]})
 
 
 def _write(
@@ -79,7 +81,7 @@ def _write(
             content,  # type: ignore[arg-type]
             input_names=list(inputs),
             output_names=outputs,
-            dynamic_axes=free_axes,
+            dynamic_axes={name: list(axes) for name, axes in free_axes.items()},
             opset_version=OPSET,
             dynamo=False,
         )

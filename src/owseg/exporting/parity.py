@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image, ImageDraw
 
+from owseg.core.errors import OwsegError
 from owseg.core.instances import Instances
 from owseg.inference.model import Model
 
@@ -31,12 +32,19 @@ class Parity:
 
 
 def parities(original: Model, exported: Model) -> list[Parity]:
+    """Compare two models on drawn images. It is an error if there is no mask to compare."""
     images = {f"{width}x{height}": _scene(height, width) for height, width in SIZES}
     images["blank"] = Image.new("RGB", (320, 240), "grey")
-    return [
+    checks = [
         Parity(name, *agreement(original.predict(image, AMONG), exported.predict(image, AMONG)))
         for name, image in images.items()
     ]
+    if not any(check.masks for check in checks):
+        raise OwsegError(
+            f"{original.name} proposes no mask on any test image, so its export cannot be checked "
+            "and was not kept. Train the model for longer."
+        )
+    return checks
 
 
 def agreement(original: Instances, exported: Instances) -> tuple[int, int]:

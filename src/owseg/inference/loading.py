@@ -8,9 +8,8 @@ from typing import Any
 from owseg.core.errors import InputError, UsageError, validated
 from owseg.core.files import sha256_of
 from owseg.core.types import PathLike
-from owseg.inference.memory import tune_for_images
 from owseg.inference.migrations import EVERY_METHOD, digested_settings
-from owseg.inference.model import Model, Runner
+from owseg.inference.model import Model, check_threads
 from owseg.inference.model_folder import (
     GRAPH,
     RECORD,
@@ -21,6 +20,7 @@ from owseg.inference.model_folder import (
     read_record,
 )
 from owseg.inference.onnx_runner import ExportedSettings, OnnxRunner
+from owseg.inference.runner import Runner
 from owseg.postprocess.settings import ImageSettings
 
 
@@ -30,6 +30,7 @@ def load(
     device: str | None = None,
     precision: str = "auto",
     settings: Mapping[str, Any] | None = None,
+    threads: int | None = None,
 ) -> Model:
     """Load a model. Its frozen encoders are downloaded the first time.
 
@@ -38,7 +39,10 @@ def load(
         device: a torch device. By default a GPU if there is one.
         precision: `float32`, `bfloat16`, or `auto` for bfloat16 where the hardware has it.
         settings: changes to the stored settings, such as `{"grouping": False}`.
+        threads: the most CPU threads that one call of the model uses. By default OMP_NUM_THREADS,
+            or else one for each core that the process may run on.
     """
+    check_threads(threads)
     folder, preset = find_model(model), preset_of(model)
     record = read_record(folder)
     runner: Runner
@@ -47,16 +51,17 @@ def load(
         if settings or precision not in ("auto", "float32"):
             raise UsageError(f"{folder} is exported: it runs in float32, with fixed settings.")
         config = validated(ExportedSettings, record.settings, str(folder / RECORD), InputError)
-        runner, weights = OnnxRunner(folder, config, device), GRAPH
+        runner, weights = OnnxRunner(folder, config, device, threads), GRAPH
     else:
         # Only now, so that a wrong name is reported before torch has taken seconds to load.
-        from owseg.inference.torch_runner import TorchRunner, open_network
+        from owseg.inference.torch_runner import TorchRunner, thread_limit
+        from owseg.inference.weights import open_network
         from owseg.nn.precision import pick_device
 
         target = pick_device(device)
-        tune_for_images()
-        config, encoder, network = open_network(folder, record, {**preset, **(settings or {})})
-        runner, weights = TorchRunner(encoder, network, target, precision), WEIGHTS
+        with thread_limit(threads):
+            config, encoder, network = open_network(folder, record, {**preset, **(settings or {})})
+            runner, weights = TorchRunner(encoder, network, target, precision, threads), WEIGHTS
     # Stored parts and resuming rely on it, so a later release's new settings must not change it.
     method = EVERY_METHOD if is_exported(folder) else record.method
     stated = json.dumps(digested_settings(method, config), sort_keys=True)
@@ -72,5 +77,5 @@ def as_model(
     if not isinstance(model, Model):
         return load(model, device=device, settings=settings)
     if device or settings:
-        raise UsageError("The model is already loaded. Give its device and settings to `load`.")
+        raise UsageError("The model is already loaded. Give its device and settings to load().")
     return model

@@ -15,6 +15,7 @@ RENAMED_WEIGHTS: list[tuple[str, str, str]] = [
     # Shared by several methods.
     #
     # udos
+    ("udos", "mask_head.advice", "mask_head.lateral"),
     #
     # rcnn
     #

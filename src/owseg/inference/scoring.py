@@ -12,7 +12,7 @@ from owseg.inference.model import Model
 def proposals_for(
     model: Model, samples: Sequence[Sample], count: int
 ) -> Iterator[tuple[Instances, Instances]]:
-    """Yield each sample's annotations and proposals, with the work shared among the team."""
+    """Yield each sample's annotations and proposals, with the work shared among the ranks."""
     found = shared_map(lambda sample: model.predict(sample.photo(), count), samples)
     for sample in track(samples, "Scoring"):
         yield sample.objects, next(found)

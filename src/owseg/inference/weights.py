@@ -1,4 +1,4 @@
-"""The safetensors files of model folders and checkpoints.
+"""The safetensors files of model folders and checkpoints, and loading them into a network.
 
 Each file states its own format version. A folder's files cannot be replaced at once, so a run
 that is killed while it writes a checkpoint may hold files of two versions.
@@ -6,15 +6,26 @@ that is killed while it writes a checkpoint may hold files of two versions.
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
+import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from owseg.core.errors import InputError
+from owseg.core.errors import InputError, validated
 from owseg.core.files import replacing
 from owseg.inference.migrations import current_name
-from owseg.inference.model_folder import FORMAT_VERSION, check_version, read_record
+from owseg.inference.model_folder import (
+    FORMAT_VERSION,
+    WEIGHTS,
+    ModelRecord,
+    check_version,
+    read_record,
+)
+from owseg.methods import METHODS
+from owseg.nn.encoders.frozen import FrozenEncoder
+from owseg.nn.network import Network, NetworkConfig
 
 
 def read_tensors(path: Path) -> dict[str, Tensor]:
@@ -36,3 +47,47 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
     on_host = {name: value.detach().cpu().contiguous() for name, value in tensors.items()}
     with replacing(path) as scratch:
         scratch.write_bytes(save(on_host, {"format_version": str(FORMAT_VERSION)}))
+
+
+def open_network(
+    folder: Path, record: ModelRecord, changes: Mapping[str, Any]
+) -> tuple[NetworkConfig, FrozenEncoder, Network]:
+    """Rebuild a model folder's encoder and network, with `changes` to its settings."""
+    if record.method not in METHODS:
+        raise InputError(f"{folder} holds a {record.method!r} model. Upgrade owseg to run it.")
+    method = METHODS[record.method]
+    config = validated(method.config, {**record.settings, **changes}, f"Settings for {folder}")
+    # Building draws initial weights, which must not advance the caller's random numbers.
+    with torch.random.fork_rng(devices=[]):
+        encoder = config.frozen_encoder()
+        check_encoders(folder, record, encoder)
+        network = method.network(config, encoder)
+    restore(network, read_tensors(folder / WEIGHTS), folder)
+    return config, encoder, network
+
+
+def check_encoders(folder: Path, record: ModelRecord, encoder: FrozenEncoder) -> None:
+    """Trained heads give nonsense, and no error, on any weights but the ones they learned from."""
+    for name, sha256 in encoder.hashes.items():
+        if sha256 not in record.encoders.values():
+            raise InputError(
+                f"The weights of {name} are not the ones that {folder} was trained on.\n"
+                "Fetch the revision whose SHA-256 is in its model.json, or train the model again."
+            )
+
+
+def restore(network: Network, weights: Mapping[str, Tensor], source: Path) -> None:
+    """Load stored weights, which must be exactly the network's trained ones.
+
+    Only those of a head that the settings switch off may be left over.
+    """
+    unused = network.unused_weights()
+    weights = {name: value for name, value in weights.items() if not name.startswith(unused)}
+    expected = {name: value.shape for name, value in network.trained_weights().items()}
+    stored = {name: value.shape for name, value in weights.items()}
+    if misfits := sorted({name for name, _ in expected.items() ^ stored.items()}):
+        raise InputError(
+            f"The weights in {source} do not fit these settings, starting with {misfits[0]}.\n"
+            "Keep the encoders and widths that they were trained with, and switch on no new head."
+        )
+    network.load_state_dict(weights, strict=False)

@@ -34,15 +34,15 @@ def rank_proposals(candidates: Instances, demote_repeats: bool = True) -> Instan
     return replace(ranked, scores=ranked.scores * kept_share).ranked()
 
 
-def favouring_crisp(candidates: Candidates) -> Candidates:
+def weighted_by_stability(candidates: Candidates) -> Candidates:
     """Multiply each score by the root of its mask's stability, which depends on no class."""
     return replace(candidates, scores=candidates.scores * np.sqrt(candidates.stability()))
 
 
-def confirmed(candidates: Instances, split: int) -> Instances:
-    """Let the masks before and after `split`, from two looks at a photo, vouch for each other.
+def weighted_by_agreement(candidates: Instances, split: int) -> Instances:
+    """Rescore by multi-scale agreement. The masks before and after `split` are of two scales.
 
-    One that the other look has nothing like loses half of its score.
+    A mask that overlaps none of the other scale loses half of its score.
     """
     assert candidates.scores is not None
     iou = candidates.masks[:split].iou(candidates.masks[split:])
@@ -56,8 +56,8 @@ def confident(candidates: Candidates, min_score: float) -> Candidates:
     return candidates.where(is_clear & (candidates.scores >= min_score))
 
 
-def crispest_versions(candidates: Instances, stability: NDArray[np.float64]) -> Instances:
-    """Of masks that repeat each other, give the best score to the one with the clearest outline."""
+def prefer_stable_duplicates(candidates: Instances, stability: NDArray[np.float64]) -> Instances:
+    """Among duplicate masks, give the best score to the one with the highest stability."""
     assert candidates.scores is not None
     scores, repeats = (
         candidates.scores.copy(),
@@ -65,12 +65,12 @@ def crispest_versions(candidates: Instances, stability: NDArray[np.float64]) -> 
     )
     merit = scores * stability**2
     is_free = np.ones(len(candidates), bool)
-    for leader in np.argsort(-scores, kind="stable"):
-        if is_free[leader]:
-            crispest = np.argmax(merit * (is_free & repeats[leader]))
-            if repeats[leader, crispest]:
-                scores[[leader, crispest]] = scores[[crispest, leader]]
-            is_free &= ~repeats[leader]
+    for best in np.argsort(-scores, kind="stable"):
+        if is_free[best]:
+            most_stable = np.argmax(merit * (is_free & repeats[best]))
+            if repeats[best, most_stable]:
+                scores[[best, most_stable]] = scores[[most_stable, best]]
+            is_free &= ~repeats[best]
     return replace(candidates, scores=scores)
 
 
@@ -103,6 +103,6 @@ def whole_objects(candidates: Instances) -> Instances:
 
 
 def with_one_owner(objects: Instances) -> Instances:
-    """Give each pixel to its smallest mask, so that a tie stays on a person. Emptied masks go."""
+    """Assign each pixel to its smallest mask, so that a tie stays on a person. Emptied masks go."""
     masks = objects.masks.exclusive()
     return replace(objects, masks=masks, boxes=masks.boxes())[masks.areas() > 0]

@@ -20,7 +20,7 @@ class ImageSettings(BaseModel):
     demote_repeats: bool = True
 
     def training_side(self, size: Size) -> float:
-        """Give the long side that an image of `size` gets in training."""
+        """Return the long side that an image of `size` gets in training."""
         return min(self.image_size, self.short_side * max(size) / min(size) or math.inf)
 
     def predicting_sides(self, size: Size) -> list[float]:

@@ -39,8 +39,8 @@ def tile_windows(size: Size, side: int) -> list[Window]:
     rows, columns = map(_spans, size, extents)
     if len(rows) * len(columns) > MOST_TILES:
         raise UsageError(
-            f"Tiles of {side} px would cut a {size[1]}x{size[0]} photo into over {MOST_TILES}. "
-            "Give a larger --tile-size."
+            f"`tile={side}` would cut a {size[1]}x{size[0]} photo into over {MOST_TILES} tiles. "
+            "Give a larger size."
         )
     return [(left, top, right, bottom) for top, bottom in rows for left, right in columns]
 

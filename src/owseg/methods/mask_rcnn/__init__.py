@@ -1,1 +1,1 @@
-"""Class-agnostic Mask R-CNN, with each of UDOS's published additions as a switch."""
+"""Class-agnostic Mask R-CNN (He et al., 2017), with OLN in oln.py and LDET in ldet.py."""

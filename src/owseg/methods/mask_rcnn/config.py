@@ -1,23 +1,19 @@
-"""The settings of Mask R-CNN, and of the papers that build on it. docs/udos.md describes each."""
+"""The settings of Mask R-CNN, OLN and LDET. docs/udos.md describes each."""
 
 import math
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import Field, PositiveFloat, model_validator
 
-from owseg.methods.udos.grouping import GroupingConfig
+from owseg.nn.network import NetworkConfig
 
 
-class RcnnConfig(GroupingConfig):
+class MaskRcnnConfig(NetworkConfig):
     learn_annotations: bool = True
-    refinement: bool = True
-    refinement_weight: float = Field(3, gt=0)
-    shared_weights: bool = False
     class_score: Literal["last", "first", "centerness", "none"] = "last"
     box_iou: bool = True
     mask_iou: bool = True
     intact_masks: bool = False
-    regions: bool = False
 
     width: int = Field(256, ge=4)
     finest_stride: int = 4
@@ -27,7 +23,6 @@ class RcnnConfig(GroupingConfig):
     box_width: int = Field(1024, ge=4)
     iou_width: int = Field(256, ge=4)
     mask_width: int = Field(256, ge=4)
-    affinity_width: int = Field(64, ge=4)
     mask_layers: int = Field(4, ge=1)
 
     train_proposals: int = Field(2000, ge=1)
@@ -38,15 +33,13 @@ class RcnnConfig(GroupingConfig):
     detections: int = Field(300, ge=1)
 
     @model_validator(mode="after")
-    def _fit_together(self) -> "RcnnConfig":
+    def _fit_together(self) -> Self:
         if self.finest_stride not in (4, 8, 16):
             raise ValueError("finest_stride must be 4, 8 or 16")
         if len(self.anchor_sizes) != (levels := 7 - int(math.log2(self.finest_stride))):
             raise ValueError(f"anchor_sizes needs {levels} sizes, one for each stride up to 64")
         if self.class_score == "none" and not (self.box_iou or self.mask_iou):
             raise ValueError("with class_score=none, box_iou or mask_iou must rank the masks")
-        if self.refinement and not self.learn_annotations:
-            raise ValueError("the refiner learns from annotations, so set refinement=false too")
         return self
 
     @property
@@ -56,6 +49,11 @@ class RcnnConfig(GroupingConfig):
     @property
     def first_stage_classifies(self) -> bool:
         """Without its class score, only the box IoU can choose the boxes that get a mask."""
-        if self.class_score == "centerness":
-            return False
-        return self.class_score != "none" or self.refinement or not self.box_iou
+        if self.class_score == "none":
+            return not self.box_iou
+        return self.class_score != "centerness"
+
+    @property
+    def absent_stages(self) -> tuple[str, ...]:
+        """The key prefixes of later stages that are switched off."""
+        return ()

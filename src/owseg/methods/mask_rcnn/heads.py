@@ -1,43 +1,65 @@
-"""Mask R-CNN's RoI heads, with UDOS's IoU branches. The refiner is a second set of them."""
+"""Mask R-CNN's RoI heads, with the IoU branches of OLN and UDOS."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from owseg.methods.mask_rcnn.config import RcnnConfig
+from owseg.core.types import Size
+from owseg.methods.mask_rcnn.config import MaskRcnnConfig
+from owseg.nn.boxes import apply_deltas, clip
 from owseg.nn.pyramid import FeaturePyramid
+from owseg.nn.sizes import as_floats
 
 BOX_BINS = 7
 MASK_BINS = 14
-DELTA_SCALES = (10.0, 10.0, 5.0, 5.0)
+DELTA_SCALES = (10, 10, 5, 5)
 
 
 @dataclass(frozen=True)
-class BoxOutputs:
-    """For N boxes. What is switched off is `None`.
+class Detections:
+    """R boxes, of any images of a batch.
 
     Attributes:
-        deltas: (N, 4) corrections, times `DELTA_SCALES`.
-        logits: (N,) for "this is an object".
-        iou: (N,) estimates of the given box's IoU with it.
+        boxes: (R, 4).
+        images: (R,) the image of each.
+        scores: the (R,) factors of their score, such as `objectness` and `box_iou`.
     """
 
-    deltas: Tensor
-    logits: Tensor | None
-    iou: Tensor | None
+    boxes: Tensor
+    images: Tensor
+    scores: dict[str, Tensor]
 
+    @classmethod
+    def of(cls, boxes: Tensor, image: int, **scores: Tensor) -> "Detections":
+        return cls(boxes, torch.full_like(boxes[:, 0], image, dtype=torch.long), scores)
 
-@dataclass(frozen=True)
-class MaskOutputs:
-    """For N boxes, (N, 28, 28) logits and (N,) estimates of their IoU, unless switched off."""
+    @classmethod
+    def joined(cls, some: Sequence["Detections"]) -> "Detections":
+        scores = {name: torch.cat([each.scores[name] for each in some]) for name in some[0].scores}
+        return cls(torch.cat([d.boxes for d in some]), torch.cat([d.images for d in some]), scores)
 
-    logits: Tensor
-    iou: Tensor | None
+    def __getitem__(self, index: Tensor | slice) -> "Detections":
+        scores = {name: values[index] for name, values in self.scores.items()}
+        return Detections(self.boxes[index], self.images[index], scores)
+
+    def updated(self, outputs: dict[str, Tensor], size: Size) -> "Detections":
+        """Apply the box head's regression, and take whichever scores it gives."""
+        deltas = outputs["deltas"] / as_floats(DELTA_SCALES, self.boxes.device)
+        scores = dict(self.scores)
+        if "logits" in outputs:
+            scores["objectness"] = outputs["logits"].sigmoid()
+        if "iou" in outputs:
+            scores["box_iou"] = outputs["iou"]
+        return Detections(clip(apply_deltas(self.boxes, deltas), size), self.images, scores)
 
 
 class RoiHeads(nn.Module):
-    def __init__(self, config: RcnnConfig, classifies: bool) -> None:
+    """A box head and a mask head. Both take (R, 4) boxes and the (R,) image of each."""
+
+    def __init__(self, config: MaskRcnnConfig, classifies: bool) -> None:
         super().__init__()
         hidden, channels = config.box_width, config.mask_width
         self.box_trunk = _two_layers(config.width * BOX_BINS**2, hidden)
@@ -49,11 +71,11 @@ class RoiHeads(nn.Module):
         for inputs in [config.width] + [channels] * (config.mask_layers - 1):
             conv = nn.Conv2d(inputs, channels, 3, padding=1)
             nn.init.kaiming_normal_(conv.weight, mode="fan_out")
-            layers += [conv, nn.ReLU()]
+            layers += [conv, nn.ReLU(inplace=True)]
         self.mask_trunk = nn.Sequential(*layers)
         self.mask = nn.Sequential(
             nn.ConvTranspose2d(channels, channels, 2, stride=2),
-            nn.ReLU(),
+            nn.ReLU(inplace=True),
             nn.Conv2d(channels, 1, 1),
         )
         # A mask starts as its whole box, which an object mostly fills, and never as nothing.
@@ -62,19 +84,33 @@ class RoiHeads(nn.Module):
         flat = channels * MASK_BINS**2
         self.mask_iou = _iou_head(flat, config.iou_width) if config.mask_iou else None
 
-    def boxes(self, scene: FeaturePyramid, boxes: Tensor) -> BoxOutputs:
-        hidden = self.box_trunk(scene.pool(boxes, BOX_BINS).flatten(1))
-        return BoxOutputs(
-            self.deltas(hidden).float(),
-            _column(self.classifier, hidden),
-            _column(self.box_iou, hidden),
-        )
+    def boxes(
+        self, pyramid: FeaturePyramid, boxes: Tensor, images: Tensor, classify: bool
+    ) -> dict[str, Tensor]:
+        """Predict (R, 4) scaled `deltas` and, if on, class `logits` and the given boxes' `iou`."""
+        hidden = self.box_trunk(pyramid.pool(boxes, images, BOX_BINS).flatten(1))
+        outputs = {"deltas": self.deltas(hidden).float()}
+        if self.classifier and classify:
+            outputs["logits"] = self.classifier(hidden)[:, 0].float()
+        if self.box_iou:
+            outputs["iou"] = self.box_iou(hidden)[:, 0].float()
+        return outputs
 
-    def masks(self, scene: FeaturePyramid, boxes: Tensor) -> MaskOutputs:
-        pooled = scene.pool(boxes, MASK_BINS).contiguous(memory_format=torch.channels_last)
-        hidden = self.mask_trunk(pooled)
-        flat = hidden.permute(0, 2, 3, 1).flatten(1)
-        return MaskOutputs(self.mask(hidden)[:, 0].float(), _column(self.mask_iou, flat))
+    def masks(self, pyramid: FeaturePyramid, boxes: Tensor, images: Tensor) -> dict[str, Tensor]:
+        """Predict (R, 28, 28) `logits` and, if that branch is on, their `iou`."""
+        pooled = pyramid.pool(boxes, images, MASK_BINS)
+        hidden = self.mask_trunk(pooled.contiguous(memory_format=torch.channels_last))
+        outputs = {"logits": self.mask(hidden)[:, 0].float()}
+        if self.mask_iou:
+            outputs["iou"] = self.mask_iou(hidden.permute(0, 2, 3, 1).flatten(1))[:, 0].float()
+        return outputs
+
+    def switched_off(self) -> list[str]:
+        return [name for name in ("classifier", "box_iou", "mask_iou") if not getattr(self, name)]
+
+
+def delta_loss(deltas: Tensor, targets: Tensor) -> Tensor:
+    return F.smooth_l1_loss(deltas, targets, reduction="sum", beta=1 / 9)
 
 
 def _two_layers(inputs: int, width: int) -> nn.Sequential:
@@ -86,12 +122,8 @@ def _iou_head(inputs: int, width: int) -> nn.Module:
     return nn.Sequential(_two_layers(inputs, width), _output(width, 1, 0.01), nn.Sigmoid())
 
 
-def _output(inputs: int, outputs: int, spread: float) -> nn.Linear:
+def _output(inputs: int, outputs: int, std: float) -> nn.Linear:
     layer = nn.Linear(inputs, outputs)
-    nn.init.normal_(layer.weight, std=spread)
+    nn.init.normal_(layer.weight, std=std)
     nn.init.zeros_(layer.bias)
     return layer
-
-
-def _column(layer: nn.Module | None, hidden: Tensor) -> Tensor | None:
-    return None if layer is None else layer(hidden)[:, 0].float()

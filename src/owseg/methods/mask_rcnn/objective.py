@@ -1,100 +1,109 @@
-"""The losses of Mask R-CNN and of UDOS's refiner. All stages train together."""
+"""Mask R-CNN's losses, which are also OLN's and LDET's."""
+
+from typing import NamedTuple, TypeVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from owseg.methods.ggn.affinity import affinity_loss
-from owseg.methods.mask_rcnn.heads import DELTA_SCALES, RoiHeads
-from owseg.methods.mask_rcnn.model import Rcnn
-from owseg.methods.mask_rcnn.rpn import class_loss, delta_loss, draw_samples
-from owseg.nn.boxes import best_match, deltas_between
-from owseg.nn.example import Example
+from owseg.methods.mask_rcnn.heads import DELTA_SCALES, RoiHeads, delta_loss
+from owseg.methods.mask_rcnn.model import MaskRcnn
+from owseg.methods.mask_rcnn.sampling import Sample, is_ignored, match, padded
+from owseg.nn.batch import Batch, Objects, Target
+from owseg.nn.boxes import deltas_between
+from owseg.nn.mean import Losses, Mean, prefixed
 from owseg.nn.objective import Objective
 from owseg.nn.pyramid import FeaturePyramid
+from owseg.nn.sizes import as_floats
 
 POSITIVE_IOU = 0.5
 POSITIVE_SHARE = 0.25
-MOST_GROUPED = 128
+
+N = TypeVar("N", bound=MaskRcnn)
+Rois = tuple[Tensor, Tensor]
+"""Padded (B, N, 4) boxes, and (B, N) flags that are false for the padding."""
 
 
-class RcnnObjective(Objective[Rcnn]):
-    def forward(self, example: Example) -> dict[str, Tensor]:
-        network, config = self.network, self.network.config
-        augmented = self.targets(example if config.learn_annotations else example.unannotated())
-        scene = network.pyramid(example.features, example.size)
-        # LDET finds objects on an erased background, and learns their outlines from the real one.
-        real = network.pyramid(example.intact(), example.size) if config.intact_masks else scene
-        anchors, scenes = network.rpn(scene), (scene, real)
-        proposals, _ = anchors.proposals(scene.size, config.train_proposals)
-        classifies = config.first_stage_classifies
-        part = self.roi_losses(network.part_heads, scenes, proposals, augmented, classifies)
-        losses = _named("rpn", anchors.losses(augmented)) | _named("part", part)
-        if network.affinity:
-            logits = network.affinity(example.intact(), example.size)
-            losses["affinity"] = affinity_loss(logits, example)
-        if not config.refinement:
-            return losses
+class Pyramids(NamedTuple):
+    """What each head reads. They differ only in LDET, whose mask head sees the intact image."""
 
-        found = torch.nonzero(best_match(proposals, augmented.boxes)[0] >= POSITIVE_IOU)[:, 0]
-        parts = proposals[found[torch.randperm(len(found))[:MOST_GROUPED]]]
-        given = network.group(scene, parts).with_boxes(parts)
-        # `example`, not `augmented`: the refiner learns what a whole object is from people alone.
-        refiner = self.roi_losses(
-            network.refiner, scenes, given, example, config.class_score == "last"
-        )
-        return losses | _named("refiner", refiner, config.refinement_weight)
+    boxes: FeaturePyramid
+    masks: FeaturePyramid
+
+
+class MaskRcnnObjective(Objective[N]):
+    def forward(self, batch: Batch) -> Losses:
+        batch, metrics = self.first_stage_targets(batch)
+        return self.first_stage_losses(self.pyramids(batch), batch)[0] | metrics
+
+    def first_stage_targets(self, batch: Batch) -> tuple[Batch, Losses]:
+        if not self.network.config.learn_annotations:
+            batch = batch.map(Target.without_annotations)
+        return self.add_pseudo_labels_and_parts(batch)
+
+    def pyramids(self, batch: Batch) -> Pyramids:
+        pyramid = self.network.pyramid(batch.features, batch.size)
+        if self.network.config.intact_masks:
+            return Pyramids(pyramid, self.network.pyramid(batch.intact_features(), batch.size))
+        return Pyramids(pyramid, pyramid)
+
+    def first_stage_losses(self, pyramids: Pyramids, batch: Batch) -> tuple[Losses, Rois]:
+        """Train the RPN and the RoI heads, and return the RPN's proposals too."""
+        rpn, config, sizes = self.network.rpn, self.network.config, [t.size for t in batch.targets]
+        anchors = rpn(pyramids.boxes, sizes)
+        rois = padded([own.boxes for own in rpn.proposals(anchors, sizes, config.train_proposals)])
+        heads, classify = self.network.roi_heads, config.first_stage_classifies
+        losses = self.roi_losses("part", heads, pyramids, rois, batch, classify)
+        return prefixed("rpn", rpn.losses(anchors, batch)) | prefixed("part", losses), rois
 
     def roi_losses(
         self,
+        stage: str,
         heads: RoiHeads,
-        scenes: tuple[FeaturePyramid, FeaturePyramid],
-        given: Tensor,
-        example: Example,
-        classifies: bool,
-    ) -> dict[str, Tensor]:
-        """Train a set of heads on a sample of the `given` boxes and the example's own.
+        pyramids: Pyramids,
+        rois: Rois,
+        batch: Batch,
+        classify: bool,
+    ) -> Losses:
+        """Train `heads` on a sample of the RoIs and of the objects' own boxes."""
+        config, objects = self.network.config, batch.objects()
+        own = padded([target.boxes for target in batch.targets])
+        boxes, is_valid = (torch.cat(pair, dim=1) for pair in zip(rois, own, strict=True))
+        iou, matched = match(boxes, batch)
+        is_positive = is_valid & (iou >= POSITIVE_IOU)
+        is_negative = is_valid & ~is_positive & ~is_ignored(boxes, batch)
+        sample = Sample(batch, stage, is_positive, is_negative, config.roi_samples, POSITIVE_SHARE)
+        boxes, iou, matched = sample.of(boxes), sample.of(iou), sample.of(matched)
 
-        The box head reads the first of `scenes`, and the mask head the second.
-        """
-        config, (scene, real) = self.network.config, scenes
-        given = torch.cat([given, example.boxes])
-        iou, owners = best_match(given, example.boxes)
-        is_positive = iou >= POSITIVE_IOU
-        is_negative = ~is_positive & ~example.excuses(given)
-        positives, negatives = draw_samples(
-            is_positive, is_negative, config.roi_samples, POSITIVE_SHARE
-        )
-        boxes, owners, count = given[positives], owners[positives], len(positives)
+        positives = sample.is_positive.nonzero()
+        drawn = torch.cat([positives, sample.is_negative.nonzero()]) if classify else positives
+        outputs = heads.boxes(pyramids.boxes, boxes[drawn.unbind(1)], drawn[:, 0], classify)
+        count, slots = len(positives), positives.unbind(1)
+        deltas = deltas_between(boxes[slots], objects.boxes[matched[slots]])
+        deltas = deltas * as_floats(DELTA_SCALES, deltas.device)
+        losses = {"box": Mean(delta_loss(outputs["deltas"][:count], deltas), sample.count)}
+        if classify:
+            losses["object"] = _cross_entropy(
+                outputs["logits"], sample.is_positive[drawn.unbind(1)]
+            )
+        if "iou" in outputs:
+            losses["box_iou"] = Mean.of((outputs["iou"][:count] - iou[slots]).abs())
 
-        outputs = heads.boxes(scene, torch.cat([boxes, given[negatives]]) if classifies else boxes)
-        wanted = deltas_between(boxes, example.boxes[owners]) * boxes.new_tensor(DELTA_SCALES)
-        losses = {"box": delta_loss(outputs.deltas[:count], wanted, count + len(negatives))}
-        if classifies:
-            assert outputs.logits is not None
-            losses["object"] = class_loss(outputs.logits, count)
-        if count and outputs.iou is not None:
-            losses["box_iou"] = F.l1_loss(outputs.iou[:count], iou[positives])
-        if count:
-            some = slice(config.masks_per_image)
-            losses |= _mask_losses(heads, real, boxes[some], owners[some], example)
-        return losses
+        slots = sample.is_positive[:, : config.masks_per_image].nonzero(as_tuple=True)
+        outputs = heads.masks(pyramids.masks, boxes[slots], slots[0])
+        return losses | _mask_losses(outputs, boxes[slots], objects[matched[slots]])
 
 
-def _mask_losses(
-    heads: RoiHeads, scene: FeaturePyramid, boxes: Tensor, owners: Tensor, example: Example
-) -> dict[str, Tensor]:
-    masks = heads.masks(scene, boxes)
-    shape = (masks.logits.shape[1], masks.logits.shape[2])
-    pairs = zip(owners.tolist(), boxes.tolist(), strict=True)
-    targets = torch.stack([example.mask_target(owner, box, shape)[0] for owner, box in pairs])
-    losses = {"mask": F.binary_cross_entropy_with_logits(masks.logits, targets)}
-    if masks.iou is not None:
-        ours, theirs = masks.logits.detach() > 0, targets >= 0.5
+def _mask_losses(outputs: dict[str, Tensor], boxes: Tensor, objects: Objects) -> Losses:
+    logits = outputs["logits"]
+    targets = objects.masks.coverage(boxes, (logits.shape[1], logits.shape[2]))
+    losses = {"mask": _cross_entropy(logits, targets)}
+    if "iou" in outputs:
+        ours, theirs = logits.detach() > 0, targets >= 0.5
         iou = (ours & theirs).sum(dim=(1, 2)) / (ours | theirs).sum(dim=(1, 2)).clamp(min=1)
-        losses["mask_iou"] = F.l1_loss(masks.iou, iou)
+        losses["mask_iou"] = Mean.of((outputs["iou"] - iou).abs())
     return losses
 
 
-def _named(stage: str, losses: dict[str, Tensor], weight: float = 1) -> dict[str, Tensor]:
-    return {f"{stage}_{name}": weight * loss for name, loss in losses.items()}
+def _cross_entropy(logits: Tensor, targets: Tensor) -> Mean:
+    return Mean.of(F.binary_cross_entropy_with_logits(logits, targets.float(), reduction="none"))

@@ -1,19 +1,22 @@
-"""OLN's proposal network (Kim et al., 2022), which rates boxes and classifies nothing."""
+"""OLN (Kim et al., 2022): Mask R-CNN that estimates localisation quality and classifies nothing.
 
-from dataclasses import dataclass
+With `class_score=centerness`, this RPN's centerness takes the place of the class score. The RoI
+heads add the box IoU and the mask IoU.
+"""
+
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torchvision.ops import box_area
 
 from owseg.core.types import Size
-from owseg.methods.mask_rcnn.anchors import AnchorGrid, label_anchors
-from owseg.methods.mask_rcnn.rpn import SAMPLES, AnchorHead, draw_samples
-from owseg.nn.boxes import best_match, clip, sides
-from owseg.nn.example import Example
-from owseg.nn.pyramid import FeaturePyramid
-from owseg.nn.sizes import smaller
+from owseg.methods.mask_rcnn import rpn
+from owseg.methods.mask_rcnn.heads import Detections
+from owseg.methods.mask_rcnn.sampling import Sample
+from owseg.nn.batch import Batch
+from owseg.nn.boxes import clip, sides
+from owseg.nn.mean import Losses, Mean
 
 BOX_WEIGHT = 10
 NEAR_IOU = 0.3
@@ -26,69 +29,54 @@ def centerness(points: Tensor, boxes: Tensor) -> Tensor:
     return (before.minimum(after).clamp(min=0) / before.maximum(after)).prod(dim=1).sqrt()
 
 
-@dataclass(frozen=True)
-class RatedBoxes:
-    """What the network makes of M anchors.
+class CenternessRpn(rpn.Rpn):
+    """Each anchor predicts its centerness in an object, and the distances to the object's sides."""
 
-    Attributes:
-        anchors: (M, 4), grid after grid.
-        boxes: (M, 4) around the object at each anchor's centre.
-        ratings: (M,) estimates of that centre's `centerness` in it.
-        per_level: how many anchors each level has.
-    """
+    def activation(self, maps: Tensor) -> Tensor:
+        return F.normalize(F.relu(maps), dim=1)
 
-    grids: list[AnchorGrid]
-    anchors: Tensor
-    boxes: Tensor
-    ratings: Tensor
-    per_level: list[int]
+    def decode(self, anchors: Tensor, deltas: Tensor) -> Tensor:
+        centres, reach = (anchors[..., :2] + anchors[..., 2:]) / 2, sides(anchors) / 2
+        before, after = deltas.clamp(max=4).exp().split(2, dim=-1)
+        return torch.cat([centres - before * reach, centres + after * reach], dim=-1)
 
-    @torch.no_grad()
-    def proposals(self, size: Size, count: int) -> tuple[Tensor, Tensor]:
-        """Give each level's best `count` boxes and their ratings. None is suppressed."""
-        boxes, ratings = [], []
-        levels = (each.split(self.per_level) for each in (self.boxes, self.ratings))
-        for own, rated in zip(*levels, strict=True):
-            best, top = rated.topk(smaller(count, rated.shape[0]))
-            boxes.append(own[top])
-            ratings.append(best)
-        return clip(torch.cat(boxes), size), torch.cat(ratings)
+    def proposals(
+        self, outputs: rpn.AnchorOutputs, sizes: Sequence[Size], count: int
+    ) -> list[Detections]:
+        """Keep each level's best `count` boxes, with their centerness. There is no NMS."""
+        boxes, logits, _ = self.best_of_levels(outputs, count)
+        return [
+            Detections.of(clip(boxes[i], size), i, objectness=logits[i].sigmoid())
+            for i, size in enumerate(sizes)
+        ]
 
-    def losses(self, example: Example) -> dict[str, Tensor]:
+    def losses(self, outputs: rpn.AnchorOutputs, batch: Batch) -> Losses:
         """Learn boxes from the usual positives, and centerness from anchors near a target.
 
         Anchors far from all targets only fill up that sample, so that an object which nobody
         labelled seldom teaches a zero.
         """
-        positives, negatives = draw_samples(*label_anchors(self.grids, example.boxes), SAMPLES, 0.5)
-        count = max(len(positives) + len(negatives), 1)
-        iou, owners = best_match(self.anchors, example.boxes)
-        misses = 1 - _paired_iou(self.boxes[positives], example.boxes[owners[positives]])
-        is_far = (iou < FAR_IOU) & ~example.excuses(self.anchors)
-        near, far = draw_samples(iou >= NEAR_IOU, is_far, SAMPLES, 1)
-        centres = (self.anchors[near, :2] + self.anchors[near, 2:]) / 2
-        errors = (self.ratings[near] - centerness(centres, example.boxes[owners[near]])).abs()
+        overlaps = rpn.anchor_overlaps(outputs, batch)
+        usual = rpn.sample_anchors(outputs, overlaps, batch)
+        positives, anchors, objects = rpn.positive_anchors(outputs, usual, batch)
+        box_iou = _paired_iou(self.decode(anchors, usual.of(outputs.deltas)[positives]), objects)
+
+        iou = torch.cat([grid.by_anchor(FAR_IOU) for grid in overlaps], dim=1)
+        is_far = (iou < FAR_IOU) & rpn.may_be_negative(outputs, batch)
+        sample = Sample(batch, "centerness", iou >= NEAR_IOU, is_far, rpn.SAMPLES, 1)
+        near, anchors, objects = rpn.positive_anchors(outputs, sample, batch)
+        estimates = sample.of(outputs.logits).sigmoid()
+        errors = (
+            estimates[near] - centerness((anchors[:, :2] + anchors[:, 2:]) / 2, objects)
+        ).abs()
         return {
-            "box": BOX_WEIGHT * misses.sum() / count,
-            "centerness": (errors.sum() + self.ratings[far].sum()) / count,
+            "box": BOX_WEIGHT * Mean((1 - box_iou).sum(), usual.count),
+            "centerness": Mean(errors.sum() + (estimates * sample.is_negative).sum(), usual.count),
         }
-
-
-class CenternessRpn(AnchorHead):
-    """Each anchor predicts the distances from its centre to an object's four sides."""
-
-    def activated(self, maps: Tensor) -> Tensor:
-        return F.normalize(F.relu(maps), dim=1)
-
-    def forward(self, scene: FeaturePyramid) -> RatedBoxes:
-        grids, anchors, table, per_level = self.table(scene)
-        centres = (anchors[:, :2] + anchors[:, 2:]) / 2
-        reach = table[:, 1:].clamp(max=4).exp() * sides(anchors).repeat(1, 2) / 2
-        boxes = torch.cat([centres - reach[:, :2], centres + reach[:, 2:]], dim=1)
-        return RatedBoxes(grids, anchors, boxes, table[:, 0].sigmoid(), per_level)
 
 
 def _paired_iou(boxes: Tensor, others: Tensor) -> Tensor:
     overlap = boxes[:, 2:].minimum(others[:, 2:]) - boxes[:, :2].maximum(others[:, :2])
-    shared = overlap.clamp(min=0).prod(dim=1)
-    return shared / (box_area(boxes) + box_area(others) - shared)
+    extents = torch.stack([overlap.clamp(min=0), sides(boxes), sides(others)])
+    shared, one, other = extents[..., 0] * extents[..., 1]
+    return shared / (one + other - shared)

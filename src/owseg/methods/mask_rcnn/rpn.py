@@ -2,16 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torchvision.ops import nms
+from torchvision.ops import batched_nms
 
 from owseg.core.types import Size
-from owseg.methods.mask_rcnn.anchors import AnchorGrid, anchor_grids, label_anchors
-from owseg.nn.boxes import apply_deltas, best_match, clip, deltas_between
-from owseg.nn.example import Example
+from owseg.methods.mask_rcnn.anchors import AnchorGrid, Overlaps, label_anchors
+from owseg.methods.mask_rcnn.heads import Detections, delta_loss
+from owseg.methods.mask_rcnn.sampling import Sample, is_ignored, match, padded
+from owseg.nn.batch import Batch
+from owseg.nn.boxes import apply_deltas, clip, deltas_between
+from owseg.nn.mean import Losses, Mean
 from owseg.nn.pyramid import FeaturePyramid
 from owseg.nn.sizes import smaller
 
@@ -20,57 +24,27 @@ SAMPLES = 256
 
 
 @dataclass(frozen=True)
-class AnchorScores:
-    """What the network makes of M anchors.
+class AnchorOutputs:
+    """The predictions for M anchors in each of B images.
 
     Attributes:
         anchors: (M, 4), grid after grid.
-        logits: (M,) for "an object is here".
-        deltas: (M, 4) from each anchor to that object.
+        is_inside: (B, M) whether an anchor's centre is on the image, and not on its padding.
+        logits: (B, M) objectness.
+        deltas: (B, M, 4) from each anchor to its object.
         per_level: how many anchors each level has.
     """
 
     grids: list[AnchorGrid]
     anchors: Tensor
+    is_inside: Tensor
     logits: Tensor
     deltas: Tensor
     per_level: list[int]
 
-    @torch.no_grad()
-    def proposals(self, size: Size, count: int) -> tuple[Tensor, Tensor]:
-        """Take each level's best `count` boxes, suppress within the level, and keep `count`.
 
-        Returns:
-            The boxes and their scores.
-        """
-        boxes, logits = [], []
-        levels = (each.split(self.per_level) for each in (self.anchors, self.deltas, self.logits))
-        for anchors, deltas, own in zip(*levels, strict=True):
-            best, top = own.topk(smaller(count, own.shape[0]))
-            found = clip(apply_deltas(anchors[top], deltas[top]), size)
-            kept = nms(found, best, NMS_IOU)
-            boxes.append(found[kept])
-            logits.append(best[kept])
-        scores = torch.cat(logits)
-        best, top = scores.topk(smaller(count, scores.shape[0]))
-        return torch.cat(boxes)[top], best.sigmoid()
-
-    def losses(self, example: Example) -> dict[str, Tensor]:
-        """Train on 256 anchors, up to half of them positive."""
-        is_positive, is_negative = label_anchors(self.grids, example.boxes)
-        is_negative &= ~example.excuses(self.anchors)
-        positives, negatives = draw_samples(is_positive, is_negative, SAMPLES, 0.5)
-        anchors = self.anchors[positives]
-        wanted = deltas_between(anchors, example.boxes[best_match(anchors, example.boxes)[1]])
-        count = len(positives) + len(negatives)
-        return {
-            "object": class_loss(self.logits[torch.cat([positives, negatives])], len(positives)),
-            "box": delta_loss(self.deltas[positives], wanted, count),
-        }
-
-
-class AnchorHead(nn.Module):
-    """One anchor size a level, in each aspect. The last level is the pyramid's top, halved."""
+class Rpn(nn.Module):
+    """Each level has one anchor size, in every aspect. The last is the pyramid's top, halved."""
 
     def __init__(self, width: int, anchor_sizes: Sequence[float], aspects: Sequence[float]) -> None:
         super().__init__()
@@ -80,46 +54,82 @@ class AnchorHead(nn.Module):
         nn.init.normal_(self.outputs.weight, std=0.01)
         nn.init.zeros_(self.outputs.get_parameter("bias"))
 
-    def activated(self, maps: Tensor) -> Tensor:
+    def forward(self, pyramid: FeaturePyramid, sizes: Sequence[Size]) -> AnchorOutputs:
+        """Predict for every anchor. `sizes` are those of the images without their padding."""
+        top = F.avg_pool2d(pyramid.levels[-1], 2, ceil_mode=True, count_include_pad=False)
+        grids, levels = [], []
+        for maps, side in zip([*pyramid.levels, top], self.anchor_sizes, strict=True):
+            grids += [AnchorGrid.of(maps, pyramid.size, side, aspect) for aspect in self.aspects]
+            outputs = self.outputs(self.activation(self.hidden(maps))).float()
+            levels.append(outputs.unflatten(1, (-1, 5)).permute(0, 1, 3, 4, 2).flatten(1, 3))
+        anchors, table = torch.cat([grid.boxes() for grid in grids]), torch.cat(levels, dim=1)
+        x, y = (anchors[:, 0] + anchors[:, 2]) / 2, (anchors[:, 1] + anchors[:, 3]) / 2
+        is_inside = torch.stack([(y < height) & (x < width) for height, width in sizes])
+        per_level = [each.shape[1] for each in levels]
+        return AnchorOutputs(grids, anchors, is_inside, table[..., 0], table[..., 1:], per_level)
+
+    def activation(self, maps: Tensor) -> Tensor:
         return F.relu(maps)
 
-    def table(self, scene: FeaturePyramid) -> tuple[list[AnchorGrid], Tensor, Tensor, list[int]]:
-        """Give the grids, their (M, 4) anchors, (M, 5) outputs, and each level's anchor count."""
-        top = F.avg_pool2d(scene.levels[-1], 2, ceil_mode=True, count_include_pad=False)
-        levels = [*scene.levels, top]
-        shapes = [(maps.shape[2], maps.shape[3]) for maps in levels]
-        grids = anchor_grids(shapes, self.anchor_sizes, self.aspects, scene.size, top.device)
-        outputs = [self.outputs(self.activated(self.hidden(maps)))[0].float() for maps in levels]
-        rows = [each.unflatten(0, (-1, 5)).permute(0, 2, 3, 1).reshape(-1, 5) for each in outputs]
-        anchors = torch.cat([grid.boxes() for grid in grids])
-        return grids, anchors, torch.cat(rows), [each.shape[0] for each in rows]
+    def decode(self, anchors: Tensor, deltas: Tensor) -> Tensor:
+        return apply_deltas(anchors, deltas)
+
+    @torch.no_grad()
+    def best_of_levels(self, outputs: AnchorOutputs, count: int) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the (B, K, 4) boxes, logits and levels of each level's best `count` anchors."""
+        logits, best = torch.where(outputs.is_inside, outputs.logits, -torch.inf), []
+        for start, stop in pairwise(accumulate(outputs.per_level, initial=0)):
+            best.append(logits[:, start:stop].topk(smaller(count, stop - start), 1).indices + start)
+        index = torch.cat(best, dim=1)
+        levels = torch.cat([torch.full_like(own, level) for level, own in enumerate(best)], dim=1)
+        deltas = outputs.deltas.gather(1, index[..., None].expand(-1, -1, 4))
+        return self.decode(outputs.anchors[index], deltas), logits.gather(1, index), levels
+
+    def proposals(
+        self, outputs: AnchorOutputs, sizes: Sequence[Size], count: int
+    ) -> list[Detections]:
+        """Keep each image's best `count` boxes after NMS within each level."""
+        boxes, logits, levels = self.best_of_levels(outputs, count)
+        found = [Detections.of(clip(boxes[i], size), i) for i, size in enumerate(sizes)]
+        return [
+            own[batched_nms(own.boxes, logits[i], levels[i], NMS_IOU)[:count]]
+            for i, own in enumerate(found)
+        ]
+
+    def losses(self, outputs: AnchorOutputs, batch: Batch) -> Losses:
+        """Train on 256 anchors of each image, up to half of them positive."""
+        sample = sample_anchors(outputs, anchor_overlaps(outputs, batch), batch)
+        positives, anchors, objects = positive_anchors(outputs, sample, batch)
+        errors = F.binary_cross_entropy_with_logits(
+            sample.of(outputs.logits), sample.is_positive.float(), reduction="none"
+        )
+        deltas = sample.of(outputs.deltas)[positives]
+        return {
+            "object": Mean.of(errors, sample.is_positive | sample.is_negative),
+            "box": Mean(delta_loss(deltas, deltas_between(anchors, objects)), sample.count),
+        }
 
 
-class Rpn(AnchorHead):
-    def forward(self, scene: FeaturePyramid) -> AnchorScores:
-        grids, anchors, table, per_level = self.table(scene)
-        return AnchorScores(grids, anchors, table[:, 0], table[:, 1:], per_level)
+def anchor_overlaps(outputs: AnchorOutputs, batch: Batch) -> list[Overlaps]:
+    targets, _ = padded([target.boxes for target in batch.targets])
+    return [Overlaps(grid, targets) for grid in outputs.grids]
 
 
-def draw_samples(
-    is_positive: Tensor, is_negative: Tensor, count: int, positive_share: float
-) -> tuple[Tensor, Tensor]:
-    """Draw the positions of up to that share of positives, and fill `count` with negatives."""
-
-    def draw(flags: Tensor, most: int) -> Tensor:
-        places = torch.nonzero(flags)[:, 0]
-        return places[torch.randperm(len(places))[:most]]
-
-    positives = draw(is_positive, int(count * positive_share))
-    return positives, draw(is_negative, count - len(positives))
+def may_be_negative(outputs: AnchorOutputs, batch: Batch) -> Tensor:
+    return outputs.is_inside & ~is_ignored(outputs.anchors.expand_as(outputs.deltas), batch)
 
 
-def class_loss(logits: Tensor, positives: int) -> Tensor:
-    """Give the mean cross-entropy of samples of which the first `positives` are objects."""
-    is_object = torch.arange(len(logits), device=logits.device) < positives
-    total = F.binary_cross_entropy_with_logits(logits, is_object.float(), reduction="sum")
-    return total / max(len(logits), 1)
+def sample_anchors(outputs: AnchorOutputs, overlaps: list[Overlaps], batch: Batch) -> Sample:
+    positives, negatives = label_anchors(overlaps)
+    negatives &= may_be_negative(outputs, batch)
+    return Sample(batch, "anchors", positives, negatives, SAMPLES, 0.5)
 
 
-def delta_loss(deltas: Tensor, wanted: Tensor, samples: int) -> Tensor:
-    return F.smooth_l1_loss(deltas, wanted, reduction="sum", beta=1 / 9) / max(samples, 1)
+def positive_anchors(
+    outputs: AnchorOutputs, sample: Sample, batch: Batch
+) -> tuple[tuple[Tensor, ...], Tensor, Tensor]:
+    """Return the slots of a sample's P positives, their (P, 4) anchors and their objects' boxes."""
+    anchors = sample.of(outputs.anchors.expand_as(outputs.deltas))
+    positives = sample.is_positive.nonzero(as_tuple=True)
+    objects = torch.cat([target.boxes for target in batch.targets])
+    return positives, anchors[positives], objects[match(anchors, batch)[1][positives]]

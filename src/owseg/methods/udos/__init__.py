@@ -1,1 +1,9 @@
-"""UDOS (Kalluri et al.): predict parts, group them, refine, rank."""
+"""UDOS (Kalluri et al.). The published network, `method = "rcnn"`, reads in the paper's order:
+
+- parts.py (section 3.1): a Mask R-CNN learns and predicts parts of objects.
+- grouping.py (3.2): parts with similar features are clustered.
+- refinement.py (3.3): second RoI heads refine and rank the parts and the groups.
+- model.py and objective.py put these together for prediction and for training.
+
+sam/ holds the variant that ships, `method = "udos"`: the same steps on frozen SAM 2 and DINOv2.
+"""

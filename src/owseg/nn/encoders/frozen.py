@@ -20,6 +20,8 @@ from owseg.nn.sizes import larger
 MEAN = (0.485, 0.456, 0.406)
 STD = (0.229, 0.224, 0.225)
 
+DESCRIPTOR_MAPS = ("dino.patches", "sam.stage8", "sam.stage16")
+
 
 class Sam2Encoder(nn.Module):
     """SAM 2's image encoder. Besides its stages it gives the maps that SAM's decoder reads."""
@@ -146,6 +148,12 @@ class FrozenEncoder(nn.Module):
         pixels = ((images.float() / 255 - self.mean) / self.std).permute(0, 3, 1, 2)
         features = {name: maps for member in self.members for name, maps in member(pixels).items()}
         return features or {"pixels": pixels}
+
+
+def descriptor_maps(features: Features) -> list[Tensor]:
+    """Choose the maps that best tell kinds of object apart, or else the deepest frozen one."""
+    chosen = [features[name] for name in DESCRIPTOR_MAPS if name in features]
+    return chosen or list(features.values())[-1:]
 
 
 def _encoder_for(checkpoint: Pretrained) -> MakeEncoder:

@@ -34,8 +34,8 @@ class SamMaskHead(MaskHead):
         self.margin = margin
         self.pretrained = SamDecoder(checkpoint)
         # Adds the pyramid, and so the semantic encoder, to SAM's embedding. It starts as a no-op.
-        self.advice = nn.Linear(width, len(self.pretrained.cell_bias), bias=False)
-        nn.init.zeros_(self.advice.weight)
+        self.lateral = nn.Linear(width, len(self.pretrained.cell_bias), bias=False)
+        nn.init.zeros_(self.lateral.weight)
 
     def maps(self, pyramid: FeaturePyramid, sizes: Sequence[Size]) -> list[Tensor]:
         """Return each cell's embedding, positional encoding, and skip features at two strides."""
@@ -44,7 +44,7 @@ class SamMaskHead(MaskHead):
         long_sides = as_floats([larger(*size) for size in sizes], device).view(-1, 1, 1, 1)
         centres = cell_middles(grid, device).unflatten(0, grid) * CELL / long_sides
         # SAM's embeddings are about a quarter the size of the pyramid's normalised features.
-        lateral = 0.1 * self.advice(fold_cells(pyramid.levels[1], 1))
+        lateral = 0.1 * self.lateral(fold_cells(pyramid.levels[1], 1))
         skip4 = fold_cells(pyramid.features["sam.skip4"], 2).permute(0, 3, 1, 2)
         return [
             embedding + lateral + self.pretrained.cell_bias,

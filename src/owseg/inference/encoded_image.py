@@ -1,0 +1,136 @@
+"""One photo's features, from which every answer about that photo comes."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from owseg.core.errors import UsageError
+from owseg.core.images import size_of
+from owseg.core.instances import Instances
+from owseg.core.masks import Masks
+from owseg.core.regions import Candidates
+from owseg.inference.runner import Runner, propose_in_batches, views_of
+from owseg.postprocess.answers import MOST_PROPOSALS, Objects, Proposals, as_instances
+from owseg.postprocess.selection import MIN_SCORE, with_one_owner
+from owseg.postprocess.settings import ImageSettings
+from owseg.postprocess.tiles import Window, stitched, tile_windows
+
+MOST_TILED_PROPOSALS = 5000
+SMALLEST_TILE = 64
+
+
+class EncodedImage:
+    """Made by `Model.encode`. Results are best first, and in the frame of the upright photo.
+
+    Attributes:
+        size: the photo's (height, width).
+    """
+
+    def __init__(self, photo: Image.Image, settings: ImageSettings, runner: Runner) -> None:
+        self.size = size_of(photo)
+        self._photo, self._settings, self._runner = photo, settings, runner
+        self._views = views_of(photo, settings)
+        self._encoded = [runner.encode(view.pixels[None]) for view in self._views]
+
+    def objects(
+        self, min_score: float | None = None, *, tile: bool | int = False, one_owner: bool = False
+    ) -> Instances:
+        """Find the confident, distinct, whole objects. The arguments are `Model.predict`'s."""
+        return self.answer(None, min_score, tile=tile, one_owner=one_owner)
+
+    def proposals(
+        self,
+        proposals: int,
+        min_score: float | None = None,
+        *,
+        tile: bool | int = False,
+        one_owner: bool = False,
+    ) -> Instances:
+        """Find this many best-ranked masks, overlapping and doubtful ones included."""
+        return self.answer(proposals, min_score, tile=tile, one_owner=one_owner)
+
+    def answer(
+        self,
+        proposals: int | None = None,
+        min_score: float | None = None,
+        *,
+        tile: bool | int = False,
+        one_owner: bool = False,
+    ) -> Instances:
+        """Do the rest of `Model.predict`. Tiles are encoded now, and their features not kept."""
+        check_request(proposals, min_score, tile)
+        answer, tiles = answer_for(proposals, min_score, self._settings), self._tiles(tile)
+        count = answer.candidate_count(1 + len(tiles))
+        whole = [
+            view.in_photo(self._runner.propose(encoded, count)[0])
+            for view, encoded in zip(self._views, self._encoded, strict=True)
+        ]
+        found = [answer.merge_scales(whole, self.size)]
+        for start in range(0, len(tiles), self._runner.batch_size):
+            some = tiles[start : start + self._runner.batch_size]
+            views = [views_of(self._photo, self._settings, each) for each in some]
+            for scales in propose_in_batches(self._runner, views, count):
+                found.append(answer.merge_scales(scales, self.size))
+        windows = [self._views[0].window, *tiles]
+        chosen = answer.select(stitched(windows, found) if tiles else found[0])
+        return with_one_owner(chosen) if one_owner else chosen
+
+    def stages(self, proposals: int | None = None) -> dict[str, Instances | NDArray[np.float32]]:
+        """Return, each under a title, the masks that an answer passes through on its way.
+
+        A map, such as TOIS's foreground, is a small array from 0 to 1 that covers the photo.
+        """
+        check_request(proposals)
+        count = answer_for(proposals, None, self._settings).candidate_count(1)
+        return {
+            title: as_instances(self._views[0].in_photo(found), self.size)
+            if isinstance(found, Candidates)
+            else found
+            for title, found in self._runner.stages(self._encoded[0], count)[0].items()
+        }
+
+    def describe(self, objects: Instances | Masks) -> NDArray[np.float32]:
+        """Average the encoders' features under each of N masks of this photo, found or drawn.
+
+        Returns:
+            (N, D) descriptors of unit length, so that a dot product is a cosine similarity.
+            That of an empty mask is zero.
+        """
+        masks = objects.masks if isinstance(objects, Instances) else objects
+        if not isinstance(masks, Masks):
+            raise UsageError(f"`objects` must be Instances or Masks, not {type(masks).__name__}.")
+        if masks.size != self.size:
+            raise UsageError(
+                f"`objects` are masks of a {masks.size[1]}x{masks.size[0]} image, "
+                f"but this photo is {self.size[1]}x{self.size[0]}."
+            )
+        return self._runner.describe(self._encoded[0], masks)
+
+    def _tiles(self, tile: bool | int) -> list[Window]:
+        if tile is True:
+            tile = max(self._settings.image_size, math.ceil(max(self.size) / 4))
+        return tile_windows(self.size, tile) if tile else []
+
+
+def answer_for(
+    proposals: int | None, min_score: float | None, settings: ImageSettings
+) -> Objects | Proposals:
+    if proposals is None:
+        return Objects(MIN_SCORE if min_score is None else min_score)
+    return Proposals(proposals, min_score or 0, settings)
+
+
+def check_request(
+    proposals: int | None, min_score: float | None = None, tile: bool | int = False
+) -> None:
+    most = MOST_TILED_PROPOSALS if tile else MOST_PROPOSALS
+    if proposals is not None and not (isinstance(proposals, int) and 1 <= proposals <= most):
+        raise UsageError(f"`proposals` must be from 1 to {most}, not {proposals}.")
+    if min_score is not None and not 0 <= min_score <= 1:
+        raise UsageError(f"`min_score` must be from 0 to 1, not {min_score}.")
+    if not isinstance(tile, bool) and not (isinstance(tile, int) and tile >= SMALLEST_TILE):
+        raise UsageError(
+            f"`tile={tile}` is no size for tiles: give at least {SMALLEST_TILE} pixels."
+        )

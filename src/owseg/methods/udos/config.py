@@ -1,0 +1,36 @@
+"""The settings of the method `rcnn`: Mask R-CNN's, and what UDOS and GGN add to it."""
+
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from owseg.methods.mask_rcnn.config import MaskRcnnConfig
+from owseg.methods.udos.grouping import GroupingConfig
+
+
+class RcnnConfig(MaskRcnnConfig, GroupingConfig):
+    refinement: bool = True
+    refinement_weight: float = Field(3, gt=0)
+    shared_weights: bool = False
+    regions: bool = False
+    affinity_width: int = Field(64, ge=4)
+
+    @model_validator(mode="after")
+    def _refiner_has_annotations(self) -> Self:
+        if self.refinement and not self.learn_annotations:
+            raise ValueError("the refiner learns from annotations, so set refinement=false too")
+        return self
+
+    @property
+    def first_stage_classifies(self) -> bool:
+        """UDOS chooses its parts by class score, even if that does not rank the final masks."""
+        chooses_parts = self.refinement and self.class_score != "centerness"
+        return chooses_parts or super().first_stage_classifies
+
+    @property
+    def absent_stages(self) -> tuple[str, ...]:
+        stages = {
+            "refiner.": self.refinement and not self.shared_weights,
+            "affinity.": self.regions,
+        }
+        return tuple(prefix for prefix, is_present in stages.items() if not is_present)

@@ -1,0 +1,80 @@
+"""The two answers that a model gives, each as the steps from a network's candidates to it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from owseg.core.instances import Instances
+from owseg.core.regions import Candidates
+from owseg.core.types import Size
+from owseg.postprocess.selection import (
+    confident,
+    prefer_stable_duplicates,
+    rank_proposals,
+    weighted_by_agreement,
+    weighted_by_stability,
+    whole_objects,
+)
+from owseg.postprocess.settings import ImageSettings
+
+MOST_PROPOSALS = 1500
+USUAL_PROPOSALS = 100
+OBJECT_CANDIDATES = 120
+MOST_SPARE = 300
+
+
+@dataclass(frozen=True)
+class Objects:
+    """The confident, distinct, whole objects."""
+
+    min_score: float
+
+    def candidate_count(self, windows: int) -> int:
+        """Say how many masks the network makes for each of a photo's windows, at each scale."""
+        return OBJECT_CANDIDATES
+
+    def merge_scales(self, scales: Sequence[Candidates], size: Size) -> Instances:
+        """Join one window's candidates, which are in the frame of a photo of `size`."""
+        found = confident(Candidates.joined(scales), self.min_score)
+        return prefer_stable_duplicates(as_instances(found, size), found.stability())
+
+    def select(self, candidates: Instances) -> Instances:
+        """Choose among the masks of all windows."""
+        return whole_objects(_at_least(candidates, self.min_score))
+
+
+@dataclass(frozen=True)
+class Proposals:
+    """The `count` best-ranked masks, overlapping and doubtful ones included."""
+
+    count: int
+    min_score: float
+    settings: ImageSettings
+
+    def candidate_count(self, windows: int) -> int:
+        # Masks reorder the ranking of their boxes, so more are made than are asked for.
+        wanted = max(min(math.ceil(self.count / windows), MOST_PROPOSALS), USUAL_PROPOSALS)
+        return min(round(self.settings.candidates * wanted), wanted + MOST_SPARE)
+
+    def merge_scales(self, scales: Sequence[Candidates], size: Size) -> Instances:
+        found = Candidates.joined(scales)
+        if self.settings.demote_repeats:
+            found = weighted_by_stability(found)
+        masks = as_instances(found, size)
+        return weighted_by_agreement(masks, len(scales[0].scores)) if len(scales) > 1 else masks
+
+    def select(self, candidates: Instances) -> Instances:
+        ranked = rank_proposals(candidates, self.settings.demote_repeats)
+        return _at_least(ranked[: self.count], self.min_score)
+
+
+def as_instances(found: Candidates, size: Size) -> Instances:
+    """Draw candidates that are in the frame of a photo of `size`."""
+    return Instances.from_masks(found.masks(size, size), scores=found.scores.astype(np.float64))
+
+
+def _at_least(objects: Instances, min_score: float) -> Instances:
+    assert objects.scores is not None
+    return objects[objects.scores >= min_score]
