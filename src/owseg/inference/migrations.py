@@ -18,6 +18,8 @@ RENAMED_WEIGHTS: list[tuple[str, str, str]] = [
     ("udos", "mask_head.advice", "mask_head.lateral"),
     #
     # rcnn
+    ("rcnn", "part_heads", "roi_heads"),
+    ("rcnn", "own_refiner", "refiner"),
     #
     # tois
     ("tois", "fine", "lateral"),

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from owseg.methods.ggn.affinity import Affinity, AffinityConfig, AffinityObjective
-from owseg.methods.mask_rcnn.config import RcnnConfig
-from owseg.methods.mask_rcnn.model import Rcnn
-from owseg.methods.mask_rcnn.objective import RcnnObjective
+from owseg.methods.rcnn import build_rcnn, rcnn_objective
 from owseg.methods.ssn import Ssn, SsnConfig, SsnObjective
 from owseg.methods.tois.config import ToisConfig
 from owseg.methods.tois.model import Tois
 from owseg.methods.tois.objective import ToisObjective
+from owseg.methods.udos.config import RcnnConfig
 from owseg.methods.udos.sam.config import UdosConfig
 from owseg.methods.udos.sam.model import build_udos
 from owseg.methods.udos.sam.objective import UdosObjective
@@ -37,7 +36,7 @@ class Method:
 
 METHODS = {
     "udos": Method(UdosConfig, build_udos, UdosObjective),
-    "rcnn": Method(RcnnConfig, Rcnn, RcnnObjective),
+    "rcnn": Method(RcnnConfig, build_rcnn, rcnn_objective),
     "tois": Method(ToisConfig, Tois, ToisObjective),
     "affinity": Method(AffinityConfig, Affinity, AffinityObjective),
     "ssn": Method(SsnConfig, Ssn, SsnObjective),

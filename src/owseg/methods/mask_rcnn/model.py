@@ -49,7 +49,7 @@ class MaskRcnn(Network):
 
     def detect(self, pyramid: FeaturePyramid) -> list[Detections]:
         """Find each image's boxes: RPN proposals, regressed and scored by the box head, and NMS."""
-        config, sizes = self.config, [pyramid.size for _ in range(pyramid.levels[0].shape[0])]
+        config, sizes = self.config, [pyramid.size] * len(pyramid.levels[0])
         proposals = self.rpn.proposals(self.rpn(pyramid, sizes), sizes, config.test_proposals)
         rois = Detections.joined(proposals)
         outputs = self.roi_heads.boxes(pyramid, rois.boxes, rois.images, classify=True)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from owseg.methods.mask_rcnn.heads import DELTA_SCALES, RoiHeads, delta_loss
 from owseg.methods.mask_rcnn.model import MaskRcnn
-from owseg.methods.mask_rcnn.sampling import Sample, is_ignored, match, padded
+from owseg.methods.mask_rcnn.sampling import BoxSample, is_ignored, match, padded
 from owseg.nn.batch import Batch, Objects, Target
 from owseg.nn.boxes import deltas_between
 from owseg.nn.mean import Losses, Mean, prefixed
@@ -72,7 +72,9 @@ class MaskRcnnObjective(Objective[N]):
         iou, matched = match(boxes, batch)
         is_positive = is_valid & (iou >= POSITIVE_IOU)
         is_negative = is_valid & ~is_positive & ~is_ignored(boxes, batch)
-        sample = Sample(batch, stage, is_positive, is_negative, config.roi_samples, POSITIVE_SHARE)
+        sample = BoxSample(
+            batch, stage, is_positive, is_negative, config.roi_samples, POSITIVE_SHARE
+        )
         boxes, iou, matched = sample.of(boxes), sample.of(iou), sample.of(matched)
 
         positives = sample.is_positive.nonzero()

@@ -13,7 +13,7 @@ from torch import Tensor
 from owseg.core.types import Size
 from owseg.methods.mask_rcnn import rpn
 from owseg.methods.mask_rcnn.heads import Detections
-from owseg.methods.mask_rcnn.sampling import Sample
+from owseg.methods.mask_rcnn.sampling import BoxSample
 from owseg.nn.batch import Batch
 from owseg.nn.boxes import clip, sides
 from owseg.nn.mean import Losses, Mean
@@ -63,7 +63,7 @@ class CenternessRpn(rpn.Rpn):
 
         iou = torch.cat([grid.by_anchor(FAR_IOU) for grid in overlaps], dim=1)
         is_far = (iou < FAR_IOU) & rpn.may_be_negative(outputs, batch)
-        sample = Sample(batch, "centerness", iou >= NEAR_IOU, is_far, rpn.SAMPLES, 1)
+        sample = BoxSample(batch, "centerness", iou >= NEAR_IOU, is_far, rpn.SAMPLES, 1)
         near, anchors, objects = rpn.positive_anchors(outputs, sample, batch)
         estimates = sample.of(outputs.logits).sigmoid()
         errors = (

@@ -12,7 +12,7 @@ from torchvision.ops import batched_nms
 from owseg.core.types import Size
 from owseg.methods.mask_rcnn.anchors import AnchorGrid, Overlaps, label_anchors
 from owseg.methods.mask_rcnn.heads import Detections, delta_loss
-from owseg.methods.mask_rcnn.sampling import Sample, is_ignored, match, padded
+from owseg.methods.mask_rcnn.sampling import BoxSample, is_ignored, match, padded
 from owseg.nn.batch import Batch
 from owseg.nn.boxes import apply_deltas, clip, deltas_between
 from owseg.nn.mean import Losses, Mean
@@ -119,14 +119,14 @@ def may_be_negative(outputs: AnchorOutputs, batch: Batch) -> Tensor:
     return outputs.is_inside & ~is_ignored(outputs.anchors.expand_as(outputs.deltas), batch)
 
 
-def sample_anchors(outputs: AnchorOutputs, overlaps: list[Overlaps], batch: Batch) -> Sample:
+def sample_anchors(outputs: AnchorOutputs, overlaps: list[Overlaps], batch: Batch) -> BoxSample:
     positives, negatives = label_anchors(overlaps)
     negatives &= may_be_negative(outputs, batch)
-    return Sample(batch, "anchors", positives, negatives, SAMPLES, 0.5)
+    return BoxSample(batch, "anchors", positives, negatives, SAMPLES, 0.5)
 
 
 def positive_anchors(
-    outputs: AnchorOutputs, sample: Sample, batch: Batch
+    outputs: AnchorOutputs, sample: BoxSample, batch: Batch
 ) -> tuple[tuple[Tensor, ...], Tensor, Tensor]:
     """Return the slots of a sample's P positives, their (P, 4) anchors and their objects' boxes."""
     anchors = sample.of(outputs.anchors.expand_as(outputs.deltas))

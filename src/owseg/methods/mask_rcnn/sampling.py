@@ -35,7 +35,7 @@ def is_ignored(boxes: Tensor, batch: Batch) -> Tensor:
     return torch.stack([target.is_ignored(boxes[i]) for i, target in enumerate(batch.targets)])
 
 
-class Sample:
+class BoxSample:
     """Up to `count` random boxes of each image: positives up to their `share`, then negatives.
 
     Args:

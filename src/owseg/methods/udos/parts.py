@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from owseg.methods.mask_rcnn.objective import POSITIVE_IOU, Rois
-from owseg.methods.mask_rcnn.sampling import Sample, match
+from owseg.methods.mask_rcnn.sampling import BoxSample, match
 from owseg.nn.batch import Batch
 
 MOST_PARTS = 128
@@ -18,5 +18,5 @@ def sample_parts(proposals: Rois, augmented: Batch) -> tuple[Tensor, Tensor]:
     """Draw proposals that match an annotation or a part. In training they stand for the parts."""
     boxes, is_valid = proposals
     is_part = is_valid & (match(boxes, augmented)[0] >= POSITIVE_IOU)
-    sample = Sample(augmented, "grouping", is_part, torch.zeros_like(is_part), MOST_PARTS, 1)
+    sample = BoxSample(augmented, "grouping", is_part, torch.zeros_like(is_part), MOST_PARTS, 1)
     return sample.of(boxes), sample.is_positive
