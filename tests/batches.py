@@ -15,7 +15,8 @@ def make_target(boxes, size=(64, 96), *, photo=None, crowd=None, parts=None, ign
     photo = photo or size
     parts = None if parts is None else instances(parts, photo)
     ignore = np.array(ignore, float).reshape(-1, 4)
-    return target_of(instances(boxes, photo, crowd=crowd), size, parts, ignore, **options)
+    objects = instances(boxes, photo, crowd=crowd or [False] * len(boxes))
+    return target_of(objects, size, parts, ignore, **options)
 
 
 def make_batch(features, *targets, **fields):

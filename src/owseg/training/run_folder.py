@@ -73,7 +73,7 @@ class RunFolder:
         return read_json(self.inputs) if self.inputs.exists() else {}
 
     def forget_after(self, step: int) -> None:
-        """Drop the metrics that a killed run wrote after its last checkpoint, which `step` names."""
+        """Drop the metrics that a killed run wrote after the step of its last checkpoint."""
         if self.metrics.exists():
             lines = self.metrics.read_text(encoding="utf-8").split("\n")[:-1]
             kept = [line + "\n" for line in lines if json.loads(line)["step"] <= step]

@@ -71,7 +71,7 @@ class Trainer:
         self.scorings: list[Scoring] = []
 
     def begin(self, init: Path | None) -> None:
-        """Store the initial model and its ignore boxes, which a resumed run could not make again."""
+        """Store the initial model and its ignore boxes, which resuming could not make again."""
         run, network = self.run, self.state.network
         if init:
             first = read_record(init).model_copy(update={"settings": self.record.settings})
