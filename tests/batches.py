@@ -15,7 +15,7 @@ def make_target(boxes, size=(64, 96), *, photo=None, crowd=None, parts=None, ign
     photo = photo or size
     parts = None if parts is None else instances(parts, photo)
     ignore = np.array(ignore, float).reshape(-1, 4)
-    objects = instances(boxes, photo, crowd=crowd or [False] * len(boxes))
+    objects = instances(boxes, photo, crowd=np.array(crowd or [False] * len(boxes), bool))
     return target_of(objects, size, parts, ignore, **options)
 
 
