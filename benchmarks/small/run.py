@@ -50,10 +50,14 @@ class CachedRunner:
 
     network: Network
     features: Features
+    batch_size = 1
+
+    def encode(self, pixels: NDArray[np.uint8]) -> tuple[Features, tuple[int, ...]]:
+        return self.features, pixels.shape[1:3]
 
     @torch.inference_mode()
-    def propose(self, pixels: NDArray[np.uint8], count: int) -> Candidates:
-        return self.network.propose(self.features, pixels.shape[:2], count)
+    def propose(self, encoded: tuple[Features, tuple[int, ...]], count: int) -> list[Candidates]:
+        return self.network.propose(*encoded, count)
 
 
 def part_masks(source: str, val: Dataset, work: Path) -> Iterator[owseg.Instances]:

@@ -20,29 +20,30 @@ from owseg.datasets.loading import read_dataset
 from owseg.evaluation.matching import THRESHOLDS
 from owseg.inference.model_folder import read_record
 from owseg.inference.weights import open_network
-from owseg.methods.mask_rcnn.model import Rcnn, corrected
+from owseg.methods.mask_rcnn.model import MaskRcnn
+from owseg.methods.udos.model import Udos
+from owseg.methods.udos.refinement import refine, with_groups
 from owseg.nn.boxes import best_match
-from owseg.nn.example import Example
-from owseg.training.data.examples import make_example
+from owseg.nn.pyramid import FeaturePyramid
+from owseg.training.data.dataset import target_of
 from owseg.training.data.feature_cache import FeatureCache
 
 CPU = torch.device("cpu")
 RCNNS = [name for name, training in TRAININGS.items() if training.recipe == "rcnn"]
 
 
-@torch.inference_mode()
-def boxes_by_stage(network: Rcnn, example: Example) -> dict[str, torch.Tensor]:
-    scene, parts, _, _ = network.first_stage(example.features, example.size)
-    stages = {
-        "1000 proposals": network.rpn(scene).proposals(scene.size, 1000)[0],
-        "300 parts": parts,
-    }
-    if network.config.refinement:
-        given = stages["with groups"] = network.group(scene, parts).with_boxes(parts)
-        stages["refined"] = corrected(given, network.refiner.boxes(scene, given), scene.size)
+def boxes_by_stage(network: MaskRcnn, pyramid: FeaturePyramid) -> dict[str, torch.Tensor]:
+    sizes, parts = [pyramid.size], network.detect(pyramid)
+    (proposals,) = network.rpn.proposals(network.rpn(pyramid, sizes), sizes, 1000)
+    stages = {"1000 proposals": proposals.boxes, "300 parts": parts[0].boxes}
+    if isinstance(network, Udos) and network.config.refinement:
+        rois = with_groups(parts, network.group(pyramid, parts))
+        refined = refine(network.refiner or network.roi_heads, pyramid, rois, classify=False)
+        stages |= {"with groups": rois.boxes, "refined": refined.boxes}
     return stages
 
 
+@torch.inference_mode()
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("coco", type=Path)
@@ -56,16 +57,17 @@ def main() -> None:
     )
     for name in options.trainings:
         folder = options.work / "runs" / f"{name}-0" / "model"
-        config, encoder, network = open_network(folder, read_record(folder), {})
+        config, encoder, network = open_network(folder, read_record(folder), {"regions": False})
         cache, ious = (
             FeatureCache(options.work / "features", 0, encoder, config, CPU),
             defaultdict(list),
         )
         for sample in samples:
             size = input_size(sample.size, config.image_size)
-            example = make_example(sample.objects, np.zeros((0, 4)), cache.features(sample), size)
-            for stage, boxes in boxes_by_stage(network.eval(), example).items():
-                ious[stage] += best_match(example.boxes, boxes)[0].tolist()
+            objects = target_of(sample.objects, size).boxes
+            pyramid = network.eval().pyramid(cache.features(sample), size)
+            for stage, boxes in boxes_by_stage(network, pyramid).items():
+                ious[stage] += best_match(objects, boxes)[0].tolist()
         for stage, best in ious.items():
             hits = 100 * (np.array(best)[:, None] >= THRESHOLDS)
             seen, unseen = hits[is_seen].mean(), hits[~is_seen].mean()

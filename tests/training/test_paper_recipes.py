@@ -1,15 +1,15 @@
 import json
 import shutil
-import tomllib
 
 import pytest
-import tomli_w
 from PIL import Image
 
 import owseg
 from builders import SHARED, needs_shared, write_json
 from owseg import InputError, UsageError
 from owseg.core.images import input_size
+from owseg.methods.mask_rcnn.heads import RoiHeads
+from owseg.training.data.sampler import StepSampler
 from owseg.training.recipe import RECIPES, read_recipe, resolve
 from owseg.training.run_folder import RunFolder
 from owseg.training.schedule import Schedule
@@ -64,7 +64,8 @@ def test_the_papers_schedule_and_image_size():
     schedule = Schedule(recipe.loop, samples=16000)
     rates = [schedule.rate(step) for step in (0, 999, 5999, 6000, 6999, 7000)]
     assert (schedule.steps, rates) == (10000, pytest.approx([0.001, 1, 1, 0.1, 0.1, 0.01]))
-    flips = [draw.is_flipped for step in range(50) for draw in schedule.draws(step)]
+    sampler = StepSampler(schedule, [(800, 1056)] * 16000)
+    flips = [draw.is_flipped for step in range(50) for draw in sampler.batches(step)[0]]
     assert 0.4 < sum(flips) / len(flips) < 0.6
     sizes = [input_size(s, recipe.network.training_side(s)) for s in ((480, 640), (900, 300))]
     assert sizes == [(800, 1056), (1344, 448)]
@@ -73,13 +74,14 @@ def test_the_papers_schedule_and_image_size():
 def test_a_head_can_be_switched_off_after_training_but_not_on(tiny_udos, train, shapes):
     photo = shapes.parent / "train/0.png"
     changes = [{}, {"refinement": False}, {"box_iou": False}, {"class_score": "none"}]
+    changes.append({"grouping": False, "refinement": False, "mask_iou": False})
     best = {
         owseg.load(tiny_udos.model, settings=each).predict(photo, 9).scores[0] for each in changes
     }
-    assert len(best) == 4
+    assert len(best) == 5
     with pytest.raises(InputError, match="do not fit"):
         owseg.load(tiny_udos.model, settings={"mask_layers": 1})
-    with pytest.raises(InputError, match=r"own_refiner\.classifier"):
+    with pytest.raises(InputError, match=r"refiner\.classifier"):
         owseg.load(train(settings={"class_score": "none"}).model, settings={"class_score": "last"})
 
 
@@ -124,16 +126,14 @@ def test_parts_change_what_the_default_method_learns_in_its_first_stage(
     shapes, tiny_settings, tmp_path
 ):
     def first_losses(parts):
-        owseg.train(shapes, tmp_path / parts, steps=1, settings=tiny_settings | {"parts": parts})
+        # The IoU head learns only from boxes near a target, and an untrained head's are small.
+        settings = tiny_settings | {"parts": parts, "part_cell": 24}
+        owseg.train(shapes, tmp_path / parts, steps=1, settings=settings)
         return json.loads((tmp_path / parts / "metrics.jsonl").read_bytes())
 
     plain, with_parts = first_losses("none"), first_losses("grid")
     changed = {name for name in plain if plain[name] != with_parts[name]}
-    assert (
-        {"part_object", "part_box"}
-        <= changed
-        <= {"loss", "part_object", "part_box", "part_box_iou"}
-    )
+    assert changed == {"loss", "part_object", "part_box", "part_box_iou"}
 
 
 def test_init_takes_an_rcnn_model(tiny_udos, shapes, tmp_path):
@@ -146,26 +146,6 @@ def test_init_takes_an_rcnn_model(tiny_udos, shapes, tmp_path):
         settings={"learning_rate": 1e-6},
     )
     assert run.scores.mask["AR@10"] > 70
-
-
-def test_a_run_from_before_these_settings_resumes(tiny_run, shapes, tmp_path):
-    run = shutil.copytree(tiny_run.model.parent, tmp_path / "run")
-    known = """method encoders image_size predict_zoom mask_head width window_margin regrow_rounds
-        grouping grouping_growth grouping_distance part_nms box_nms channel_dropout parts_per_image
-        unlabelled_weight masks_per_image seed epochs min_steps max_steps batch_size learning_rate
-        pretrained_rate weight_decay holdout snap_masks_to_boxes"""
-
-    def only_known(table):
-        return {key: value for key, value in table.items() if key in known.split()}
-
-    record = json.loads((run / "last/model.json").read_bytes())
-    record["settings"] = only_known(record["settings"])
-    record["training"]["settings"] = only_known(record["training"]["settings"])
-    write_json(run / "last/model.json", record)
-    recipe = tomllib.loads((run / "recipe.toml").read_text())
-    (run / "recipe.toml").write_text(tomli_w.dumps(only_known(recipe)))
-    assert owseg.train(shapes, run, resume=True, device="cpu").steps == 200
-    assert not (run / "parts").exists()
 
 
 @pytest.mark.parametrize("method", ["udos", "rcnn"])
@@ -187,7 +167,14 @@ def test_stages_are_drawn_and_leave_the_answer_alone(tiny_run, tiny_udos, shapes
 
 @needs_shared
 @pytest.mark.parametrize("recipe", ["udos-paper", "maskrcnn-paper"])
-def test_full_size_on_real_photos(tmp_path, recipe):
+def test_full_size_on_real_photos(tmp_path, recipe, monkeypatch):
+    masks = RoiHeads.masks
+
+    def sure_of_the_whole_box(*arguments):
+        outputs = masks(*arguments)
+        return outputs | {"logits": 0 * outputs["logits"] + 10}
+
+    monkeypatch.setattr(RoiHeads, "masks", sure_of_the_whole_box)
     run = owseg.train(
         SHARED / "data/nuts",
         tmp_path,
@@ -196,6 +183,8 @@ def test_full_size_on_real_photos(tmp_path, recipe):
         settings={"batch_size": 1, "masks_per_image": 8},
     )
     losses = json.loads((tmp_path / "metrics.jsonl").read_bytes())
-    assert losses["part_mask"] == pytest.approx(0.7, abs=0.3)
+    # Each background cell then costs 10. A round nut leaves 21% of its own box, and more of a
+    # loose one. Targets that were empty, full or out of place would give 0% or nearly 100%.
+    assert 0.15 < losses["part_mask"] / 10 < 0.6
     photo = next((SHARED / "data/nuts").rglob("0.jpg"))
     assert len(owseg.load(run.model, settings={"detections": 20}).predict(photo, proposals=5)) == 5

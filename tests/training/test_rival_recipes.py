@@ -6,10 +6,10 @@ from scipy.ndimage import binary_erosion
 import owseg
 from builders import instances
 from owseg import UsageError
-from owseg.api.train import Fit
 from owseg.datasets.loading import read_dataset
-from owseg.training.data.examples import Examples
+from owseg.training.data.dataset import TrainingDataset
 from owseg.training.recipe import LoopSettings
+from owseg.training.trainer import Trainer
 
 
 @pytest.fixture
@@ -30,7 +30,9 @@ def test_each_overfits(train, shapes, recipe):
     assert owseg.evaluate(shapes, model=run.model, proposals=100) == run.scores
 
 
-def test_regions_are_learned_with_the_heads_and_take_every_other_place(train, shapes, tmp_path):
+def test_regions_are_learned_with_the_heads_and_are_interleaved_with_their_masks(
+    train, shapes, tmp_path
+):
     run = train("udos-regions", 100, {"flip": False, "rate_drops": [], "affinity_width": 16})
     photo, truth = shapes.parent / "train/0.png", read_dataset(shapes).samples[0].objects.masks
     both, alone = (owseg.load(run.model, settings={"regions": on}) for on in (True, False))
@@ -59,7 +61,7 @@ def test_a_part_model_learns_the_seen_classes_for_the_same_steps(train, tmp_path
 
 
 def test_a_run_that_stops_in_its_first_stage_resumes(train, shapes, tmp_path, monkeypatch):
-    whole, checkpoint = train("ggn-paper", 3, folder="whole"), Fit._checkpoint
+    whole, checkpoint = train("ggn-paper", 3, folder="whole"), Trainer._checkpoint
 
     def crash(self, step):
         checkpoint(self, step)
@@ -67,7 +69,7 @@ def test_a_run_that_stops_in_its_first_stage_resumes(train, shapes, tmp_path, mo
             raise MemoryError
 
     with monkeypatch.context() as patch:
-        patch.setattr(Fit, "_checkpoint", crash)
+        patch.setattr(Trainer, "_checkpoint", crash)
         with pytest.raises(MemoryError):
             train("ggn-paper", 3, {"checkpoint_every": 1})
     with pytest.raises(UsageError, match="Pass --resume"):
@@ -87,5 +89,5 @@ def test_ggn_takes_the_best_parts_that_repeat_no_annotation():
         def read(self, sample):
             return instances([(0, 0, 10, 20), (0, 0, 10, 21), (50, 50, 60, 60), (70, 70, 80, 80)])
 
-    examples = Examples([], [], Stored(), [], None, LoopSettings(novel_parts=2))
-    assert examples._parts(Stored()).boxes.tolist() == [[0, 0, 10, 21], [50, 50, 60, 60]]
+    dataset = TrainingDataset([], [], Stored(), [], None, LoopSettings(novel_parts=2))
+    assert dataset._parts(Stored()).boxes.tolist() == [[0, 0, 10, 21], [50, 50, 60, 60]]
