@@ -24,6 +24,9 @@ class Backpropagation:
         self.weights = list(objective.network.trained_weights().values())
         self.module: nn.Module = objective
         if world_size() > 1:
+            # Which heads a step uses depends on its images, so unused weights must be looked for.
+            # This one keeps torch from warning, at any step that uses them all, that none are.
+            objective.never_used = nn.Parameter(self.weights[0].new_zeros(1))
             with process_group():
                 self.module = DistributedDataParallel(objective, find_unused_parameters=True)
 
