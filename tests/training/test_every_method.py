@@ -176,7 +176,8 @@ def test_a_job_that_loses_a_process_says_so_and_resumes(shapes, options, tmp_pat
 
 @pytest.mark.parametrize("options", ["udos"], indirect=True)
 def test_a_step_that_one_process_spoils_is_skipped_by_both(shapes, options, tmp_path):
-    options = with_settings(options, flip=False, cache_dir=str(tmp_path / "cache")) | {"steps": 4}
+    options = plain_sgd(options, batch_size=2) | {"steps": 4}
+    options = with_settings(options, flip=False, cache_dir=str(tmp_path / "cache"))
     owseg.train(shapes, tmp_path / "filling", **options)
     one_image = next((tmp_path / "cache").glob("*/*"))
     save_file({name: maps * torch.nan for name, maps in load_file(one_image).items()}, one_image)
@@ -184,8 +185,7 @@ def test_a_step_that_one_process_spoils_is_skipped_by_both(shapes, options, tmp_
     owseg.train(shapes, tmp_path / "one", **options)
     assert [call.result().steps for call in calls] == [4, 4]
     assert [lines_in(tmp_path / name / "metrics.jsonl") for name in ("one", "two")] == [2, 2]
-    one, two = (load_file(tmp_path / name / "model/model.safetensors") for name in ("one", "two"))
-    assert all(torch.allclose(one[name], two[name], atol=1e-4) for name in one)
+    assert_same_gradients(tmp_path / "one", tmp_path / "two")
 
 
 def spoil(monkeypatch, is_spoiled):
