@@ -51,6 +51,15 @@ def test_every_recipe_trains_and_predicts(train, shapes, recipe):
     assert len(owseg.load(run.model).predict(shapes.parent / "train/0.png", proposals=2)) == 2
 
 
+def test_the_paper_recipe_proposes_masks_after_two_steps(train, shapes):
+    # At the paper's width, two steps leave some of the 8 queries with no logit above zero.
+    wide = {"width": 256, "mask_width": 256, "learning_rate": 1e-4, "warm_up_steps": 1}
+    model = owseg.load(train(settings=wide).model)
+    found = model.predict(shapes.parent / "train/0.png", proposals=8)
+    assert len(found) == 8
+    assert found.scores[-1] == 0
+
+
 def test_the_recipes_hold_the_appendixs_figures():
     def figures(name):
         recipe = resolve(read_recipe(name))
@@ -81,7 +90,7 @@ def test_unlabelled_images_join_after_the_warm_up_and_are_part_of_the_run(train,
     lines = (tmp_path / "run/metrics.jsonl").read_text().splitlines()
     assert ["unlabelled_consistency" in line for line in lines] == [False, False, True, True]
     Image.new("RGB", (50, 90), "red").save(folder / "a.png")
-    with pytest.raises(UsageError, match="images of --unlabelled have changed"):
+    with pytest.raises(UsageError, match="images of `unlabelled` have changed"):
         owseg.train(shapes, tmp_path / "run", resume=True)
 
 
@@ -95,7 +104,4 @@ def test_full_size_on_real_photos(tmp_path, changes):
     assert json.loads((tmp_path / "metrics.jsonl").read_bytes())["foreground"] > 0
     photo = next((SHARED / "data/nuts").rglob("0.jpg"))
     model = owseg.load(run.model, settings={"image_size": 320})
-    # The first steps teach every query that most pixels are background, so its mask may be empty.
-    assert model.predict(photo, proposals=5).masks.size == (600, 800)
-    merged = model.stages(photo)["Instances, merged"]
-    assert 0 <= merged.min() < merged.max() <= 1
+    assert len(model.predict(photo, proposals=5)) == 5

@@ -55,17 +55,17 @@ class QueryMasks:
         return _with_box_prior(logits, self.boxes[images, queries] / MASK_STRIDE)
 
     def scored(self) -> tuple[Tensor, Tensor]:
-        """Return (B, N, h, w) logits, and as scores the objectness times the mean probability.
-
-        Until it can place an object, a query rightly gives every cell a probability below a half.
-        Such a query proposes the cells above about half of its peak, and ranks last with score 0.
-        """
+        """Return (B, N, h, w) logits, and as scores the objectness times the mean probability."""
         logits = self.logits()
         inside = (logits > 0).float()
         area = inside.sum(dim=(2, 3))
         mean = (logits.sigmoid() * inside).sum(dim=(2, 3)) / area.clamp(min=1)
-        lift = (math.log(2) - logits.amax(dim=(2, 3))) * ((area == 0) & self.is_valid)
-        return logits + lift[..., None, None], self.object_logits.sigmoid() * mean
+        if self.boxes is None:
+            # Until it can place an object, a learned query rightly puts every cell below a half.
+            # It then proposes the cells above about half of its peak, and ranks last with score 0.
+            lift = (math.log(2) - logits.amax(dim=(2, 3))) * (area == 0)
+            logits = logits + lift[..., None, None]
+        return logits, self.object_logits.sigmoid() * mean
 
     def candidates(self, count: int) -> list[Candidates]:
         """Return each image's best `count` masks, on the host."""

@@ -1,0 +1,67 @@
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from batches import make_batch, make_target
+from owseg.methods.mask2former.matcher import GridTargets
+from owseg.methods.mask2former.padding import Padding
+from owseg.methods.tois.foreground import DilatedBlock, OctaveConv
+from owseg.methods.tois.losses import consistency_loss, foreground_loss, merge_instances
+
+NO_PADDING = Padding((64, 64), "cpu")
+
+
+@torch.no_grad()
+def test_every_octave_reads_every_other():
+    torch.manual_seed(0)
+    conv = OctaveConv([2, 3, 4], 8, 3)
+    levels = [torch.randn(1, 2 + i, 16 >> i, 16 >> i) for i in range(3)]
+    for i in range(3):
+        changed = [*levels[:i], torch.randn_like(levels[i]), *levels[i + 1 :]]
+        pairs = zip(conv(levels, NO_PADDING), conv(changed, NO_PADDING), strict=True)
+        assert not any(torch.allclose(*pair) for pair in pairs)
+
+
+@torch.no_grad()
+def test_the_dilated_block_reaches_16_cells():
+    block, spot = DilatedBlock(7), F.pad(torch.ones(1, 7, 1, 1), (20, 20, 20, 20))
+    block.activation = torch.nn.Identity()
+    reach = [int(row.nonzero().max()) - 20 for row in block(spot, NO_PADDING)[0, :, 20]]
+    assert reach == [1, 2, 4, 8, 16, 16, 16]
+
+
+@pytest.mark.parametrize("kind", ["crowd", "ignore"])
+def test_the_foreground_is_the_union_and_a_crowd_or_an_ignore_box_does_not_count(kind):
+    boxes, unknown = [(0, 0, 32, 32), (16, 0, 64, 32)], (0, 32, 32, 64)
+    if kind == "crowd":
+        target = make_target([*boxes, unknown], (64, 64), crowd=[False, False, True])
+    else:
+        target = make_target(boxes, (64, 64), ignore=[unknown])
+    targets, logits = GridTargets(make_batch({}, target)), torch.zeros(1, 16, 16)
+    # Of 256 cells, the top 128 are foreground and 64 more count.
+    by_hand = math.log(2) + 1 - (2 * 64 + 1) / (96 + 128 + 1)
+    assert foreground_loss(logits, targets).value() == pytest.approx(by_hand)
+    logits[0, 8:, :8] = 9
+    assert foreground_loss(logits, targets).value() == pytest.approx(by_hand)
+
+
+def test_both_merges_by_hand():
+    # Two masks over two cells, of objects with the scores 1/2 and 3/4.
+    masks = torch.tensor([[[[0.0, -40]], [[40.0, -40]]]])
+    objects = torch.tensor([[0, math.log(3)]])
+    noisy_or, sigmoid_sum = (
+        merge_instances(masks, objects, m) for m in ("noisy-or", "sigmoid-sum")
+    )
+    assert noisy_or[0, 0] == pytest.approx([1 - 0.75 * 0.25, 0], abs=1e-5)
+    assert sigmoid_sum[0, 0] == pytest.approx([1 / (1 + math.exp(-1.5)), 0.5])
+
+
+def test_the_consistency_loss_by_hand_and_its_gradient_reaches_both():
+    merged, foreground = (torch.tensor([[[p]]], requires_grad=True) for p in (0.25, 0.5))
+    loss = consistency_loss(merged, foreground, torch.ones(1, 1, 1)).value()
+    by_hand = (math.log(4) + math.log(4 / 3)) / 2 + 1 - (2 * 0.125 + 1) / (0.75 + 1)
+    assert loss.item() == pytest.approx(by_hand, abs=1e-3)
+    loss.backward()
+    assert merged.grad < 0 < foreground.grad
