@@ -68,7 +68,7 @@ def test_a_small_or_blank_photo_and_wrong_sizes():
     assert len(MODEL.predict(np.zeros((400, 300), np.uint8), tile=True)) == 0
     with pytest.raises(UsageError, match="at least 64"):
         MODEL.predict(photo, tile=0)
-    with pytest.raises(UsageError, match="`tile=64` would cut .* larger size"):
+    with pytest.raises(UsageError, match=r"`tile=64` would cut .* larger size"):
         MODEL.predict(np.zeros((900, 900), np.uint8), tile=64)
 
 

@@ -131,6 +131,4 @@ def check_request(
     if min_score is not None and not 0 <= min_score <= 1:
         raise UsageError(f"`min_score` must be from 0 to 1, not {min_score}.")
     if not isinstance(tile, bool) and not (isinstance(tile, int) and tile >= SMALLEST_TILE):
-        raise UsageError(
-            f"`tile={tile}` is no size for tiles: give at least {SMALLEST_TILE} pixels."
-        )
+        raise UsageError(f"`tile={tile}` is too small. Give at least {SMALLEST_TILE} pixels.")

@@ -6,10 +6,10 @@ from functools import partial
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from transformers import Dinov2Model
+from transformers import AttentionInterface, Dinov2Model
 
 from owseg.core.errors import UsageError
-from owseg.nn.encoders.hiera import Hiera
+from owseg.nn.encoders.hiera import Hiera, attend
 from owseg.nn.encoders.pretrained import Pretrained
 from owseg.nn.encoders.resnet import ARCHITECTURES, load_resnet
 from owseg.nn.encoders.staged import StagedEncoder
@@ -72,8 +72,8 @@ class Dinov2Encoder(nn.Module):
         super().__init__()
         # Zooming in beyond the training size is for outlines, which are not this encoder's job.
         self.image_size = image_size
-        # At this many patches, plain products take half the time of fused attention in bfloat16.
-        self.trunk = checkpoint.network(Dinov2Model, attn_implementation="eager")
+        AttentionInterface.register("owseg", _attention)
+        self.trunk = checkpoint.network(Dinov2Model, attn_implementation="owseg")
         self.patch_size: int = checkpoint.config["patch_size"]
         self.taps = {"dino.patches": FeatureInfo(checkpoint.config["hidden_size"], 16)}
 
@@ -163,6 +163,13 @@ def _encoder_for(checkpoint: Pretrained) -> MakeEncoder:
             f"{checkpoint.name} is a {kind} model. Encoders may be: {', '.join(ENCODERS)}."
         )
     return ENCODERS[kind]
+
+
+def _attention(
+    layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, *_: object, **__: object
+) -> tuple[Tensor, None]:
+    """Adapt `attend`, which is fast on every device, to transformers' interface."""
+    return attend(query, key, value).transpose(1, 2).contiguous(), None
 
 
 def _pointwise(weight: Tensor, bias: Tensor) -> nn.Linear:

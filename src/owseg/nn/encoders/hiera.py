@@ -12,6 +12,8 @@ from torch import Tensor, nn
 
 from owseg.nn.precision import in_float32
 
+CPU_CELLS_PER_STRIP = 3072
+
 
 class WindowAttention(nn.Module):
     """Attention within square windows of (B, H, W, C) maps, or global if `window` is 0."""
@@ -76,6 +78,14 @@ class HieraBlock(nn.Module):
         )
 
     def forward(self, maps: Tensor) -> Tensor:
+        """Windows are independent, so a CPU takes a few rows of them at a time, in its cache."""
+        window = self.attn.window
+        if not window or not maps.is_cpu or torch.jit.is_tracing():  # type: ignore[attr-defined]
+            return self._transformed(maps)
+        rows = window * max(1, CPU_CELLS_PER_STRIP // (window * maps.shape[2]))
+        return torch.cat([self._transformed(strip) for strip in maps.split(rows, dim=1)], dim=1)
+
+    def _transformed(self, maps: Tensor) -> Tensor:
         normed = self.layer_norm1(maps)
         maps = (maps if self.proj is None else _max_pooled(self.proj(normed))) + self.attn(normed)
         return maps + self.mlp["proj_out"](F.gelu(self.mlp["proj_in"](self.layer_norm2(maps))))
@@ -129,10 +139,10 @@ class Hiera(nn.Module):
 
 
 def attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-    """Attend within (windows, heads, cells, C).
+    """Apply attention to (batch, heads, cells, C) tensors.
 
     On a CPU, torch's fused attention is no faster in bfloat16 than in float32. Plain products
-    are, if they take one head at a time, whose table then stays in the cache.
+    are, if they take one head at a time, whose attention matrix then stays in the cache.
     """
     if query.device.type != "cpu" or query.dtype != torch.bfloat16:
         return F.scaled_dot_product_attention(query, key, value)

@@ -2,16 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import reduce
 from itertools import accumulate, pairwise
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from owseg.core.errors import UsageError
 from owseg.core.regions import BoxOutputs, Candidates
 from owseg.core.types import Size
+from owseg.methods.mask_rcnn.sampling import padded
 from owseg.methods.udos.grouping import Grouping, group_parts
 from owseg.methods.udos.sam.box_head import RoiBoxHead
 from owseg.methods.udos.sam.config import UdosConfig
@@ -24,7 +23,6 @@ from owseg.nn.features import Features
 from owseg.nn.network import Network
 from owseg.nn.precision import as_float32, in_float32
 from owseg.nn.pyramid import FeaturePyramid, Pyramid
-from owseg.nn.sizes import larger
 from owseg.postprocess.regrowing import masks_for_boxes
 
 PARTS_PER_MASK = 3
@@ -64,15 +62,13 @@ class Udos(Network):
         boxes = torch.stack([clip(cells.boxes[i], size) for i, size in enumerate(sizes)])
         scores, iou = cells.scores, self.config.part_nms
         kept = [nms_top_k(boxes[i], scores[i], iou, count) for i in range(len(sizes))]
-        longest = reduce(larger, (own.shape[0] for own in kept))
-        padded = torch.stack([F.pad(own + 1, (0, longest - own.shape[0])) for own in kept]) - 1
-        index = padded.clamp(min=0)
+        index, is_part = padded(kept)
         parts = ScoredBoxes(
             boxes.gather(1, index[..., None].expand(-1, -1, 4)),
             cells.object_logits.gather(1, index),
             cells.iou_logits.gather(1, index),
         )
-        return parts, group_parts(pyramid, parts.boxes, padded >= 0, self.config, GROUPING_BINS)
+        return parts, group_parts(pyramid, parts.boxes, is_part, self.config, GROUPING_BINS)
 
     def refine(self, pyramid: FeaturePyramid, boxes: list[Tensor]) -> list[ScoredBoxes]:
         """Refine each image's (N, 4) boxes, all in one pass."""
@@ -145,8 +141,8 @@ class Udos(Network):
 def with_groups(parts: ScoredBoxes, grouping: Grouping) -> list[ScoredBoxes]:
     """Return each image's boxes to refine: its parts, then their groups with mean logits."""
     logits = map(grouping.with_means, (parts.object_logits, parts.iou_logits))
-    padded = ScoredBoxes(grouping.with_boxes(parts.boxes), *logits)
-    return [padded[i][torch.nonzero(own)[:, 0]] for i, own in enumerate(grouping.is_valid)]
+    slots = ScoredBoxes(grouping.with_boxes(parts.boxes), *logits)
+    return [slots[i][torch.nonzero(own)[:, 0]] for i, own in enumerate(grouping.is_valid)]
 
 
 def build_udos(config: UdosConfig, encoder: FrozenEncoder) -> Udos:

@@ -46,9 +46,10 @@ class SamMaskHead(MaskHead):
         # SAM's embeddings are about a quarter the size of the pyramid's normalised features.
         lateral = 0.1 * self.lateral(fold_cells(pyramid.levels[1], 1))
         skip4 = fold_cells(pyramid.features["sam.skip4"], 2).permute(0, 3, 1, 2)
+        # Under mixed precision the cells stay in bfloat16, which halves the memory traffic.
         return [
-            embedding + lateral + self.pretrained.cell_bias,
-            self.pretrained.positional_encoding(centres),
+            (embedding + self.pretrained.cell_bias + lateral).to(lateral.dtype),
+            self.pretrained.positional_encoding(centres).to(lateral.dtype),
             fold_cells(pyramid.features["sam.skip8"], 2),
             fold_cells(skip4, 2),
         ]
