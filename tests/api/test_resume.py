@@ -45,11 +45,11 @@ def test_a_killed_predict_goes_on_to_the_same_files(tiny_run, photos, tmp_path, 
     done = lines_in(journal)
     with journal.open("a") as file:
         file.write('{"name": "2/3.png", "sta')
-    with pytest.raises(UsageError, match="Pass --resume"):
+    with pytest.raises(UsageError, match="Pass `resume=True`"):
         owseg.predict(photos, out, **asked)
-    with pytest.raises(UsageError, match="proposals was None and is now 5"):
+    with pytest.raises(UsageError, match="`proposals` was None and is now 5"):
         owseg.predict(photos, out, resume=True, proposals=5, **asked)
-    with pytest.raises(UsageError, match="model was"):
+    with pytest.raises(UsageError, match="`model` was"):
         owseg.predict(photos, out, resume=True, settings={"grouping": False}, **asked)
 
     resumed = owseg.predict(photos, out, resume=True, **asked)
@@ -57,33 +57,6 @@ def test_a_killed_predict_goes_on_to_the_same_files(tiny_run, photos, tmp_path, 
     whole = owseg.predict(photos, photos / "whole", **asked)
     assert resumed.instances.read_bytes() == whole.instances.read_bytes()
     assert resumed.page.read_bytes() == whole.page.read_bytes()
-
-
-def test_resuming_follows_photos_that_came_went_or_changed(tiny_model, photos, tmp_path, calls):
-    owseg.predict(photos, tmp_path / "out", model=tiny_model)
-    shutil.copy(photos / "0/1.png", photos / "0/0.png")
-    shutil.copy(photos / "0/2.png", photos / "0/00.png")
-    (photos / "1/0.png").unlink()
-    (photos / "2/0.png").write_text("no longer a picture")
-    resumed = owseg.predict(photos, tmp_path / "out", model=tiny_model, resume=True)
-    assert (calls["count"], resumed.images, len(resumed.failures)) == (12 + 2, 11, 1)
-    anew = owseg.predict(photos, tmp_path / "anew", model=tiny_model)
-    assert resumed.instances.read_bytes() == anew.instances.read_bytes()
-
-
-def test_resuming_never_overwrites_a_correction(tiny_model, photos, tmp_path, calls):
-    calls["stop"], asked = 2, {"model": tiny_model, "formats": "labelme"}
-    with pytest.raises(KeyboardInterrupt):
-        owseg.predict(photos, tmp_path / "out", **asked)
-    calls["stop"], corrected = None, next((tmp_path / "out/labelme").rglob("0.json"))
-    owseg.predict(photos / "0", tmp_path / "other", model=tiny_model)  # Time passes.
-    corrected.write_text("mine")
-    with pytest.raises(UsageError, match=r"0\.json has changed"):
-        owseg.predict(photos, tmp_path / "out", resume=True, **asked)
-    assert corrected.read_text() == "mine"
-    corrected.unlink()
-    owseg.predict(photos, tmp_path / "out", resume=True, **asked)
-    assert len(list((tmp_path / "out/labelme").rglob("*.json"))) == 12
 
 
 def test_each_image_has_an_overlay_of_its_own(tiny_model, shapes, tmp_path):

@@ -11,8 +11,8 @@ from owseg.core.layout import FreeNames
 from owseg.core.output import OutputFolder
 
 
-def write(folder, files):
-    with OutputFolder(folder) as output, output.writing() as staging:
+def write(folder, files, replacing=()):
+    with OutputFolder(folder) as output, output.writing(replacing) as staging:
         for name, text in files.items():
             (staging / name).parent.mkdir(parents=True, exist_ok=True)
             (staging / name).write_text(text)
@@ -52,11 +52,10 @@ def test_a_conflict_is_named_and_changes_nothing(tmp_path, name, cause):
 def test_only_unchanged_own_files_are_removed(tmp_path):
     (tmp_path / "set").mkdir()
     (tmp_path / "set/same.txt").write_text("same")
-    write(tmp_path, {"set/a.txt": "1", "set/b.txt": "1", "set/same.txt": "same"})
+    write(tmp_path, {"set/a.txt": "1", "set/b.txt": "1", "set/c.txt": "1", "set/same.txt": "same"})
     (tmp_path / "set/b.txt").write_text("2")
-    with OutputFolder(tmp_path) as output:
-        output.remove("set")
-    assert visible(tmp_path) == {"set/b.txt": "2", "set/same.txt": "same"}
+    write(tmp_path, {"set/c.txt": "1"}, replacing=["set"])
+    assert visible(tmp_path) == {"set/b.txt": "2", "set/c.txt": "1", "set/same.txt": "same"}
 
 
 def test_a_second_writer_is_refused_until_the_first_ends(tmp_path):

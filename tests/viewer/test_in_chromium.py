@@ -13,7 +13,7 @@ from PIL import Image
 
 import owseg
 from builders import coco_rle, instances, rectangles, save, write_json
-from owseg.viewer.page import save_pictures, write_page
+from owseg.viewer.page import draw_pictures, save_files, write_page
 
 CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
@@ -70,7 +70,8 @@ def played(page, steps):
 def test_hover_slider_and_names_that_hold_html(tmp_path):
     name = HOSTILE + "</script>"
     objects = instances([B, A], scores=[0.9, 0.5], categories=["<b>small</b>", "large"])
-    image = save_pictures(tmp_path, 0, name + ".jpg", Image.new("RGB", (100, 100)), objects)
+    files, image = draw_pictures(0, name + ".jpg", Image.new("RGB", (100, 100)), objects)
+    save_files(tmp_path, files)
     write_page(
         tmp_path, "Model-labelled by owseg", ["predictions"], [image | {"name": name}], [name]
     )
@@ -124,7 +125,8 @@ def test_found_missed_and_two_files(tmp_path):
 
 def test_of_5000_images_only_a_page_is_loaded(tmp_path):
     photo, objects = Image.new("RGB", (100, 100)), instances([A], scores=[0.9])
-    image = save_pictures(tmp_path, 0, "a.jpg", photo, objects)
+    files, image = draw_pictures(0, "a.jpg", photo, objects)
+    save_files(tmp_path, files)
     images = [image | {"name": f"{i}.png", "number": i} for i in range(5000)]
     for i in [*range(1, 48), 4999]:
         (tmp_path / f"viewer/{i}.js").write_text(

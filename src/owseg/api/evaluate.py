@@ -49,7 +49,7 @@ def evaluate(
         settings: as for `load`.
     """
     if (model is None) == (predictions is None):
-        raise UsageError("Give either --model or --predictions. The shipped model is `default`.")
+        raise UsageError("Give either `model` or `predictions`. The shipped model is `default`.")
     rules = protocol_named(protocol)
     if proposals is None:
         proposals = "all" if model is None else MODEL_PROPOSALS

@@ -1,6 +1,5 @@
 """The `export` verb."""
 
-import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -8,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from owseg.core.errors import OwsegError, UsageError
-from owseg.core.layout import refuse_to_overwrite
+from owseg.core.output import OutputFolder
 from owseg.core.types import PathLike
 from owseg.exporting.parity import Parity, parities
 from owseg.inference.loading import load
@@ -42,8 +41,15 @@ def export(
         model: anything that `load` takes, but an exported model.
         settings: as for `load`. They are fixed in the export.
     """
-    folder = Path(output)
-    refuse_to_overwrite(folder, [RECORD, GRAPH, MASK_GRAPH])
+    with OutputFolder(output) as folder:
+        folder.refuse_existing([RECORD, GRAPH, MASK_GRAPH])
+        with folder.writing() as staging:
+            return ExportRun(folder.path, _write_checked(staging, model, settings))
+
+
+def _write_checked(
+    scratch: Path, model: PathLike | None, settings: Mapping[str, Any] | None
+) -> list[Parity]:
     if not (find_spec("onnx") and find_spec("onnxruntime")):
         raise UsageError('Exporting needs further packages: pip install ".[export]".')
     from owseg.exporting.graphs import write_graphs
@@ -53,18 +59,12 @@ def export(
     runner = original.runner
     assert isinstance(runner, TorchRunner)
     resolved = runner.network.config.model_dump(mode="json")
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder, prefix=".") as name:
-        scratch = Path(name)
-        write_graphs(scratch, runner.encoder, runner.network)
-        write_record(scratch, record.model_copy(update={"settings": resolved, "scores": None}))
-        checks = parities(original, load(scratch, device="cpu"))
-        if faults := [f"{c.image} ({c.matched} of {c.masks} masks)" for c in checks if not c.holds]:
-            raise OwsegError(
-                f"The export differs from the original on the test images {', '.join(faults)}, "
-                "so it was not kept."
-            )
-        # The record comes last, since that makes a folder a model.
-        for file in [*scratch.glob("*.onnx"), scratch / RECORD]:
-            file.replace(folder / file.name)
-    return ExportRun(folder, checks)
+    write_graphs(scratch, runner.encoder, runner.network)
+    write_record(scratch, record.model_copy(update={"settings": resolved, "scores": None}))
+    checks = parities(original, load(scratch, device="cpu"))
+    if faults := [f"{c.image} ({c.matched} of {c.masks} masks)" for c in checks if not c.holds]:
+        raise OwsegError(
+            f"The export differs from the original on the test images {', '.join(faults)}, "
+            "so it was not kept."
+        )
+    return checks

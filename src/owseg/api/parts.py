@@ -8,12 +8,15 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from owseg.api.migration import migrate_part_store
 from owseg.bottom_up.settings import PartSettings
 from owseg.bottom_up.sources import Source
-from owseg.bottom_up.store import PartStore
+from owseg.bottom_up.store import STORE, PartStore
 from owseg.core.distributed import on_rank_zero
 from owseg.core.errors import InputError, UsageError, validated
+from owseg.core.files import remove_partial_files
 from owseg.core.layout import INSTANCES
+from owseg.core.output import OutputFolder
 from owseg.core.progress import log, track
 from owseg.core.sample import Dataset, Sample
 from owseg.core.types import PathLike
@@ -68,50 +71,48 @@ def parts(
         settings: changes to the `part_` settings.
         resume: say so if there is nothing to continue. Stored parts are used either way.
     """
-    folder = Path(output)
     if workers is not None and workers < 1:
-        raise UsageError(f"--workers must be at least 1, not {workers}.")
-    store = PartStore(
-        folder, Source.named(source, validated(PartSettings, settings or {}, "Settings"))
-    )
-    on_rank_zero(lambda: _check_output(folder, store.source))
-    if resume and not store.home.exists():
-        log.warning(f"{folder} has no parts with these settings, so the run starts afresh.")
-    dataset, failures = _read_images(Path(data), reading, folder, workers)
-    failed = store.fill(dataset.samples, dataset, workers)
-    failures += map(str, failed.values())
-    for failure in failures:
-        log.warning(f"Skipped: {failure}")
-    samples = [sample for sample in dataset.samples if sample.id not in failed]
-    if not samples:
-        raise InputError(f"{data} has no image that could be read, so nothing was written.")
-    images, count = on_rank_zero(lambda: _export(store, samples, folder))
-    return PartsRun(folder / INSTANCES, images, count, failures)
+        raise UsageError(f"`workers` must be at least 1, not {workers}.")
+    part_settings = validated(PartSettings, settings or {}, "Settings")
+    store = PartStore(Path(output), Source.named(source, part_settings))
+    with OutputFolder(output, shared=True) as folder:
+        on_rank_zero(lambda: _prepare(folder, store.source))
+        if resume and not store.home.exists():
+            log.warning(f"{output} has no parts with these settings, so the run starts afresh.")
+        dataset, failures = _read_images(Path(data), reading, folder.path, workers)
+        failed = store.fill(dataset.samples, dataset, workers)
+        failures += map(str, failed.values())
+        for failure in failures:
+            log.warning(f"Skipped: {failure}")
+        samples = [sample for sample in dataset.samples if sample.id not in failed]
+        if not samples:
+            raise InputError(f"{data} has no image that could be read, so nothing was written.")
+        images, count = on_rank_zero(lambda: _export(store, samples, folder))
+    return PartsRun(folder.path / INSTANCES, images, count, failures)
 
 
-def _export(store: PartStore, samples: list[Sample], folder: Path) -> tuple[int, int]:
+def _prepare(folder: OutputFolder, source: Source) -> None:
+    remove_partial_files(folder.path_of(f"{STORE}/{source.name}").parent)
+    migrate_part_store(folder)
+    folder.refuse_changed([INSTANCES])
+    target = folder.path / INSTANCES
+    if source.file and target.exists() and source.file.samefile(target):
+        raise UsageError(
+            f"{target} is the `source`, and would be overwritten. Give `output` another folder."
+        )
+
+
+def _export(store: PartStore, samples: list[Sample], folder: OutputFolder) -> tuple[int, int]:
     info = {"description": DESCRIPTION, "source": store.source.name}
     names, root = output_names(samples)
-    exporter = Exporter(folder, [COCO], Export((LABEL,), info, root))
-    for i, sample in enumerate(track(samples, f"Writing {INSTANCES}")):
-        found = store.read(sample)
-        labelled = replace(found, categories=np.full(len(found), LABEL))
-        exporter.add(Picture(i + 1, str(i + 1), names[i], labelled, None))
-    exporter.finish()
+    with folder.writing() as staging:
+        exporter = Exporter(staging, [COCO], Export((LABEL,), info, root, output=folder.path))
+        for i, sample in enumerate(track(samples, f"Writing {INSTANCES}")):
+            found = store.read(sample)
+            labelled = replace(found, categories=np.full(len(found), LABEL))
+            exporter.add(Picture(i + 1, str(i + 1), names[i], labelled, None))
+        exporter.finish()
     return exporter.images, exporter.objects
-
-
-def _check_output(folder: Path, source: Source) -> None:
-    """Only a file that an earlier call wrote may be replaced."""
-    if folder.exists() and not folder.is_dir():
-        raise UsageError(f"{folder} is a file. Give -o a folder.")
-    target = folder / INSTANCES
-    if not target.exists():
-        return
-    with target.open("rb") as file:
-        is_ours = file.read(200).startswith(f'{{"info": {{"description": "{DESCRIPTION}"'.encode())
-    if not is_ours or (source.file and source.file.samefile(target)):
-        raise UsageError(f"{target} would be overwritten. Give -o another folder, or delete it.")
 
 
 def _read_images(

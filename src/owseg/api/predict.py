@@ -2,36 +2,32 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from owseg.api.journal import Journal
-from owseg.api.prediction_job import Batch
-from owseg.core.distributed import check_same_job, is_rank_zero, on_rank_zero, world_size
-from owseg.core.errors import InputError
+from owseg.api.migration import migrate_journal
+from owseg.api.prediction.journal import Journal
+from owseg.api.prediction.options import Options, merged, with_model
+from owseg.api.prediction.plan import Plan, make_plan
+from owseg.api.prediction.results import Results
+from owseg.api.prediction.segmenting import Segmenter
+from owseg.core.distributed import check_same_job, gathered, is_rank_zero, on_rank_zero, world_size
+from owseg.core.errors import InputError, OwsegError, UsageError
+from owseg.core.files import relative_path
 from owseg.core.images import ImageLike
-from owseg.core.instances import Instances
-from owseg.core.layout import (
-    INSTANCES,
-    OVERLAYS,
-    PAGE,
-    PAGE_FILES,
-    STAGES,
-    VIDEOS,
-    refuse_to_overwrite,
-)
+from owseg.core.layout import INSTANCES, OVERLAYS, PAGE, PAGE_FILES, STAGES, VIDEOS
+from owseg.core.output import OutputFolder
 from owseg.core.progress import log
 from owseg.core.types import PathLike
-from owseg.datasets.media import Photos
+from owseg.datasets.media import Photos, file_of
 from owseg.formats.writers import COCO, output_of
-from owseg.formats.writing import LOCAL_FILES, Export
-from owseg.inference.loading import as_model
-from owseg.inference.model import Model, check_request
-from owseg.viewer.panels import Panels
+from owseg.formats.writing import Export
+from owseg.inference.model import Model
 
 
 @dataclass(frozen=True)
@@ -41,8 +37,8 @@ class PredictionRun:
     Attributes:
         instances: the COCO file.
         page: the page that shows the masks.
-        images: how many images were segmented.
-        objects: how many masks they gave.
+        images: how many images the files hold, with those of earlier calls.
+        objects: how many masks they have.
         failures: a message for each source that was skipped.
         outputs: the folder of each further format.
     """
@@ -63,12 +59,13 @@ def predict(
     proposals: int | None = None,
     min_score: float | None = None,
     formats: str | Sequence[str] = (),
-    url_prefix: str = LOCAL_FILES,
-    label: str = "object",
-    tile: bool | int = False,
-    one_owner: bool = False,
-    every: int = 1,
-    stages: bool = False,
+    url_prefix: str | None = None,
+    tolerance: float | None = None,
+    label: str | None = None,
+    tile: bool | int | None = None,
+    one_owner: bool | None = None,
+    every: int | None = None,
+    stages: bool | None = None,
     resume: bool = False,
     device: str | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -86,69 +83,152 @@ def predict(
         min_score: as for `Model.predict`.
         formats: what to write besides `coco`, each in a folder of its name.
         url_prefix: what turns a photo's name into its address, for Label Studio.
-        label: the name of the one category that all objects get.
+        tolerance: how many pixels a polygon may stray from its mask's outline. By default that
+            follows the object's size, and 0 is exact.
+        label: the name of the one category that all objects get. By default "object".
         tile: as for `Model.predict`.
         one_owner: as for `Model.predict`.
         every: take every n-th frame of a video.
         stages: also draw the steps that lead to each answer, in `stages/`.
-        resume: do only the images that an earlier call has not finished, or that have changed.
+        resume: add to the results in `output`, and do only the images that are new or have
+            changed. Arguments that are left out keep their earlier values.
         device: as for `load`.
         settings: as for `load`.
     """
-    folder = Path(output)
-    check_request(proposals, min_score, tile)
-    formats = list(dict.fromkeys([COCO, *([formats] if isinstance(formats, str) else formats)]))
-    outputs, journal = {name: folder / output_of(name) for name in formats}, Journal(folder)
-    goes_on = on_rank_zero(
-        lambda: _check_output(folder, formats, stages, resume and journal.exists())
-    )
-    is_single = isinstance(sources, str | os.PathLike | Image.Image | np.ndarray)
-    listed = Photos([sources] if is_single else sources, every)  # type: ignore[list-item, arg-type]
-    if not listed.images:
-        raise InputError("\n".join(listed.problems) or "No images were given.")
-    check_same_job([folder.name, *listed.images], "the same photos and -o")
-    for problem in listed.problems * is_rank_zero():
-        log.warning(f"Skipped: {problem}")
-    loaded = as_model(model, device, settings)
-    request = {
-        "model": f"{loaded.name} {loaded.digest}",
+    given = {
         "proposals": proposals,
         "min_score": min_score,
+        "formats": [formats] if isinstance(formats, str) else formats,
+        "url_prefix": url_prefix,
+        "tolerance": tolerance,
+        "label": label,
         "tile": tile,
         "one_owner": one_owner,
+        "every": every,
         "stages": stages,
-        "formats": sorted(formats),
     }
-    on_rank_zero(
-        lambda: journal.resume(request, [*outputs.values()]) if goes_on else journal.start(request)
-    )
-    info = {"description": "Model-labelled by owseg", "model": loaded.name}
-    export = Export((label,), info, listed.root, url_prefix)
-    job = Batch(folder, listed, journal)
+    with OutputFolder(output, shared=True) as folder:
+        journal = Journal(folder)
+        earlier = on_rank_zero(lambda: _earlier_request(folder, journal) if resume else None)
+        options = merged(earlier["options"] if earlier else {}, given, folder.path)
+        on_rank_zero(lambda: _check_free(folder, journal, options, earlier))
+        photos = _list_photos(sources, options, folder.path)
+        options, loaded = with_model(options, folder.path, model, device, settings)
+        plan = on_rank_zero(lambda: _plan(folder, journal, photos, earlier))
+        info = {"description": "Model-labelled by owseg", "model": loaded.name}
+        export = Export(
+            (options.label,),
+            info,
+            plan.root,
+            options.url_prefix,
+            tolerance=options.tolerance,
+            output=folder.path,
+        )
+        on_rank_zero(lambda: _start(folder, journal, options, plan, is_new=not earlier))
+        segmenter = Segmenter(loaded, options, photos, plan)
+        return _run(folder, journal, segmenter, photos, plan, options.formats, export)
 
-    def segment(photo: Image.Image) -> tuple[Instances, Panels | None]:
-        objects = loaded.predict(photo, proposals, min_score, tile=tile, one_owner=one_owner)
-        return objects, loaded.stages(photo, None if tile else proposals) if stages else None
+
+def _earlier_request(folder: OutputFolder, journal: Journal) -> dict[str, Any] | None:
+    if not journal.exists():
+        return None
+    if journal.request()["format_version"] == 1:
+        migrate_journal(folder, journal)
+    journal.repair()
+    return journal.request()
+
+
+def _written_names(options: Options) -> list[str]:
+    names = [*map(output_of, options.formats), PAGE, PAGE_FILES, OVERLAYS, VIDEOS]
+    return [*names, STAGES] if options.stages else names
+
+
+def _check_free(
+    folder: OutputFolder, journal: Journal, options: Options, earlier: Mapping[str, Any] | None
+) -> None:
+    if earlier:
+        had = earlier["options"]["formats"]
+        folder.refuse_existing(output_of(name) for name in options.formats if name not in had)
+    else:
+        mend = "Pass `resume=True`, give" if journal.exists() else "Give"
+        folder.refuse_existing(_written_names(options), mend)
+
+
+def _list_photos(
+    sources: ImageLike | Iterable[ImageLike], options: Options, folder: Path
+) -> Photos:
+    is_single = isinstance(sources, str | os.PathLike | Image.Image | np.ndarray)
+    photos = Photos([sources] if is_single else sources, options.every)  # type: ignore[list-item, arg-type]
+    if not photos.images:
+        raise InputError("\n".join(photos.problems) or "No images were given.")
+    check_same_job([folder.name, *photos.images], "the same photos and `output`")
+    written = {folder.resolve() / name for name in _written_names(options)}
+    for file in filter(None, dict.fromkeys(map(file_of, photos.images.values()))):
+        if written.intersection(Path(os.path.realpath(file)).parents):
+            raise UsageError(
+                f"{file} lies among the results in {folder}, so it cannot be a source for them.\n"
+                "Give the original photos, or give `output` another folder."
+            )
+    if is_rank_zero():
+        for problem in photos.problems:
+            log.warning(f"Skipped: {problem}")
+    return photos
+
+
+def _plan(
+    folder: OutputFolder, journal: Journal, photos: Photos, earlier: Mapping[str, Any] | None
+) -> Plan:
+    if not earlier:
+        return make_plan(photos, {}, None)
+    root = earlier["root"] and (folder.path / earlier["root"]).resolve()
+    plan = make_plan(photos, journal.entries(), root)
+    if plan.tasks:  # These must change, so a correction in them is reported before the long work.
+        folder.refuse_changed([INSTANCES, PAGE])
+    return plan
+
+
+def _start(
+    folder: OutputFolder, journal: Journal, options: Options, plan: Plan, is_new: bool
+) -> None:
+    if is_new:
+        journal.remove()
+    root = plan.root and relative_path(plan.root, folder.path.resolve())
+    journal.save_request(asdict(options), root)
+
+
+def _run(
+    folder: OutputFolder,
+    journal: Journal,
+    segmenter: Segmenter,
+    photos: Photos,
+    plan: Plan,
+    formats: list[str],
+    export: Export,
+) -> PredictionRun:
+    def write(failures: list[str]) -> tuple[int, int]:
+        return Results(folder, journal, photos, plan).write(formats, export, failures)
+
+    def all_failures() -> list[str]:
+        failed = {
+            name: why for shard in gathered(segmenter.failures) for name, why in shard.items()
+        }
+        return photos.problems + [failed[name] for name in plan.names if name in failed]
 
     try:
-        job.run(segment)
+        segmenter.run(folder, journal)
     except (Exception, KeyboardInterrupt):
-        # A team cannot meet any more, and leaves the files to --resume.
-        if world_size() == 1 and (images := job.write(formats, export, job.failures())[0]):
-            log.warning(f"Stopped early. {folder} holds {images} images. Go on with --resume.")
+        # Several ranks cannot synchronise any more, so they leave the files to a resumed call.
+        with suppress(OwsegError, OSError):  # The first error is the one to report.
+            if world_size() == 1 and (images := write(all_failures())[0]):
+                log.warning(
+                    f"Stopped early. {folder.path} holds {images} images. Go on with `resume=True`."
+                )
         raise
-    failures = job.failures()
-    images, objects = on_rank_zero(lambda: job.write(formats, export, failures))
+    failures = all_failures()
+    images, objects = on_rank_zero(lambda: write(failures))
     if not images:
-        if not goes_on:
-            on_rank_zero(journal.remove)
+        on_rank_zero(lambda: None if journal.entries() else journal.remove())
         raise InputError("No image could be read, so nothing was written.")
-    del outputs[COCO]
-    return PredictionRun(folder / INSTANCES, folder / PAGE, images, objects, failures, outputs)
-
-
-def _check_output(folder: Path, formats: list[str], stages: bool, goes_on: bool) -> bool:
-    if not goes_on:
-        pictures = [PAGE, PAGE_FILES, OVERLAYS, VIDEOS, *[STAGES] * stages]
-        refuse_to_overwrite(folder, [*map(output_of, formats), *pictures])
-    return goes_on
+    outputs = {name: folder.path / output_of(name) for name in formats if name != COCO}
+    instances, page = folder.path / INSTANCES, folder.path / PAGE
+    return PredictionRun(instances, page, images, objects, failures, outputs)

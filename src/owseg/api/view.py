@@ -4,13 +4,14 @@ import os
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
 
 from owseg.core.errors import InputError, UsageError
+from owseg.core.files import relative_path
 from owseg.core.instances import Instances
-from owseg.core.layout import PAGE, PAGE_FILES, marked, refuse_to_overwrite
+from owseg.core.layout import PAGE, PAGE_FILES
+from owseg.core.output import OutputFolder
 from owseg.core.parallel import in_parallel
 from owseg.core.progress import log
 from owseg.core.sample import Dataset, Sample
@@ -18,11 +19,15 @@ from owseg.core.types import PathLike
 from owseg.datasets.loading import Reading, inspect
 from owseg.datasets.photo_paths import output_names
 from owseg.datasets.results import read_results
-from owseg.viewer.page import write_page
-from owseg.viewer.sheets import write_sheet
+from owseg.datasets.sources import common_folder
+from owseg.viewer.page import save_files, write_page
+from owseg.viewer.sheets import draw_sheet
 
 MOST_FAILURES_SHOWN = 20
 FEWEST_TO_SHARE = 100
+
+Job = tuple[int, Sample, Instances | None, list[Instances]]
+"""An image's number, its sample, its annotations if it has any, and each set of predictions."""
 
 
 @dataclass(frozen=True)
@@ -50,43 +55,52 @@ def view(
     """
     files = [predictions] if isinstance(predictions, str | os.PathLike) else list(predictions)
     if len(files) > 2:
-        raise UsageError("Give --predictions once, or twice to compare two files.")
-    if output is not None:
-        refuse_to_overwrite(Path(output), (PAGE, PAGE_FILES))
-    found = inspect(data, True, **reading)
-    failures, samples = [str(error) for error in found.errors], found.sound_part().samples
-    if not samples:
-        raise InputError(failures[0] if failures else f"{data} has no images.")
-    found.log_warnings()
-    for failure in failures[:MOST_FAILURES_SHOWN]:
-        log.warning(f"Skipped: {failure}")
-    results = [_by_id(Path(file), found.dataset) for file in files]
+        raise UsageError("`predictions` takes one file, or two to compare.")
+    with OutputFolder(
+        tempfile.mkdtemp(prefix="owseg-view-") if output is None else output
+    ) as folder:
+        folder.refuse_existing([PAGE, PAGE_FILES])
+        found = inspect(data, True, **reading)
+        failures, samples = [str(error) for error in found.errors], found.sound_part().samples
+        if not samples:
+            raise InputError(failures[0] if failures else f"{data} has no images.")
+        found.log_warnings()
+        for failure in failures[:MOST_FAILURES_SHOWN]:
+            log.warning(f"Skipped: {failure}")
+        jobs, names = _jobs(samples, [Path(file) for file in files], found.dataset)
+        source = found.dataset.source.resolve()
+        with folder.writing() as staging:
+            images = _write_sheets(staging, jobs)
+            shown = failures[:MOST_FAILURES_SHOWN]
+            root = source if source.is_dir() else source.parent
+            write_page(staging, source.name, names, images, shown, root)
+    return View(folder.path / PAGE, len(images), failures)
+
+
+def _jobs(
+    samples: list[Sample], files: list[Path], dataset: Dataset
+) -> tuple[list[Job], list[str]]:
+    """Return what to draw for each image, and a name for each set of predictions."""
+    is_scored = all(s.is_scored for s in samples) and any(len(s.objects) for s in samples)
+    if is_scored and not files:
+        return [(i, s, None, [s.objects]) for i, s in enumerate(samples)], ["predictions"]
+    results = [_by_id(file, dataset) for file in files]
     jobs: list[Job] = [
         (i, s, s.objects, [each[s.id] for each in results]) for i, s in enumerate(samples)
     ]
-    names = [str(file) for file in files]
-    if (
-        not files
-        and all(sample.is_scored for sample in samples)
-        and any(len(s.objects) for s in samples)
-    ):
-        jobs, names = [(i, s, None, [s.objects]) for i, s in enumerate(samples)], ["predictions"]
+    paths = [file.resolve() for file in files]
+    root = common_folder([path.parent for path in paths]) if paths else Path()
+    return jobs, [relative_path(path, root) for path in paths]
 
-    folder = Path(tempfile.mkdtemp(prefix="owseg-view-") if output is None else output)
+
+def _write_sheets(folder: Path, jobs: list[Job]) -> list[dict[str, Any]]:
     workers = None if len(jobs) >= FEWEST_TO_SHARE else 1
-    sheets = in_parallel(partial(_sheet, marked(folder / PAGE_FILES)), jobs, workers, "Drawing")
-    images = [
-        {"name": name, "number": number} | figures
-        for number, (name, figures) in enumerate(zip(output_names(samples)[0], sheets, strict=True))
-    ]
-    write_page(
-        folder,
-        found.dataset.source.name or str(data),
-        names,
-        images,
-        failures[:MOST_FAILURES_SHOWN],
-    )
-    return View(folder / PAGE, len(images), failures)
+    names = output_names([sample for _, sample, _, _ in jobs])[0]
+    images = []
+    for number, (files, figures) in enumerate(in_parallel(_sheet, jobs, workers, "Drawing")):
+        save_files(folder, files)
+        images.append({"name": names[number], "number": number} | figures)
+    return images
 
 
 def _by_id(file: Path, dataset: Dataset) -> dict[str, Instances]:
@@ -98,9 +112,6 @@ def _by_id(file: Path, dataset: Dataset) -> dict[str, Instances]:
     }
 
 
-Job = tuple[int, Sample, Instances | None, list[Instances]]
-
-
-def _sheet(folder: Path, job: Job) -> dict[str, Any]:
+def _sheet(job: Job) -> tuple[dict[str, bytes], dict[str, Any]]:
     number, sample, truth, results = job
-    return write_sheet(folder, number, sample.photo(), truth, results)
+    return draw_sheet(number, sample.photo(), truth, results)

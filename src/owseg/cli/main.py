@@ -2,10 +2,14 @@
 
 import io
 import logging
+import os
 import sys
+import threading
+import warnings
 from importlib.metadata import version
 from typing import Annotated
 
+from PIL import Image
 from typer import Exit, Option, Typer
 from typer.main import get_group
 
@@ -22,6 +26,8 @@ from owseg.core.distributed import is_rank_zero
 from owseg.core.errors import OwsegError, UsageError
 from owseg.core.progress import log
 from owseg.inference.memory import tune_for_images
+
+INTERRUPTED = 130
 
 app = Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for verb in (predict, evaluate, train, parts, check, convert, view, export):
@@ -56,6 +62,8 @@ def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A file's name may fit no encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
     tune_for_images()
+    # Pillow warns from half of the size that it refuses, which phones exceed.
+    warnings.simplefilter("ignore", Image.DecompressionBombWarning)
     notices = Notices(flags())
     log.setLevel(logging.INFO if is_rank_zero() else logging.WARNING)
     log.addHandler(notices)
@@ -64,5 +72,11 @@ def main(arguments: list[str] | None = None) -> None:
     except (OwsegError, OSError) as error:
         notices.show(f"owseg: {error}")
         sys.exit(2 if isinstance(error, UsageError) else 1)
+    except SystemExit as stop:
+        if stop.code == INTERRUPTED and arguments is None and threading.active_count() > 1:
+            # All files are closed, and Python would now wait for the photos that workers hold.
+            sys.stdout.flush()
+            os._exit(INTERRUPTED)
+        raise
     finally:
         log.removeHandler(notices)

@@ -62,7 +62,7 @@ def images_line(images: int, failures: list[str]) -> str:
 
 
 def parse_changes(changes: list[str] | None) -> dict[str, Any]:
-    """Read KEY=VALUE pairs. Values stay text, for each setting to convert, but for TOML lists."""
+    """Read KEY=VALUE pairs. Lists are TOML. Other values stay text, for the setting to parse."""
     settings: dict[str, Any] = {}
     for change in changes or ():
         key, equals, text = (part.strip() for part in change.partition("="))

@@ -11,12 +11,9 @@ from owseg.cli.options import (
     Formats,
     ModelName,
     Output,
-    Resume,
-    UrlPrefix,
     images_line,
     parse_changes,
 )
-from owseg.formats.writing import LOCAL_FILES
 
 
 def predict(
@@ -34,8 +31,21 @@ def predict(
         float | None, Option(metavar="S", help="Drop masks that score less, from 0 to 1.")
     ] = None,
     formats: Formats = None,
-    url_prefix: UrlPrefix = LOCAL_FILES,
-    label: Annotated[str, Option(metavar="NAME", help="The category of every mask.")] = "object",
+    url_prefix: Annotated[
+        str | None,
+        Option(metavar="URL", help="What turns a photo's name into its address in Label Studio."),
+    ] = None,
+    tolerance: Annotated[
+        float | None,
+        Option(
+            metavar="PX",
+            help="How far a polygon may stray from its mask. By default it follows the object's "
+            "size; 0 is exact.",
+        ),
+    ] = None,
+    label: Annotated[
+        str | None, Option(metavar="NAME", help="The category of every mask. Default: object.")
+    ] = None,
     tile: Annotated[
         bool, Option("--tile", help="Also segment overlapping tiles, to find small objects.")
     ] = False,
@@ -45,11 +55,15 @@ def predict(
     one_owner: Annotated[
         bool, Option("--one-owner", help="Give each pixel to the smallest mask that has it.")
     ] = False,
-    every: Annotated[int, Option(metavar="N", help="Take every N-th frame of a video.")] = 1,
+    every: Annotated[
+        int | None, Option(metavar="N", help="Take every N-th frame of a video.")
+    ] = None,
     stages: Annotated[
         bool, Option("--stages", help="Also draw the steps behind each answer.")
     ] = False,
-    resume: Resume = False,
+    resume: Annotated[
+        bool, Option("--resume", help="Add to the results in DIR, and keep their options.")
+    ] = False,
     device: Device = None,
     changes: Changes = None,
 ) -> None:
@@ -62,11 +76,12 @@ def predict(
         min_score=min_score,
         formats=formats or (),
         url_prefix=url_prefix,
+        tolerance=tolerance,
         label=label,
-        tile=tile if tile_size is None else tile_size,
-        one_owner=one_owner,
+        tile=(tile or None) if tile_size is None else tile_size,
+        one_owner=one_owner or None,
         every=every,
-        stages=stages,
+        stages=stages or None,
         resume=resume,
         device=device,
         settings=parse_changes(changes),

@@ -19,7 +19,7 @@ STATE = ".owseg"
 MARKER = ".owseg-output"
 """A file that keeps a folder of our pictures from being taken for photos.
 
-`OVERLAYS` holds nothing but overlays, and is known by the files beside it.
+`OVERLAYS` holds nothing but overlays, and is known from the record of written files.
 """
 
 

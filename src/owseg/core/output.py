@@ -8,9 +8,8 @@ of the files that were written, and the files that are still being written.
 import json
 import shutil
 import tempfile
-import threading
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
@@ -45,9 +44,9 @@ class OutputFolder:
         self.path, self._shared = Path(path), shared
         self._state = self.path / STATE
         self._lock = FileLock(self._state / "lock", timeout=0)
-        self._publishing = threading.Lock()
         self._created: list[Path] = []
         self._hashes: dict[str, set[str]] = {}
+        self._names: dict[str, list[str]] | None = None
 
     def __enter__(self) -> Self:
         try:
@@ -71,6 +70,16 @@ class OutputFolder:
             for folder in (self._state, *self._created):
                 folder.rmdir()
 
+    def path_of(self, name: str) -> Path:
+        """Return the path of a name, after checking that no link or `..` leads it elsewhere."""
+        if Path(name).anchor or ".." in Path(name).parts:
+            raise UsageError(f"{name} would lie outside {self.path}.")
+        for parent in (self.path / each for each in Path(name).parents[:-1]):
+            if parent.is_symlink() or parent.is_file():
+                kind = "a link" if parent.is_symlink() else "a file"
+                raise UsageError(f"{parent} is {kind}, and owseg must write there. Move it away.")
+        return self.path / name
+
     def refuse_existing(self, names: Iterable[str], mend: str = "Give") -> None:
         """Raise if any of these files or folders exists, whoever wrote it."""
         if found := [name for name in dict.fromkeys(names) if _exists(self.path / name)]:
@@ -82,27 +91,45 @@ class OutputFolder:
     def refuse_changed(self, names: Iterable[str]) -> None:
         """Raise if any of these files exists and may not be replaced."""
         for name in names:
-            if _exists(self._inside(name)) and not self.owns(name):
+            if _exists(self.path_of(name)) and not self.owns(name):
                 raise self._conflict(name)
+
+    def has_written(self, name: str) -> bool:
+        return name in self._hashes
+
+    def find(self, sha256: str) -> Path | None:
+        """Return a file that owseg wrote with this content, if one is still there."""
+        if self._names is None:
+            self._names = defaultdict(list)
+            for name, hashes in self._hashes.items():
+                for each in hashes:
+                    self._names[each].append(name)
+        paths = (self.path / name for name in self._names[sha256])
+        return next((path for path in paths if _content(path) == sha256), None)
 
     def owns(self, name: str) -> bool:
         """Return whether owseg wrote this file and its content is unchanged."""
-        return name in self._hashes and _content(self._inside(name)) in self._hashes[name]
+        return name in self._hashes and _content(self.path_of(name)) in self._hashes[name]
 
     @contextmanager
-    def writing(self) -> Iterator[Path]:
+    def writing(self, replacing: Iterable[str] = ()) -> Iterator[Path]:
         """Yield an empty staging folder, whose content moves into place if the block succeeds.
 
         A new file or subfolder appears in one step. A file that the user has changed is kept if
         owseg has nothing new to write to it. If it has, nothing is moved, and an error names the
-        file. Several threads may write at once.
+        file.
+
+        Args:
+            replacing: files and folders that are outdated afterwards. Of those, owseg's own
+                unchanged files are deleted, unless the block wrote them again.
         """
         staging = Path(tempfile.mkdtemp(dir=self._state, prefix="staging-"))
         try:
             yield staging
             hashes = {name: sha256_of(staging / name) for name in _files_in(staging)}
-            with self._publishing:
-                self._publish(staging, hashes)
+            self._publish(staging, dict(hashes))
+            for name in replacing:
+                self._remove(name, keep=hashes)
         finally:
             shutil.rmtree(staging, ignore_errors=True)
 
@@ -111,16 +138,16 @@ class OutputFolder:
         new = {name: sha for name, sha in hashes.items() if sha not in self._hashes.get(name, ())}
         if new:
             # The leading line break ends any line that a kill cut short.
-            with self._inside(f"{STATE}/files-{process_rank()}.jsonl").open("a") as file:
+            with (self._state / f"files-{process_rank()}.jsonl").open("a") as file:
                 file.write("\n" + json.dumps(new))
         for name, sha in new.items():
             self._hashes.setdefault(name, set()).add(sha)
+            self._names = None
 
-    def remove(self, name: str) -> None:
-        """Delete this file, or those in this folder, as far as they are owseg's and unchanged."""
-        path = self._inside(name)
+    def _remove(self, name: str, keep: Container[str]) -> None:
+        path = self.path / name
         for each in [f"{name}/{file}" for file in _files_in(path)] if path.is_dir() else [name]:
-            if self.owns(each):
+            if each not in keep and self.owns(each):
                 (self.path / each).unlink()
 
     def _open(self) -> None:
@@ -129,7 +156,9 @@ class OutputFolder:
             raise UsageError(f"{self.path} is {kind}. Give `output` a folder.")
         self._created = [each for each in (self.path, *self.path.parents) if not _exists(each)]
         self._state.mkdir(parents=True, exist_ok=True)
-        self._inside(f"{STATE}/lock")
+        for entry in [self._state, *self._state.iterdir()]:
+            if entry.is_symlink():
+                raise UsageError(f"{entry} is a link, and owseg must write there. Move it away.")
         try:
             self._lock.acquire()
         except Timeout:
@@ -139,13 +168,13 @@ class OutputFolder:
             ) from None
         self._hashes = read_hashes(self.path)
         for staging in self._state.glob("staging-*"):
-            if staging.suffix == COMPLETE and not staging.is_symlink():
+            if staging.suffix == COMPLETE:
                 self._finish_moving(staging)
             shutil.rmtree(staging)
 
     def _publish(self, staging: Path, hashes: dict[str, str]) -> None:
         for name, sha in list(hashes.items()):
-            if not _exists(target := self._inside(name)):
+            if not _exists(target := self.path_of(name)):
                 continue
             present, known = _content(target), self._hashes.get(name, ())
             if present == sha or (present not in known and sha in known):
@@ -162,7 +191,7 @@ class OutputFolder:
     def _finish_moving(self, staging: Path) -> None:
         """Move what a killed writer had left to move, except over files changed since."""
         for name in _files_in(staging):
-            if _exists(self._inside(name)) and not self.owns(name):
+            if _exists(self.path_of(name)) and not self.owns(name):
                 (staging / name).unlink()
         self._move(staging, self.path)
 
@@ -178,18 +207,6 @@ class OutputFolder:
                 if not destination.is_dir():
                     raise
                 self._move(entry, destination)
-
-    def _inside(self, name: str) -> Path:
-        """Return the path of a name, after checking that no link or `..` redirects it."""
-        path = self.path / name
-        folders = [self.path / parent for parent in Path(name).parents[:-1]]
-        if Path(name).anchor or ".." in Path(name).parts:
-            raise UsageError(f"{name} would lie outside {self.path}.")
-        for each in [*folders, path] if name.startswith(f"{STATE}/") else folders:
-            if each.is_symlink() or (each != path and each.is_file()):
-                kind = "a link" if each.is_symlink() else "a file"
-                raise UsageError(f"{each} is {kind}, and owseg must write there. Move it away.")
-        return path
 
     def _conflict(self, name: str) -> UsageError:
         cause = "has changed since owseg wrote it" if name in self._hashes else "is not owseg's"

@@ -1,7 +1,9 @@
-"""Work on many images at once, in processes."""
+"""Working on many images at once, in processes or in threads."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 from joblib import Parallel, cpu_count, delayed
@@ -27,3 +29,26 @@ def in_parallel(
     results = Parallel(jobs, return_as="generator")(map(delayed(work), items))
     for _, result in zip(track(items, description) if description else items, results, strict=True):
         yield result
+
+
+def in_threads(
+    work: Callable[[Item], Result], items: Iterable[Item], workers: int
+) -> Generator[Result, None, None]:
+    """Yield each item's result in order, taking at most two items ahead for each worker.
+
+    Closing the generator does not wait for the work in progress, so Ctrl-C is prompt.
+    """
+    if workers == 1:
+        yield from map(work, items)
+        return
+    pool = ThreadPoolExecutor(workers)
+    pending: deque[Future[Result]] = deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) == 2 * workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)

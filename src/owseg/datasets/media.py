@@ -1,14 +1,21 @@
 """What `predict` segments: photos, and the frames of videos, each under a name."""
 
+import hashlib
+import os
+import re
 from collections.abc import Iterable
+from functools import lru_cache
 from pathlib import Path
 
-from PIL import Image
-
-from owseg.core.errors import InputError, UsageError
+from owseg.core.errors import InputError, OwsegError
+from owseg.core.files import sha256_of
 from owseg.core.images import ImageLike, read_image
 from owseg.datasets.sources import list_sources
-from owseg.datasets.video import SUFFIXES, Frame, Video
+from owseg.datasets.video import Frame, Video, is_video
+
+Source = ImageLike | Frame
+
+FRAME_NAME = re.compile(r"(?P<video>.+)/(?P<index>\d{6,})\.jpg", re.DOTALL)
 
 
 class Photos:
@@ -20,14 +27,12 @@ class Photos:
     """
 
     def __init__(self, sources: Iterable[ImageLike], every: int) -> None:
-        if every < 1:
-            raise UsageError(f"--every must be at least 1, not {every}.")
         listed = list_sources(sources)
         self.root, self.problems = listed.root, listed.problems
-        self.images: dict[str, ImageLike | Frame] = {}
+        self.images: dict[str, Source] = {}
         self._open: Video | None = None
         for name, source in listed.images.items():
-            if not isinstance(source, Path) or source.suffix.lower() not in SUFFIXES:
+            if not isinstance(source, Path) or not is_video(source):
                 self.images[name] = source
                 continue
             try:
@@ -37,21 +42,58 @@ class Photos:
             else:
                 self.images |= {f"{name}/{frame.index:06}.jpg": frame for frame in frames}
 
-    def read(self, name: str) -> Image.Image:
-        """Frames are quick in their order, and only one video is open at a time."""
-        source = self.images[name]
-        if not isinstance(source, Frame):
-            return read_image(source)
-        if self._open and self._open is not source.video:
-            self._open.close()
-        self._open = source.video
-        return source.video.photo(source.index)
+    def decoded(self, source: Source) -> ImageLike:
+        """Decode a frame, and pass any other image through. It is not thread-safe.
 
-    def version(self, name: str) -> str | None:
-        """Tell an image's file from a later version of it. Pixels in memory have none."""
-        source = self.images[name]
-        file = source.video.path if isinstance(source, Frame) else source
-        if not isinstance(file, Path) or not file.is_file():
-            return None
-        stat = file.stat()
-        return f"{stat.st_size} {stat.st_mtime_ns}"
+        Frames are quick in their order, and only one video is open at a time.
+        """
+        if not isinstance(source, Frame):
+            return source
+        if not self._open or self._open.path != source.video.path:
+            if self._open:
+                self._open.close()
+            self._open = source.video
+        return self._open.photo(source.index)
+
+
+def find_source(root: Path, name: str) -> Path | Frame | None:
+    """Return the photo or frame that `Photos` gave this name, if its file is still there."""
+    path = Path(os.path.normpath(root / name))  # A name with ".." must outlive the root.
+    if path.is_file():
+        return path
+    if (frame := FRAME_NAME.fullmatch(name)) and path.parent.is_file():
+        return Frame(Video(path.parent), int(frame["index"]), seconds=0)
+    return None
+
+
+def file_of(source: Source) -> Path | None:
+    """Return the file that holds an image, or `None` for pixels in memory."""
+    if isinstance(source, Frame):
+        return source.video.path
+    return source if isinstance(source, Path) else None
+
+
+def stamp_of(source: Source) -> str | None:
+    """Return the size and time of an image's file, which show cheaply that it has not changed."""
+    if (file := file_of(source)) is None or not file.is_file():
+        return None
+    stat = file.stat()
+    return f"{stat.st_size} {stat.st_mtime_ns}"
+
+
+def content_hash(source: Source) -> str | None:
+    """Return the SHA-256 of an image's file or of its pixels, or `None` if it cannot be read."""
+    try:
+        if file := file_of(source):
+            return _file_hash(file, stamp_of(file))
+        assert not isinstance(source, Frame)
+        image = read_image(source, tell=None)
+    except (OwsegError, OSError):
+        return None
+    return hashlib.sha256(str(image.size).encode() + image.tobytes()).hexdigest()
+
+
+@lru_cache(maxsize=16)
+def _file_hash(file: Path, stamp: str | None) -> str:
+    """Cached for each version of a file, since all frames of a video ask for it."""
+    return sha256_of(file)

@@ -6,8 +6,15 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from owseg.core.distributed import is_rank_zero
+from owseg.core.files import relative_path
 from owseg.core.images import SUFFIXES, ImageLike
-from owseg.core.layout import INSTANCES, MARKER, OVERLAYS, PAGE, PROGRESS
+from owseg.core.progress import log
+from owseg.core.walk import files_under, is_passed_over
+from owseg.datasets.video import is_video
+
+IN_MEMORY = "in-memory-{}"
+MOST_VIDEOS_NAMED = 3
 
 
 @dataclass(frozen=True)
@@ -15,7 +22,8 @@ class Sources:
     """Images to segment.
 
     Attributes:
-        images: each by a name of its own. A file's is its path from `root`.
+        images: each by a unique name. A file's name is its path from `root`, or its absolute path
+            if it lies on another drive.
         root: the deepest folder that holds all the files and folders given, if any were.
         problems: a message for each source that gave no image.
     """
@@ -26,7 +34,9 @@ class Sources:
 
 
 def list_sources(sources: Iterable[ImageLike]) -> Sources:
+    """List the images, and log the videos in folders and globs, which are passed over."""
     files: list[Path] = []
+    others: list[Path] = []
     folders: list[Path] = []
     in_memory: list[ImageLike] = []
     problems: list[str] = []
@@ -37,62 +47,59 @@ def list_sources(sources: Iterable[ImageLike]) -> Sources:
         # Not `resolve`: a linked file keeps the name and place that it was given by.
         path = Path(os.path.abspath(Path(source).expanduser()))  # noqa: PTH100
         folder = path if path.is_dir() else _fixed_part(path)
-        found = [path] if path.is_file() else list(_expand(path, folder, problems))
-        if found:
-            files += found
+        found = [path] if path.is_file() else sorted(_expand(path, folder, problems))
+        others += [each for each in found if each != path and not _has_image_suffix(each)]
+        if images := [each for each in found if each == path or _has_image_suffix(each)]:
+            files += images
             folders.append(folder)
         else:
-            problems.append(f"{source} {'holds no images' if path.is_dir() else 'was not found'}.")
-    root = Path(os.path.commonpath(folders)) if folders else None
-    images: dict[str, ImageLike] = {f.relative_to(root).as_posix(): f for f in files if root}
+            cause = "holds no images" if found or path.is_dir() else "was not found"
+            problems.append(f"{source} {cause}.")
+    _log_videos(set(others) - set(files))
+    root = common_folder(folders) if folders else None
+    named: dict[str, ImageLike] = {relative_path(file, root): file for file in files if root}
+    named |= {IN_MEMORY.format(i): image for i, image in enumerate(in_memory, start=1)}
+    return Sources(named, root, problems)
 
-    images |= {f"in-memory-{number}": image for number, image in enumerate(in_memory, start=1)}
-    return Sources(images, root, problems)
+
+def common_folder(folders: list[Path]) -> Path:
+    """Return the deepest folder that holds all those on the first one's drive."""
+    return Path(os.path.commonpath([each for each in folders if each.drive == folders[0].drive]))
+
+
+def _has_image_suffix(path: Path) -> bool:
+    return path.suffix.lower() in SUFFIXES
 
 
 def _fixed_part(path: Path) -> Path:
-    """Give a file's folder, or the folder in which a glob starts."""
+    """Return a file's folder, or the folder in which a glob starts."""
     return next(parent for parent in path.parents if parent.is_dir() or parent == parent.parent)
 
 
 def _expand(path: Path, folder: Path, problems: list[str]) -> Iterator[Path]:
+    """Yield the files of a folder, or those that a glob which starts in `folder` matches."""
+
+    def note(error: OSError) -> None:
+        problems.append(f"{error.filename} cannot be read: {error.strerror}.")
+
+    if path == folder:
+        yield from files_under(folder, note)
+        return
     # Unlike Path.glob, this passes over hidden files as a shell does.
-    matches = glob.glob(str(path.relative_to(folder)), root_dir=folder, recursive=True)  # noqa: PTH207
-    for match in sorted(folder / match for match in matches):
-        if match.is_dir():
-            if match == path or not _holds_output(match):
-                yield from _walk(match, problems, ancestors=frozenset())
-        elif match.suffix.lower() in SUFFIXES and not any(
-            _holds_output(each)
-            for each in match.parents
-            if each.is_relative_to(folder) and each != folder
-        ):
-            yield match
-
-
-def _walk(folder: Path, problems: list[str], ancestors: frozenset[Path]) -> Iterator[Path]:
-    """List a folder's images, following links but not round in a circle."""
-    if folder.resolve() in ancestors:
-        return
-    try:
-        entries = sorted(folder.iterdir())
-    except OSError as error:
-        problems.append(f"{folder} cannot be read: {error.strerror}.")
-        return
-    for entry in entries:
-        if entry.name.startswith("."):
+    for name in glob.glob(str(path.relative_to(folder)), root_dir=folder, recursive=True):  # noqa: PTH207
+        match = folder / name
+        if any(is_passed_over(folder / each) for each in Path(name).parents[:-1]):
             continue
-        if entry.is_dir():
-            if not _holds_output(entry):
-                yield from _walk(entry, problems, ancestors | {folder.resolve()})
-        elif entry.suffix.lower() in SUFFIXES:
-            yield entry
+        if not match.is_dir():
+            yield match
+        elif not is_passed_over(match):
+            yield from files_under(match, note)
 
 
-def _holds_output(folder: Path) -> bool:
-    """Whether an earlier run, with its output among the photos, wrote this folder's images."""
-    beside = (folder.parent / name for name in (PAGE, INSTANCES))
-    return (folder / MARKER).exists() or (
-        folder.name == OVERLAYS
-        and ((folder.parent / PROGRESS).exists() or all(map(Path.is_file, beside)))
-    )
+def _log_videos(files: set[Path]) -> None:
+    if is_rank_zero() and (videos := [str(file) for file in sorted(files) if is_video(file)]):
+        shown, rest = ", ".join(videos[:MOST_VIDEOS_NAMED]), videos[MOST_VIDEOS_NAMED:]
+        more = f" and {len(rest)} more" if rest else ""
+        log.warning(
+            f"Passed over the video {shown}{more}. To segment one, give its own path to predict."
+        )

@@ -1,8 +1,10 @@
 """Recall against budget, as a picture."""
 
+import io
 from pathlib import Path
 
 from owseg.core.errors import UsageError
+from owseg.core.files import replacing
 from owseg.evaluation.metrics import Tally
 
 SUFFIXES = (".png", ".svg", ".pdf")
@@ -10,9 +12,9 @@ SUFFIXES = (".png", ".svg", ".pdf")
 
 def check_plot(path: Path) -> None:
     if path.suffix.lower() not in SUFFIXES:
-        raise UsageError(f"--plot takes a file that ends in {', '.join(SUFFIXES)}, not {path}.")
-    if path.exists():
-        raise UsageError(f"{path} exists. Give --plot another file, or delete it.")
+        raise UsageError(f"`plot` takes a file that ends in {', '.join(SUFFIXES)}, not {path}.")
+    if path.exists() or path.is_symlink():
+        raise UsageError(f"{path} exists. Give `plot` another file, or delete it.")
 
 
 def plot_recall(path: Path, masks: Tally, boxes: Tally) -> None:
@@ -32,5 +34,8 @@ def plot_recall(path: Path, masks: Tally, boxes: Tally) -> None:
     )
     axes.xaxis.set_major_formatter("{x:g}")
     axes.grid(alpha=0.3)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(path)
+    picture = io.BytesIO()
+    figure.savefig(picture, format=path.suffix[1:].lower())
+    with replacing(path) as scratch:
+        scratch.write_bytes(picture.getvalue())
+        check_plot(path)  # The file may have appeared while the model ran.

@@ -6,8 +6,8 @@ from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from owseg.core.layout import MARKER
 from owseg.core.types import Size
+from owseg.core.walk import files_under as files_under
 from owseg.formats.annotations import Annotation
 from owseg.formats.records import Problems
 
@@ -84,23 +84,6 @@ class Listing:
             if re.fullmatch(r"-?[0-9]{1,18}", class_id)
         }
         return labels
-
-
-def files_under(folder: Path) -> list[Path]:
-    """List a folder's files at any depth, without hidden ones or our own output within it."""
-    found, visited = [], set()
-    for here, folders, files in os.walk(folder, followlinks=True):
-        if (real := Path(here).resolve()) in visited:
-            folders.clear()
-            continue
-        visited.add(real)
-        folders[:] = sorted(
-            name
-            for name in folders
-            if name[0] != "." and name != "__MACOSX" and not Path(here, name, MARKER).exists()
-        )
-        found += [Path(here, name) for name in sorted(files) if name[0] != "."]
-    return found
 
 
 def above(path: Path, count: int) -> list[Path]:

@@ -35,7 +35,7 @@ def draw_overlay(photo: Image.Image, objects: Instances, side: int = LONGEST_SID
 
 
 def shown_crops(masks: Masks, shown: Image.Image) -> Iterator[tuple[int, int, NDArray[np.bool_]]]:
-    """Give `masks.crops()` at the size of a shrunken copy of their photo."""
+    """Return `masks.crops()` at the size of a shrunken copy of their photo."""
     rows = ((np.arange(shown.height) + 0.5) * masks.size[0] / shown.height).astype(int)
     columns = ((np.arange(shown.width) + 0.5) * masks.size[1] / shown.width).astype(int)
     return masks.sampled(rows, columns)

@@ -1,9 +1,10 @@
 """The static page that `predict` and `view` write."""
 
 import json
-from collections.abc import Sequence
+import os
+import re
+from collections.abc import Mapping, Sequence
 from html import escape
-from os import fsencode
 from pathlib import Path
 from string import Template
 from typing import Any
@@ -12,12 +13,17 @@ from urllib.parse import quote
 from PIL import Image
 
 from owseg.core.instances import Instances
-from owseg.core.layout import OVERLAYS, PAGE, PAGE_FILES, STAGES, marked
+from owseg.core.layout import MARKER, OVERLAYS, PAGE, STAGES
 from owseg.viewer.overlay import draw_overlay
 from owseg.viewer.panels import Panels, draw_panels
-from owseg.viewer.sheets import write_sheet
+from owseg.viewer.sheets import as_jpeg, draw_sheet
 
 _HERE = Path(__file__).parent
+
+WORD_START = r"""(?<![^\s'"(])"""
+FOLDER_NAME = r"""(?:(?![,:]\s)[^/\\\n])*[^/\\\s'"(]"""
+FOLDERS_OF_A_PATH = re.compile(rf"{WORD_START}(?:\w:)?[/\\]+(?=\S)(?:{FOLDER_NAME}[/\\]+)*")
+"""The start of an absolute path in a sentence, up to its last name. Folders may contain spaces."""
 
 
 def write_page(
@@ -26,15 +32,21 @@ def write_page(
     results: Sequence[str],
     images: Sequence[dict[str, Any]],
     failures: Sequence[str],
+    root: Path | None = None,
 ) -> None:
-    """Write the page, whose images' sheets are in place.
+    """Write the page. People pass it on, so it shows no absolute path.
 
     Args:
         results: a name for each set of predictions.
-        images: each one's `name`, `number`, any `links`, and what `write_sheet` gave.
+        images: each one's `name`, `number`, any `links`, and the figures from `draw_sheet`.
         failures: a message for each file that was skipped.
+        root: the absolute folder from which the messages' paths are shown.
     """
-    index = {"results": results, "images": images, "failures": failures}
+    index = {
+        "results": [_shown_name(name) for name in results],
+        "images": [image | {"name": _shown_name(image["name"])} for image in images],
+        "failures": [_without_folders(failure, root) for failure in failures],
+    }
     page = Template((_HERE / "page.html").read_text(encoding="utf-8")).substitute(
         title=escape(title),
         # With no "<" left, no name can end the script that holds it.
@@ -44,25 +56,41 @@ def write_page(
     (folder / PAGE).write_text(page, encoding="utf-8", errors="replace")
 
 
-def save_pictures(
-    folder: Path,
-    number: int,
-    file: str,
-    photo: Image.Image,
-    objects: Instances,
-    stages: Panels | None = None,
-) -> dict[str, Any]:
-    """Save a prediction's overlay and any stages as `file`, and give what the page needs of it."""
+def _shown_name(name: str) -> str:
+    if re.match(r"[/\\]|\w+:[/\\]", name):
+        return re.split(r"[/\\]", name)[-1]
+    return re.sub(r"^(\.\./)+", "", name)
 
-    def save(picture: Image.Image, home: str) -> str:
-        path = folder / home / file
-        path.parent.mkdir(parents=True, exist_ok=True)
-        picture.save(path, quality=90)
-        return quote(fsencode(f"{home}/{file}"))
 
-    links = {"overlay": save(draw_overlay(photo, objects), OVERLAYS)}
+def _without_folders(message: str, root: Path | None) -> str:
+    """Make the paths in a message relative to `root`, and cut other absolute ones to a name."""
+    for level, folder in enumerate([root, *root.parents][:-1] if root else ()):
+        start = WORD_START + re.escape(str(folder))
+        message = re.sub(start + re.escape(os.sep), "", message)
+        message = re.sub(start + r"(?=[,.:]?(\s|$))", "/".join([".."] * level) or ".", message)
+    return FOLDERS_OF_A_PATH.sub("", message)
+
+
+def draw_pictures(
+    number: int, name: str, photo: Image.Image, objects: Instances, stages: Panels | None = None
+) -> tuple[dict[str, bytes], dict[str, Any]]:
+    """Draw a prediction's sheet, and its overlay and any stages under `name`.
+
+    Returns:
+        The files by their names in the output, and what the page says of the image.
+    """
+    files, figures = draw_sheet(number, photo, None, [objects])
+    paths = {"overlay": f"{OVERLAYS}/{name}"}
+    files[paths["overlay"]] = as_jpeg(draw_overlay(photo, objects), 90)
     if stages:
-        marked(folder / STAGES)
-        links["stages"] = save(draw_panels(photo, stages), STAGES)
-    figures = write_sheet(marked(folder / PAGE_FILES), number, photo, None, [objects])
-    return {"number": number, "links": links} | figures
+        paths["stages"] = f"{STAGES}/{name}"
+        files[paths["stages"]] = as_jpeg(draw_panels(photo, stages), 90)
+        files[f"{STAGES}/{MARKER}"] = b""
+    links = {text: quote(os.fsencode(path)) for text, path in paths.items()}
+    return files, {"number": number, "links": links} | figures
+
+
+def save_files(folder: Path, files: Mapping[str, bytes]) -> None:
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)

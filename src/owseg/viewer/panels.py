@@ -27,8 +27,8 @@ def draw_panels(photo: Image.Image, panels: Panels) -> Image.Image:
     rows = math.ceil(len(panels) / COLUMNS)
     sheet = Image.new("RGB", (width * min(len(panels), COLUMNS) - GAP, height * rows), "white")
     pen = ImageDraw.Draw(sheet)
-    for place, ((title, content), overlay) in enumerate(zip(panels.items(), overlays, strict=True)):
-        left, top = place % COLUMNS * width, place // COLUMNS * height
+    for i, ((title, content), overlay) in enumerate(zip(panels.items(), overlays, strict=True)):
+        left, top = i % COLUMNS * width, i // COLUMNS * height
         count = f" ({len(content)})" if isinstance(content, Instances) else ""
         pen.text((left + 4, top + 4), title + count, "black", font_size=18)
         sheet.paste(overlay, (left, top + TITLE_HEIGHT))

@@ -1,14 +1,15 @@
 """What the page needs of one image: a preview, its masks as outlines, and who found what."""
 
+import io
 import json
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from owseg.core.instances import Instances
+from owseg.core.layout import MARKER, PAGE_FILES
 from owseg.evaluation.matching import THRESHOLDS, assign
 from owseg.formats.polygons import trace
 from owseg.viewer.overlay import shown_crops
@@ -18,22 +19,21 @@ MOST_SHOWN = 300
 """Of one file's predictions for an image. More would be a blur, and slow."""
 
 
-def write_sheet(
-    folder: Path,
+def draw_sheet(
     number: int,
     photo: Image.Image,
     truth: Instances | None,
     results: Sequence[Instances],
-) -> dict[str, Any]:
-    """Write NUMBER.jpg and NUMBER.js, and give the figures by which the page sorts and counts.
+) -> tuple[dict[str, bytes], dict[str, Any]]:
+    """Make NUMBER.jpg and NUMBER.js, and the figures by which the page sorts and counts.
 
     Returns:
-        `scores`, for each of `results`. With annotations also `found`: for each of `results` and
-        each object, the score of the prediction that finds it, or `None`.
+        The files by their names, and the figures. These are `scores`, for each of `results`. With
+        annotations there is also `found`: for each of `results` and each object, the score of the
+        prediction that finds it, or `None`.
     """
     preview = photo.copy()
     preview.thumbnail((PREVIEW_SIDE, PREVIEW_SIDE))
-    preview.save(folder / f"{number}.jpg", quality=85)
     ranked = [each.ranked()[:MOST_SHOWN] for each in results]
     figures: dict[str, Any] = {"size": preview.size, "scores": [_scores(each) for each in ranked]}
     masks: dict[str, Any] = {"results": [_outlines(each, preview) for each in ranked]}
@@ -45,8 +45,17 @@ def write_sheet(
         }
         figures |= {"objects": len(objects), "found": [_found(objects, each) for each in ranked]}
     # A script, since a page that is opened from disk may fetch nothing else.
-    (folder / f"{number}.js").write_text(f"receive({number}, {json.dumps(masks)});\n")
-    return figures
+    script = f"receive({number}, {json.dumps(masks)});\n".encode()
+    files = {MARKER: b"", f"{number}.jpg": as_jpeg(preview, 85), f"{number}.js": script}
+    return {f"{PAGE_FILES}/{name}": content for name, content in files.items()}, figures
+
+
+def as_jpeg(picture: Image.Image, quality: int) -> bytes:
+    """Encode the pixels alone. Pillow would carry over the photo's comment and other metadata."""
+    bare, file = picture.copy(), io.BytesIO()
+    bare.info = {}
+    bare.save(file, "JPEG", quality=quality)
+    return file.getvalue()
 
 
 def _scores(objects: Instances) -> list[float]:

@@ -2,7 +2,6 @@
 
 import json
 import marshal
-import os
 from collections import Counter
 from functools import partial
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from owseg.core.files import relative_path
 from owseg.core.layout import INSTANCES
 from owseg.core.types import Size
 from owseg.formats.annotations import Annotation
@@ -179,9 +179,8 @@ class CocoWriter:
         self._images: list[dict[str, Any]] = []
         info = dict(export.info)
         if export.photos:
-            info["image_folder"] = Path(
-                os.path.relpath(export.photos.resolve(), folder.resolve())
-            ).as_posix()
+            home = export.output or folder
+            info["image_folder"] = relative_path(export.photos.resolve(), home.resolve())
         kinds = [{"id": i, "name": label} for i, label in enumerate(export.labels, start=1)]
         head = json.dumps({"info": info, "licenses": [], "categories": kinds})
         self._stream = JsonStream(folder / INSTANCES, head[:-1] + ', "annotations": ')

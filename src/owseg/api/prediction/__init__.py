@@ -1,0 +1,1 @@
+"""The steps of the `predict` verb: options, a plan, segmenting into a journal, and the files."""

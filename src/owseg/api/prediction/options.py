@@ -1,0 +1,103 @@
+"""The options of `predict`, which a resumed call inherits from the calls before it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from owseg.core.errors import UsageError
+from owseg.core.files import relative_path
+from owseg.core.types import PathLike
+from owseg.formats.writers import COCO, output_of
+from owseg.formats.writing import LOCAL_FILES
+from owseg.inference.loading import as_model
+from owseg.inference.model import Model, check_request
+from owseg.inference.model_folder import SHIPPED, preset_of
+
+FIXED = ("proposals", "min_score", "tile", "one_owner", "stages", "label")
+"""These decide what the journal holds, so they cannot change from one call to the next."""
+
+
+@dataclass(frozen=True)
+class Options:
+    """The arguments of `predict` that have the same names, and what identifies the model.
+
+    Attributes:
+        model: the model's name and digest.
+        model_name: the name or Hub id by which the model can be loaded again.
+        model_folder: or else its folder, relative to the output.
+    """
+
+    proposals: int | None = None
+    min_score: float | None = None
+    tile: bool | int = False
+    one_owner: bool = False
+    stages: bool = False
+    label: str = "object"
+    formats: list[str] = field(default_factory=list)
+    url_prefix: str = LOCAL_FILES
+    tolerance: float | None = None
+    every: int = 1
+    settings: Mapping[str, Any] | None = None
+    model: str = ""
+    model_name: str | None = None
+    model_folder: str | None = None
+
+
+def merged(earlier: Mapping[str, Any], given: Mapping[str, Any], folder: Path) -> Options:
+    """Apply the arguments that were given, which are not `None`, to the earlier options."""
+    given = {name: value for name, value in given.items() if value is not None}
+    formats = list(dict.fromkeys([COCO, *earlier.get("formats", ()), *given["formats"]]))
+    options = Options(**{**earlier, **given, "formats": formats})
+    check_request(options.proposals, options.min_score, options.tile)
+    if options.every < 1:
+        raise UsageError(f"`every` must be at least 1, not {options.every}.")
+    for name in formats:
+        output_of(name)
+    for name in FIXED:
+        if name in earlier and earlier[name] != getattr(options, name):
+            raise _cannot_resume(folder, name, earlier[name], getattr(options, name))
+    return options
+
+
+def with_model(
+    options: Options,
+    folder: Path,
+    model: Model | PathLike | None,
+    device: str | None,
+    settings: Mapping[str, Any] | None,
+) -> tuple[Options, Model]:
+    """Load the model that was given, or else the earlier one, and note it in the options."""
+    if model is None:
+        model = _earlier_model(options, folder)
+    if not isinstance(model, Model):
+        settings = {**(options.settings or {}), **(settings or {})}
+        is_folder = model is not None and not _is_shipped(model) and Path(model).exists()
+        path = relative_path(Path(model or "").resolve(), folder.resolve()) if is_folder else None
+        name = None if is_folder or model is None else str(model)
+        options = replace(options, settings=settings, model_name=name, model_folder=path)
+    loaded = as_model(model, device, settings)
+    identity = f"{loaded.name} {loaded.digest}"
+    # A model whose folder was renamed is still the same model.
+    if options.model and options.model.split()[-1] != identity.split()[-1]:
+        raise _cannot_resume(folder, "model", options.model, identity)
+    return replace(options, model=identity), loaded
+
+
+def _earlier_model(options: Options, folder: Path) -> PathLike | None:
+    if options.model_folder:
+        return folder / options.model_folder
+    name = options.model.rpartition(" ")[0]
+    return options.model_name or (name if name and _is_shipped(name) else None)
+
+
+def _is_shipped(model: PathLike) -> bool:
+    names = [each.name for each in SHIPPED.iterdir()]
+    return bool(preset_of(model)) or model in names
+
+
+def _cannot_resume(folder: Path, name: str, before: object, now: object) -> UsageError:
+    return UsageError(
+        f"{folder} cannot be resumed: `{name}` was {before!r} and is now {now!r}.\n"
+        "Give the earlier value, or give `output` another folder."
+    )

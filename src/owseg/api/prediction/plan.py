@@ -1,0 +1,107 @@
+"""Fitting the photos of one call of `predict` to the results of the calls before it."""
+
+import itertools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from owseg.api.prediction.journal import Entry
+from owseg.core.errors import UsageError
+from owseg.core.files import relative_path
+from owseg.core.layout import FreeNames
+from owseg.datasets.media import Photos, Source, content_hash, file_of, find_source
+from owseg.datasets.sources import IN_MEMORY
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    """An image to segment.
+
+    Attributes:
+        name: its name in the results.
+        number: names its files for the page.
+        picture: the name of its overlay.
+    """
+
+    name: str
+    number: int
+    picture: str
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a call has to do.
+
+    Attributes:
+        root: the folder that the names start from. The first call sets it, so that no name ever
+            changes, and a later photo outside it gets a name such as ../tuesday/a.jpg.
+        names: the name of each of the call's images, in their order.
+        tasks: those that are new or have changed.
+    """
+
+    root: Path | None
+    names: list[str]
+    tasks: list[Task]
+
+    def sources(self, photos: Photos) -> dict[str, Source]:
+        """Return the call's images by their names in the results."""
+        return dict(zip(self.names, photos.images.values(), strict=True))
+
+
+def make_plan(photos: Photos, entries: Mapping[str, Entry], earlier_root: Path | None) -> Plan:
+    given_root = photos.root and photos.root.resolve()
+    root = _root(photos, entries, earlier_root) or given_root
+    names: dict[str, Source] = {}
+    for name, source in photos.images.items():
+        if file_of(source):
+            assert given_root
+            assert root
+            names[relative_path(given_root / name, root)] = source
+        else:
+            names[_name_in_memory(source, entries, names)] = source
+
+    pictures = FreeNames()
+    for entry in entries.values():
+        pictures.take(entry.picture)
+    numbers = itertools.count(1 + max((entry.number for entry in entries.values()), default=-1))
+    tasks = []
+    for name, source in names.items():
+        if name not in entries:
+            tasks.append(Task(name, next(numbers), str(pictures.take(name).with_suffix(".jpg"))))
+        elif not entries[name].is_for(source):
+            tasks.append(Task(name, next(numbers), entries[name].picture))
+    return Plan(root, list(names), tasks)
+
+
+def _root(photos: Photos, entries: Mapping[str, Entry], earlier: Path | None) -> Path | None:
+    """Return the earlier root, or `None` if there is none or its photos have moved here."""
+    on_disk = {name: entry for name, entry in entries.items() if entry.stamp}
+    if not on_disk:
+        return None
+    if not photos.root or photos.root.resolve() == earlier:
+        return earlier
+    if earlier and all(find_source(earlier, name) for name in on_disk):
+        return earlier
+    shared = [name for name in on_disk if name in photos.images]
+    same = [name for name in shared if on_disk[name].may_be_for(photos.images[name])]
+    if earlier:
+        are_gone = not any(find_source(earlier, name) for name in same)
+        return None if same and same == shared and are_gone else earlier
+    if not same:  # A journal of version 1 does not say where its photos lie.
+        raise UsageError(
+            "The stopped call had other sources. Resume it with those, and then add these."
+        )
+    return None
+
+
+def _name_in_memory(
+    image: Source, entries: Mapping[str, Entry], taken: Mapping[str, Source]
+) -> str:
+    """Return the name under which these pixels were segmented before, or else a new one."""
+    names = (IN_MEMORY.format(number) for number in itertools.count(1))
+    sha256 = content_hash(image) if entries else None
+    return next(
+        name
+        for name in names
+        if name not in taken and (name not in entries or entries[name].sha256 in (sha256, None))
+    )

@@ -1,0 +1,124 @@
+"""Writing the journal, with the results of every call so far, in each format and as a page."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from owseg.api.prediction.journal import Entry, Journal
+from owseg.api.prediction.plan import Plan
+from owseg.core.images import read_image
+from owseg.core.layout import OVERLAYS, PAGE_FILES, VIDEOS, FreeNames
+from owseg.core.output import OutputFolder
+from owseg.core.progress import log
+from owseg.datasets.media import FRAME_NAME, Photos, Source, file_of, find_source
+from owseg.datasets.video import Frame, write_video
+from owseg.formats.writers import COCO, Exporter
+from owseg.formats.writing import Export, Picture
+from owseg.viewer.page import write_page
+
+COCO_NAME = re.compile(r"\d{12}", re.ASCII)
+
+
+class Results:
+    """The images that the journal holds, in the order of their ids."""
+
+    def __init__(self, output: OutputFolder, journal: Journal, photos: Photos, plan: Plan) -> None:
+        self._output, self._journal, self._photos, self._plan = output, journal, photos, plan
+        self._given, entries = plan.sources(photos), journal.entries()
+        self._numbers = {entry.number for entry in entries.values()}
+        order = [name for name in entries if name not in self._given] + plan.names
+        self._ids = _with_new_ids(journal.ids(), [n for n in order if n in entries], order)
+        self._entries = {name: entries[name] for name in self._ids if name in entries}
+        self._sources = {name: self._find(name) for name in self._entries}
+        self._leave_out_changed_photos()
+
+    def write(self, formats: Sequence[str], export: Export, failures: list[str]) -> tuple[int, int]:
+        """Write all files. Return how many images and masks they hold."""
+        if not self._entries:
+            return 0, 0
+        self._journal.save_ids(self._ids)
+        with self._output.writing(replacing=self._outdated()) as staging:
+            exporter, pages = Exporter(staging, formats, export), []
+            for name, entry in self._entries.items():
+                (objects, page), number = entry.read(), self._ids[name]
+                labelled = replace(objects, categories=np.full(len(objects), export.labels[0]))
+                photo = None if list(formats) == [COCO] else self._photo(name, entry)
+                exporter.add(Picture(number, str(number), name, labelled, photo))
+                pages.append({"name": name} | page)
+            exporter.finish()
+            self._write_videos(staging)
+            title = export.info["description"]
+            write_page(staging, title, ["predictions"], pages, failures, self._photos.root)
+        return exporter.images, exporter.objects
+
+    def _find(self, name: str) -> Source | None:
+        if name in self._given or not self._plan.root:
+            return self._given.get(name)
+        return find_source(self._plan.root, name)
+
+    def _leave_out_changed_photos(self) -> None:
+        """Masks must never be paired with a file that now holds another photo."""
+        changed = [
+            name
+            for name, source in self._sources.items()
+            if source is not None and file_of(source) and not self._entries[name].may_be_for(source)
+        ]
+        for name in changed:
+            del self._entries[name]
+        if changed:
+            log.warning(
+                f"{len(changed)} photos, such as {changed[0]}, have changed since they were "
+                "segmented, and are left out. Give them again with `resume=True`."
+            )
+
+    def _photo(self, name: str, entry: Entry) -> Path | Image.Image | None:
+        source = self._sources[name]
+        if source is None:  # The photo is gone, but a format may hold a copy of it.
+            return self._output.find(entry.sha256) if entry.sha256 else None
+        if isinstance(source, Path):
+            return source
+        return read_image(self._photos.decoded(source), tell=None)
+
+    def _outdated(self) -> list[str]:
+        """Return the files and folders that belong to earlier versions of the photos."""
+        sheets = (self._output.path / PAGE_FILES).glob("*.j*")
+        old = [p.name for p in sheets if p.stem.isdecimal() and int(p.stem) not in self._numbers]
+        redone = (task.picture.removesuffix(".jpg") for task in self._plan.tasks)
+        return [f"{PAGE_FILES}/{name}" for name in old] + [f"cutouts/{name}" for name in redone]
+
+    def _write_videos(self, staging: Path) -> None:
+        """Write an overlay video for each video that this call was given."""
+        overlays: dict[str, list[tuple[float, Path]]] = defaultdict(list)
+        for name, entry in self._entries.items():
+            if match := FRAME_NAME.fullmatch(name):
+                # Every video is listed, so that each keeps its file name in later calls.
+                pictures, frame = overlays[match["video"]], self._given.get(name)
+                overlay = self._output.path / OVERLAYS / entry.picture
+                if isinstance(frame, Frame) and overlay.is_file():
+                    pictures.append((frame.seconds, overlay))
+        names = FreeNames()
+        for video, pictures in overlays.items():
+            path = staging / VIDEOS / names.take(video).with_suffix(".mp4")
+            if pictures:
+                write_video(path, sorted(pictures))
+
+
+def _with_new_ids(
+    ids: Mapping[str, int], finished: Iterable[str], names: Sequence[str]
+) -> dict[str, int]:
+    """Keep the ids that were exported before, and number the other finished images after them.
+
+    If all `names` are those of COCO's photos, they state the ids that its server wants back.
+    """
+    new = [name for name in finished if name not in ids]
+    stated = {name: int(stem) for name in names if COCO_NAME.fullmatch(stem := Path(name).stem)}
+    stated |= ids
+    if len(set(stated.values())) == len({*names, *ids}):
+        return {**ids, **{name: stated[name] for name in new}}
+    first = 1 + max(ids.values(), default=0)
+    return {**ids, **{name: number for number, name in enumerate(new, start=first)}}
