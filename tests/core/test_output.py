@@ -54,7 +54,7 @@ def test_only_unchanged_own_files_are_removed(tmp_path):
     (tmp_path / "set/same.txt").write_text("same")
     write(tmp_path, {"set/a.txt": "1", "set/b.txt": "1", "set/c.txt": "1", "set/same.txt": "same"})
     (tmp_path / "set/b.txt").write_text("2")
-    write(tmp_path, {"set/c.txt": "1"}, replacing=["set"])
+    write(tmp_path, {"set/c.txt": "1"}, replacing=visible(tmp_path))
     assert visible(tmp_path) == {"set/b.txt": "2", "set/c.txt": "1", "set/same.txt": "same"}
 
 

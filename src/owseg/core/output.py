@@ -9,7 +9,7 @@ import json
 import shutil
 import tempfile
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
@@ -120,8 +120,8 @@ class OutputFolder:
         file.
 
         Args:
-            replacing: files and folders that are outdated afterwards. Of those, owseg's own
-                unchanged files are deleted, unless the block wrote them again.
+            replacing: files that are outdated afterwards. They are deleted if they are owseg's
+                and unchanged, unless the block wrote them again.
         """
         staging = Path(tempfile.mkdtemp(dir=self._state, prefix="staging-"))
         try:
@@ -129,7 +129,8 @@ class OutputFolder:
             hashes = {name: sha256_of(staging / name) for name in _files_in(staging)}
             self._publish(staging, dict(hashes))
             for name in replacing:
-                self._remove(name, keep=hashes)
+                if name not in hashes and self.owns(name):
+                    (self.path / name).unlink()
         finally:
             shutil.rmtree(staging, ignore_errors=True)
 
@@ -143,12 +144,6 @@ class OutputFolder:
         for name, sha in new.items():
             self._hashes.setdefault(name, set()).add(sha)
             self._names = None
-
-    def _remove(self, name: str, keep: Container[str]) -> None:
-        path = self.path / name
-        for each in [f"{name}/{file}" for file in _files_in(path)] if path.is_dir() else [name]:
-            if each not in keep and self.owns(each):
-                (self.path / each).unlink()
 
     def _open(self) -> None:
         if _exists(self.path) and not self.path.is_dir():

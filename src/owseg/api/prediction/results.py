@@ -32,7 +32,8 @@ class Results:
         self._given, entries = plan.sources(photos), journal.entries()
         self._numbers = {entry.number for entry in entries.values()}
         order = [name for name in entries if name not in self._given] + plan.names
-        self._ids = _with_new_ids(journal.ids(), [n for n in order if n in entries], order)
+        self._earlier_ids = journal.ids()
+        self._ids = _with_new_ids(self._earlier_ids, [n for n in order if n in entries], order)
         self._entries = {name: entries[name] for name in self._ids if name in entries}
         self._sources = {name: self._find(name) for name in self._entries}
         self._leave_out_changed_photos()
@@ -85,11 +86,14 @@ class Results:
         return read_image(self._photos.decoded(source), tell=None)
 
     def _outdated(self) -> list[str]:
-        """Return the files and folders that belong to earlier versions of the photos."""
-        sheets = (self._output.path / PAGE_FILES).glob("*.j*")
-        old = [p.name for p in sheets if p.stem.isdecimal() and int(p.stem) not in self._numbers]
-        redone = (task.picture.removesuffix(".jpg") for task in self._plan.tasks)
-        return [f"{PAGE_FILES}/{name}" for name in old] + [f"cutouts/{name}" for name in redone]
+        """Return the files that belong to earlier versions of the photos."""
+        folder = self._output.path
+        sheets = (folder / PAGE_FILES).glob("*.j*")
+        old = [p for p in sheets if p.stem.isdecimal() and int(p.stem) not in self._numbers]
+        for task in self._plan.tasks:
+            if task.name in self._earlier_ids and task.name in self._entries:
+                old += (folder / "cutouts" / task.picture.removesuffix(".jpg")).glob("*.png")
+        return [path.relative_to(folder).as_posix() for path in old]
 
     def _write_videos(self, staging: Path) -> None:
         """Write an overlay video for each video that this call was given."""
