@@ -1,0 +1,178 @@
+"""What users stored in format version 1 still opens. make_version_1.py describes the folders."""
+
+import json
+import shutil
+import tarfile
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+import owseg
+from owseg import Masks
+from owseg.bottom_up.sources import Source
+from owseg.inference import migrations
+from owseg.methods import METHODS
+
+DATA, PHOTO = "data/train.json", "data/train/0.png"
+MODELS = ["udos-sam", "udos-roi", "rcnn-udos", "rcnn-oln", "rcnn-regions", "tois-learned"]
+MODELS += ["tois-dense", "affinity", "ssn", "trained-resnet", "trained-swin"]
+RUNS = ["udos", "tois", "rcnn"]
+FOLDERS = [f"models/{name}" for name in MODELS]
+# After two steps from scratch, the rcnn run's scores are so alike that rounding ranks its masks.
+FOLDERS += ["runs/udos/last", "runs/tois/last", "runs/udos/first", "runs/rcnn/part-model/model"]
+FOLDERS += ["exports/udos-sam", "exports/tois-dense"]
+
+
+@pytest.fixture(scope="module")
+def unpacked(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("version-1")
+    with tarfile.open(Path(__file__).with_name("version-1.tar.xz")) as archive:
+        archive.extractall(folder, filter="data")
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def _in_the_archive(unpacked, monkeypatch):
+    monkeypatch.chdir(unpacked)
+
+
+def read(path):
+    return json.loads(Path(path).read_bytes())
+
+
+def load(folder):
+    return owseg.load(folder, device="cpu", precision="float32")
+
+
+def assert_same_masks(found, counts, scores):
+    """Masks whose scores are almost equal may swap places."""
+    stored = Masks(tuple(each.encode() for each in counts), found.masks.size)
+    assert len(found) == len(stored) > 0
+    has_same_score = np.isclose(np.array(scores)[:, None], found.scores, rtol=2e-3, atol=1e-6)
+    assert (has_same_score & (stored.iou(found.masks) > 0.98)).any(axis=1).all()
+
+
+@pytest.mark.parametrize("folder", FOLDERS)
+def test_a_model_keeps_its_masks_scores_and_digest(folder):
+    expected, model = read("expected.json")[folder], load(folder)
+    assert_same_masks(model.predict(PHOTO, proposals=8), expected["counts"], expected["scores"])
+    assert model.digest == expected["digest"]
+
+
+def test_a_model_fine_tunes_and_exports(tmp_path):
+    run = owseg.train(DATA, tmp_path / "run", init="models/udos-sam", steps=1, device="cpu")
+    expected = read("expected.json")["models/udos-sam"]
+    for folder in (
+        run.model.parent / "first",
+        owseg.export(tmp_path, model="models/udos-sam").model,
+    ):
+        assert read(folder / "model.json")["format_version"] == 2
+        assert_same_masks(load(folder).predict(PHOTO, 8), expected["counts"], expected["scores"])
+
+
+class Killed(BaseException):
+    pass
+
+
+def resume_until_written(run, name, monkeypatch):
+    """Resume a run, and kill it as soon as it has replaced one file of its checkpoint."""
+    rename = Path.replace
+
+    def rename_and_die(scratch, target):
+        rename(scratch, target)
+        if target == run / "last" / name:
+            raise Killed
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", rename_and_die)
+        with pytest.raises(Killed):
+            owseg.train(DATA, run, resume=True, device="cpu")
+
+
+def values_by_role(run):
+    """Return the checkpoint's tensors without their names, which a migration may change."""
+    values = defaultdict(list)
+    for key, tensor in load_file(run / "last/training.safetensors").items():
+        values[key.partition("/")[0]].append(tensor.tobytes())
+    return {role: sorted(tensors) for role, tensors in values.items()}
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_stopped_run_resumes_with_all_of_its_state(name, tmp_path, monkeypatch):
+    stored = Path("runs", name)
+    run = shutil.copytree(stored, tmp_path / name)
+    monkeypatch.setattr(Source, "compute", lambda *_: pytest.fail("The parts were made again."))
+    resume_until_written(run, "training.safetensors", monkeypatch)
+    assert values_by_role(run) == values_by_role(stored)
+    assert {"weight", "average", "objective"} < set(values_by_role(run))
+
+    assert owseg.train(DATA, run, resume=True, device="cpu").steps == 4
+    lines = (run / "metrics.jsonl").read_text().splitlines()
+    assert lines[:2] == (stored / "metrics.jsonl").read_text().splitlines()
+    assert [json.loads(line)["step"] for line in lines] == [1, 2, 3, 4]
+    assert len(load(run).predict(PHOTO, proposals=8))
+
+
+def test_a_run_that_is_killed_between_the_files_of_two_versions_loses_nothing(
+    tmp_path, monkeypatch
+):
+    whole, cut = (shutil.copytree("runs/udos", tmp_path / name) for name in ("whole", "cut"))
+    expected = read("expected.json")["runs/udos/last"]
+    for name in ("training.safetensors", "model.safetensors"):
+        resume_until_written(cut, name, monkeypatch)
+        assert read(cut / "last/model.json")["format_version"] == 1
+        found = load(cut / "last").predict(PHOTO, proposals=8)
+        assert_same_masks(found, expected["counts"], expected["scores"])
+    for run in (whole, cut):
+        owseg.train(DATA, run, resume=True, device="cpu")
+    state = "last/training.safetensors"
+    assert (cut / state).read_bytes() == (whole / state).read_bytes()
+
+
+def test_later_defaults_change_neither_a_model_nor_a_run(tmp_path, monkeypatch):
+    class Later(METHODS["udos"].config):
+        box_nms: float = 0.5
+        novelty: bool = True
+
+    monkeypatch.setitem(METHODS, "udos", replace(METHODS["udos"], config=Later))
+    old = migrations.OLD_DEFAULTS.get("udos", {}) | {"box_nms": 0.6, "novelty": False}
+    monkeypatch.setitem(migrations.OLD_DEFAULTS, "udos", old)
+    model = load("models/udos-roi")
+    assert (model.settings.box_nms, model.settings.novelty) == (0.6, False)
+    assert model.digest == read("expected.json")["models/udos-roi"]["digest"]
+    assert owseg.load("models/udos-roi", settings={"novelty": True}).digest != model.digest
+    run = shutil.copytree("runs/udos", tmp_path / "run")
+    owseg.train(DATA, run, resume=True, device="cpu")
+    assert read(run / "last/model.json")["settings"]["novelty"] is False
+
+
+def segmentations(folder):
+    return [
+        (each["segmentation"], each["score"])
+        for each in read(folder / "instances.json")["annotations"]
+    ]
+
+
+def test_stored_parts_are_used_and_not_made_again(tmp_path, monkeypatch):
+    store = shutil.copytree("parts", tmp_path / "parts")
+    monkeypatch.setattr(Source, "compute", lambda *_: pytest.fail("The parts were made again."))
+    run = owseg.parts(DATA, store, source="mcg", workers=1, resume=True)
+    assert (run.images, run.failures) == (4, [])
+    assert segmentations(store) == segmentations(Path("parts")) != []
+
+
+def test_an_unfinished_prediction_goes_on():
+    folder, model = Path("predicted"), load("models/udos-sam")
+    before = segmentations(folder)
+    finished = {path: path.stat().st_mtime_ns for path in (folder / "overlays").iterdir()}
+    run = owseg.predict("data/train", folder, model=model, proposals=5, formats="yolo", resume=True)
+    assert (len(finished), run.images, run.failures) == (2, 4, [])
+    assert {path: path.stat().st_mtime_ns for path in finished} == finished
+    after = segmentations(folder)
+    assert after[: len(before)] == before
+    assert len(after) == sum(len(model.predict(f"data/train/{i}.png", 5)) for i in range(4))
+    assert len(list((folder / "yolo/labels").rglob("*.txt"))) == 4
