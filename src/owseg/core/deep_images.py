@@ -25,7 +25,7 @@ class TiffHeader:
     """What a TIFF file says about its first page.
 
     Attributes:
-        size: its (height, width) as it is stored.
+        size: its upright (height, width).
         bands: the values for each pixel, without alpha.
         colours: how many of the bands make up the picture.
         needs_stretching: false for the kinds that Pillow reads without loss.
@@ -75,21 +75,26 @@ def _describe(page: "TiffPage", pages: int) -> TiffHeader:
         needs_stretching = is_deep or bands > (1 if is_grey else 3)
     else:
         colours, needs_stretching = bands, False
+    height, width, orientation = page.imagelength, page.imagewidth, _orientation(page)
     return TiffHeader(
-        size=(page.imagelength, page.imagewidth),
+        size=(width, height) if orientation >= 5 else (height, width),
         bands=bands,
         colours=colours,
         has_alpha=has_alpha,
         needs_stretching=needs_stretching,
         is_inverted=page.photometric == PHOTOMETRIC.MINISWHITE,
         nodata=page.nodata if "GDAL_NODATA" in page.tags else None,
-        orientation=int(page.tags.valueof(ExifTags.Base.Orientation, 1)),
+        orientation=orientation,
         pages=pages * page.imagedepth,
     )
 
 
+def _orientation(page: "TiffPage") -> int:
+    return int(page.tags.valueof(ExifTags.Base.Orientation, 1))
+
+
 def tiff_values(path: PathLike) -> NDArray[Any]:
-    """Decode a TIFF file's first page as (H, W, C), in the type that it is stored in."""
+    """Decode a TIFF file's first page upright, as (H, W, C) of the type that it is stored in."""
     from tifffile import TiffFile
 
     with TiffFile(path) as tiff:
@@ -97,7 +102,17 @@ def tiff_values(path: PathLike) -> NDArray[Any]:
             raise ValueError(f"its bands take over {MOST_TIFF_BYTES // 10**9} GB")
         # The axes are separate bands, depth, rows, columns and interleaved bands.
         planes = tiff.pages.first.asarray(squeeze=False, maxworkers=1)[:, 0]
-    return np.moveaxis(planes, 0, -1).reshape(*planes.shape[1:3], -1)
+        orientation = _orientation(tiff.pages.first)
+    return upright(np.moveaxis(planes, 0, -1).reshape(*planes.shape[1:3], -1), orientation)
+
+
+def upright(values: NDArray[Any], orientation: int) -> NDArray[Any]:
+    """Turn (H, W, C) values as an EXIF orientation from 1 to 8 says."""
+    if orientation in (5, 6, 7, 8):
+        values = values.swapaxes(0, 1)
+    if orientation in (2, 3, 6, 7):
+        values = values[:, ::-1]
+    return values[::-1] if orientation in (3, 4, 7, 8) else values
 
 
 def stretched_tiff(path: PathLike, header: TiffHeader) -> NDArray[np.uint8]:
@@ -112,15 +127,15 @@ def stretched_tiff(path: PathLike, header: TiffHeader) -> NDArray[np.uint8]:
     return pixels
 
 
-def stretched_png(path: PathLike) -> NDArray[np.uint8] | None:
-    """Decode a PNG file as 8 bits if it has 16. Return `None` if it has fewer."""
+def deep_png_values(path: PathLike) -> NDArray[Any] | None:
+    """Decode a 16-bit PNG file as (H, W, C), or return `None` for any other file."""
     with Path(path).open("rb") as file:
         header = file.read(25)
-    if header[-1] != 16:  # The format fixes the place of the bit depth.
+    if header[1:4] != b"PNG" or header[-1] != 16:  # The format fixes the place of the bit depth.
         return None
     from imagecodecs import png_decode
 
-    return stretch(np.atleast_3d(png_decode(Path(path).read_bytes())))
+    return np.atleast_3d(png_decode(Path(path).read_bytes()))
 
 
 def stretch(values: NDArray[Any], nodata: float | None = None) -> NDArray[np.uint8]:

@@ -138,7 +138,7 @@ def _read_tiff(path: PathLike, header: deep_images.TiffHeader, tell: Tell) -> Im
         used = "three are read, as red, green and blue" if header.colours == 3 else "is read"
         tell(f"{path} has {header.bands} bands. Only the first {used}.")
     if header.needs_stretching:
-        return _to_rgb(_from_bytes(deep_images.stretched_tiff(path, header), header.orientation))
+        return _to_rgb(_from_bytes(deep_images.stretched_tiff(path, header)))
     with Image.open(path) as image:
         return _to_rgb(image)
 
@@ -150,8 +150,9 @@ def _read_other(path: PathLike, upright: bool, tell: Tell) -> Image.Image:
         # A camera's MPO file holds a preview or a depth map beside its one photo.
         if tell and image.format != "MPO" and getattr(image, "is_animated", False):
             tell(f"{path} has several frames. Only one is read.")
-        if image.format == "PNG" and (pixels := deep_images.stretched_png(path)) is not None:
-            return _to_rgb(_from_bytes(pixels, image.getexif().get(ExifTags.Base.Orientation, 1)))
+        if image.format == "PNG" and (values := deep_images.deep_png_values(path)) is not None:
+            values = deep_images.upright(values, image.getexif().get(ExifTags.Base.Orientation, 1))
+            return _to_rgb(_from_bytes(deep_images.stretch(values)))
         return _to_rgb(image)
 
 
@@ -176,11 +177,8 @@ def _is_in_unit_range(values: NDArray[Any]) -> bool:
     return low >= 0 and high <= 1 and not 0 < high - low < NARROWEST_UNIT_RANGE
 
 
-def _from_bytes(pixels: NDArray[np.uint8], orientation: int = 1) -> Image.Image:
-    image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-    if orientation != 1:
-        image.getexif()[ExifTags.Base.Orientation] = orientation
-    return image
+def _from_bytes(pixels: NDArray[np.uint8]) -> Image.Image:
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:

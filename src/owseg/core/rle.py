@@ -44,6 +44,13 @@ def encode_edges(edges: NDArray[np.int64], size: Size) -> bytes:
     return compress(np.diff(places, prepend=0, append=pixels), size)
 
 
+def subtract(counts: bytes, other: bytes, size: Size) -> bytes:
+    """Encode the pixels of one mask that are not in the other."""
+    both = coco_mask.merge([{"size": size, "counts": each} for each in (counts, other)], True)
+    edges = [expand(each).cumsum() for each in (counts, both["counts"])]
+    return encode_edges(np.concatenate(edges), size)
+
+
 def encode_crop(crop: NDArray[np.bool_], top: int, left: int, size: Size) -> bytes:
     """Encode the mask that is `crop` at (top, left) and empty elsewhere, without building it."""
     column, row = np.nonzero(np.diff(crop.T, axis=1, prepend=False, append=False))

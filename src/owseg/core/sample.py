@@ -43,7 +43,7 @@ class Sample:
 
     def photo(self) -> Image.Image:
         assert self.path is not None
-        return read_image(self.path, self.is_upright)
+        return read_image(self.path, self.is_upright, tell=None)
 
     def photo_key(self) -> str:
         """Identify the pixels that `photo` returns, wherever the file lies."""

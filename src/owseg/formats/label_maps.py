@@ -9,25 +9,42 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from owseg.core import rle
-from owseg.core.images import naming, size_of
+from owseg.core.deep_images import deep_png_values, tiff_header, tiff_values
+from owseg.core.images import check_pixels, naming, size_of
 from owseg.core.types import Size
 from owseg.formats.listing import Entry, Listing, Loader
 
 Labels = NDArray[np.integer[Any]]
 
 
+def read_values(path: Path, size: Size | None = None) -> NDArray[Any]:
+    """Read a map as (H, W, 1) values or (H, W, 3) colours. A palette's indices are values."""
+    found = _size(path)
+    if size and found != size:
+        raise ValueError(f"{path} is {found[1]}x{found[0]}, but the image is {size[1]}x{size[0]}")
+    with naming(path):
+        values = tiff_values(path) if tiff_header(path) else deep_png_values(path)
+        if values is None:
+            with Image.open(path) as image:
+                values = np.atleast_3d(np.asarray(image))
+    return values[..., : 3 if values.shape[2] >= 3 else 1]
+
+
+def as_labels(values: NDArray[Any]) -> Labels:
+    """Turn a map's values into (H, W) integers. An 8-bit colour is R + 256 G + 256² B."""
+    if values.dtype.kind == "f":
+        values = np.where(np.isnan(values), 0, values)
+        if (values != np.rint(values)).any() or np.isinf(values).any():
+            raise ValueError("its values are not whole numbers, and so are no ids")
+    base = 256 if values.dtype.itemsize == 1 else 256**2
+    labels = values.astype(np.int32 if base == 256 else np.int64)
+    if labels.shape[2] == 1:
+        return labels[..., 0]
+    return labels @ np.array([1, base, base**2], labels.dtype)
+
+
 def read_labels(path: Path, size: Size | None = None) -> Labels:
-    """Read (H, W) values, keeping a palette's indices. A colour is R + 256 G + 256² B."""
-    with naming(path), Image.open(path) as image:
-        values = np.asarray(image)
-    if size and values.shape[:2] != size:
-        raise ValueError(
-            f"{path} is {values.shape[1]}x{values.shape[0]}, but the image is {size[1]}x{size[0]}"
-        )
-    if values.ndim == 2:
-        return values.astype(np.int32)
-    colours = values[..., : 3 if values.shape[2] > 2 else 1].astype(np.int32)
-    return colours @ np.array([1, 256, 256**2], np.int32)[: colours.shape[2]]
+    return as_labels(read_values(path, size))
 
 
 def regions(labels: Labels, wanted: Callable[[int], bool] = bool) -> dict[int, bytes]:
@@ -45,5 +62,18 @@ def regions(labels: Labels, wanted: Callable[[int], bool] = bool) -> dict[int, b
 
 def add_map(listing: Listing, file: Path, names: tuple[str, ...], load: Loader, split: str) -> None:
     """List the image that a label map annotates. It must have the map's size."""
-    with listing.problems.reading(file), naming(file), Image.open(file) as image:
-        listing.entries.append(Entry(names[0], names, size_of(image), file, load, split))
+    with listing.problems.reading(file):
+        listing.entries.append(Entry(names[0], names, _size(file), file, load, split))
+
+
+def _size(path: Path) -> Size:
+    with naming(path):
+        header = tiff_header(path)
+        if not header:
+            with Image.open(path) as image:
+                return size_of(image)
+    check_pixels(header.size, str(path))
+    if header.pages > 1 or header.bands > header.colours:
+        count = f"{header.pages} pages" if header.pages > 1 else f"{header.bands} bands"
+        raise ValueError(f"{path} has {count}. Save one map of ids for each photo")
+    return header.size

@@ -11,6 +11,8 @@ from owseg.core.types import Size
 from owseg.formats.annotations import Annotation
 from owseg.formats.records import Problems
 
+SPLITS = ("train", "val", "test")
+
 Loader = Callable[[Size, Problems], list[Annotation]]
 """Decodes an image's annotations at its size. It may run in another process."""
 
@@ -26,6 +28,8 @@ class Entry:
         file: the file that speaks of it.
         split: `train`, `val` or `test`, if the dataset says.
         is_finished: whether a person submitted its annotations, if the dataset says.
+        folders: where to look for it, if not in the listing's folders.
+        embedded: returns the copy of the photo that `file` holds, if it holds one.
     """
 
     id: str
@@ -35,6 +39,8 @@ class Entry:
     load: Loader
     split: str = ""
     is_finished: bool | None = None
+    folders: tuple[Path, ...] = ()
+    embedded: Callable[[], bytes] | None = None
 
 
 @dataclass
@@ -47,6 +53,8 @@ class Listing:
         class_ids: the ids of those classes that have one, numbered as in COCO.
         any_suffix: whether the names' suffixes are guesses.
         notes: what the reader left out or chose, where that is no fault.
+        missing_photo: for a dataset that is seldom downloaded whole, the cause to give when an
+            image is left out for lack of its photo. Otherwise that is an error.
     """
 
     format: str
@@ -58,6 +66,7 @@ class Listing:
     problems: Problems = field(default_factory=Problems)
     notes: list[str] = field(default_factory=list)
     class_ids: dict[str, int] = field(default_factory=dict)
+    missing_photo: str = ""
 
     def set_classes(self, names: Mapping[str, str], used: Container[str] = ()) -> dict[str, str]:
         """Record the dataset's table of classes, and return the label to use for each id.
@@ -121,8 +130,16 @@ def stated_names(name: str) -> tuple[str, ...]:
     return tails(name) if re.match(r"/|\w+:/", name) else (name,)
 
 
+def split_named(word: str) -> str:
+    """Return the split that a word such as train2017, valid or Validation means, if any."""
+    match = re.fullmatch(r"(train|val|test)(?:ing|id|idation)?\d*", word.strip().lower())
+    return match[1] if match else ""
+
+
 def split_of(path: Path) -> str:
-    """Tell a file's split from its folders, as in train2017/, valid/ or validation/."""
-    pattern = r"(train|val|test)(?:ing|id|idation)?\d*"
-    found = (re.fullmatch(pattern, part.lower()) for part in reversed(path.parts[:-1]))
-    return next((match[1] for match in found if match), "")
+    """Tell a file's split from the innermost of its folders that is named for one."""
+    return next(filter(None, map(split_named, reversed(path.parts[:-1]))), "")
+
+
+def split_folders(folder: Path) -> list[Path]:
+    return [each for each in sorted(folder.glob("*/")) if split_named(each.name)]

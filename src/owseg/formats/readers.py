@@ -1,103 +1,151 @@
-"""Telling a dataset's format from its content."""
+"""The formats that owseg reads, and telling which of them a file or folder is in."""
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from owseg.core.errors import InputError
-from owseg.core.layout import MARKER
 from owseg.formats.benchmarks.ade20k import read_ade20k
 from owseg.formats.benchmarks.cityscapes import read_cityscapes
 from owseg.formats.benchmarks.mapillary import read_mapillary
-from owseg.formats.benchmarks.open_images import find_open_images, read_open_images
+from owseg.formats.benchmarks.open_images import read_open_images
+from owseg.formats.benchmarks.sa1b import read_sa1b
 from owseg.formats.benchmarks.voc import read_voc
-from owseg.formats.coco.dataset import Packed, is_dataset, pack, read_coco
-from owseg.formats.coco.panoptic import is_panoptic, read_panoptic
-from owseg.formats.coco.uvo import is_videos, read_videos
-from owseg.formats.listing import Listing, files_under
-from owseg.formats.records import read_json
-from owseg.formats.tools.cvat import find_cvat, read_cvat
-from owseg.formats.tools.id_maps import find_id_maps, read_id_maps
+from owseg.formats.coco.dataset import Packed, is_dataset, read_coco
+from owseg.formats.coco.panoptic import read_panoptic
+from owseg.formats.coco.uvo import read_uvo
+from owseg.formats.listing import Listing, split_folders
+from owseg.formats.records import Problems
+from owseg.formats.source import Source
+from owseg.formats.split_files import NoDataset, join_splits, split_of_file
+from owseg.formats.tools.cvat import read_cvat
+from owseg.formats.tools.id_maps import read_id_maps
 from owseg.formats.tools.label_studio import is_tasks, read_tasks
-from owseg.formats.tools.labelme import find_labelme, is_labelme, read_labelme
+from owseg.formats.tools.labelme import read_labelme
 from owseg.formats.tools.yolo import find_yolo, read_yolo
 
-JSON_READERS: tuple[tuple[Callable[[Any], bool], Callable[[Path, Any], Listing]], ...] = (
-    (is_panoptic, read_panoptic),
-    (is_dataset, read_coco),
-    (is_videos, read_videos),
-    (is_tasks, read_tasks),
-    (is_labelme, read_labelme),
-)
+__all__ = ["READERS", "NoDataset", "list_dataset"]
 
-FILE_READERS: dict[str, Callable[[Path], Listing]] = {
-    ".xml": read_cvat,
-    ".yaml": read_yolo,
-    ".yml": read_yolo,
-    ".csv": read_open_images,
+
+def _coco(source: Source) -> Listing | None:
+    return read_coco(source.path, source.json) if is_dataset(source.json) else None
+
+
+def _label_studio(source: Source) -> Listing | None:
+    return read_tasks(source.path, source.json) if is_tasks(source.json) else None
+
+
+def _yolo(source: Source) -> Listing | None:
+    if source.is_folder:
+        return find_yolo(source.path, source.files)
+    return read_yolo(source.path) if source.suffix in (".yaml", ".yml") else None
+
+
+READERS: dict[str, Callable[[Source], Listing | None]] = {
+    "COCO panoptic": read_panoptic,
+    "UVO": read_uvo,
+    "COCO, LVIS": _coco,
+    "Label Studio (JSON, not JSON-MIN)": _label_studio,
+    "CVAT": read_cvat,
+    "Cityscapes": read_cityscapes,
+    "Mapillary Vistas": read_mapillary,
+    "Pascal VOC": read_voc,
+    "ADE20K": read_ade20k,
+    "Open Images": read_open_images,
+    "YOLO-seg": _yolo,
+    "LabelMe": read_labelme,
+    "SA-1B": read_sa1b,
+    "id maps": read_id_maps,
 }
+"""A reader returns `None` for a source in another format. The first that accepts it reads it."""
 
-FOLDER_READERS: tuple[Callable[[Path, list[Path]], Listing | None], ...] = (
-    read_cityscapes,
-    read_mapillary,
-    read_voc,
-    read_ade20k,
-    find_open_images,
-    find_cvat,
-    find_yolo,
-    find_labelme,
-    find_id_maps,
-)
-"""Each is given a folder and all its files, and gives `None` for another format."""
-
-
-class NoDataset(InputError):
-    """A folder holds no annotations, or none that are clearly its own."""
+FILE_FOR_EACH_PHOTO = ("labelme", "sa-1b")
+ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar")
+OTHER_COCO_TASKS = ("captions_", "image_info_", "labels_", "panoptic_", "person_keypoints_", "stuff_")
 
 
 def list_dataset(path: Path, has_images_elsewhere: bool = False) -> Listing:
-    """Read a dataset's list of images. No mask is decoded, and no photo opened."""
-    if path.is_dir():
-        return _from_folder(path, has_images_elsewhere)
-    if path.suffix.lower() in FILE_READERS:
-        return FILE_READERS[path.suffix.lower()](path)
-    if path.suffix.lower() == ".zip":
+    """Read a dataset's list of images, without opening a photo."""
+    source = Source(path, has_images_elsewhere)
+    if not path.exists():
+        raise InputError(f"{path} cannot be read: No such file or directory.")
+    if source.suffix in ARCHIVES:
         raise InputError(f"{path} is an archive. Unpack it, and name its folder.")
-    content = read_json(path, pack)
-    if listing := _from_json(path, content):
+    if listing := _from_folder(source) if source.is_folder else _read(source):
         return listing
-    if isinstance(content, list) and any(isinstance(each, Packed) for each in content[:1]):
-        raise InputError(
-            f"{path} is a results list, which has no images. Pass it as --predictions."
+    known = f"owseg reads {', '.join(READERS)}."
+    if source.is_folder:
+        raise NoDataset(
+            f"{path} holds no annotations in a known format. "
+            f"Name their file, or for a folder of id maps, pass `images`.\n{known}"
         )
-    raise InputError(
-        f"{path} is not a COCO dataset, with lists of images and annotations, nor a file of UVO, "
-        "LabelMe or Label Studio (export JSON, not JSON-MIN)."
-    )
+    if isinstance(source.json, list) and any(isinstance(each, Packed) for each in source.json[:1]):
+        raise InputError(f"{path} is a results list, which has no images. Pass it as `predictions`.")
+    raise InputError(f"{path} is not a COCO dataset, nor in another known format.\n{known}")
 
 
-def _from_json(path: Path, content: Any) -> Listing | None:
-    return next((read(path, content) for fits, read in JSON_READERS if fits(content)), None)
+def _read(source: Source) -> Listing | None:
+    return next(filter(None, (read(source) for read in READERS.values())), None)
 
 
-def _from_folder(folder: Path, has_images_elsewhere: bool) -> Listing:
-    jsons = [*folder.glob("[!.]*.[jJ][sS][oO][nN]"), *folder.glob("annotations/[!.]*.json")]
-    if len(jsons) == 1:
-        listing = _from_json(jsons[0], read_json(jsons[0], pack))
-        # One LabelMe file may have more in the folders beside it.
-        if listing and listing.format != "labelme":
-            return listing
-    exports = [each.parent for each in folder.glob(f"*/{MARKER}")]
-    if len(exports) == 1 and list(folder.glob("[!.]*")) == exports:
-        return _from_folder(exports[0], has_images_elsewhere)
-    files = files_under(folder)
-    for read in (*FOLDER_READERS, *[read_id_maps] * (has_images_elsewhere and not jsons)):
-        if listing := read(folder, files):
-            return listing
-    if len(jsons) > 1:
-        names = ", ".join(sorted(file.name for file in jsons)[:5])
-        raise NoDataset(f"{folder} holds {len(jsons)} JSON files ({names}). Name the one to read.")
-    raise NoDataset(
-        f"{folder} holds no annotations that owseg reads. "
-        "Name their file, or for a folder of id maps, pass --images."
-    )
+def _from_folder(source: Source) -> Listing | None:
+    """Find a folder's own dataset. Predictions count only where it holds nothing else."""
+    folder, broken = source.path, dict[Path, InputError]()
+    files, predictions = _annotation_files([folder, folder / "annotations"], broken)
+    if len(files) == 1 and not broken:
+        return files[0]
+    # With `images`, any folder of pictures passes for id maps, but not one with annotation files.
+    whole = _read(Source(folder) if files or predictions or broken else source)
+    if whole and not (files and _is_predicted(whole)):
+        return whole
+    if not files:
+        files, more = _annotation_files(split_folders(folder), broken)
+        predictions += more
+    if broken and not files:
+        raise next(iter(broken.values()))
+    if files or predictions:
+        listing = join_splits(folder, files or predictions)
+        for file, error in broken.items():
+            tell = listing.problems.error if split_of_file(file, folder) else listing.problems.warn
+            tell(file, "", str(error).replace(f"{file} ", "it ", 1).rstrip("."))
+        return listing
+    # An archive or an output folder often wraps the dataset in one more folder.
+    inside = [each for each in folder.glob("[!.]*") if each.name != "__MACOSX"]
+    if len(inside) == 1 and inside[0].is_dir():
+        return _from_folder(Source(inside[0], source.has_images_elsewhere))
+    return None
+
+
+def _annotation_files(
+    folders: list[Path], broken: dict[Path, InputError]
+) -> tuple[list[Listing], list[Listing]]:
+    """Read the files that hold a whole dataset or split, and return labels and predictions apart.
+
+    Args:
+        broken: receives the error of each file that cannot be read.
+    """
+    paths = [file for folder in folders for file in sorted(folder.glob("[!.]*.[jJxX]*"))]
+    paths = [file for file in paths if file.suffix.lower() in (".json", ".xml") and file.is_file()]
+    if any(file.name.startswith("instances_") for file in paths):
+        paths = [file for file in paths if not file.name.startswith(OTHER_COCO_TASKS)]
+    labels, predictions = list[Listing](), list[Listing]()
+    for file in paths:
+        try:
+            listing = _read(Source(file))
+        except InputError as error:
+            broken[file] = error
+            continue
+        if listing and listing.format in FILE_FOR_EACH_PHOTO:
+            return [], []
+        if listing:
+            (predictions if _is_predicted(listing) else labels).append(listing)
+    return labels, predictions
+
+
+def _is_predicted(listing: Listing) -> bool:
+    """Tell from the first image that has objects whether they all have scores."""
+    ignored = Problems()
+    for entry in listing.entries[:100]:
+        with ignored.reading(entry.file):
+            if entry.size and (objects := entry.load(entry.size, ignored)):
+                return all(each.score is not None for each in objects)
+    return False

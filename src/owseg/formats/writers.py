@@ -33,7 +33,7 @@ WRITERS = {
     "coco-polygons": Format(partial(CocoWriter, polygons=True), has_crowds=True),
     "coco-results": Format(ResultsWriter),
     "yolo": Format(YoloWriter),
-    "cvat": Format(CvatWriter),
+    "cvat": Format(CvatWriter, has_crowds=True),
     "label-studio": Format(TasksWriter),
     "labelme": Format(LabelMeWriter, has_crowds=True),
     "id-maps": Format(IdMapWriter),

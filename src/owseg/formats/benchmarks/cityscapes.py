@@ -8,6 +8,7 @@ from owseg.formats.annotations import Annotation
 from owseg.formats.label_maps import add_map, read_labels, regions
 from owseg.formats.listing import Listing, above, split_of, tails
 from owseg.formats.records import Problems
+from owseg.formats.source import Source
 
 ENDING = "_gtFine_instanceIds.png"
 SCORED = {
@@ -19,14 +20,17 @@ INSTANCES_PER_CLASS = 1000
 """An object's value is its class times this, plus a count. A group has the bare class."""
 
 
-def read_cityscapes(folder: Path, files: list[Path]) -> Listing | None:
-    maps = [file for file in files if file.name.endswith(ENDING)]
+def read_cityscapes(source: Source) -> Listing | None:
+    folder, maps = source.path, [file for file in source.files if file.name.endswith(ENDING)]
+    # Predictions are often saved under the same names.
+    maps = [file for file in maps if "gtFine" in file.absolute().parts] or maps
     if not maps:
         return None
     # Each of the two archives may have been unpacked into a folder of its own.
     places = ("leftImg8bit", "leftImg8bit_trainvaltest/leftImg8bit")
     folders = [root / place for root in above(folder, 4) for place in places]
-    listing = Listing("cityscapes", folder, folders, categories=tuple(SCORED.values()))
+    listing = Listing("cityscapes", folder, folders)
+    listing.set_classes({str(value): name for value, name in sorted(CLASSES.items())})
     for file in maps:
         name = "/".join(above(file, 0)[0].parts[-3:]).removesuffix(ENDING) + "_leftImg8bit.png"
         add_map(listing, file, tails(name), partial(_load, file), split_of(Path(name)))
@@ -35,9 +39,8 @@ def read_cityscapes(folder: Path, files: list[Path]) -> Listing | None:
 
 def _load(file: Path, size: Size, problems: Problems) -> list[Annotation]:
     annotations = []
-    for value, counts in regions(
-        read_labels(file, size), lambda value: _class(value) in CLASSES
-    ).items():
+    masks = regions(read_labels(file, size), lambda value: _class(value) in CLASSES)
+    for value, counts in masks.items():
         is_crowd = value < INSTANCES_PER_CLASS or _class(value) not in SCORED
         annotations.append(
             Annotation(counts, CLASSES[_class(value)], f"id {value}", is_crowd=is_crowd)

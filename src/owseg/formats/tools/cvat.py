@@ -1,15 +1,17 @@
-"""CVAT for images 1.1: one XML file. A mask is run lengths over its own box, row by row."""
+"""CVAT 1.1, for images or for video. A mask is run lengths over its own box, row by row."""
 
 import json
 import re
+from collections import defaultdict
 from functools import partial
-from pathlib import Path
-from xml.etree.ElementTree import Element, ParseError, SubElement, fromstring
+from pathlib import Path, PurePosixPath
+from xml.etree.ElementTree import Element, SubElement
 
 import numpy as np
+from numpy.typing import NDArray
 
 from owseg.core.errors import InputError
-from owseg.core.images import check_pixels
+from owseg.core.images import SUFFIXES, check_pixels
 from owseg.core.layout import FreeNames
 from owseg.core.types import Size
 from owseg.formats.annotations import (
@@ -20,53 +22,79 @@ from owseg.formats.annotations import (
     from_polygons,
     merge_groups,
 )
-from owseg.formats.listing import Entry, Listing, split_of, stated_names
-from owseg.formats.records import Problems, image_size, number, read_bytes
+from owseg.formats.listing import Entry, Listing, split_named, stated_names
+from owseg.formats.records import Problems, image_size, number, optional_score, read_xml
+from owseg.formats.source import Source
 from owseg.formats.writing import Export, Picture, TextStream, xml_text
 
 FILE = "annotations.xml"
-SCORE = {
-    "name": "score",
-    "mutable": False,
-    "input_type": "text",
-    "default_value": "",
-    "values": [""],
-}
+SHAPES = ("mask", "polygon", "ellipse", "box")
+ATTRIBUTES = [
+    {"name": name, "mutable": False, "input_type": kind, "default_value": value, "values": [value]}
+    for name, kind, value in [("score", "text", ""), ("is_crowd", "checkbox", "false")]
+]
 
 
-def find_cvat(folder: Path, files: list[Path]) -> Listing | None:
-    found = [file for file in files if file.suffix.lower() == ".xml" and file.parent == folder]
-    return read_cvat(found[0]) if len(found) == 1 else None
-
-
-def read_cvat(path: Path) -> Listing:
-    try:
-        root = fromstring(read_bytes(path))
-    except (ParseError, ValueError, LookupError) as error:
-        raise InputError(f"{path} is not valid XML: {error}.") from error
-    if root.tag != "annotations":
-        raise InputError(
-            f"{path} is not from CVAT. "
-            "For Pascal VOC, name the folder that holds SegmentationObject."
-        )
-    if root.find("track") is not None:
-        raise InputError(f'{path} holds tracks. Export it again as "CVAT for images".')
-    labels = tuple(
-        dict.fromkeys(name.text or "" for name in root.iterfind("meta//labels/label/name"))
-    )
+def read_cvat(source: Source) -> Listing | None:
+    path = source.path
+    if source.suffix != ".xml" or (root := read_xml(path)).tag != "annotations":
+        return None
     here = path.parent
-    listing = Listing(
-        "cvat", path, [here / "images", here, here / ".." / "images"], categories=labels
-    )
+    folders = [here / "images" / path.stem, here / "images", here, here / ".." / "images"]
+    listing = Listing("cvat", path, folders)
+    kinds = (each for each in root.iterfind("meta//labels/label") if not each.findtext("parent"))
+    labels = dict.fromkeys(each.findtext("name", "") for each in kinds)
+    listing.set_classes({str(i): label for i, label in enumerate(labels, start=1)})
+    if root.find("track") is not None:
+        _tracks_to_images(root, listing)
+    is_project, is_finished = (root.find(f"meta/{tag}") is not None for tag in ("project", "dumped"))
+    subset = root.findtext("meta/*/subset", "")
     for position, image in enumerate(root.iterfind("image")):
         with listing.problems.reading(path, where := f"image {image.get('name', position)}"):
-            names, subset = stated_names(image.attrib["name"]), image.get("subset")
-            # A project's export has a folder for each subset.
-            names = (f"{subset}/{names[0]}", *names) if subset else names
-            size = image_size(image.attrib["height"], image.attrib["width"])
-            load, split = partial(_load, path, where, image), split_of(Path(subset or "", "file"))
-            listing.entries.append(Entry(str(position + 1), names, size, path, load, split))
+            names = _names(image.attrib["name"], image.get("subset", ""), is_project)
+            sides = image.get("height"), image.get("width")
+            size, load = image_size(*sides) if any(sides) else None, partial(_load, path, where, image)
+            split = split_named(image.get("subset", subset))
+            listing.entries.append(
+                Entry(str(position + 1), names, size, path, load, split, is_finished or None)
+            )
     return listing
+
+
+def _names(name: str, subset: str, is_project: bool) -> tuple[str, ...]:
+    """A video's frame is named without a suffix, and a project has a folder for each subset."""
+    names = stated_names(name)
+    if PurePosixPath(name).suffix.lower() not in SUFFIXES:
+        names = tuple(each + suffix for each in names for suffix in (".PNG", ".png", ".jpg", ""))
+    within = tuple(f"{subset}/{each}" for each in names) if subset else ()
+    return (*within, *names) if is_project else (*names, *within)
+
+
+def _tracks_to_images(root: Element, listing: Listing) -> None:
+    """Move each track's shapes to the image elements of their frames, as an export for images has them."""
+    tracks, frames = root.findall("track"), defaultdict[int, list[Element]](list)
+    if len({track.get("task_id") for track in tracks}) > 1:
+        raise InputError(
+            f'{listing.source} has tracks of several tasks. Export it again as "CVAT for images".'
+        )
+    for track in tracks:
+        with listing.problems.reading(listing.source, f"track {track.get('id')}"):
+            for shape in track.iterfind("*[@frame]"):
+                if shape.get("outside") != "1":  # Such a shape marks where the track ends.
+                    shape.attrib = track.attrib | shape.attrib
+                    frames[int(shape.attrib["frame"])].append(shape)
+    images = {image.get("id"): image for image in root.iterfind("image")}
+    stated = {side.tag: side.text or "" for side in root.iterfind("meta//original_size/*")}
+    if subset := tracks[0].get("subset"):
+        stated["subset"] = subset
+    for frame, shapes in sorted(frames.items()):
+        if str(frame) not in images:
+            images[str(frame)] = SubElement(root, "image", stated, name=f"frame_{frame:06}")
+        images[str(frame)].extend(shapes)
+    listing.notes.append(
+        f"Its {len(tracks)} tracks are read as objects on {len(frames)} frames. "
+        "Frames without a shape are left out."
+    )
 
 
 def _load(
@@ -75,43 +103,49 @@ def _load(
     found = []
     for position, shape in enumerate(image, start=1):
         with problems.reading(path, where := f"{image_record}, shape {position}"):
-            if shape.tag in ("mask", "polygon", "ellipse", "box"):
+            if shape.tag in SHAPES:
                 group = shape.get("group_id", "0")
                 found.append((None if group == "0" else group, _annotation(shape, where, size)))
-            elif shape.tag != "tag":
-                problems.warn(path, where, f"a {shape.tag} has no area, and is left out")
+            else:
+                problems.leave_out(path, where, f"a <{shape.tag}> is no outline")
     return merge_groups(found, size)
 
 
 def _annotation(shape: Element, where: str, size: Size) -> Annotation:
-    def values(*names: str) -> list[float]:
-        return [number(shape.attrib[name], name) for name in names]
+    counts, box = (None, _box(shape)) if shape.tag == "box" else (_mask(shape, size), None)
+    attributes = {each.get("name"): (each.text or "").strip() for each in shape.iterfind("attribute")}
+    is_crowd = attributes.get("is_crowd", "").lower() == "true"
+    score = optional_score(attributes.get("score", shape.get("score")))
+    return Annotation(counts, shape.attrib["label"], where, box, is_crowd, score=score)
 
-    counts = box = None
-    if shape.tag == "box":
-        box = box_around(values("xtl", "ytl", "xbr", "ybr"))
-    elif shape.tag == "ellipse":
-        turn = number(shape.get("rotation", 0), "rotation")
-        counts = from_ellipse(values("cx", "cy"), values("rx", "ry"), turn, size)
-    elif shape.tag == "polygon":
-        counts = from_polygons([re.split("[,;]", shape.attrib["points"].strip("; "))], size)
-    else:
-        top, left, height, width = map(int, values("top", "left", "height", "width"))
-        check_pixels((height, width), "its mask")
-        runs = np.array(shape.attrib["rle"].split(","), np.int64)
-        if runs.sum() != height * width or runs.min() < 0:
-            raise ValueError(
-                f"its RLE covers {runs.sum()} pixels, but its box has {height * width}"
-            )
-        crop = np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(height, width)
-        counts = from_crop(crop, top, left, size)
-    attributes = {each.get("name"): each.text or "" for each in shape.iterfind("attribute")}
-    score = (
-        float(text) if re.fullmatch(r"\d+(\.\d+)?", text := attributes.get("score", "")) else None
-    )
-    return Annotation(
-        counts, shape.attrib["label"], where, box, attributes.get("is_crowd") == "true", score=score
-    )
+
+def _numbers(shape: Element, *names: str) -> list[float]:
+    return [number(shape.attrib[name], name) for name in names]
+
+
+def _box(shape: Element) -> list[float]:
+    """Return the upright box around a box that may be turned about its centre."""
+    left, top, right, bottom = box_around(_numbers(shape, "xtl", "ytl", "xbr", "ybr"))
+    angle = np.radians(number(shape.get("rotation", 0), "rotation"))
+    cos, sin = abs(np.cos(angle)), abs(np.sin(angle))
+    half = np.array([[cos, sin], [sin, cos]]) @ [right - left, bottom - top] / 2
+    centre = np.array([left + right, top + bottom]) / 2
+    return box_around(np.round([centre - half, centre + half], 6))
+
+
+def _mask(shape: Element, size: Size) -> bytes | None:
+    if shape.tag == "ellipse":
+        degrees = number(shape.get("rotation", 0), "rotation")
+        return from_ellipse(_numbers(shape, "cx", "cy"), _numbers(shape, "rx", "ry"), degrees, size)
+    if shape.tag == "polygon":
+        return from_polygons([re.split("[,;]", shape.attrib["points"].strip("; "))], size)
+    top, left, height, width = map(int, _numbers(shape, "top", "left", "height", "width"))
+    check_pixels((height, width), "its mask")
+    runs = [int(run) for run in shape.attrib["rle"].split(",")]
+    if sum(runs) != height * width or min(runs) < 0:
+        raise ValueError(f"its RLE covers {sum(runs)} pixels, but its box has {height * width}")
+    crop = np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(height, width)
+    return from_crop(crop, top, left, size)
 
 
 class CvatWriter:
@@ -119,7 +153,7 @@ class CvatWriter:
 
     def __init__(self, folder: Path, export: Export) -> None:
         self._folder, self._names, self._count = folder, FreeNames(), 0
-        labels = [{"name": label, "type": "any", "attributes": [SCORE]} for label in export.labels]
+        labels = [{"name": label, "type": "any", "attributes": ATTRIBUTES} for label in export.labels]
         (folder / "labels.json").write_text(json.dumps(labels, indent=2))
         meta = Element("meta")
         task = SubElement(meta, "task")
@@ -128,9 +162,11 @@ class CvatWriter:
         for label in export.labels:
             own = SubElement(listed, "label")
             SubElement(own, "name").text = label
-            attribute = SubElement(SubElement(own, "attributes"), "attribute")
-            for key in ("name", "input_type"):
-                SubElement(attribute, key).text = str(SCORE[key])
+            attributes = SubElement(own, "attributes")
+            for stated in ATTRIBUTES:
+                attribute = SubElement(attributes, "attribute")
+                for key in ("name", "input_type"):
+                    SubElement(attribute, key).text = str(stated[key])
         head = '<?xml version="1.0" encoding="utf-8"?>\n<annotations>\n<version>1.1</version>\n'
         self._stream = TextStream(folder / FILE, head + xml_text(meta))
 
@@ -138,19 +174,26 @@ class CvatWriter:
         masks, name = picture.objects.masks, self._names.take(picture.file_name)
         stated = {"id": self._count, "name": name, "width": masks.size[1], "height": masks.size[0]}
         image = Element("image", {key: str(value) for key, value in stated.items()})
-        for label, score, (top, left, crop) in zip(
-            picture.labels, picture.scores, masks.crops(), strict=True
-        ):
-            flips = np.flatnonzero(np.diff(crop.ravel(), prepend=False))
-            runs = ", ".join(map(str, np.diff(flips, prepend=0, append=crop.size)))
-            box = {"left": left, "top": top, "width": crop.shape[1], "height": crop.shape[0]}
-            shape = {"label": label, "occluded": 0, "rle": runs, **box, "z_order": 0}
-            mask = SubElement(image, "mask", {key: str(value) for key, value in shape.items()})
+        if picture.split:
+            image.set("subset", picture.split)
+        fields = picture.labels, picture.scores, picture.objects.is_crowd, masks.crops()
+        for label, score, is_crowd, crop in zip(*fields, strict=True):
+            image.append(mask := _mask_element(label, *crop))
             if score is not None:
-                SubElement(mask, "attribute", name="score").text = f"{score:.4f}"
+                SubElement(mask, "attribute", name="score").text = repr(score)
+            if is_crowd:
+                SubElement(mask, "attribute", name="is_crowd").text = "true"
         picture.copy_photo(self._folder / "images" / name)
         self._stream.write(xml_text(image))
         self._count += 1
 
     def finish(self) -> None:
         self._stream.close("</annotations>\n")
+
+
+def _mask_element(label: str, top: int, left: int, crop: NDArray[np.bool_]) -> Element:
+    flips = np.flatnonzero(np.diff(crop.ravel(), prepend=False))
+    runs = ", ".join(map(str, np.diff(flips, prepend=0, append=crop.size)))
+    box = {"left": left, "top": top, "width": crop.shape[1], "height": crop.shape[0]}
+    shape = {"label": label, "occluded": 0, "rle": runs, **box, "z_order": 0}
+    return Element("mask", {key: str(value) for key, value in shape.items()})

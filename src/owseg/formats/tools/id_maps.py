@@ -1,5 +1,7 @@
-"""A PNG for each photo, in which 0 is the background and every other value one object."""
+"""A PNG or TIFF for each photo, in which 0 is the background and every other value one object."""
 
+import re
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -8,46 +10,77 @@ from PIL import Image
 from scipy import ndimage
 
 from owseg.core.errors import InputError
-from owseg.core.images import check_pixels
+from owseg.core.images import SUFFIXES, check_pixels
 from owseg.core.layout import FreeNames
+from owseg.core.progress import log
 from owseg.core.types import Size
 from owseg.formats.annotations import Annotation
-from owseg.formats.label_maps import add_map, read_labels, regions
-from owseg.formats.listing import Listing, above, files_under, split_of
+from owseg.formats.label_maps import add_map, as_labels, read_values, regions
+from owseg.formats.listing import Listing, above, files_under, split_folders, split_of
 from owseg.formats.records import Problems
+from owseg.formats.source import Source
 from owseg.formats.writing import Export, Picture, placed
 
 HOMES = ("masks", "instances", "labels", "annotations")
+LOSSLESS = (".png", ".tif", ".tiff")
+ENDING = re.compile(r"(?<=.)[_-](masks?|labels?|instances?|seg)$", re.IGNORECASE)
 MOST_OBJECTS = 2**16 - 1
+MOST_COLOURS = 2**12 - 1
 
 
-def find_id_maps(folder: Path, files: list[Path]) -> Listing | None:
-    """Find maps in masks/, or a folder like it, that has images/ beside it."""
-    for home in (above(folder, 0)[0], *(folder / name for name in HOMES)):
-        if home.name in HOMES and (home.parent / "images").is_dir():
-            listing = read_id_maps(home, files_under(home))
-            if listing:
-                return listing
-    return None
+def read_id_maps(source: Source) -> Listing | None:
+    """Read masks/, or a folder like it, that has images/ beside it or named by the user."""
+    if not source.is_folder:
+        return None
+    folder = above(source.path, 0)[0]
+    if folder.name in HOMES and (folder.parent / "images").is_dir():
+        return _read(folder, folder.parent, [folder])
+    if homes := _homes([folder]) or _homes(split_folders(folder)):
+        return _read(homes[0] if len(homes) == 1 else folder, folder, homes)
+    return _read(folder, folder.parent, [folder]) if source.has_images_elsewhere else None
 
 
-def read_id_maps(folder: Path, files: list[Path]) -> Listing | None:
-    maps = [file for file in files if file.suffix.lower() == ".png"]
-    listing = Listing("id-maps", folder, [above(folder, 1)[-1] / "images"], any_suffix=True)
-    for file in maps:
-        relative = file.relative_to(folder)
-        bare = relative.with_stem(relative.stem.removesuffix("_mask") or relative.stem)
-        names = tuple(dict.fromkeys([relative.as_posix(), bare.as_posix()]))
-        add_map(listing, file, names, partial(_load, file), split_of(relative))
-    return listing if maps else None
+def _homes(folders: list[Path]) -> list[Path]:
+    """Find the folder of maps in each of these folders that has images/."""
+    homes = []
+    for folder in folders:
+        if (folder / "images").is_dir():
+            homes += [folder / name for name in HOMES if any(map(_is_map, files_under(folder / name)))][:1]
+    return homes
+
+
+def _is_map(file: Path) -> bool:
+    return file.suffix.lower() in LOSSLESS
+
+
+def _read(source: Path, root: Path, homes: list[Path]) -> Listing | None:
+    listing = Listing("id-maps", source, [root / "images"], any_suffix=True)
+    for home in homes:
+        first = len(listing.entries)
+        for file in files_under(home):
+            relative = file.relative_to(home)
+            if _is_map(file):
+                bare = relative.with_stem(ENDING.sub("", relative.stem))
+                names = tuple(dict.fromkeys([relative.as_posix(), bare.as_posix()]))
+                add_map(listing, file, names, partial(_load, file), split_of(file.relative_to(root)))
+            elif file.suffix.lower() in SUFFIXES:
+                listing.problems.leave_out(file, "", "a map is neither PNG nor TIFF")
+        folders = (home.parent / "images",)
+        listing.entries[first:] = [replace(each, folders=folders) for each in listing.entries[first:]]
+    has_errors = any(problem.severity == "error" for problem in listing.problems)
+    return listing if listing.entries or has_errors else None
 
 
 def _load(file: Path, size: Size, problems: Problems) -> list[Annotation]:
-    labels = read_labels(file, size)
-    masks = regions(labels)
-    if len(masks) > MOST_OBJECTS // 16 and labels.max() > MOST_OBJECTS:
-        raise ValueError(f"it has {len(masks)} colours, and so is a photo and no map of ids")
-    if set(masks) in ({255}, {2**24 - 1}) and (count := ndimage.label(labels)[1]) > 1:
+    values = read_values(file, size)
+    labels = as_labels(values)
+    if values.shape[2] == 3 and (count := len(np.unique(labels))) > MOST_COLOURS:
+        raise ValueError(f"it has {count} colours, and so is a photo and no map of ids")
+    if labels.min() < 0:
+        problems.leave_out(file, "", "a region with a negative value is no object")
+    masks = regions(labels, lambda value: value > 0)
+    is_black_and_white = len(masks) == 1 and values.max() in (255, 2**16 - 1)
+    if (is_black_and_white or values.dtype == bool) and (count := ndimage.label(labels)[1]) > 1:
         problems.warn(file, "", f"it is black and white, so its {count} pieces are one object")
     return [Annotation(counts, record=f"id {value}") for value, counts in masks.items()]
 
@@ -57,6 +90,7 @@ class IdMapWriter:
 
     def __init__(self, folder: Path, export: Export) -> None:
         self._folder, self._names = folder, FreeNames()
+        self._covered = self._cut = 0
 
     def add(self, picture: Picture) -> None:
         masks = picture.objects.masks
@@ -66,9 +100,16 @@ class IdMapWriter:
         ids, order = np.zeros(masks.size, np.uint16), np.argsort(-masks.areas(), kind="stable")
         for i, (top, left, crop) in zip(order, masks[order].crops(), strict=True):
             ids[top : top + crop.shape[0], left : left + crop.shape[1]][crop] = i + 1
+        kept = np.bincount(ids.ravel(), minlength=len(masks) + 1)[1:]
+        self._covered += int((kept == 0).sum())
+        self._cut += int(((kept > 0) & (kept < masks.areas())).sum())
         name = self._names.take(picture.file_name)
         Image.fromarray(ids).save(placed(self._folder / "masks" / name.with_suffix(".png")))
         picture.copy_photo(self._folder / "images" / name)
 
     def finish(self) -> None:
-        """Each map is whole once it is added."""
+        if self._covered or self._cut:
+            log.warning(
+                f"An id map cannot hold overlaps: {self._covered} objects are wholly covered by "
+                f"others and left out, and {self._cut} lose pixels."
+            )

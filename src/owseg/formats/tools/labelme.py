@@ -2,8 +2,7 @@
 
 import base64
 import json
-from collections.abc import Sequence
-from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from io import BytesIO
 from pathlib import Path, PurePosixPath
@@ -12,7 +11,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from owseg.core.errors import InputError
+from owseg.core import rle
 from owseg.core.images import naming
 from owseg.core.layout import FreeNames
 from owseg.core.types import Size
@@ -24,101 +23,118 @@ from owseg.formats.annotations import (
     from_polygons,
     merge_groups,
 )
-from owseg.formats.listing import Entry, Listing, split_of, stated_names
+from owseg.formats.listing import Entry, Listing, split_named, split_of, stated_names
 from owseg.formats.polygons import pieces
-from owseg.formats.records import Problems, image_size, read_json
+from owseg.formats.records import Problems, image_size, optional_score, read_json
+from owseg.formats.source import Source, contents_that_fit
 from owseg.formats.writing import Export, Picture, placed
 
 IGNORE, BACKGROUND = "__ignore__", "_background_"
-MOST_SNIFFED = 5
-MOST_SNIFFED_BYTES = 10**8
-"""A larger file is no single photo's, and would take long to tell apart."""
+OUTLINES = ("polygon", "circle", "mask")
+BOXES = ("rectangle", "oriented_rectangle", "rotation")
+"""The last is X-AnyLabeling's name for an oriented rectangle."""
+
+MARKS = ("point", "points", "line", "linestrip")
+CROWD_CLASS = "crowd_of"
+"""Our key for the class of a region to ignore. LabelMe keeps the keys that it does not know."""
+
+Shape = tuple[str | None, Annotation]
+"""A shape with its group."""
 
 
-def is_labelme(content: Any) -> bool:
-    return isinstance(content, dict) and isinstance(content.get("shapes"), list)
-
-
-def read_labelme(path: Path, content: Any) -> Listing:
-    return _read(path, path.parent, [path])
-
-
-def find_labelme(folder: Path, files: list[Path]) -> Listing | None:
-    records = [file for file in files if file.suffix.lower() == ".json"]
-    for file in sorted(records, key=lambda file: file.stat().st_size)[:MOST_SNIFFED]:
-        with suppress(InputError):
-            if file.stat().st_size < MOST_SNIFFED_BYTES and is_labelme(read_json(file)):
-                return _read(folder, folder, records)
-    return None
-
-
-def _read(source: Path, folder: Path, files: Sequence[Path]) -> Listing:
-    listing = Listing("labelme", source, [folder, folder / "images", folder / ".." / "images"])
-    for file in files:
+def read_labelme(source: Source) -> Listing | None:
+    if not (files := source.json_for_each_photo(_is_labelme)):
+        return None
+    folder = source.folder
+    listing = Listing("labelme", source.path, [folder, folder / "images", folder / ".." / "images"])
+    for file, content in contents_that_fit(files, _is_labelme, listing):
         with listing.problems.reading(file):
-            if not is_labelme(content := read_json(file)):
-                listing.notes.append(f"{file} has no shapes, and is passed over.")
-                continue
-            relative, stated = file.relative_to(folder), stated_names(content["imagePath"])
-            # Renaming a photo and its file leaves the old name inside.
-            twin = relative.with_suffix(PurePosixPath(stated[0]).suffix).as_posix()
-            beside = [
-                (relative.parent / name).as_posix()
-                for name in (*stated, PurePosixPath(stated[0]).name)
-            ]
-            sides = content.get("imageHeight"), content.get("imageWidth")
-            names = tuple(
-                dict.fromkeys([twin, *beside] if (folder / twin).is_file() else [*beside, twin])
-            )
-            size, load = (
-                image_size(*sides) if any(sides) else None,
-                partial(_load, file, content["shapes"]),
-            )
-            listing.entries.append(
-                Entry(
-                    relative.with_suffix("").as_posix(), names, size, file, load, split_of(relative)
-                )
-            )
+            listing.entries.append(_entry(file, content, folder))
     return listing
 
 
+def _is_labelme(content: Any) -> bool:
+    return isinstance(content, dict) and isinstance(content.get("shapes"), list)
+
+
+def _entry(file: Path, content: dict[str, Any], folder: Path) -> Entry:
+    relative = file.relative_to(folder)
+    stated = stated_names(content.get("imagePath") or f"{file.stem}.png")
+    name = PurePosixPath(stated[0])
+    beside = [(relative.parent / each).as_posix() for each in (*stated, name.name)]
+    # Renaming a photo and its file leaves the old name inside.
+    twin = relative.with_suffix(name.suffix).as_posix()
+    names = [twin, *beside] if (folder / twin).is_file() else [*beside, twin]
+    sides = content.get("imageHeight"), content.get("imageWidth")
+    return Entry(
+        relative.with_suffix("").as_posix(),
+        tuple(dict.fromkeys(names)),
+        image_size(*sides) if any(sides) else None,
+        file,
+        partial(_load, file, content["shapes"]),
+        split_named(str(content.get("split"))) or split_of(relative),
+        embedded=partial(_embedded_photo, file) if content.get("imageData") else None,
+    )
+
+
+def _embedded_photo(file: Path) -> bytes:
+    return base64.b64decode(read_json(file)["imageData"].rpartition(",")[2])
+
+
 def _load(file: Path, shapes: list[Any], size: Size, problems: Problems) -> list[Annotation]:
-    found = []
+    found: list[Shape] = []
     for position, shape in enumerate(shapes):
         with problems.reading(file, where := f"shapes[{position}]"):
-            kind, label = shape.get("shape_type") or "polygon", str(shape["label"])
-            if kind in ("point", "points", "line", "linestrip"):
-                problems.warn(file, where, f"a {kind} has no area, and is left out")
-            elif kind not in ("polygon", "rectangle", "circle", "mask"):
-                raise ValueError(f"its shape_type {kind!r} cannot be read. Draw it as a polygon")
-            elif label != BACKGROUND:
-                counts, box = _mask(shape, kind, size), box_around(shape["points"])
-                score = shape.get("score") if isinstance(shape.get("score"), float) else None
-                own = Annotation(
-                    counts, label, where, None if counts else box, label == IGNORE, score=score
-                )
-                found.append(
-                    (None if shape.get("group_id") is None else str(shape["group_id"]), own)
-                )
+            kind = str(shape.get("shape_type") or "polygon").lower()
+            if kind in MARKS:
+                problems.leave_out(file, where, f"a {kind} has no area")
+            elif kind not in OUTLINES + BOXES:
+                problems.leave_out(file, where, f"a shape has the unknown type {kind!r}")
+            elif not shape["points"]:
+                problems.leave_out(file, where, "a shape has no points")
+            elif shape["label"] != BACKGROUND:
+                group = None if shape.get("group_id") is None else str(shape["group_id"])
+                found.append((group, _annotation(shape, kind, where, size)))
+            elif hole := _mask(shape, kind, size):
+                found = [(group, _without(each, hole, size)) for group, each in found]
     return merge_groups(found, size)
+
+
+def _without(annotation: Annotation, hole: bytes, size: Size) -> Annotation:
+    """Cut a hole, as LabelMe does by painting the background over the shapes before it."""
+    if annotation.counts is None:
+        return annotation
+    return replace(annotation, counts=rle.subtract(annotation.counts, hole, size))
+
+
+def _annotation(shape: dict[str, Any], kind: str, where: str, size: Size) -> Annotation:
+    counts, is_crowd = None if kind in BOXES else _mask(shape, kind, size), shape["label"] == IGNORE
+    label = shape.get(CROWD_CLASS, IGNORE) if is_crowd else shape["label"]
+    box = None if counts else box_around(shape["points"])
+    score = optional_score(shape.get("score"))
+    return Annotation(counts, str(label), where, box, is_crowd, score=score)
 
 
 def _mask(shape: dict[str, Any], kind: str, size: Size) -> bytes | None:
     points = np.array(shape["points"], np.float64)
     if kind == "circle":
-        return from_ellipse(points[0].tolist(), [np.hypot(*(points[1] - points[0]))] * 2, 0, size)
+        radius = float(np.hypot(*(points[1] - points[0])))
+        return from_ellipse(points[0].tolist(), [radius, radius], 0, size)
     if kind == "mask":
         with naming("its mask"), Image.open(BytesIO(base64.b64decode(shape["mask"]))) as image:
             crop = np.asarray(image.convert("L")) > 0
-        return from_crop(crop, int(points[0, 1]), int(points[0, 0]), size)
-    return from_polygons([points], size) if kind == "polygon" else None
+        return from_crop(crop, round(points[0, 1]), round(points[0, 0]), size)
+    if kind == "rectangle":
+        left, top, right, bottom = box_around(points)
+        points = np.array([[left, top], [right, top], [right, bottom], [left, bottom]])
+    return from_polygons([points], size)
 
 
 class LabelMeWriter:
     """A piece of an object is a polygon, with its holes bridged. Several pieces share a group."""
 
     def __init__(self, folder: Path, export: Export) -> None:
-        self._folder, self._names = folder, FreeNames()
+        self._folder, self._tolerance, self._names = folder, export.tolerance, FreeNames()
 
     def add(self, picture: Picture) -> None:
         objects, shapes = picture.objects, []
@@ -126,13 +142,17 @@ class LabelMeWriter:
             picture.labels, picture.scores, objects.is_crowd, objects.masks.crops(), strict=True
         )
         for group, (label, score, is_crowd, crop) in enumerate(fields):
-            rings = pieces(*crop)
+            rings = pieces(*crop, self._tolerance)
             shape: dict[str, Any] = {
                 "label": IGNORE if is_crowd else label,
                 "group_id": group if len(rings) > 1 else None,
                 "shape_type": "polygon",
                 "flags": {},
-            } | ({} if score is None else {"score": score})
+            }
+            if is_crowd:
+                shape[CROWD_CLASS] = label
+            if score is not None:
+                shape["score"] = score
             shapes += [shape | {"points": ring.tolist()} for ring in rings]
         name, (height, width) = self._names.take(picture.file_name), objects.masks.size
         image = {
@@ -142,6 +162,8 @@ class LabelMeWriter:
             "imageWidth": width,
         }
         content = {"version": "5.0.0", "flags": {}, "shapes": shapes} | image
+        if picture.split:
+            content["split"] = picture.split
         placed(self._folder / name.with_suffix(".json")).write_text(json.dumps(content))
         picture.copy_photo(self._folder / name)
 

@@ -1,0 +1,84 @@
+"""What every reader is given: the file or folder that the user named."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from owseg.core.errors import InputError
+from owseg.core.images import SUFFIXES
+from owseg.formats.coco.dataset import pack
+from owseg.formats.listing import Listing, files_under
+from owseg.formats.records import read_json
+
+MOST_SNIFFED = 8
+MOST_SNIFFED_BYTES = 10**8
+"""A larger file is no single photo's, and would take long to parse."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """A path, with what several readers need to know about it, each worked out once."""
+
+    path: Path
+    has_images_elsewhere: bool = False
+
+    @cached_property
+    def is_folder(self) -> bool:
+        return self.path.is_dir()
+
+    @property
+    def folder(self) -> Path:
+        return self.path if self.is_folder else self.path.parent
+
+    @property
+    def suffix(self) -> str:
+        """A file's suffix in lower case. A folder has none."""
+        return "" if self.is_folder else self.path.suffix.lower()
+
+    @cached_property
+    def files(self) -> list[Path]:
+        """A folder's files, at any depth. A file has none."""
+        return files_under(self.path) if self.is_folder else []
+
+    @cached_property
+    def json(self) -> Any:
+        """A JSON file's content, with COCO annotations packed, or `None` for anything else."""
+        if self.suffix == ".json":
+            return read_json(self.path, pack)
+        if not self.is_folder and self.suffix not in (".xml", ".csv", ".yaml", ".yml"):
+            with suppress(InputError):
+                return read_json(self.path, pack)
+        return None
+
+    def json_for_each_photo(self, fits: Callable[[Any], bool]) -> list[Path]:
+        """List the JSON files, if they are of a format that has one for each photo."""
+        if not self.is_folder:
+            return [self.path] if fits(self.json) else []
+        files = [file for file in self.files if file.suffix.lower() == ".json"]
+        photos = {file.with_suffix("") for file in self.files if file.suffix.lower() in SUFFIXES}
+        likely = sorted(files, key=lambda file: file.with_suffix("") not in photos)
+        for file in likely[:MOST_SNIFFED] + likely[MOST_SNIFFED:][-MOST_SNIFFED:]:
+            with suppress(InputError, OSError):
+                if file.stat().st_size < MOST_SNIFFED_BYTES and fits(read_json(file)):
+                    return files
+        return []
+
+
+def contents_that_fit(
+    files: list[Path], fits: Callable[[Any], bool], listing: Listing
+) -> Iterator[tuple[Path, Any]]:
+    """Parse JSON files in turn. Broken ones are the listing's errors, and others get a note."""
+    others = []
+    for file in files:
+        with listing.problems.reading(file):
+            if fits(content := read_json(file)):
+                yield file, content
+            else:
+                others.append(file)
+    if others:
+        listing.notes.append(
+            f"{len(others)} JSON files of another kind, such as {others[0]}, are passed over."
+        )
