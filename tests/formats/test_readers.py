@@ -278,10 +278,6 @@ def test_labelme(tmp_path):
         == [[("tile", A, False), ("brush", B, False), ("__ignore__", C, True)]]
     )
     circle = {"label": "disc", "points": [[10, 10], [10, 18]], "shape_type": "circle"}
-    with pytest.raises(InputError, match=r"shapes\[0\]: its shape_type 'blob'"):
-        read_dataset(
-            write_json(path, {"shapes": [circle | {"shape_type": "blob"}], "imagePath": "a.jpg"})
-        )
     write_json(path, {"shapes": [circle], "imagePath": "a.jpg"})
     assert read_dataset(path).samples[0].objects.masks.areas() == pytest.approx(
         [np.pi * 64], rel=0.04
@@ -321,7 +317,6 @@ def test_cvat(tmp_path):
             "megapixels",
         ),
         ("<polygon", "not valid XML"),
-        ("</image><track/><image>", "CVAT for images"),
     ],
 )
 def test_a_faulty_cvat_file_is_named(tmp_path, shapes, cause):

@@ -48,7 +48,7 @@ def seen_classes(seen: str | Sequence[str] | None, dataset: Dataset) -> tuple[st
         name.strip() for name in ([listed] if isinstance(listed, str) else listed) if name.strip()
     ]
     if not names:
-        raise UsageError("--seen names no class. Give `voc`, or names with commas between them.")
+        raise UsageError('`seen` names no class. Give "voc", or names with commas between them.')
     split = names[0].lower() if len(names) == 1 and names[0] not in known else ""
     if split in SPLITS:
         names = [own for name in SPLITS[split] for own in _spellings(name, known)]
@@ -56,7 +56,7 @@ def seen_classes(seen: str | Sequence[str] | None, dataset: Dataset) -> tuple[st
         near = get_close_matches(missing[0], known, n=3, cutoff=0)
         raise UsageError(
             f"{dataset.source} has no class named {', '.join(map(repr, missing))}.\n"
-            f"Give --seen the file's own names, such as: {', '.join(near) or '(it has none)'}."
+            f"Give `seen` the file's own names, such as: {', '.join(near) or '(it has none)'}."
         )
     if split == "non-voc" and not (names := [name for name in known if name not in names]):
         raise UsageError(f"{dataset.source} has no class besides Pascal VOC's.")

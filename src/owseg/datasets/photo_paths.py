@@ -1,32 +1,58 @@
 """Finding the photo that a name stands for."""
 
+import hashlib
 import os
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+from unicodedata import normalize
+from urllib.parse import unquote
 
+from owseg.core.errors import InputError
+from owseg.core.files import replacing
+from owseg.core.images import SUFFIXES
 from owseg.core.sample import Sample
-from owseg.datasets.sources import SUFFIXES
+from owseg.formats.listing import tails
+
+
+class Found(NamedTuple):
+    """A photo, by its name as it is spelled on disk."""
+
+    name: str
+    path: Path
+    is_shortened: bool = False
 
 
 class PhotoFinder:
     """Looks in each folder in turn, for the very name and then for it in any letter case."""
 
-    def __init__(self, folders: Sequence[Path], any_suffix: bool) -> None:
-        self.folders = [folder for folder in dict.fromkeys(folders) if folder.is_dir()]
+    def __init__(self, any_suffix: bool) -> None:
         self._any_suffix = any_suffix
         self._listed: dict[Path, dict[str, list[Path]]] = {}
 
-    def find(self, names: Sequence[str], besides: Path) -> tuple[str, Path] | None:
-        """Give the name that was found, as it is spelled on disk, and its file.
+    def find(self, names: Sequence[str], folders: Sequence[Path], besides: Path) -> Found | None:
+        """Find a photo by its names, or by the end of a path whose folder is not on this machine.
 
         Args:
             besides: the annotation file, which may be an image too.
         """
-        places = [(folder, name) for folder in self.folders for name in names]
+        if found := self._find(names, folders, besides):
+            return found
+        if not names or "/" not in names[0]:
+            return None
+        stated = PurePosixPath(names[0]).parent
+        if stated.parts and any(os.path.isdir(folder / stated) for folder in folders):  # noqa: PTH112
+            return None
+        found = self._find(_shortened(names[0]), folders, besides)
+        return found._replace(is_shortened=True) if found else None
+
+    def _find(self, names: Sequence[str], folders: Sequence[Path], besides: Path) -> Found | None:
+        places = [(folder, name) for folder in folders for name in names]
         for folder, name in () if self._any_suffix else places:
             if os.path.isfile(folder / name):  # noqa: PTH113  (It takes any name, however long.)
-                return name, folder / name
+                return Found(name, folder / name)
         for folder, name in places:
             files = [
                 file
@@ -37,7 +63,7 @@ class PhotoFinder:
             if len(files := same_stem or files) > 1:
                 raise ValueError(f"its photo may be {files[0]} or {files[1]}. Remove one")
             if files:
-                return "/".join(files[0].parts[-len(PurePosixPath(name).parts) :]), files[0]
+                return Found("/".join(files[0].parts[-len(PurePosixPath(name).parts) :]), files[0])
         return None
 
     def _spelled_like(self, folder: Path, name: str) -> list[Path]:
@@ -50,14 +76,14 @@ class PhotoFinder:
                 for each in (
                     [here / part]
                     if part in ("..", "/")
-                    else self._children(here).get(part.casefold(), [])
+                    else self._children(here).get(_key(part), [])
                 )
             ]
         key = f"{PurePosixPath(last).stem}/" if self._any_suffix else last
         return [
             file
             for here in folders
-            for file in self._children(here).get(key.casefold(), [])
+            for file in self._children(here).get(_key(key), [])
             if file.is_file()
         ]
 
@@ -66,10 +92,42 @@ class PhotoFinder:
         if folder not in self._listed:
             index = self._listed[folder] = defaultdict(list)
             for child in sorted(folder.glob("*")):
-                index[child.name.casefold()].append(child)
+                index[_key(child.name)].append(child)
                 if child.suffix.lower() in SUFFIXES:
-                    index[f"{child.stem}/".casefold()].append(child)
+                    index[_key(f"{child.stem}/")].append(child)
         return self._listed[folder]
+
+
+def _key(name: str) -> str:
+    """macOS stores an accented letter as two characters, and other systems as one."""
+    return normalize("NFC", name).casefold()
+
+
+def _shortened(name: str) -> list[str]:
+    """List the ends of a storage path or an address."""
+    ends = [*tails(name), *tails(unquote(name).replace("?d=", "").partition("?")[0])]
+    # Label Studio puts eight hex digits in front of an upload's name.
+    if uploaded := re.fullmatch(r".*upload/\d+/[0-9a-f]{8}-([^/]+)", name):
+        ends.append(uploaded[1])
+    return [end for end in dict.fromkeys(ends) if not end.startswith(("/", "../"))]
+
+
+def unpacked_folder() -> Path:
+    """Return the folder for the photos that exist only inside an annotation file."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "owseg" / "photos"
+
+
+def unpack(photo: bytes, name: str, dataset: Path) -> Path:
+    """Save an embedded photo in the user's cache, since a dataset's folder is only read."""
+    digest = hashlib.sha256(os.fsencode(dataset.resolve())).hexdigest()[:16]
+    path = unpacked_folder() / digest / name
+    try:
+        if not path.is_file() or path.read_bytes() != photo:
+            with replacing(path) as scratch:
+                scratch.write_bytes(photo)
+    except OSError as error:
+        raise InputError(f"its photo cannot be saved as {path}: {error.strerror}") from error
+    return path
 
 
 class SamplesByName:
@@ -82,7 +140,7 @@ class SamplesByName:
                 self._by_file[file].append(sample)
 
     def matching(self, name: str) -> list[Sample]:
-        """Give those with this path, or else those whose path differs by leading folders."""
+        """Return those with this path, or else those whose path differs by leading folders."""
         path = PurePosixPath(name)
 
         def ends_alike(other: str) -> bool:
@@ -97,15 +155,18 @@ class SamplesByName:
 
 
 def output_names(samples: Sequence[Sample]) -> tuple[list[str], Path | None]:
-    """Give each sample a relative name, and the folder that they all start from if it is known."""
+    """Return a relative name for each sample, and the folder that they all start from, if any."""
     paths = [Path(os.path.abspath(sample.path)) for sample in samples if sample.path]  # noqa: PTH100
-    if not paths or len(paths) < len(samples):
+    # Two Windows drives share no folder, nor do a dataset and the cache of its embedded photos.
+    cache = unpacked_folder()
+    homes = {(path.anchor, path.is_relative_to(cache)) for path in paths}
+    if len(homes) != 1 or len(paths) < len(samples):
         return [sample.names[0] if sample.names else sample.id for sample in samples], None
     root = Path(os.path.commonpath(list(map(_root, samples, paths))))
     return [path.relative_to(root).as_posix() for path in paths], root
 
 
 def _root(sample: Sample, path: Path) -> Path:
-    """Give the folder in which the sample's first relative name leads to its photo."""
+    """Return the folder in which the sample's first relative name leads to its photo."""
     fitting = (name for name in sample.names if path.as_posix().endswith(f"/{name}"))
     return path.parents[0 if sample.names[0][0] == "/" else next(fitting, "").count("/")]

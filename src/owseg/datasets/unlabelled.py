@@ -14,7 +14,7 @@ from owseg.datasets.sources import list_sources
 def folder_samples(
     folder: Path, is_upright: bool, workers: int | None = None
 ) -> tuple[list[Sample], list[str]]:
-    """Give the photos that can be read, and a message for each of the others."""
+    """Return the photos that can be read, and a message for each of the others."""
     listed = list_sources([folder])
     read = partial(_sample, listed.root or folder, is_upright)
     results = list(in_parallel(read, list(listed.images), workers, "Checking"))

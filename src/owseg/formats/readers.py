@@ -60,7 +60,14 @@ READERS: dict[str, Callable[[Source], Listing | None]] = {
 
 FILE_FOR_EACH_PHOTO = ("labelme", "sa-1b")
 ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar")
-OTHER_COCO_TASKS = ("captions_", "image_info_", "labels_", "panoptic_", "person_keypoints_", "stuff_")
+OTHER_COCO_TASKS = (
+    "captions_",
+    "image_info_",
+    "labels_",
+    "panoptic_",
+    "person_keypoints_",
+    "stuff_",
+)
 
 
 def list_dataset(path: Path, has_images_elsewhere: bool = False) -> Listing:
@@ -79,7 +86,9 @@ def list_dataset(path: Path, has_images_elsewhere: bool = False) -> Listing:
             f"Name their file, or for a folder of id maps, pass `images`.\n{known}"
         )
     if isinstance(source.json, list) and any(isinstance(each, Packed) for each in source.json[:1]):
-        raise InputError(f"{path} is a results list, which has no images. Pass it as `predictions`.")
+        raise InputError(
+            f"{path} is a results list, which has no images. Pass it as `predictions`."
+        )
     raise InputError(f"{path} is not a COCO dataset, nor in another known format.\n{known}")
 
 

@@ -173,7 +173,9 @@ def image_size(height: Any, width: Any) -> Size:
     size = int(number(height, "height")), int(number(width, "width"))
     if min(size) < 1 or size[0] * size[1] > MOST_PIXELS:
         limit = MOST_PIXELS // 10**6
-        raise ValueError(f"its size, {size[1]}x{size[0]}, is not from 1 pixel to {limit} megapixels")
+        raise ValueError(
+            f"its size, {size[1]}x{size[0]}, is not from 1 pixel to {limit} megapixels"
+        )
     return size
 
 

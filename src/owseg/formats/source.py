@@ -8,14 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from owseg.core.errors import InputError
-from owseg.core.images import SUFFIXES
 from owseg.formats.coco.dataset import pack
 from owseg.formats.listing import Listing, files_under
-from owseg.formats.records import read_json
-
-MOST_SNIFFED = 8
-MOST_SNIFFED_BYTES = 10**8
-"""A larger file is no single photo's, and would take long to parse."""
+from owseg.formats.records import read_json, read_start
 
 
 @dataclass(frozen=True)
@@ -53,16 +48,20 @@ class Source:
                 return read_json(self.path, pack)
         return None
 
-    def json_for_each_photo(self, fits: Callable[[Any], bool]) -> list[Path]:
-        """List the JSON files, if they are of a format that has one for each photo."""
+    def json_for_each_photo(self, fits: Callable[[Any], bool], *early_keys: str) -> list[Path]:
+        """List the JSON files, if they are of a format that has one for each photo.
+
+        Args:
+            fits: tells that format from a file's content.
+            early_keys: one of these stands near the start of such a file. Others are not parsed.
+        """
         if not self.is_folder:
             return [self.path] if fits(self.json) else []
         files = [file for file in self.files if file.suffix.lower() == ".json"]
-        photos = {file.with_suffix("") for file in self.files if file.suffix.lower() in SUFFIXES}
-        likely = sorted(files, key=lambda file: file.with_suffix("") not in photos)
-        for file in likely[:MOST_SNIFFED] + likely[MOST_SNIFFED:][-MOST_SNIFFED:]:
-            with suppress(InputError, OSError):
-                if file.stat().st_size < MOST_SNIFFED_BYTES and fits(read_json(file)):
+        for file in files:
+            start = read_start(file)
+            with suppress(InputError):
+                if any(f'"{key}"' in start for key in early_keys) and fits(read_json(file)):
                     return files
         return []
 

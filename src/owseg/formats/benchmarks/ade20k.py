@@ -40,7 +40,9 @@ def read_ade20k(source: Source) -> Listing | None:
             size, load = image_size(*content["imsize"][:2]), partial(_load, file, objects)
             listing.entries.append(Entry(names[0], names, size, file, load, split_of(relative)))
     if len(set(class_ids.values())) == len(class_ids):
-        listing.set_classes({str(i): name for name, i in sorted(class_ids.items(), key=itemgetter(1))})
+        listing.set_classes(
+            {str(i): name for name, i in sorted(class_ids.items(), key=itemgetter(1))}
+        )
     return listing
 
 

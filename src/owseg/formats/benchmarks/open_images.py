@@ -59,7 +59,9 @@ def _read(root: Path, tables: list[Path], files: list[Path]) -> Listing:
         image: rows for image, rows in by_image.items() if any(row.mask in masks for row in rows)
     }
     if by_image and not present:
-        raise InputError(f"The masks that {tables[0]} lists are nowhere in {root}. Unpack them there.")
+        raise InputError(
+            f"The masks that {tables[0]} lists are nowhere in {root}. Unpack them there."
+        )
     names = _class_names(files)
     used = sorted({row.label for rows in present.values() for row in rows})
     labels = listing.set_classes({label: names.get(label, label) for label in used})

@@ -13,7 +13,7 @@ from owseg.formats.source import Source, contents_that_fit
 
 
 def read_sa1b(source: Source) -> Listing | None:
-    if not (files := source.json_for_each_photo(_is_sa1b)):
+    if not (files := source.json_for_each_photo(_is_sa1b, "image", "predicted_iou")):
         return None
     folder = source.folder
     listing = Listing("sa-1b", source.path, [folder, folder / "images", folder / ".." / "images"])

@@ -73,7 +73,9 @@ def _splits(root: Path, stems: set[str], problems: Problems, source: Path) -> di
         if lines and not listed and split != "test" and OBJECTS not in source.absolute().parts:
             problems.error(file, "", f"none of its images, such as {lines[0]}, is in {OBJECTS}")
         if both := [stem for stem in listed if splits.get(stem, split) != split]:
-            problems.warn(file, "", f"{len(both)} of its images are in two lists, and count as {split}")
+            problems.warn(
+                file, "", f"{len(both)} of its images are in two lists, and count as {split}"
+            )
         splits |= dict.fromkeys(listed, split)
     return splits
 
@@ -88,7 +90,7 @@ def _stem_of(line: str, stems: set[str]) -> str | None:
 
 
 def _classes(root: Path, listing: Listing) -> Classes:
-    """Read CVAT's labelmap.txt or LabelMe's class_names.txt. Without them, the classes are VOC's."""
+    """Read CVAT's labelmap.txt or LabelMe's class_names.txt. By default the classes are VOC's."""
     names, colours = list(CLASSES), []
     if (path := root / "labelmap.txt").is_file():
         names, colours = _labelmap(path)

@@ -47,13 +47,18 @@ def read_cvat(source: Source) -> Listing | None:
     listing.set_classes({str(i): label for i, label in enumerate(labels, start=1)})
     if root.find("track") is not None:
         _tracks_to_images(root, listing)
-    is_project, is_finished = (root.find(f"meta/{tag}") is not None for tag in ("project", "dumped"))
+    is_project, is_finished = (
+        root.find(f"meta/{tag}") is not None for tag in ("project", "dumped")
+    )
     subset = root.findtext("meta/*/subset", "")
     for position, image in enumerate(root.iterfind("image")):
         with listing.problems.reading(path, where := f"image {image.get('name', position)}"):
             names = _names(image.attrib["name"], image.get("subset", ""), is_project)
             sides = image.get("height"), image.get("width")
-            size, load = image_size(*sides) if any(sides) else None, partial(_load, path, where, image)
+            size, load = (
+                image_size(*sides) if any(sides) else None,
+                partial(_load, path, where, image),
+            )
             split = split_named(image.get("subset", subset))
             listing.entries.append(
                 Entry(str(position + 1), names, size, path, load, split, is_finished or None)
@@ -71,7 +76,7 @@ def _names(name: str, subset: str, is_project: bool) -> tuple[str, ...]:
 
 
 def _tracks_to_images(root: Element, listing: Listing) -> None:
-    """Move each track's shapes to the image elements of their frames, as an export for images has them."""
+    """Move each track's shapes to the image elements of their frames."""
     tracks, frames = root.findall("track"), defaultdict[int, list[Element]](list)
     if len({track.get("task_id") for track in tracks}) > 1:
         raise InputError(
@@ -113,7 +118,9 @@ def _load(
 
 def _annotation(shape: Element, where: str, size: Size) -> Annotation:
     counts, box = (None, _box(shape)) if shape.tag == "box" else (_mask(shape, size), None)
-    attributes = {each.get("name"): (each.text or "").strip() for each in shape.iterfind("attribute")}
+    attributes = {
+        each.get("name"): (each.text or "").strip() for each in shape.iterfind("attribute")
+    }
     is_crowd = attributes.get("is_crowd", "").lower() == "true"
     score = optional_score(attributes.get("score", shape.get("score")))
     return Annotation(counts, shape.attrib["label"], where, box, is_crowd, score=score)
@@ -153,7 +160,9 @@ class CvatWriter:
 
     def __init__(self, folder: Path, export: Export) -> None:
         self._folder, self._names, self._count = folder, FreeNames(), 0
-        labels = [{"name": label, "type": "any", "attributes": ATTRIBUTES} for label in export.labels]
+        labels = [
+            {"name": label, "type": "any", "attributes": ATTRIBUTES} for label in export.labels
+        ]
         (folder / "labels.json").write_text(json.dumps(labels, indent=2))
         meta = Element("meta")
         task = SubElement(meta, "task")

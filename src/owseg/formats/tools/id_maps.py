@@ -45,7 +45,9 @@ def _homes(folders: list[Path]) -> list[Path]:
     homes = []
     for folder in folders:
         if (folder / "images").is_dir():
-            homes += [folder / name for name in HOMES if any(map(_is_map, files_under(folder / name)))][:1]
+            homes += [
+                folder / name for name in HOMES if any(map(_is_map, files_under(folder / name)))
+            ][:1]
     return homes
 
 
@@ -62,11 +64,15 @@ def _read(source: Path, root: Path, homes: list[Path]) -> Listing | None:
             if _is_map(file):
                 bare = relative.with_stem(ENDING.sub("", relative.stem))
                 names = tuple(dict.fromkeys([relative.as_posix(), bare.as_posix()]))
-                add_map(listing, file, names, partial(_load, file), split_of(file.relative_to(root)))
+                add_map(
+                    listing, file, names, partial(_load, file), split_of(file.relative_to(root))
+                )
             elif file.suffix.lower() in SUFFIXES:
                 listing.problems.leave_out(file, "", "a map is neither PNG nor TIFF")
         folders = (home.parent / "images",)
-        listing.entries[first:] = [replace(each, folders=folders) for each in listing.entries[first:]]
+        listing.entries[first:] = [
+            replace(each, folders=folders) for each in listing.entries[first:]
+        ]
     has_errors = any(problem.severity == "error" for problem in listing.problems)
     return listing if listing.entries or has_errors else None
 

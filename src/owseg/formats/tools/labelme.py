@@ -43,7 +43,7 @@ Shape = tuple[str | None, Annotation]
 
 
 def read_labelme(source: Source) -> Listing | None:
-    if not (files := source.json_for_each_photo(_is_labelme)):
+    if not (files := source.json_for_each_photo(_is_labelme, "shapes", "imageData")):
         return None
     folder = source.folder
     listing = Listing("labelme", source.path, [folder, folder / "images", folder / ".." / "images"])
