@@ -9,7 +9,7 @@ from urllib.parse import unquote_to_bytes
 
 from owseg.api.prediction.journal import Journal, whole_lines
 from owseg.bottom_up.store import STORE
-from owseg.core.files import replacing, sha256_of
+from owseg.core.files import remove_partial_files, replacing, sha256_of
 from owseg.core.layout import INSTANCES, OVERLAYS, PAGE, PAGE_FILES, STAGES, VIDEOS
 from owseg.core.output import OutputFolder
 from owseg.formats.records import read_json, reading
@@ -17,6 +17,7 @@ from owseg.formats.records import read_json, reading
 
 def migrate_journal(output: OutputFolder, journal: Journal) -> None:
     """Bring a journal from version 1 to 2. A kill at any point leaves it ready to try again."""
+    remove_partial_files(output.path)
     with reading(journal.folder, "its journal"):
         options = {k: v for k, v in journal.request().items() if k != "format_version"}
         lines = (line for path in journal.files() for _, line in whole_lines(path))
