@@ -5,6 +5,7 @@ import json
 import random
 import shutil
 import signal
+from collections import defaultdict
 
 import numpy as np
 import pytest
@@ -189,11 +190,11 @@ def test_a_step_that_one_process_spoils_is_skipped_by_both(shapes, options, tmp_
 
 
 def spoil(monkeypatch, is_spoiled):
-    """Give the steps at some positions features that are not numbers."""
-    backward, steps = Backpropagation.__call__, itertools.count()
+    """Give some steps of each stage of a run features that are not numbers."""
+    backward, steps = Backpropagation.__call__, defaultdict(itertools.count)
 
     def spoiled(self, shards, seed):
-        if is_spoiled(next(steps)):
+        if is_spoiled(next(steps[self])):
             for maps in shards[0].passes[0].features.values():
                 maps[-1] = torch.nan
         return backward(self, shards, seed)

@@ -144,11 +144,14 @@ class SsnObjective(Objective[Ssn]):
     def forward(self, batch: Batch) -> Losses:
         batch, metrics = self.add_pseudo_labels_and_parts(batch)
         network, entropies, spreads = self.network, [], []
-        appearances, instances = network(batch.features, batch.size), batch.instance_map(batch.size)
-        for i, target in enumerate(batch.targets):
-            own = (i, slice(target.size[0]), slice(target.size[1]))
-            slic, positions = network.cluster(appearances[own]), network.positions(target.size)
-            truth = network.by_cell(F.one_hot(instances[own], len(target.objects) + 1).float())
+        images = zip(batch.features["pixels"], batch.instance_map(batch.size), strict=True)
+        for target, (pixels, instances) in zip(batch.targets, images, strict=True):
+            # Each image is clustered alone, so it costs little to keep the padding out altogether.
+            height, width = size = target.size
+            appearance = network({"pixels": pixels[None, :, :height, :width]}, size)[0]
+            slic, positions = network.cluster(appearance), network.positions(size)
+            one_hot = F.one_hot(instances[:height, :width], len(target.objects) + 1)
+            truth = network.by_cell(one_hot.float())
             with in_float32(truth):
                 entropies.append(-((slic.rebuilt(truth) * truth).sum(dim=3) + 1e-8).log().flatten())
                 errors = slic.rebuilt(positions, hard=True) - positions
