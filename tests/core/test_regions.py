@@ -33,3 +33,17 @@ def test_specks_go_but_a_second_piece_stays():
 
 def test_a_region_between_pixels_is_empty():
     assert not paste(np.ones((2, 2)), (1, 1, 9, 9), (32, 32), (2, 2)).any()
+
+
+def test_cutting_grids_down_keeps_their_masks():
+    blobs = rectangles([(0, 0, 3, 2), (5, 3, 9, 6), (0, 0, 0, 0), (9, 6, 12, 8)], (8, 12))
+    logits = np.where(blobs, 3, -5).astype(np.float32)
+    cut = Candidates.from_grids(logits, 4, np.ones(4, np.float32))
+    whole = (
+        torch.nn.functional.interpolate(
+            torch.from_numpy(logits)[None], scale_factor=4, mode="bilinear"
+        )[0]
+        > 0
+    )
+    assert np.array_equal(cut.masks((32, 48), (32, 48)).dense(), whole)
+    assert cut.logits[1].shape == (5, 6)

@@ -5,7 +5,16 @@ import torch
 from torchvision import ops
 from torchvision.models.detection._utils import BoxCoder
 
-from owseg.nn.boxes import apply_deltas, best_match, clip, deltas_between, generalized_iou
+from builders import rectangles
+from owseg.nn.boxes import (
+    apply_deltas,
+    best_match,
+    boxes_around,
+    cells_within,
+    clip,
+    deltas_between,
+    generalized_iou,
+)
 
 
 @pytest.fixture
@@ -30,3 +39,19 @@ def test_overlaps(two_sets):
 def test_clipped_boxes_keep_a_pixel_inside_the_image():
     boxes = torch.tensor([[[-5, 3, 99, 4.5], [70, 40, 80, 50], [torch.nan] * 4]])
     assert clip(boxes, (32, 64)).tolist() == [[[0, 3, 64, 4.5], [63, 31, 64, 32], [0, 0, 1, 1]]]
+
+
+def test_boxes_and_cells_convert_both_ways():
+    boxes = [[1, 0, 4, 2], [0, 0, 0, 0], [4, 3, 6, 5]]
+    masks = torch.from_numpy(rectangles(boxes, (5, 6)))
+    assert boxes_around(masks).tolist() == boxes
+    assert torch.equal(cells_within(torch.tensor(boxes), (5, 6)), masks.any(dim=0))
+
+
+@pytest.mark.parametrize("iou", [0.02, 0.9])
+def test_the_best_survivors_are_those_of_a_full_suppression(iou):
+    # At the lower threshold, the better half of the boxes has too few survivors.
+    start, scores = torch.rand(100, 3, generator=torch.Generator().manual_seed(0)).split(2, dim=1)
+    start, scores = start * 40 + 1000 * (scores < 0.3), scores[:, 0]
+    boxes = torch.cat([start, start + 30], dim=1)
+    assert nms_top_k(boxes, scores, iou, 10).tolist() == ops.nms(boxes, scores, iou)[:10].tolist()
