@@ -2,7 +2,8 @@
 
 import zlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, is_dataclass, replace
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -12,6 +13,8 @@ from owseg.core.types import Size
 from owseg.nn.boxes import best_match, share_inside
 from owseg.nn.features import Features
 from owseg.nn.target_masks import TargetMasks
+
+T = TypeVar("T")
 
 IGNORE_IOU = 0.3
 
@@ -36,9 +39,6 @@ class Objects:
 
     def __getitem__(self, index: Tensor | slice) -> "Objects":
         return Objects(self.boxes[index], self.masks[index])
-
-    def to(self, device: torch.device) -> "Objects":
-        return Objects(self.boxes.to(device, non_blocking=True), self.masks.to(device))
 
 
 @dataclass(frozen=True)
@@ -72,16 +72,6 @@ class Target:
     @property
     def masks(self) -> TargetMasks:
         return self.objects.masks
-
-    def to(self, device: torch.device) -> "Target":
-        return replace(
-            self,
-            objects=self.objects.to(device),
-            crowd_boxes=self.crowd_boxes.to(device, non_blocking=True),
-            ignore_boxes=self.ignore_boxes.to(device, non_blocking=True),
-            parts=self.parts.to(device) if self.parts else None,
-            duplicate_parts=self.duplicate_parts.to(device) if self.duplicate_parts else None,
-        )
 
     def rand(self, purpose: str, *shape: int) -> Tensor:
         """Draw uniform numbers from [0, 1) that depend only on the seed and on `purpose`.
@@ -169,3 +159,23 @@ class Batch:
                     numbers = torch.where(cells, number, numbers)
             maps.append(numbers)
         return torch.stack(maps)
+
+
+def to_device(value: T, device: torch.device) -> T:
+    """Move all tensors in nested lists and dataclasses, with one transfer for each dtype."""
+    tensors: list[Tensor] = []
+    _map_tensors(value, tensors.append)
+    moved = {}
+    for dtype in {each.dtype for each in tensors}:
+        flat = [each.flatten() for each in tensors if each.dtype == dtype]
+        joined = torch.cat(flat).to(device, non_blocking=True)
+        moved[dtype] = iter(joined.split([len(each) for each in flat]))
+    return _map_tensors(value, lambda each: next(moved[each.dtype]).view(each.shape))
+
+
+def _map_tensors(value: Any, change: Callable[[Tensor], Any]) -> Any:
+    if isinstance(value, list):
+        return [_map_tensors(each, change) for each in value]
+    if is_dataclass(value) and not isinstance(value, type):
+        return replace(value, **{k: _map_tensors(each, change) for k, each in vars(value).items()})
+    return change(value) if isinstance(value, Tensor) else value

@@ -94,11 +94,6 @@ class TargetMasks:
             self, layout=self.layout[index], frames=self.frames[index], areas=self.areas[index]
         )
 
-    def to(self, device: torch.device) -> "TargetMasks":
-        tensors = (self.runs, self.layout, self.frames, self.areas)
-        runs, layout, frames, areas = (each.to(device, non_blocking=True) for each in tensors)
-        return TargetMasks(runs, layout, frames, areas, self.pixels, self.most_runs)
-
     @torch.no_grad()
     def coverage(self, regions: Tensor, shape: Size) -> Tensor:
         """Lay a grid over a region for each mask, and measure how much of each cell the mask fills.

@@ -5,7 +5,7 @@ from dataclasses import replace
 import torch
 
 from owseg.core.regions import Candidates
-from owseg.nn.batch import DUPLICATE_IOU, Batch, Objects, Target
+from owseg.nn.batch import DUPLICATE_IOU, Batch, Objects, Target, to_device
 from owseg.nn.ema import Ema
 from owseg.nn.mean import Losses, Metric
 from owseg.nn.network import Network
@@ -48,7 +48,7 @@ def confident(found: Candidates, target: Target, least_score: float) -> Objects:
     masks = sure.masks(target.size, target.size)
     masks = masks[masks.areas() > 0]
     boxes = torch.from_numpy(masks.boxes()).float()
-    return Objects(boxes, TargetMasks.of(masks, target.size)).to(target.boxes.device)
+    return to_device(Objects(boxes, TargetMasks.of(masks, target.size)), target.boxes.device)
 
 
 def novel(guesses: Objects, target: Target, most_iou: float) -> Objects:

@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader
 
 from owseg.core.errors import OwsegError
 from owseg.core.types import Size
-from owseg.nn.batch import Batch
+from owseg.nn.batch import Batch, to_device
 from owseg.nn.features import Features
 from owseg.training.data.dataset import Example, TrainingDataset
 from owseg.training.data.feature_cache import FeatureCache
@@ -118,7 +118,7 @@ def _batch(examples: list[Example], encoder: FeatureCache, progress: float) -> B
         if erased or examples[0].cutout
         else encode_intact(),
         first.padded or first.size,
-        [each.target.to(encoder.device) for each in examples],
+        to_device([each.target for each in examples], encoder.device),
         first.is_labelled,
         progress,
         encode_intact,
