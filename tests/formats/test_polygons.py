@@ -1,11 +1,12 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from pycocotools import mask as coco_mask
 from scipy import ndimage
 
 from builders import mask_stacks
 from owseg.core.layout import FreeNames
-from owseg.formats.polygons import bridged, pieces, trace
+from owseg.formats.polygons import bridged, one_polygon, pieces, trace
 
 
 def drawn(rings, size):
@@ -45,3 +46,59 @@ def test_names_stay_inside_their_folder_and_apart():
     given_names = ["../../a.jpg", "/a.png", "C:/x/A.jpg", "x/a.jpg", ".."]
     taken = [str(names.take(name)) for name in given_names]
     assert taken == ["a.jpg", "a-2.png", "x/A.jpg", "x/a-2.jpg", "image"]
+
+
+def test_bridges_are_the_shortest_that_join_all_rings():
+    mask = np.zeros((2, 30), bool)
+    mask[:, [0, 1, 5, 6, 20, 21, 28, 29]] = True
+    ring = bridged(trace(mask))
+    length = np.hypot(*(ring - np.roll(ring, 1, axis=0)).T).sum()
+    assert length == 4 * 8 + 2 * (3 + 13 + 6)
+
+
+def test_a_sieve_comes_back_whole():
+    mask = np.ones((121, 121), bool)
+    mask[1::3, 1::3] = False
+    assert np.array_equal(drawn([one_polygon(0, 0, mask)], mask.shape), mask)
+
+
+def blob(seed, side):
+    """A smooth shape, which may have holes and several pieces."""
+    field = ndimage.zoom(np.random.default_rng(seed).normal(size=(4, 4)), side / 4)
+    return field > np.median(field)
+
+
+@pytest.mark.parametrize("side", [12, 40, 200, 800])
+def test_the_default_simplification_suits_any_size(side):
+    masks = [blob(seed, side) for seed in range(7)]
+    rings = [one_polygon(0, 0, mask, None) for mask in masks]
+    pairs = [(drawn([ring], mask.shape), mask) for ring, mask in zip(rings, masks, strict=True)]
+    ious = [(a & b).sum() / (a | b).sum() for a, b in pairs]
+    assert np.median([len(ring) for ring in rings]) <= 40
+    assert np.mean(ious) >= 0.96
+    assert min(ious) >= 0.95
+
+
+@given(mask_stacks)
+def test_the_default_simplification_keeps_even_noise(dense):
+    for mask in dense[dense.any(axis=(1, 2))]:
+        wrong = drawn([one_polygon(0, 0, mask, None)], mask.shape) ^ mask
+        assert wrong.sum() <= 0.05 * mask.sum()
+
+
+@pytest.mark.parametrize("tolerance", [1, 4, 1000])
+def test_a_polygon_strays_no_further_than_its_tolerance_and_keeps_specks(tolerance):
+    mask = np.pad(blob(1, 100), 10)
+    mask[0, 0] = True
+    rings = pieces(0, 0, mask, tolerance)
+    assert len(rings) == ndimage.label(mask, np.ones((3, 3)))[1]
+    assert min(map(len, rings)) >= 3
+    depth = ndimage.distance_transform_edt(mask) + ndimage.distance_transform_edt(~mask)
+    assert depth[drawn(rings, mask.shape) ^ mask].max() <= tolerance + 1
+
+
+def test_a_rectangle_keeps_its_corners_and_loses_a_pinhole():
+    mask = np.ones((30, 50), bool)
+    mask[9, 9] = False
+    corners = one_polygon(5, 7, mask, None).tolist()
+    assert sorted(corners) == [[7, 5], [7, 35], [57, 5], [57, 35]]

@@ -1,5 +1,6 @@
 """The `convert` verb."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,96 +10,136 @@ import numpy as np
 
 from owseg.core.errors import InputError, UsageError
 from owseg.core.images import exif_orientation
-from owseg.core.layout import refuse_to_overwrite
+from owseg.core.output import OutputFolder
 from owseg.core.progress import log, track
-from owseg.core.sample import Sample
+from owseg.core.sample import Dataset, Sample
 from owseg.core.types import PathLike
+from owseg.datasets.joining import join_classes, join_samples
 from owseg.datasets.loading import Reading, labels_in, read_dataset
 from owseg.datasets.photo_paths import output_names
-from owseg.formats.annotations import UNNAMED
 from owseg.formats.records import stated_id
 from owseg.formats.writers import WRITERS, Exporter, output_of
-from owseg.formats.writing import LOCAL_FILES, Export, Picture
+from owseg.formats.writing import LOCAL_FILES, VAL_SHARE, Export, Picture
 
 
 @dataclass(frozen=True)
 class Conversion:
-    """The file or folder of each format, and how many images and objects each has."""
+    """What `convert` wrote.
+
+    Attributes:
+        outputs: the file or folder of each format.
+        objects: how many there are, without crowds.
+        classes: the id of each class, as COCO numbers them.
+    """
 
     outputs: dict[str, Path]
     images: int
     objects: int
+    classes: dict[str, int]
 
 
 def convert(
-    data: PathLike,
+    data: PathLike | Sequence[PathLike],
     output: PathLike,
     *,
     formats: str | Sequence[str],
+    classes: str | Sequence[str] | None = None,
+    val_share: float = VAL_SHARE,
+    tolerance: float = 0,
     url_prefix: str = LOCAL_FILES,
     photos: bool = True,
     **reading: Unpack[Reading],
 ) -> Conversion:
-    """Write a dataset, or the output of `predict`, in other formats.
+    """Write datasets, or the output of `predict`, as one dataset in other formats.
 
     Args:
-        data: an annotation file or dataset folder.
+        data: an annotation file or dataset folder, or several, whose classes are joined by name.
         output: a folder that holds none of these formats yet.
         formats: their names.
+        classes: all classes in the order of their ids, as a list or with commas between them.
+            By default they keep the ids that they have, and otherwise are sorted by name.
+        val_share: the share of photos that YOLO's data.yaml holds out, if the data has no split.
+        tolerance: how many pixels a polygon may stray from its mask. With 0 it is exact.
         url_prefix: what turns a photo's name into its address, for Label Studio.
         photos: whether to check the photos, and copy them for the tools that want them near.
     """
+    sources = [data] if isinstance(data, str | os.PathLike) else list(data)
     folder, formats = Path(output), [formats] if isinstance(formats, str) else formats
-    if not formats or (not photos and "cutouts" in formats):
-        raise UsageError("Give --format at least once. For cutouts, leave out --no-photos.")
-    outputs = {name: folder / output_of(name) for name in formats}
-    refuse_to_overwrite(folder, [path.name for path in outputs.values()])
-    dataset = read_dataset(data, photos, **reading)
+    if not sources:
+        raise UsageError("Name at least one dataset.")
+    if not formats:
+        raise UsageError("Give `formats` at least one format.")
+    if not photos and "cutouts" in formats:
+        raise UsageError("Cutouts need the photos. Leave out `photos=False`.")
+    outputs, listed = {name: folder / output_of(name) for name in formats}, _class_list(classes)
+    options = Export((), url_prefix=url_prefix, tolerance=tolerance, val_share=val_share)
+    with OutputFolder(folder) as out:
+        out.refuse_existing(path.name for path in outputs.values())
+        datasets = [_read(source, photos, reading) for source in sources]
+        samples = join_samples(datasets)
+        ids = join_classes(datasets, labels_in(samples), listed)
+        names, root = output_names(samples)
+        origin = ", ".join(dataset.source.name for dataset in datasets)
+        info = {"description": f"Converted by owseg from {origin}"}
+        export = replace(
+            options, labels=tuple(ids), class_ids=ids, info=info, photos=root, output=folder
+        )
+        with out.writing() as staging:
+            exporter = Exporter(staging, formats, export)
+            _write(exporter, samples, names, photos)
+    _log_losses(samples, formats)
+    return Conversion(outputs, exporter.images, exporter.objects, ids)
+
+
+def _class_list(classes: str | Sequence[str] | None) -> list[str] | None:
+    if classes is None:
+        return None
+    names = (
+        [name.strip() for name in classes.split(",")] if isinstance(classes, str) else list(classes)
+    )
+    if not names or not all(names) or len(set(names)) < len(names):
+        raise UsageError(f"`classes` must name each class once, and no name may be empty: {names}.")
+    return names
+
+
+def _read(source: PathLike, photos: bool, reading: Reading) -> Dataset:
+    dataset = read_dataset(source, photos, **reading)
     if not dataset.samples:
-        raise InputError(f"{data} has no images.")
-    samples = [_labelled(sample) for sample in dataset.samples]
-    labels = tuple(dict.fromkeys([*dataset.categories, *labels_in(samples)])) or (UNNAMED,)
-    names, root = output_names(samples)
-    info = {"description": f"Converted by owseg from {dataset.source.name}"}
-    exporter = Exporter(folder, formats, Export(labels, info, root, url_prefix))
+        raise InputError(f"{source} has no images.")
+    return dataset
+
+
+def _write(exporter: Exporter, samples: list[Sample], names: list[str], photos: bool) -> None:
     keeps_ids = all(isinstance(stated_id(sample.id), int) for sample in samples)
-    for i, (sample, name) in enumerate(
-        zip(track(samples, "Converting"), names, strict=True), start=1
-    ):
-        photo = sample.path if photos else None
-        is_turned = photo and not sample.is_upright and exif_orientation(photo) > 1
-        number = int(sample.id) if keeps_ids else i
+    named = zip(track(samples, "Converting"), names, strict=True)
+    for position, (sample, name) in enumerate(named, start=1):
+        path = sample.path if photos else None
+        # A copy would show turned in tools, and no longer fit masks that were drawn unturned.
+        is_turned = path and not sample.is_upright and exif_orientation(path) > 1
+        photo = sample.photo() if is_turned else path
+        number = int(sample.id) if keeps_ids else position
+        is_finished = bool(sample.is_finished)
         exporter.add(
-            Picture(
-                number,
-                sample.id,
-                name,
-                sample.objects,
-                sample.photo() if is_turned else photo,
-                sample.split,
-            )
+            Picture(number, sample.id, name, sample.objects, photo, sample.split, is_finished)
         )
     exporter.finish()
-    _log_losses(samples, formats)
-    return Conversion(outputs, exporter.images, exporter.objects)
-
-
-def _labelled(sample: Sample) -> Sample:
-    labels = sample.objects.categories
-    assert labels is not None
-    return replace(
-        sample, objects=replace(sample.objects, categories=np.where(labels == "", UNNAMED, labels))
-    )
 
 
 def _log_losses(samples: list[Sample], formats: Sequence[str]) -> None:
-    is_drawn = [sample.objects.masks.areas() > 0 for sample in samples]
-    if empty := sum(int((~each).sum()) for each in is_drawn):
+    empty = crowds = scores = 0
+    for objects in (sample.objects for sample in samples):
+        is_drawn = objects.masks.areas() > 0
+        empty += int((~is_drawn).sum())
+        crowds += int((is_drawn & objects.is_crowd).sum())
+        if objects.scores is not None:
+            scores += int(np.isfinite(objects.scores).sum())
+    if empty:
         log.warning(f"{empty} annotations have no pixels, and are left out.")
-    crowds = sum(
-        int((s.objects.is_crowd & each).sum()) for s, each in zip(samples, is_drawn, strict=True)
-    )
     if crowds and (lacking := [name for name in formats if not WRITERS[name].has_crowds]):
         log.warning(
             f"{crowds} crowd regions are left out of {', '.join(lacking)}, which cannot mark them."
+        )
+    if scores and (lacking := [name for name in formats if not WRITERS[name].has_scores]):
+        log.warning(
+            f"{scores} scores are left out of {', '.join(lacking)}, which cannot hold them."
         )

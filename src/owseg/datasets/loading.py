@@ -79,17 +79,17 @@ class Inspection:
         return [problem for problem in self.problems if problem.severity == "error"]
 
     def sound_part(self) -> Dataset:
-        """Give the images that have no error."""
+        """Return the images that have no error."""
         return replace(
             self.dataset, samples=[s for s in self.dataset.samples if s.id not in self.failed]
         )
 
     def log_warnings(self) -> None:
         warnings = [problem for problem in self.problems if problem.severity == "warning"]
-        for line in [f"{self.dataset.source}: {note}" for note in self.notes] + warnings[
-            :MOST_WARNINGS_LOGGED
-        ]:
-            log.warning(line)
+        for note in self.notes:
+            log.warning(f"{self.dataset.source}: {note}")
+        for warning in warnings[:MOST_WARNINGS_LOGGED]:
+            log.warning(warning)
         if (more := len(warnings) - MOST_WARNINGS_LOGGED) > 0:
             log.warning(f"There are {more} more warnings, which `owseg check` lists.")
 
@@ -138,7 +138,7 @@ def inspect(
     if options.without:
         samples = _without(samples, read_dataset(options.without), listing)
     if options.crowds == "auto" and listing.format == "coco":
-        _tell_of_crowds(samples, freed, listing)
+        _report_crowds(samples, freed, listing)
     dataset = Dataset(listing.source, samples, classes, listing.class_ids)
     problems = _with_counts(listing.problems)
     return Inspection(
@@ -152,17 +152,11 @@ def _with_counts(problems: list[Problem]) -> list[Problem]:
     for problem in problems:
         if isinstance(problem, LeftOut):
             by_cause.setdefault(problem.cause, []).append(problem)
-    counted = [
-        Problem("warning", first.file, first.record, f"{cause}, and is left out")
-        if not others
-        else Problem(
-            "warning",
-            first.file,
-            first.record,
-            f"{cause}, and is left out ({len(others) + 1} in all)",
-        )
-        for cause, (first, *others) in by_cause.items()
-    ]
+    counted = []
+    for cause, (first, *others) in by_cause.items():
+        count = f" ({len(others) + 1} in all)" if others else ""
+        message = f"{cause}, and is left out{count}"
+        counted.append(Problem("warning", first.file, first.record, message))
     return counted + [problem for problem in problems if not isinstance(problem, LeftOut)]
 
 
@@ -172,13 +166,13 @@ def labels_in(samples: list[Sample]) -> list[str]:
 
 
 def _of_split(listing: Listing, asked: str | None, purpose: str) -> list[Entry]:
-    """Training on a whole download would also train on the images that are kept for scoring."""
+    """Choose one split, so that training on a whole download leaves its validation images out."""
     splits, wanted = {entry.split for entry in listing.entries}, asked or purpose
     if wanted == "all" or (not asked and len(splits) < 2):
         return listing.entries
     if wanted not in splits:
         choices = ", ".join([*sorted(splits - {""}), "all"])
-        raise UsageError(f"{listing.source} has no {wanted} split. Give --split one of: {choices}.")
+        raise UsageError(f"{listing.source} has no {wanted} split. Give `split` one of: {choices}.")
     chosen = [entry for entry in listing.entries if entry.split == wanted]
     listing.notes.append(
         f"Its {wanted} split is read: {len(chosen)} of {len(listing.entries)} images."
@@ -210,19 +204,19 @@ def _without(samples: list[Sample], other: Dataset, listing: Listing) -> list[Sa
     return kept
 
 
-def _tell_of_crowds(samples: list[Sample], freed: Counter[str], listing: Listing) -> None:
-    """No correction that a tool flagged as a crowd may be lost unseen."""
+def _report_crowds(samples: list[Sample], freed: Counter[str], listing: Listing) -> None:
+    """Say how many crowds were read as objects or ignored, since either may be unwanted."""
     for tool, count in freed.items():
         listing.notes.append(
             f"{tool} flags ordinary RLE masks as crowds, so {count} are read as objects. "
-            "If they are crowds, pass --crowds ignore."
+            'If they are crowds, pass `crowds="ignore"`.'
         )
     flagged = (s.objects.masks[s.objects.is_crowd] for s in samples if s.objects.is_crowd.any())
     crowds = sum(np.count_nonzero(masks.areas()) for masks in flagged)
     total = sum(len(sample.objects) for sample in samples)
     cause = (
         f"{crowds} of {total} annotations are crowds, and are ignored. "
-        "If they are single objects, pass --crowds objects"
+        'If they are single objects, pass `crowds="objects"`'
     )
     if crowds > USUAL_CROWD_SHARE * total:
         listing.problems.warn(listing.source, "", cause)

@@ -1,6 +1,7 @@
 """One annotation in any format, and the ways in which formats draw its mask."""
 
 from collections.abc import Hashable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,6 +17,10 @@ from owseg.formats.records import number
 
 UNNAMED = "object"
 
+MOST_POINTS = 10**6
+MOST_OUTLINE_PIXELS = 5 * 10**6
+"""The limits of one object's polygons. The rasteriser takes 80 bytes for each pixel of outline."""
+
 
 @dataclass(frozen=True, slots=True)
 class Annotation:
@@ -25,7 +30,7 @@ class Annotation:
         counts: its compressed RLE, or `None` if it has a box alone.
         box: xyxy, if the record states one.
         area: as the record states it, or 0.
-        record: where in its file it stands.
+        record: its place in its file, for messages.
         flagged_by: the tool that made it a crowd, if that tool does so to ordinary masks.
     """
 
@@ -80,6 +85,13 @@ def merge_groups(shapes: Iterable[tuple[Hashable, Annotation]], size: Size) -> l
     return merged
 
 
+def stated_score(value: Any) -> float | None:
+    """Read a score, which a tool may have stored as text. Anything else is no score."""
+    with suppress(ValueError, OverflowError):
+        return None if value is None or isinstance(value, bool) else number(value, "score")
+    return None
+
+
 def box_around(points: Any) -> list[float]:
     corners = np.array([number(value, "coordinate") for value in np.ravel(points)]).reshape(-1, 2)
     return [*corners.min(axis=0).tolist(), *corners.max(axis=0).tolist()]
@@ -91,12 +103,24 @@ def from_polygons(polygons: Sequence[Any], size: Size) -> bytes | None:
     for ring in rings:
         if len(ring) % 2:
             raise ValueError("one of its polygons has an odd number of coordinates")
-        # The rasteriser's memory grows with a polygon's extent.
         if not np.abs(ring).max(initial=0) <= 10 * max(size):
             raise ValueError("one of its polygons has a point far outside the image, or no number")
+    _check_length(rings, size)
     # Fewer than three points enclose nothing, and pycocotools would take two for a box.
     areas = [ring.tolist() for ring in rings if len(ring) >= 6]
     return coco_mask.merge(coco_mask.frPyObjects(areas, *size))["counts"] if areas else None
+
+
+def _check_length(rings: list[NDArray[np.float64]], size: Size) -> None:
+    if (points := sum(map(len, rings)) // 2) > MOST_POINTS:
+        raise ValueError(f"its polygons have over {MOST_POINTS:,} points. Store it as RLE")
+    # No edge is longer than 20 times the image, so most polygons need no measuring.
+    if points * 20 * max(size) > MOST_OUTLINE_PIXELS:
+        edges = (ring.reshape(-1, 2) - np.roll(ring, 2).reshape(-1, 2) for ring in rings)
+        if sum(np.abs(each).max(axis=1, initial=0).sum() for each in edges) > MOST_OUTLINE_PIXELS:
+            raise ValueError(
+                f"its polygons are over {MOST_OUTLINE_PIXELS:,} pixels long. Store it as RLE"
+            )
 
 
 def from_ellipse(

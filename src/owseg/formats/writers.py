@@ -12,9 +12,9 @@ from owseg.formats.coco.results import ResultsWriter
 from owseg.formats.tools.cutouts import CutoutWriter
 from owseg.formats.tools.cvat import CvatWriter
 from owseg.formats.tools.id_maps import IdMapWriter
-from owseg.formats.tools.label_studio import TasksWriter
+from owseg.formats.tools.label_studio_writer import TasksWriter
 from owseg.formats.tools.labelme import LabelMeWriter
-from owseg.formats.tools.yolo import YoloWriter
+from owseg.formats.tools.yolo_writer import YoloWriter
 from owseg.formats.writing import Export, Picture, Writer
 
 COCO = "coco"
@@ -22,27 +22,28 @@ COCO = "coco"
 
 @dataclass(frozen=True)
 class Format:
-    """A writer, and whether its format can say "ignore this region"."""
+    """A writer, and whether its format can hold crowds and scores."""
 
     writer: Callable[[Path, Export], Writer]
     has_crowds: bool = False
+    has_scores: bool = True
 
 
 WRITERS = {
     COCO: Format(CocoWriter, has_crowds=True),
     "coco-polygons": Format(partial(CocoWriter, polygons=True), has_crowds=True),
     "coco-results": Format(ResultsWriter),
-    "yolo": Format(YoloWriter),
+    "yolo": Format(YoloWriter, has_scores=False),
     "cvat": Format(CvatWriter),
     "label-studio": Format(TasksWriter),
     "labelme": Format(LabelMeWriter, has_crowds=True),
-    "id-maps": Format(IdMapWriter),
-    "cutouts": Format(CutoutWriter),
+    "id-maps": Format(IdMapWriter, has_scores=False),
+    "cutouts": Format(CutoutWriter, has_scores=False),
 }
 
 
 def output_of(name: str) -> str:
-    """Give the file or folder that a format is written to, within the output folder."""
+    """Return the file or folder that a format is written to, within the output folder."""
     if name not in WRITERS:
         raise UsageError(f"There is no format {name!r}. Choose from: {', '.join(WRITERS)}.")
     return INSTANCES if name == COCO else name
@@ -70,7 +71,7 @@ class Exporter:
             writer.finish()
 
     def _writer(self, name: str) -> Writer:
-        """Start a format only with its first picture: an empty result would block the next try."""
+        """Start a format with its first picture, since an empty result would block the next try."""
         if not (writer := self._writers[name]):
             home = self._folder if name == COCO else marked(self._folder / name)
             writer = self._writers[name] = WRITERS[name].writer(home, self._export)

@@ -13,6 +13,7 @@ from xml.etree.ElementTree import Element, tostring
 
 from PIL import Image
 
+from owseg.core.errors import UsageError
 from owseg.core.files import replacing
 from owseg.core.instances import Instances
 
@@ -42,6 +43,12 @@ class Export:
     class_ids: dict[str, int] = field(default_factory=dict)
     tolerance: float | None = 0
     val_share: float = VAL_SHARE
+
+    def __post_init__(self) -> None:
+        if self.tolerance is not None and not 0 <= self.tolerance < math.inf:
+            raise UsageError(f"`tolerance` must be 0 or more pixels, not {self.tolerance}.")
+        if not 0 <= self.val_share < 1:
+            raise UsageError(f"`val_share` must be at least 0 and under 1, not {self.val_share}.")
 
     @cached_property
     def ids(self) -> dict[str, int]:
@@ -142,7 +149,7 @@ class JsonStream:
 
 
 def placed(path: Path) -> Path:
-    """Make a file's folder, and give the file."""
+    """Make a file's folder, and return the file."""
     path.parent.mkdir(parents=True, exist_ok=True)
     return path
 

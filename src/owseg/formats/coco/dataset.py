@@ -12,9 +12,9 @@ import numpy as np
 
 from owseg.core.layout import INSTANCES
 from owseg.core.types import Size
-from owseg.formats.annotations import Annotation
+from owseg.formats.annotations import Annotation, stated_score
 from owseg.formats.coco.objects import coco_records, read_outline
-from owseg.formats.listing import Entry, Listing, above, stated_names
+from owseg.formats.listing import Entry, Listing, above, split_of, stated_names
 from owseg.formats.records import Problems, id_text, image_size, number, reading
 from owseg.formats.writing import Export, JsonStream, Picture
 
@@ -24,6 +24,7 @@ class Packed(NamedTuple):
 
     image_id: Any
     id: Any
+    category_id: Any
     record: bytes
 
 
@@ -31,7 +32,8 @@ def pack(record: dict[str, Any]) -> Any:
     """Pack each annotation as soon as it is parsed. It is an `object_hook` for `json`."""
     if "image_id" in record and "segmentation" in record:
         try:
-            return Packed(record["image_id"], record.get("id"), marshal.dumps(record))
+            ids = record["image_id"], record.get("id"), record.get("category_id")
+            return Packed(*ids, marshal.dumps(record))
         except ValueError:  # It holds a packed record, and so is no plain annotation.
             pass
     return record
@@ -44,7 +46,7 @@ def is_dataset(content: Any) -> bool:
 
 def read_coco(path: Path, content: dict[str, Any]) -> Listing:
     listing = Listing("coco", path, usual_folders(path, content))
-    names = listing.set_classes(category_names(content, path))
+    names = listing.set_classes(*_class_table(content, path))
     images = read_images(content, path, listing.problems)
     found: dict[str, list[tuple[int, Any]]] = {image_id: [] for image_id in images}
     for position, record in enumerate(content["annotations"]):
@@ -65,11 +67,37 @@ def read_coco(path: Path, content: dict[str, Any]) -> Listing:
         cause = f"{repeats} repeat an id, such as {ids.most_common(1)[0][0]}. All are kept"
         listing.problems.warn(path, "annotations", cause)
     tool = _tool_that_flags_rle(content)
-    listing.entries = [
-        Entry(image_id, *image, path, partial(_load, path, found[image_id], names, tool))
-        for image_id, image in images.items()
-    ]
+    states = _image_states(content)
+    for image_id, image in images.items():
+        load = partial(_load, path, found[image_id], names, tool)
+        listing.entries.append(
+            Entry(image_id, *image, path, load, *states.get(image_id, ("", None)))
+        )
     return listing
+
+
+def _class_table(content: dict[str, Any], path: Path) -> tuple[dict[str, str], set[str]]:
+    """Return the classes' names by id, and the ids in use. Without categories, ids are names."""
+    stated = (
+        each.category_id if isinstance(each, Packed) else each.get("category_id")
+        for each in content["annotations"]
+        if isinstance(each, Packed | dict)
+    )
+    ids = {each for each in stated if isinstance(each, int | float | str)}
+    used = {id_text(each) for each in ids if not isinstance(each, float) or each.is_integer()}
+    return category_names(content, path) or {each: each for each in sorted(used - {""})}, used
+
+
+def _image_states(content: dict[str, Any]) -> dict[str, tuple[str, bool | None]]:
+    """Return what our own keys say of each image: its split, and whether it is finished."""
+    return {
+        str(record.get("id")): (
+            split_of(Path(str(record.get("split", "")), "photo")),
+            record["finished"] if isinstance(record.get("finished"), bool) else None,
+        )
+        for record in content["images"]
+        if isinstance(record, dict) and ("split" in record or "finished" in record)
+    }
 
 
 def category_names(content: dict[str, Any], path: Path) -> dict[str, str]:
@@ -80,7 +108,7 @@ def category_names(content: dict[str, Any], path: Path) -> dict[str, str]:
 def read_images(
     content: dict[str, Any], path: Path, problems: Problems
 ) -> dict[str, tuple[tuple[str, ...], Size | None]]:
-    """Give each image's names and size, by its id."""
+    """Return each image's names and size, by its id."""
     images: dict[str, tuple[tuple[str, ...], Size | None]] = {}
     for position, record in enumerate(content["images"]):
         with problems.reading(path, f"images[{position}]"):
@@ -134,41 +162,40 @@ def _load(
     annotations = []
     for position, stored in records:
         record = marshal.loads(stored) if isinstance(stored, bytes) else stored
-        where = f"annotations[{position}]"
-        with problems.reading(path, where):
-            kind = "" if record.get("category_id") is None else id_text(record["category_id"])
-            if names and kind and kind not in names:
-                raise ValueError(f"its category {kind} is not among the file's categories")
-            counts, box = read_outline(record, size)
-            if (
-                counts
-                and isinstance(rings := record["segmentation"], list)
-                and any(isinstance(ring, list) and np.size(ring) < 6 for ring in rings)
-            ):
-                problems.warn(path, where, "a polygon of under three points is left out")
-            flagged = number(record.get("iscrowd") or 0, "iscrowd") != 0
-            attributes = (
-                record.get("attributes") if isinstance(record.get("attributes"), dict) else {}
-            )
-            writer = tool or ("CVAT" if "occluded" in attributes else "")
-            is_doubtful = bool(flagged and writer) and attributes.get("is_crowd") not in (
-                True,
-                "true",
-            )
-            score = record.get("score", attributes.get("score"))
-            annotations.append(
-                Annotation(
-                    counts,
-                    names.get(kind, kind),
-                    where,
-                    box,
-                    is_crowd=flagged,
-                    area=number(record.get("area") or 0, "area"),
-                    score=score if isinstance(score, int | float) and np.isfinite(score) else None,
-                    flagged_by=writer if is_doubtful else "",
-                )
-            )
+        with problems.reading(path, where := f"annotations[{position}]"):
+            annotation = _annotation(record, names, tool, where, size)
+            if annotation.counts and _has_short_polygon(record["segmentation"]):
+                problems.leave_out(path, where, "a polygon of under three points has no area")
+            annotations.append(annotation)
     return annotations
+
+
+def _has_short_polygon(segmentation: Any) -> bool:
+    rings = segmentation if isinstance(segmentation, list) else []
+    return any(isinstance(ring, list) and len(ring) < 6 and np.size(ring) < 6 for ring in rings)
+
+
+def _annotation(
+    record: dict[str, Any], names: dict[str, str], tool: str, where: str, size: Size
+) -> Annotation:
+    kind = "" if record.get("category_id") is None else id_text(record["category_id"])
+    if kind and kind not in names:
+        raise ValueError(f"its category {kind} is not among the file's categories")
+    counts, box = read_outline(record, size)
+    is_crowd = number(record.get("iscrowd") or 0, "iscrowd") != 0
+    attributes = record["attributes"] if isinstance(record.get("attributes"), dict) else {}
+    writer = tool or ("CVAT" if "occluded" in attributes else "")
+    is_confirmed = attributes.get("is_crowd") in (True, "true")
+    return Annotation(
+        counts,
+        names.get(kind, ""),
+        where,
+        box,
+        is_crowd=is_crowd or is_confirmed,
+        area=number(record.get("area") or 0, "area"),
+        score=stated_score(record.get("score", attributes.get("score"))),
+        flagged_by=writer if is_crowd and not is_confirmed else "",
+    )
 
 
 class CocoWriter:
@@ -177,18 +204,22 @@ class CocoWriter:
     def __init__(self, folder: Path, export: Export, polygons: bool = False) -> None:
         self._export, self._polygons = export, polygons
         self._images: list[dict[str, Any]] = []
+        self._finished: list[bool] = []
+        self._has_scores = False
         info = dict(export.info)
         if export.photos:
             info["image_folder"] = Path(
                 os.path.relpath(export.photos.resolve(), folder.resolve())
             ).as_posix()
-        kinds = [{"id": i, "name": label} for i, label in enumerate(export.labels, start=1)]
+        kinds = [
+            {"id": export.ids[each], "name": export.stated_name(each)} for each in export.labels
+        ]
         head = json.dumps({"info": info, "licenses": [], "categories": kinds})
         self._stream = JsonStream(folder / INSTANCES, head[:-1] + ', "annotations": ')
 
     def add(self, picture: Picture) -> None:
         objects, first = picture.objects, self._stream.count + 1
-        records = coco_records(picture, self._export.labels, self._polygons)
+        records = coco_records(picture, self._export, self._polygons)
         extras = zip(
             records, objects.is_crowd.tolist(), objects.masks.areas().tolist(), strict=True
         )
@@ -198,10 +229,18 @@ class CocoWriter:
         ]
         height, width = objects.masks.size
         image = {"id": picture.number, "file_name": picture.name, "height": height, "width": width}
-        self._images.append(
-            image if picture.id == str(picture.number) else image | {"source_id": picture.id}
-        )
+        if picture.id != str(picture.number):
+            image["source_id"] = picture.id
+        if picture.split:
+            image["split"] = picture.split
+        self._images.append(image)
+        self._finished.append(picture.is_finished)
+        self._has_scores |= any("score" in record for record in records)
         self._stream.extend(records)
 
     def finish(self) -> None:
+        # Scores make a file look like predictions, so any that a person has checked must say so.
+        if self._has_scores and any(self._finished):
+            for image, is_finished in zip(self._images, self._finished, strict=True):
+                image["finished"] = is_finished
         self._stream.close(f', "images": {json.dumps(self._images)}}}')

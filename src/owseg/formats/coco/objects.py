@@ -9,7 +9,7 @@ from owseg.core.types import Size
 from owseg.formats.annotations import from_polygons
 from owseg.formats.polygons import pieces
 from owseg.formats.records import number
-from owseg.formats.writing import Picture
+from owseg.formats.writing import Export, Picture
 
 
 def read_outline(record: dict[str, Any], size: Size) -> tuple[bytes | None, list[float] | None]:
@@ -50,33 +50,30 @@ def _from_rle(segmentation: dict[str, Any], size: Size) -> bytes:
             "Masks must be in the frame of the whole image, with size as [height, width]"
         )
     counts = segmentation["counts"]
-    runs = rle.expand(counts.encode()) if isinstance(counts, str) else np.array(counts, np.int64)
-    if runs.ndim != 1 or (runs < 0).any():
+    runs = rle.expand(counts.encode()) if isinstance(counts, str) else np.array(counts, np.float64)
+    # Runs of any length could add up to the image's size by overflowing.
+    if runs.ndim != 1 or not ((runs >= 0) & (runs < 2**32) & (runs % 1 == 0)).all():
         raise ValueError("its RLE counts are not a list of run lengths")
+    runs = runs.astype(np.int64)
     if runs.sum() != height * width:
         raise ValueError(f"its RLE covers {runs.sum()} pixels, but the image has {height * width}")
     # pycocotools' IoU can stop early at a run of no length, so such runs are merged away.
     return rle.encode_edges(runs.cumsum(), size)
 
 
-def coco_records(
-    picture: Picture, labels: tuple[str, ...], polygons: bool = False
-) -> list[dict[str, Any]]:
-    """Give what a dataset file and a results list both say of each object."""
+def coco_records(picture: Picture, export: Export, polygons: bool = False) -> list[dict[str, Any]]:
+    """Return what a dataset file and a results list both say of each object."""
     objects, records = picture.objects, []
     segmentations: list[Any] = objects.masks.to_coco()
     if polygons:
-        outlines = (
-            [ring.ravel().tolist() for ring in pieces(*crop)] for crop in objects.masks.crops()
-        )
-        segmentations = [
-            own if is_crowd else rings
-            for own, rings, is_crowd in zip(segmentations, outlines, objects.is_crowd, strict=True)
-        ]
+        # COCO keeps crowds as RLE, also among polygons.
+        single = np.flatnonzero(~objects.is_crowd)
+        for i, crop in zip(single, objects.masks[single].crops(), strict=True):
+            segmentations[i] = [ring.ravel().tolist() for ring in pieces(*crop, export.tolerance)]
     fields = zip(picture.labels, picture.scores, objects.boxes.tolist(), segmentations, strict=True)
     for label, score, (left, top, right, bottom), segmentation in fields:
         record = {
-            "category_id": labels.index(label) + 1,
+            "category_id": export.ids[label],
             "score": score,
             "bbox": [left, top, right - left, bottom - top],
             "segmentation": segmentation,

@@ -12,11 +12,11 @@ NAME = "image_file"
 
 class ResultsWriter:
     def __init__(self, folder: Path, export: Export) -> None:
-        self._labels, self._stream = export.labels, JsonStream(folder / "results.json")
+        self._export, self._stream = export, JsonStream(folder / "results.json")
 
     def add(self, picture: Picture) -> None:
         image = {"image_id": stated_id(picture.id), NAME: picture.name, "score": 1.0}
-        self._stream.extend([image | record for record in coco_records(picture, self._labels)])
+        self._stream.extend([image | record for record in coco_records(picture, self._export)])
 
     def finish(self) -> None:
         self._stream.close()

@@ -16,10 +16,12 @@ class CutoutWriter:
         self._folder, self._names = folder, FreeNames()
 
     def add(self, picture: Picture) -> None:
-        assert picture.photo is not None
-        photo, name = read_image(picture.photo), self._names.take(picture.file_name)
+        name = self._names.take(picture.file_name)
+        if picture.photo is None:
+            return
+        photo = read_image(picture.photo)
         for number, (top, left, crop) in enumerate(picture.objects.masks.crops(), start=1):
-            # Blank around the object, or a viewer that drops the alpha would show the rest.
+            # The surroundings are blanked, since a viewer that drops the alpha would show them.
             cutout = Image.new("RGBA", crop.shape[::-1])
             cutout.paste(
                 photo.crop((left, top, left + cutout.width, top + cutout.height)),

@@ -1,33 +1,37 @@
-"""Label Studio's JSON: a list of tasks, each with an image and its annotations or predictions."""
+"""Reading Label Studio's JSON: a list of tasks, each with images and annotations or predictions."""
 
 import re
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
-from os import fsencode
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
-from urllib.parse import quote, unquote, urlsplit
-from xml.etree.ElementTree import Element, SubElement, indent
+from xml.etree.ElementTree import Element, ParseError, fromstring
 
-import numpy as np
-
-from owseg.core.images import SUFFIXES, check_pixels
-from owseg.core.layout import FreeNames
+from owseg.core.errors import InputError
 from owseg.core.types import Size
-from owseg.formats.annotations import (
-    UNNAMED,
-    Annotation,
-    box_around,
-    from_crop,
-    from_ellipse,
-    from_polygons,
-)
-from owseg.formats.listing import Entry, Listing, tails
-from owseg.formats.records import Problems, image_size
-from owseg.formats.tools import label_studio_rle
-from owseg.formats.writing import Export, JsonStream, Picture, xml_text
+from owseg.formats.listing import Entry, Listing, split_of
+from owseg.formats.records import image_size, number, read_bytes
+from owseg.formats.tools.label_studio_addresses import names_for, original_name, photos_in
+from owseg.formats.tools.label_studio_regions import ANSWERS, Result, load_regions, type_of
 
-FILE = "tasks.json"
-SHAPES = ("brush", "polygon", "ellipse", "rectangle")
+CONFIG = "config.xml"
+
+
+@dataclass(frozen=True)
+class _Task:
+    """A task, with the results of the annotation or prediction that is read.
+
+    Attributes:
+        photos: their paths, by their key in `data`.
+        results: those on each photo, by its key and its position under that key.
+    """
+
+    number: int
+    data: dict[str, Any]
+    photos: dict[str, list[str]]
+    results: dict[tuple[str, int], list[Result]]
 
 
 def is_tasks(content: Any) -> bool:
@@ -35,145 +39,141 @@ def is_tasks(content: Any) -> bool:
     return any(isinstance(task, dict) and isinstance(task.get("data"), dict) for task in first)
 
 
-def read_tasks(path: Path, tasks: list[Any]) -> Listing:
-    """Read what people submitted. Only a file without any of that gives its predictions."""
+def read_tasks(path: Path, content: list[Any]) -> Listing:
+    """Read what people submitted. Only from a file without any of that are predictions read."""
     here = path.parent
     listing = Listing("label-studio", path, [here / "images", here, here / ".." / "images"])
-    is_annotated = any(isinstance(task, dict) and task.get("annotations") for task in tasks)
+    config = _read_config(here / CONFIG)
+    labels = {each.get("category"): each.get("value", "") for each in config.iter("Label")}
+    if None not in labels:
+        listing.set_classes({str(class_id): name for class_id, name in labels.items()})
+    keys = {
+        tag.get("name", ""): tag.get("valueList", tag.get("value", "")).lstrip("$")
+        for tag in config.iter("Image")
+    }
+    is_annotated = any(isinstance(task, dict) and _annotations(task) for task in content)
     if not is_annotated:
         listing.notes.append("No task has an annotation, so its predictions are read.")
-    unfinished = 0
-    for position, task in enumerate(tasks):
-        with listing.problems.reading(path, where := f"task {position + 1}"):
-            versions = task.get("annotations" if is_annotated else "predictions") or []
-            versions = [each for each in versions if not each.get("was_cancelled")]
-            if not versions:
-                unfinished += 1
-                continue
-            if len(versions) > 1:
-                listing.problems.warn(
-                    path,
-                    where,
-                    f"of its {len(versions)} versions, the ground truth or else the latest is read",
-                )
-            latest = max(
-                reversed(versions),
-                key=lambda each: (
-                    bool(each.get("ground_truth")),
-                    str(each.get("updated_at") or ""),
-                ),
-            )
-            regions = [each for each in latest["result"] if "original_width" in each]
-            size = (
-                image_size(regions[0]["original_height"], regions[0]["original_width"])
-                if regions
-                else None
-            )
-            load = partial(_load, path, where, regions)
-            listing.entries.append(Entry(str(position + 1), _names(task["data"]), size, path, load))
-    if unfinished:
-        listing.notes.append(f"{unfinished} tasks were skipped or not submitted, and are left out.")
+    tasks = _read_results(listing, content, is_annotated, keys)
+    _add_entries(listing, tasks, is_annotated)
     return listing
 
 
-def _names(data: dict[str, Any]) -> tuple[str, ...]:
-    """Give the paths that the task's address may stand for."""
-    if isinstance(data.get("file_name"), str):
-        return (data["file_name"],)
-    for address in (urlsplit(each) for each in data.values() if isinstance(each, str)):
-        path = unquote(address.query[2:] if address.query.startswith("d=") else address.path)
-        if PurePosixPath(path).suffix.lower() in SUFFIXES:
-            names = tails(path.replace("\\", "/").lstrip("/"))
-            # An upload gets eight hex digits in front of its name.
-            uploaded = re.fullmatch(r".*upload/\d+/[0-9a-f]{8}-(.+)", path)
-            return (uploaded[1], *names) if uploaded else names
-    raise ValueError("its data names no image")
+def _read_config(file: Path) -> Element:
+    """Read the labelling interface, if it lies beside the tasks. An export does not hold it."""
+    with suppress(InputError, ParseError, ValueError, LookupError):
+        return fromstring(read_bytes(file))
+    return Element("View")
 
 
-def _load(
-    path: Path, task: str, regions: list[Any], size: Size, problems: Problems
-) -> list[Annotation]:
-    # With a <Labels> tag of its own, a region's label comes as a second result with the same id.
-    labels = {
-        str(each.get("id")): each["value"].get("labels")
-        for each in regions
-        if each.get("type") == "labels"
-    }
-    annotations = []
-    for position, region in enumerate(regions):
-        with problems.reading(path, where := f"{task}, region {region.get('id', position)}"):
-            kind, value = region["type"].removesuffix("labels"), region["value"]
-            if kind in SHAPES:
-                label = (
-                    value.get(region["type"]) or labels.get(str(region.get("id"))) or [UNNAMED]
-                )[0]
-                counts, box = _outline(kind, value, size)
-                score = region["score"] if isinstance(region.get("score"), float) else None
-                annotations.append(Annotation(counts, str(label), where, box, score=score))
-            elif kind in ("bitmask", "vector"):
-                raise ValueError(f"a {kind} region cannot be read. Draw it with a brush or polygon")
-    return annotations
+def _annotations(task: dict[str, Any]) -> Any:
+    """Before version 1.0, annotations were named completions."""
+    return task.get("annotations") or task.get("completions")
 
 
-def _outline(
-    kind: str, value: dict[str, Any], size: Size
-) -> tuple[bytes | None, list[float] | None]:
-    if kind == "brush":
-        check_pixels(size, "its image")
-        return from_crop(label_studio_rle.decode(value["rle"], size), 0, 0, size), None
-    percent = np.array(size[::-1]) / 100
-    if kind == "polygon":
-        return from_polygons([np.array(value["points"], float) * percent], size), None
-    corner = np.array([value["x"], value["y"]], float) * percent
-    if kind == "ellipse":
-        radii = np.array([value["radiusX"], value["radiusY"]], float) * percent
-        return from_ellipse(
-            corner.tolist(), radii.tolist(), float(value.get("rotation") or 0), size
-        ), None
-    return None, box_around(
-        [corner, corner + np.array([value["width"], value["height"]], float) * percent]
+def _read_results(
+    listing: Listing, content: list[Any], is_annotated: bool, keys: dict[str, str]
+) -> list[_Task]:
+    tasks, unfinished, answers = [], 0, Counter[str]()
+    for position, task in enumerate(content, start=1):
+        with listing.problems.reading(listing.source, where := f"task {position}"):
+            versions = (_annotations(task) if is_annotated else task.get("predictions")) or []
+            if versions and all(isinstance(each, int) for each in versions):
+                cause = "a task holds only the ids of its predictions or annotations"
+                listing.problems.leave_out(listing.source, where, cause)
+            elif (results := _best_results(listing, where, versions)) is None:
+                unfinished += 1
+            else:
+                tasks.append(_task(position, task["data"], results, keys))
+                answers.update(kind for kind in map(type_of, results) if kind in ANSWERS)
+    if unfinished:
+        listing.notes.append(f"{unfinished} tasks were skipped or not submitted, and are left out.")
+    if answers:
+        listing.notes.append(
+            f"{answers.total()} results ({', '.join(answers)}) draw nothing, and are left out."
+        )
+    return tasks
+
+
+def _best_results(listing: Listing, where: str, versions: list[Any]) -> list[Result] | None:
+    """Return the results of the ground truth or else the latest version, if any was submitted."""
+    submitted = [
+        each
+        for each in versions
+        if not isinstance(each, int) and not each.get("was_cancelled") and not each.get("skipped")
+    ]
+    if not submitted:
+        return None
+    if len(submitted) > 1:
+        cause = f"of its {len(submitted)} versions, the ground truth or else the latest is read"
+        listing.problems.warn(listing.source, where, cause)
+    best = max(
+        reversed(submitted),
+        key=lambda each: (bool(each.get("ground_truth")), str(each.get("updated_at") or "")),
+    )
+    return list(best["result"] or ())
+
+
+def _task(number: int, data: dict[str, Any], results: list[Result], keys: dict[str, str]) -> _Task:
+    if not (photos := photos_in(data)):
+        raise ValueError("its data names no image")
+    regions = {each.get("id") for each in results if type_of(each) not in ANSWERS} - {None}
+    by_photo: dict[tuple[str, int], list[Result]] = {}
+    for result in results:
+        if type_of(result) in ANSWERS and result.get("id") not in regions:
+            continue
+        tag, index = str(result.get("to_name")), result.get("item_index") or 0
+        key = _key_of(keys.get(tag, tag), list(photos))
+        if index not in range(len(photos[key])):
+            raise ValueError(f"a region is on item {index} of {key}, which has {len(photos[key])}")
+        by_photo.setdefault((key, int(index)), []).append(result)
+    return _Task(number, data, photos, by_photo)
+
+
+def _key_of(tag: str, keys: list[str]) -> str:
+    """Find the key in a task's data that an <Image> tag shows, as img-2 shows image_2."""
+
+    def last_word(name: str) -> list[str]:
+        return re.findall(r"[a-z]+|\d+", name.lower())[-1:]
+
+    if tag in keys or len(keys) == 1:
+        return tag if tag in keys else keys[0]
+    if len(alike := [key for key in keys if last_word(key) == last_word(tag)]) == 1:
+        return alike[0]
+    raise ValueError(
+        f"a region is on {tag!r}, which may show {' or '.join(keys)}. "
+        f"Save the project's labelling interface as {CONFIG} beside this file"
     )
 
 
-class TasksWriter:
-    """Also writes config.xml, without whose names and labels Label Studio shows no mask."""
+def _add_entries(listing: Listing, tasks: list[_Task], is_annotated: bool) -> None:
+    # A key that nobody drew on, such as a thumbnail's, names no photo of the dataset.
+    drawn_on = {key for task in tasks for key, _ in task.results}
+    paths = {path for task in tasks for each in task.photos.values() for path in each}
+    uploads = Counter(map(original_name, paths))
+    for task in tasks:
+        keys = [key for key in task.photos if key in drawn_on] or list(task.photos)[:1]
+        shown = [(key, i, path) for key in keys for i, path in enumerate(task.photos[key])]
+        split = split_of(Path(str(task.data.get("split", "")), "photo"))
+        for position, (key, index, path) in enumerate(shown, start=1):
+            with listing.problems.reading(listing.source, where := f"task {task.number}"):
+                names = names_for(path, uploads[original_name(path)] > 1)
+                if len(shown) == 1 and isinstance(own := task.data.get("file_name"), str) and own:
+                    names = tuple(dict.fromkeys([own, *names]))
+                results = task.results.get((key, index), [])
+                load = partial(load_regions, listing.source, where, results)
+                image_id = f"{task.number}-{position}" if len(shown) > 1 else str(task.number)
+                listing.entries.append(
+                    Entry(
+                        image_id, names, _size(results), listing.source, load, split, is_annotated
+                    )
+                )
 
-    def __init__(self, folder: Path, export: Export) -> None:
-        self._folder, self._export, self._names = folder, export, FreeNames()
-        view = Element("View")
-        SubElement(view, "Image", name="image", value="$image", zoom="true", zoomControl="true")
-        brush = SubElement(view, "BrushLabels", name="label", toName="image")
-        for label in export.labels:
-            SubElement(brush, "Label", value=label)
-        indent(view)
-        (folder / "config.xml").write_text(xml_text(view), encoding="utf-8")
-        self._stream = JsonStream(folder / FILE)
 
-    def add(self, picture: Picture) -> None:
-        masks, name = picture.objects.masks, self._names.take(picture.file_name)
-        check_pixels(masks.size, picture.name)
-        frame = {
-            "from_name": "label",
-            "to_name": "image",
-            "type": "brushlabels",
-            "image_rotation": 0,
-        }
-        frame |= {"original_height": masks.size[0], "original_width": masks.size[1]}
-        regions: list[dict[str, Any]] = []
-        for label, score, crop in zip(picture.labels, picture.scores, masks.crops(), strict=True):
-            value = {
-                "format": "rle",
-                "rle": label_studio_rle.encode(*crop, masks.size),
-                "brushlabels": [label],
-            }
-            region = {"id": f"{self._stream.count + 1}-{len(regions) + 1}", **frame, "value": value}
-            regions.append(region if score is None else region | {"score": score})
-        scores = [score for score in picture.scores if score is not None]
-        prediction = {"model_version": self._export.info.get("model", "owseg"), "result": regions}
-        prediction |= {"score": float(np.mean(scores))} if scores else {}
-        data = {"image": self._export.url_prefix + quote(fsencode(name)), "file_name": str(name)}
-        picture.copy_photo(self._folder / "images" / name)
-        self._stream.extend([{"data": data, "predictions": [prediction]}])
-
-    def finish(self) -> None:
-        self._stream.close()
+def _size(results: list[Result]) -> Size | None:
+    """Return the size that a region states. It is 1x1 if it was saved before the image loaded."""
+    for result in results:
+        sides = [result.get(key) or 0 for key in ("original_height", "original_width")]
+        if min(number(side, "original size") for side in sides) > 1:
+            return image_size(*sides)
+    return None

@@ -5,8 +5,6 @@ lengths, each less one (4 x 4). A run then has a bit for "one repeated value", t
 width, its length less one in that width, and its one value or all its values.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -32,8 +30,10 @@ def encode(top: int, left: int, crop: NDArray[np.bool_], size: Size) -> list[int
     return np.packbits(np.frombuffer("".join(bits).encode(), np.uint8) == ord("1")).tolist()
 
 
-def decode(packed: Sequence[int], size: Size) -> NDArray[np.bool_]:
-    """Give the pixels whose alpha is over half of the highest, since a brush has a soft edge."""
+def decode(packed: object, size: Size) -> NDArray[np.bool_]:
+    """Return the pixels whose alpha is over half of the highest, since a brush has a soft edge."""
+    if not isinstance(packed, list):
+        raise ValueError("its RLE is not a list of bytes")
     bits = (np.unpackbits(np.frombuffer(bytes(packed), np.uint8)) + ord("0")).tobytes()
     at = 0
 

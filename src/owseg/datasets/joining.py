@@ -1,0 +1,130 @@
+"""Joining datasets into one: their classes by name, and their images under distinct ids."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from owseg.core.errors import UsageError
+from owseg.core.progress import log
+from owseg.core.sample import Dataset, Sample
+from owseg.formats.annotations import UNNAMED
+from owseg.formats.listing import split_of
+from owseg.formats.tools.labelme import IGNORE
+
+STAND_INS = (UNNAMED, IGNORE)
+"""The labels of objects and crowds that have no class. They come last, and so move no class."""
+
+
+def join_samples(datasets: Sequence[Dataset]) -> list[Sample]:
+    """List the images of all datasets, each with its labels, split and state filled in."""
+    named_splits = [_split_in_name(dataset.source) for dataset in datasets]
+    # Names tell splits only where they divide the datasets, as train.json and val.json do.
+    if len(set(named_splits)) == 1 or not {"train", "val"} & set(named_splits):
+        named_splits = [""] * len(datasets)
+    groups = [_completed(*pair) for pair in zip(datasets, named_splits, strict=True)]
+    samples = _with_twins_in_one_split(groups)
+    if len({sample.id for sample in samples}) < len(samples):
+        samples = [replace(sample, id=str(i)) for i, sample in enumerate(samples, start=1)]
+    return samples
+
+
+def join_classes(
+    datasets: Sequence[Dataset], used: Sequence[str], classes: Sequence[str] | None
+) -> dict[str, int]:
+    """Return the id of each class, numbered as in COCO.
+
+    A class keeps the id of the first dataset that has one for it, unless another class has taken
+    that id. The others follow, sorted by name.
+
+    Args:
+        used: the labels that objects have.
+        classes: all classes in order, which overrides the datasets' ids.
+    """
+    if classes is None:
+        ids = _stated_ids(datasets)
+        names = {*used, *(name for dataset in datasets for name in dataset.categories)}
+    else:
+        ids, names = {name: i for i, name in enumerate(classes, start=1)}, set(used)
+        if missing := sorted(names - {*classes, *STAND_INS}):
+            raise UsageError(
+                f"`classes` lacks {', '.join(map(repr, missing))}, which the data has. "
+                "Add every class that has an object."
+            )
+    others = sorted(names - ids.keys(), key=lambda name: (name in STAND_INS, name == IGNORE, name))
+    ids |= {name: i for i, name in enumerate(others, start=max([0, *ids.values()]) + 1)}
+    if len(ids) > 1 and (new := [name for name in others if name not in STAND_INS]):
+        log.warning(
+            f"{len(new)} classes have no id of their own, and are numbered by name. "
+            "Pass `classes` to give them the same ids in every batch."
+        )
+    return ids or {UNNAMED: 1}
+
+
+def _stated_ids(datasets: Sequence[Dataset]) -> dict[str, int]:
+    ids: dict[str, int] = {}
+    for dataset in datasets:
+        taken = set(ids.values())
+        for label, class_id in dataset.class_ids.items():
+            if class_id not in taken:
+                ids.setdefault(label or UNNAMED, class_id)
+        own = dataset.class_ids.items()
+        if moved := [label for label, class_id in own if ids.get(label or UNNAMED) != class_id]:
+            log.warning(
+                f"{dataset.source}: {len(moved)} classes, such as {moved[0]!r}, change their ids, "
+                "since classes are joined by name."
+            )
+    return ids
+
+
+def _split_in_name(source: Path) -> str:
+    """Tell the split of a dataset such as instances_val2017.json, or valid/annotations.json."""
+    words = source.stem.replace("-", "_").replace(".", "_").split("_")
+    folder = source.parent.name if source.is_file() else ""
+    return split_of(Path(folder, *words, "file"))
+
+
+def _completed(dataset: Dataset, split: str) -> list[Sample]:
+    """Fill in what a dataset does not say. If all its objects have scores, they are predictions."""
+    is_predicted = all(sample.is_scored for sample in dataset.samples)
+    samples = []
+    for sample in dataset.samples:
+        labels = sample.objects.categories
+        assert labels is not None
+        samples.append(
+            replace(
+                sample,
+                objects=replace(sample.objects, categories=np.where(labels == "", UNNAMED, labels)),
+                split=sample.split or split,
+                is_finished=not is_predicted if sample.is_finished is None else sample.is_finished,
+            )
+        )
+    return samples
+
+
+def _with_twins_in_one_split(groups: list[list[Sample]]) -> list[Sample]:
+    """Put a photo that several datasets hold in one split: a held-out one, if any says so."""
+    samples = [sample for group in groups for sample in group]
+    owners = [owner for owner, group in enumerate(groups) for _ in group]
+    by_name = defaultdict(list)
+    for i, sample in enumerate(samples):
+        if sample.path:
+            by_name[sample.path.name].append(i)
+    by_content = defaultdict(list)
+    for name, indices in by_name.items():
+        if len({owners[i] for i in indices}) > 1:
+            for i in indices:
+                by_content[name, samples[i].photo_key()].append(i)
+    twins = [each for each in by_content.values() if len({owners[i] for i in each}) > 1]
+    for indices in twins:
+        split = min((samples[i].split for i in indices), key=("val", "test", "train", "").index)
+        for i in indices:
+            samples[i] = replace(samples[i], split=split)
+    if twins:
+        log.warning(
+            f"{len(twins)} photos, such as {samples[twins[0][0]].path}, are in several datasets. "
+            "Each is written once for each, in the same split."
+        )
+    return samples
