@@ -25,7 +25,9 @@ MASKS = awkward_masks()
 @pytest.fixture(scope="module")
 def out(tmp_path_factory):
     folder = tmp_path_factory.mktemp("peers")
-    owseg.convert(write_awkward(folder / "in"), folder, formats=list(WRITERS))
+    # The file's class ids start at 0, which Datumaro reads as no label.
+    classes = list(dict.fromkeys(AWKWARD_LABELS))
+    owseg.convert(write_awkward(folder / "in"), folder, formats=list(WRITERS), classes=classes)
     return folder
 
 

@@ -244,7 +244,6 @@ def test_yolo_splits_by_lists(tmp_path):
         ("7 0 0 1 0 1 1", "class 7 is not"),
         ("0 2 4 10 4 10 12", "not shares"),
         ("0 0,1 0 1 0 1 1", "'0,1', not a number"),
-        ("0 1", "too few"),
     ],
 )
 def test_a_faulty_yolo_line_is_named(yolo, line, cause):

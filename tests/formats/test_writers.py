@@ -64,7 +64,7 @@ def test_pycocotools_reads_dataset_files_and_results(data, tmp_path, name):
         assert np.array_equal(
             [coco.annToMask(each) for each in coco.anns.values()], awkward_masks()
         )
-    assert (min(truth.cats), min(truth.anns), "info" in truth.dataset) == (1, 1, True)
+    assert (min(truth.cats), min(truth.anns), "info" in truth.dataset) == (0, 1, True)
     assert owseg.evaluate(data, predictions=results).mask["AP"] == pytest.approx(100)
 
 

@@ -6,7 +6,7 @@ import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 
@@ -36,6 +36,13 @@ def remove_partial_files(folder: Path) -> None:
 def write_json(path: Path, content: Any) -> None:
     with replacing(path) as scratch:
         scratch.write_text(json.dumps(content) + "\n", encoding="utf-8")
+
+
+def relative_path(path: PurePath, start: PurePath) -> str:
+    """Return the way from `start` to `path`, or `path` itself if it is on another Windows drive."""
+    if path.drive.lower() != start.drive.lower():
+        return path.as_posix()
+    return PurePath(os.path.relpath(path, start)).as_posix()
 
 
 def sha256_of(path: Path) -> str:

@@ -11,7 +11,7 @@ from owseg.core.errors import UsageError
 from owseg.core.progress import log
 from owseg.core.sample import Dataset, Sample
 from owseg.formats.annotations import UNNAMED
-from owseg.formats.listing import split_of
+from owseg.formats.split_files import split_of_file
 from owseg.formats.tools.labelme import IGNORE
 
 STAND_INS = (UNNAMED, IGNORE)
@@ -81,9 +81,8 @@ def _stated_ids(datasets: Sequence[Dataset]) -> dict[str, int]:
 
 def _split_in_name(source: Path) -> str:
     """Tell the split of a dataset such as instances_val2017.json, or valid/annotations.json."""
-    words = source.stem.replace("-", "_").replace(".", "_").split("_")
-    folder = source.parent.name if source.is_file() else ""
-    return split_of(Path(folder, *words, "file"))
+    path = source.absolute()
+    return split_of_file(path, path.parent.parent if path.is_file() else path.parent)
 
 
 def _completed(dataset: Dataset, split: str) -> list[Sample]:

@@ -1,7 +1,6 @@
 """One annotation in any format, and the ways in which formats draw its mask."""
 
 from collections.abc import Hashable, Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -83,13 +82,6 @@ def merge_groups(shapes: Iterable[tuple[Hashable, Annotation]], size: Size) -> l
         else:
             merged += members
     return merged
-
-
-def stated_score(value: Any) -> float | None:
-    """Read a score, which a tool may have stored as text. Anything else is no score."""
-    with suppress(ValueError, OverflowError):
-        return None if value is None or isinstance(value, bool) else number(value, "score")
-    return None
 
 
 def box_around(points: Any) -> list[float]:

@@ -74,5 +74,7 @@ class Exporter:
         """Start a format with its first picture, since an empty result would block the next try."""
         if not (writer := self._writers[name]):
             home = self._folder if name == COCO else marked(self._folder / name)
-            writer = self._writers[name] = WRITERS[name].writer(home, self._export)
+            final = (self._export.output or self._folder) / home.relative_to(self._folder)
+            export = replace(self._export, output=final)
+            writer = self._writers[name] = WRITERS[name].writer(home, export)
         return writer

@@ -34,6 +34,7 @@ class Export:
         tolerance: how many pixels a polygon may stray from its mask's outline. With 0 it is
             exact, and with `None` the tolerance follows the object's size.
         val_share: the share of the photos without a split that YOLO's data.yaml holds out.
+        output: where the folder that is being written will lie, if it is moved afterwards.
     """
 
     labels: tuple[str, ...]
@@ -43,6 +44,7 @@ class Export:
     class_ids: dict[str, int] = field(default_factory=dict)
     tolerance: float | None = 0
     val_share: float = VAL_SHARE
+    output: Path | None = None
 
     def __post_init__(self) -> None:
         if self.tolerance is not None and not 0 <= self.tolerance < math.inf:

@@ -71,7 +71,7 @@ def test_a_split_that_matches_nothing_is_an_error(tmp_path, place):
     add(tmp_path, "a")
     write(tmp_path / "val.txt", "/old/images/z.jpg")
     write(tmp_path / "data.yaml", f"train: images\nval: {place}\nnames: [nut]")
-    with pytest.raises(InputError, match="Correct (its|their) path"):
+    with pytest.raises(InputError, match=r"Correct (its|their) path"):
         read_dataset(tmp_path)
 
 

@@ -2,7 +2,6 @@
 
 import json
 import marshal
-import os
 from collections import Counter
 from functools import partial
 from pathlib import Path
@@ -10,12 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from owseg.core.files import relative_path
 from owseg.core.layout import INSTANCES
 from owseg.core.types import Size
-from owseg.formats.annotations import Annotation, stated_score
+from owseg.formats.annotations import Annotation
 from owseg.formats.coco.objects import coco_records, read_outline
-from owseg.formats.listing import Entry, Listing, above, split_of, stated_names
-from owseg.formats.records import Problems, id_text, image_size, number, reading
+from owseg.formats.listing import Entry, Listing, above, split_named, stated_names
+from owseg.formats.records import Problems, id_text, image_size, number, optional_score, reading
 from owseg.formats.writing import Export, JsonStream, Picture
 
 
@@ -92,7 +92,7 @@ def _image_states(content: dict[str, Any]) -> dict[str, tuple[str, bool | None]]
     """Return what our own keys say of each image: its split, and whether it is finished."""
     return {
         str(record.get("id")): (
-            split_of(Path(str(record.get("split", "")), "photo")),
+            split_named(str(record.get("split", ""))),
             record["finished"] if isinstance(record.get("finished"), bool) else None,
         )
         for record in content["images"]
@@ -193,7 +193,7 @@ def _annotation(
         box,
         is_crowd=is_crowd or is_confirmed,
         area=number(record.get("area") or 0, "area"),
-        score=stated_score(record.get("score", attributes.get("score"))),
+        score=optional_score(record.get("score", attributes.get("score"))),
         flagged_by=writer if is_crowd and not is_confirmed else "",
     )
 
@@ -208,9 +208,8 @@ class CocoWriter:
         self._has_scores = False
         info = dict(export.info)
         if export.photos:
-            info["image_folder"] = Path(
-                os.path.relpath(export.photos.resolve(), folder.resolve())
-            ).as_posix()
+            home = export.output or folder
+            info["image_folder"] = relative_path(export.photos.resolve(), home.resolve())
         kinds = [
             {"id": export.ids[each], "name": export.stated_name(each)} for each in export.labels
         ]

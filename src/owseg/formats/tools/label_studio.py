@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
-from xml.etree.ElementTree import Element, ParseError, fromstring
+from xml.etree.ElementTree import Element
 
 from owseg.core.errors import InputError
 from owseg.core.types import Size
-from owseg.formats.listing import Entry, Listing, split_of
-from owseg.formats.records import image_size, number, read_bytes
+from owseg.formats.listing import Entry, Listing, split_named
+from owseg.formats.records import image_size, number, read_xml
 from owseg.formats.tools.label_studio_addresses import names_for, original_name, photos_in
 from owseg.formats.tools.label_studio_regions import ANSWERS, Result, load_regions, type_of
 
@@ -61,8 +61,8 @@ def read_tasks(path: Path, content: list[Any]) -> Listing:
 
 def _read_config(file: Path) -> Element:
     """Read the labelling interface, if it lies beside the tasks. An export does not hold it."""
-    with suppress(InputError, ParseError, ValueError, LookupError):
-        return fromstring(read_bytes(file))
+    with suppress(InputError):
+        return read_xml(file)
     return Element("View")
 
 
@@ -154,7 +154,7 @@ def _add_entries(listing: Listing, tasks: list[_Task], is_annotated: bool) -> No
     for task in tasks:
         keys = [key for key in task.photos if key in drawn_on] or list(task.photos)[:1]
         shown = [(key, i, path) for key in keys for i, path in enumerate(task.photos[key])]
-        split = split_of(Path(str(task.data.get("split", "")), "photo"))
+        split = split_named(str(task.data.get("split", "")))
         for position, (key, index, path) in enumerate(shown, start=1):
             with listing.problems.reading(listing.source, where := f"task {task.number}"):
                 names = names_for(path, uploads[original_name(path)] > 1)

@@ -17,9 +17,8 @@ from owseg.formats.annotations import (
     from_crop,
     from_ellipse,
     from_polygons,
-    stated_score,
 )
-from owseg.formats.records import Problems, number
+from owseg.formats.records import Problems, number, optional_score
 from owseg.formats.tools import label_studio_rle
 
 Result = dict[str, Any]
@@ -64,7 +63,7 @@ def load_regions(
                 if others:
                     problems.leave_out(path, where, "a region's second label cannot be kept")
                 counts, box = _outline(key, result["value"], size)
-                score = stated_score(result.get("score", result["value"].get("score")))
+                score = optional_score(result.get("score", result["value"].get("score")))
                 annotations.append(Annotation(counts, label, where, box, score=score))
     return annotations
 

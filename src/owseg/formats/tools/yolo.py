@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from owseg.core.errors import InputError
-from owseg.formats.listing import Entry, Listing, split_of, tails
+from owseg.formats.listing import Entry, Listing, split_named, split_of, tails
 from owseg.formats.tools.yolo_config import MOST_CLASSES, Config, read_config, read_names
 from owseg.formats.tools.yolo_rows import load_rows, rows_in, survey
 from owseg.formats.tools.yolo_splits import CLASS_LISTS, Description, Files, absolute, describe
@@ -110,7 +110,7 @@ def _if_fitting(config: Config, files: Files) -> Description | None:
     if is_inside:
         return description if description.is_found else None
     is_about_these = description.splits().keys() & files.labels.keys()
-    return description if is_about_these or split_of(Path(files.root.name, "photo")) else None
+    return description if is_about_these or split_named(files.root.name) else None
 
 
 def _class_list(root: Path) -> Path | None:
@@ -129,7 +129,7 @@ def _unlisted(files: Files) -> set[Path]:
         parts = file.relative_to(files.root).parts[:-1]
         if "labels" not in parts:
             ranks[photo] = 2
-        elif parts[0] == "labels" or (parts[1] == "labels" and split_of(Path(parts[0], "photo"))):
+        elif parts[0] == "labels" or (parts[1] == "labels" and split_named(parts[0])):
             ranks[photo] = 0
         else:
             ranks[photo] = 1 if photo in files.photos else 3
@@ -177,7 +177,7 @@ def _choose(
     # Folders such as test/ tell a split, unless the config has its own word on that split.
     by_folder = {photo: split_of(photo.relative_to(files.root)) for photo in usual}
     if part is not None or not stated:
-        own = split_of(Path(files.root.name, "photo")) if part is not None else ""
+        own = split_named(files.root.name) if part is not None else ""
         splits = {photo: stated.get(photo, split or own) for photo, split in by_folder.items()}
     else:
         assert config is not None

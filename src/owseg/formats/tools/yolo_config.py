@@ -7,9 +7,9 @@ from typing import Any
 import yaml
 
 from owseg.core.errors import InputError
+from owseg.formats.listing import SPLITS
 from owseg.formats.records import read_bytes, read_text
 
-SPLITS = ("train", "val", "test")
 MOST_BYTES = 2 * 10**6
 MOST_ALIASES = 100
 MOST_DEPTH = 20

@@ -13,9 +13,9 @@ import yaml
 from owseg.core.files import sha256_of
 from owseg.core.layout import FreeNames
 from owseg.core.progress import log
+from owseg.formats.listing import SPLITS
 from owseg.formats.polygons import one_polygon
 from owseg.formats.tools.yolo import UNUSED
-from owseg.formats.tools.yolo_config import SPLITS
 from owseg.formats.writing import Export, Picture, placed
 
 MOST_UNUSED = 1000
