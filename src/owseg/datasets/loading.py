@@ -86,6 +86,7 @@ class Inspection:
 
     def log_warnings(self) -> None:
         warnings = [problem for problem in self.problems if problem.severity == "warning"]
+        warnings.sort(key=lambda problem: not isinstance(problem, LeftOut))
         for note in self.notes:
             log.warning(f"{self.dataset.source}: {note}")
         for warning in warnings[:MOST_WARNINGS_LOGGED]:
@@ -147,17 +148,16 @@ def inspect(
 
 
 def _with_counts(problems: list[Problem]) -> list[Problem]:
-    """Report the shapes that were left out first, with one warning and a count for each cause."""
-    by_cause: dict[str, list[Problem]] = {}
+    """Of the shapes that were left out for one cause, keep the first warning and add a count."""
+    counts = Counter(problem.cause for problem in problems if isinstance(problem, LeftOut))
+    kept = []
     for problem in problems:
-        if isinstance(problem, LeftOut):
-            by_cause.setdefault(problem.cause, []).append(problem)
-    counted = []
-    for cause, (first, *others) in by_cause.items():
-        count = f" ({len(others) + 1} in all)" if others else ""
-        message = f"{cause}, and is left out{count}"
-        counted.append(Problem("warning", first.file, first.record, message))
-    return counted + [problem for problem in problems if not isinstance(problem, LeftOut)]
+        if not isinstance(problem, LeftOut):
+            kept.append(problem)
+        elif count := counts.pop(problem.cause, 0):
+            total = f" ({count} in all)" if count > 1 else ""
+            kept.append(replace(problem, cause=f"{problem.cause}, and is left out{total}"))
+    return kept
 
 
 def labels_in(samples: list[Sample]) -> list[str]:

@@ -80,6 +80,7 @@ def load_rows(file: Path, dialect: Dialect, size: Size, problems: Problems) -> l
                 # ultralytics writes a class and a lone score for a mask with no outline.
                 problems.leave_out(file, where, "a row has too few numbers for a box or a polygon")
                 continue
+            _check_shares(values[:4])
             if dialect.task == "pose" or _has_visibilities(values):
                 problems.leave_out(file, where, "a pose's set of keypoints is no outline")
                 values = values[:4]
@@ -104,12 +105,16 @@ def _label(word: str, dialect: Dialect) -> str:
     return dialect.labels[int(class_id)]
 
 
+def _check_shares(values: list[float]) -> None:
+    if min(values) < -SLACK or max(values) > 1 + SLACK:
+        raise ValueError("its coordinates are not shares of the image, from 0 to 1")
+
+
 def _annotation(values: list[float], label: str, where: str, task: str, size: Size) -> Annotation:
     count = len(values) // 2
     points = np.reshape(values[: 2 * count], (-1, 2))
     score = values[-1] if len(values) % 2 else None
-    if np.abs(points - 0.5).max() > 0.5 + SLACK or not 0 <= (score or 0) <= 1:
-        raise ValueError("its coordinates are not shares of the image, from 0 to 1")
+    _check_shares(values)
     points = points * size[::-1]
     if count == 2:
         centre, sides = points
