@@ -184,7 +184,8 @@ class Backend(backend_registration._DummyBackendModule):
         return [torch.bfloat16]
 
 
-CUDA_DRIVER = {
+CUDA_STAND_INS = {
+    "torch.is_autocast_cache_enabled": lambda: False,  # Real inference mode caches no casts.
     "torch.cuda.is_available": lambda: True,
     "torch.cuda._lazy_init": lambda: None,
     "torch.cuda.device_count": lambda: 1,
@@ -223,7 +224,7 @@ def pretend_device(kind):
         if name.endswith("graph_capture_health_check"):  # It asks for the current stream.
             stand_ins[f"torch.optim.Optimizer.{name}"] = lambda self: None
     with ExitStack() as stack:
-        for name, stand_in in (stand_ins | (CUDA_DRIVER if kind == "cuda" else {})).items():
+        for name, stand_in in (stand_ins | (CUDA_STAND_INS if kind == "cuda" else {})).items():
             stack.enter_context(patch(name, stand_in))
         stack.enter_context(torch.autograd.set_multithreading_enabled(False))
         stack.enter_context(Dispatching())
