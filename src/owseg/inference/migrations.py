@@ -10,8 +10,14 @@ from typing import Any
 from pydantic import BaseModel
 
 EVERY_METHOD = "*"
+_STAGE = r"(pyramid.pretrained.layers.\d)"
 
 RENAMED_WEIGHTS: list[tuple[str, str, str]] = [
+    # Swin's trained stages were in torchvision's layers, and are in timm's.
+    (EVERY_METHOD, rf"{_STAGE}.1.(norm|reduction)", r"\1.stage.downsample.\2"),
+    (EVERY_METHOD, rf"{_STAGE}.[12].(\d+)", r"\1.stage.blocks.\2"),
+    (EVERY_METHOD, rf"{_STAGE}.(stage.blocks.\d+.mlp).0", r"\1.\2.fc1"),
+    (EVERY_METHOD, rf"{_STAGE}.(stage.blocks.\d+.mlp).3", r"\1.\2.fc2"),
     # Shared by several methods.
     #
     # udos

@@ -1,7 +1,6 @@
 """Frozen encoders: an image in, named feature maps out."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -11,9 +10,7 @@ from transformers import Dinov2Model
 from owseg.core.errors import UsageError
 from owseg.nn.encoders.hiera import Hiera
 from owseg.nn.encoders.pretrained import Pretrained
-from owseg.nn.encoders.resnet import ARCHITECTURES, load_resnet
-from owseg.nn.encoders.staged import StagedEncoder
-from owseg.nn.encoders.swin import load_swin
+from owseg.nn.encoders.staged import BACKBONES, StagedEncoder
 from owseg.nn.features import FeatureInfo, Features
 from owseg.nn.sizes import larger
 
@@ -94,8 +91,7 @@ ENCODERS: dict[str, MakeEncoder] = {
     "sam2": Sam2Encoder,
     "sam2_video": Sam2Encoder,
     "dinov2": Dinov2Encoder,
-    "swin": partial(StagedEncoder, load_swin),
-    **dict.fromkeys(ARCHITECTURES, partial(StagedEncoder, load_resnet)),
+    **dict.fromkeys(BACKBONES, StagedEncoder),
 }
 """The encoder for each `model_type`, or timm `architecture`, that a config.json may state."""
 
