@@ -1,52 +1,135 @@
 """Files from the Hugging Face Hub, downloaded once and then read from its cache."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from huggingface_hub import hf_hub_download
-from huggingface_hub.errors import LocalEntryNotFoundError, RepositoryNotFoundError
+from huggingface_hub import constants, errors, hf_hub_download
+from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
 from owseg.core.errors import InputError
+from owseg.core.files import sha256_of
 from owseg.core.progress import log
 
 
-def fetch(names: Sequence[str], files: Sequence[str]) -> list[Path]:
-    """Give, for each Hub repository or local folder in `names`, a folder that holds `files`."""
-    folders = {name: folder for name in names if (folder := _on_disk(name, files))}
-    for name in [name for name in names if name not in folders]:
+@dataclass(frozen=True)
+class Pin:
+    """The version of a repository that is wanted, as far as it is known.
+
+    Attributes:
+        revision: the commit to download. Without it, that is the latest.
+        sha256: the hash of its weights. Any cached commit that has those weights will do.
+    """
+
+    revision: str | None = None
+    sha256: str | None = None
+
+
+PINS = {
+    "facebook/sam2.1-hiera-tiny": Pin(
+        "de431c4043854a71d8101e17995dfe596bf101a5",
+        "48c14467e5cf9e51870511feb72c89688e82dd74523142c0538b663e193ac2a7",
+    ),
+    "facebook/dinov2-small": Pin(
+        "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+        "ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1",
+    ),
+}
+"""The encoders of the shipped models, which an upload to their repositories must not change."""
+
+
+def fetch(
+    names: Sequence[str], files: Sequence[str], pins: Mapping[str, Pin] | None = None
+) -> list[Path]:
+    """Return, for each Hub repository or local folder in `names`, a folder that holds `files`.
+
+    Cached files are used without asking the Hub, so that an offline machine never waits.
+
+    Args:
+        files: their names, with the weights last.
+        pins: the versions that a stored model recorded, by name.
+    """
+    wanted = {name: _pin_for(name, pins or {}) for name in names}
+    folders = {name: folder for name in names if (folder := _on_disk(name, files, wanted[name]))}
+    for name in [name for name in wanted if name not in folders]:
         log.info(f"Downloading {name} from the Hugging Face Hub, this once.")
         try:
-            folders[name] = _download(name, files, local_files_only=False)
-        except RepositoryNotFoundError as error:
-            raise InputError(
-                f"{name} is neither a folder here nor a repository on the Hub."
-            ) from error
+            folders[name] = _download(name, files, wanted[name].revision)
         except Exception as error:  # What the client raises depends on its HTTP library.
-            lacking = [other for other in names if other not in folders]
-            commands = " and ".join(f"`hf download {other} {' '.join(files)}`" for other in lacking)
-            raise InputError(
-                f"{name} is neither a folder here nor in the Hub's cache, and downloading it "
-                f"failed ({type(error).__name__}).\n"
-                f"Where there is a network, run {commands}, "
-                "then copy ~/.cache/huggingface/hub here."
-            ) from error
+            lacking = {other: pin for other, pin in wanted.items() if other not in folders}
+            raise InputError(_explained(error, name, files, lacking)) from error
     return [folders[name] for name in names]
 
 
-def _on_disk(name: str, files: Sequence[str]) -> Path | None:
-    """Cached files are used without asking the Hub, so that an offline machine never waits."""
-    if all((Path(name) / file).is_file() for file in files):
+def revision_of(name: str, folder: Path) -> str | None:
+    """Return the commit of the folder that `fetch` found for `name`, unless it is a local one."""
+    return None if folder == Path(name) else folder.name
+
+
+def _pin_for(name: str, recorded: Mapping[str, Pin]) -> Pin:
+    """A model may record a hash and no commit. Ours is the right one if the hashes agree."""
+    ours, theirs = PINS.get(name, Pin()), recorded.get(name, Pin())
+    return ours if theirs.revision is None and theirs.sha256 in (None, ours.sha256) else theirs
+
+
+def _on_disk(name: str, files: Sequence[str], pin: Pin) -> Path | None:
+    def is_complete(folder: Path) -> bool:
+        return all((folder / file).is_file() for file in files)
+
+    if is_complete(Path(name)):
         return Path(name)
     try:
-        return _download(name, files, local_files_only=True)
-    except LocalEntryNotFoundError:
-        return None
+        validate_repo_id(name)
     except ValueError as error:
         raise InputError(
             f"{name} is neither a folder with {' and '.join(files)} nor a Hub name."
         ) from error
+    # The cache is read directly, because a download by commit leaves no branch to look up.
+    repository = Path(constants.HF_HUB_CACHE, f"models--{name.replace('/', '--')}")
+    cached = {each.name: each for each in repository.glob("snapshots/*") if is_complete(each)}
+    if pin.revision in cached:
+        return cached[pin.revision]
+    main = repository / "refs/main"
+    latest = main.read_text() if main.is_file() else None
+    for revision in sorted(cached, key=lambda each: (each != latest, each)):
+        if pin.sha256 is None or pin.sha256 == sha256_of(cached[revision] / files[-1]):
+            return cached[revision]
+    return None
 
 
-def _download(name: str, files: Sequence[str], local_files_only: bool) -> Path:
-    paths = [hf_hub_download(name, file, local_files_only=local_files_only) for file in files]
-    return Path(paths[-1]).parent
+def _download(name: str, files: Sequence[str], revision: str | None) -> Path:
+    for file in files:
+        folder = Path(hf_hub_download(name, file, revision=revision)).parent
+        revision = folder.name  # All files come from one commit, even during an upload.
+    return folder
+
+
+def _explained(
+    error: Exception, name: str, files: Sequence[str], lacking: Mapping[str, Pin]
+) -> str:
+    match error:
+        case errors.GatedRepoError():
+            return f"{name} is gated. Accept its terms on the Hub, then run: hf auth login"
+        case errors.RepositoryNotFoundError():
+            return (
+                f"{name} is neither a folder here nor a repository on the Hub.\n"
+                "If it is private, run: hf auth login"
+            )
+        case errors.RevisionNotFoundError():
+            return (
+                f"{name} no longer has the commit {lacking[name].revision} on the Hub.\n"
+                f"If its latest weights are the same, this will do: {_command(name, files, None)}"
+            )
+        case errors.RemoteEntryNotFoundError():
+            return f"{name} is on the Hub, but does not hold both {' and '.join(files)}."
+    commands = "; ".join(_command(other, files, pin.revision) for other, pin in lacking.items())
+    return (
+        f"{name} is neither a folder here nor in the Hub's cache, and downloading it failed "
+        f"({type(error).__name__}).\n"
+        f"Where there is a network, run this and copy ~/.cache/huggingface/hub here: {commands}"
+    )
+
+
+def _command(name: str, files: Sequence[str], revision: str | None) -> str:
+    command = f"hf download {name} {' '.join(files)}"
+    return f"{command} --revision {revision}" if revision else command

@@ -1,6 +1,7 @@
 """Frozen pretrained networks, fetched from the Hugging Face Hub by name."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +13,7 @@ from torch import Tensor, nn
 from transformers.utils import logging as transformers_logging
 
 from owseg.core.files import sha256_of
-from owseg.core.hub import fetch
+from owseg.core.hub import Pin, fetch, revision_of
 
 FILES = ("config.json", "model.safetensors")
 
@@ -25,9 +26,14 @@ class Pretrained:
     folder: Path
 
     @classmethod
-    def named(cls, *names: str) -> list["Pretrained"]:
+    def named(cls, *names: str, pins: Mapping[str, Pin] | None = None) -> list["Pretrained"]:
         """Find checkpoints, each by its Hub name or the folder that holds it."""
-        return list(map(cls, names, fetch(names, FILES)))
+        return list(map(cls, names, fetch(names, FILES, pins)))
+
+    @property
+    def revision(self) -> str | None:
+        """Its commit on the Hub, unless it is a local folder."""
+        return revision_of(self.name, self.folder)
 
     @cached_property
     def config(self) -> dict[str, Any]:
