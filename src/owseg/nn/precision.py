@@ -1,29 +1,64 @@
 """Choosing a device, and the fastest precision that is safe on it."""
 
 import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
-from owseg.core.distributed import world_size
+from owseg.core.distributed import gathered, world_size
 from owseg.core.errors import UsageError
+from owseg.core.progress import log
 from owseg.nn.features import Features
 
 
 def pick_device(name: str | None) -> torch.device:
-    """Take the named device, or else CUDA, Apple's GPU or the CPU, whichever is there first.
+    """Return the named device, or else CUDA, Apple's GPU or the CPU, whichever works first.
 
-    Under a launcher, each process of a machine takes a CUDA device of its own.
+    Under a launcher, `cuda` is the GPU of the process's local rank, among those that it sees.
     """
-    if name in (None, "auto"):
-        name = "cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else "cpu"
-    if name == "cuda" and world_size() > 1:
-        name = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
+    chosen = _best_device() if name is None or name == "auto" else name
+    if chosen == "cuda" and world_size() > 1 and torch.cuda.is_available():
+        chosen = f"cuda:{int(os.environ.get('LOCAL_RANK', 0)) % torch.cuda.device_count()}"
     try:
-        return torch.empty(0, device=name).device
+        # torch lists a GPU even if it has no kernels for it, so one has to run.
+        probe = torch.ones(1, device=chosen)
+        probe.item()
     except (RuntimeError, AssertionError, ImportError) as error:
+        cause = str(error).partition("\n")[0].partition(". ")[0].rstrip(".")
+        problem = f"The device {chosen!r} is not available here ({cause})."
+        # Under a launcher, one process on the CPU would hold up all the others.
+        if name not in (None, "auto") or world_size() > 1:
+            raise UsageError(f'{problem}\nPass `device="cpu"`, or another device.') from error
+        log.warning(f"{problem} The CPU is used instead.")
+        return torch.device("cpu")
+    return probe.device
+
+
+def _best_device() -> str:
+    if torch.cuda.is_available():
+        return "cuda"
+    return "mps" if torch.mps.is_available() and world_size() == 1 else "cpu"
+
+
+def pick_training_device(name: str | None) -> torch.device:
+    """Pick a device on which the processes of a launcher can add up their gradients."""
+    device = pick_device(name)
+    if world_size() > 1 and device.type == "mps":
         raise UsageError(
-            f"The device {name!r} is not available here. Leave out --device, or pass --device cpu."
-        ) from error
+            "Processes cannot share gradients on Apple's GPU. Train without a launcher, "
+            'or pass `device="cpu"`.'
+        )
+    if world_size() > 1 and device.type == "cuda":
+        torch.cuda.set_device(device)
+        gpus = gathered(str(torch.cuda.get_device_properties(device).uuid))
+        if len(set(gpus)) < len(gpus):
+            raise UsageError(
+                f"{len(gpus)} processes would train on {len(set(gpus))} GPU(s), and each needs its "
+                "own.\nStart one process for each GPU, and give `device` no index."
+            )
+    return device
 
 
 def has_fast_bfloat16(device: torch.device) -> bool:
@@ -37,6 +72,27 @@ def has_fast_bfloat16(device: torch.device) -> bool:
 def reduced_precision(device: torch.device, bfloat16: bool) -> torch.autocast:
     """Run matrix products in bfloat16, or else in float32 whatever the caller has set."""
     return torch.autocast(device.type, torch.bfloat16, enabled=bfloat16)
+
+
+_tf32_lock = threading.Lock()
+_settings_before: list[str] = []
+
+
+@contextmanager
+def without_tf32() -> Iterator[None]:
+    """Keep cuDNN from rounding float32 convolutions to TF32, as it does from Ampere on.
+
+    The setting holds for the whole process, so the last thread to leave restores the first value.
+    """
+    convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
+    with _tf32_lock:
+        _settings_before.append(convolutions.fp32_precision)
+        convolutions.fp32_precision = "ieee"
+    try:
+        yield
+    finally:
+        with _tf32_lock:
+            convolutions.fp32_precision = _settings_before.pop()
 
 
 def in_float32(where: torch.Tensor) -> torch.autocast:
