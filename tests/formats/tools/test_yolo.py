@@ -132,6 +132,16 @@ def test_stray_files_change_nothing(tmp_path, name, text):
     assert clean.classes == {"nut": 1}
 
 
+def test_a_copied_folder_is_read_and_not_the_original_that_its_path_names(tmp_path):
+    add(tmp_path / "original", "a", "b", rows="")
+    copy = add(tmp_path / "copy", "a", "b")
+    write(copy / "train.txt", "./images/a.jpg")
+    write(copy / "val.txt", "./images/b.jpg")
+    write(copy / "data.yaml", "path: ../original\ntrain: train.txt\nval: val.txt\nnames: [nut]")
+    assert splits(copy) == {"a": "train", "b": "val"}
+    assert len(objects(copy)) == 1
+
+
 def test_two_configs_that_disagree_are_an_error(tmp_path):
     add(tmp_path, "a")
     for name in ("cats", "dogs"):

@@ -32,6 +32,8 @@ def find_yolo(folder: Path, files: list[Path]) -> Listing | None:
     """Read a dataset's folder, or a part of its images/ or labels/."""
     home = absolute(folder)
     near = next((each for each in (home, home.parent) if each.name in ("images", "labels")), None)
+    if near and not (near.parent / "labels").is_dir():
+        near = None
     if not near and not any(file.suffix.lower() == ".txt" for file in files):
         return None
     found = Files(near.parent if near else home)
@@ -61,6 +63,8 @@ def _describe(config: Config, known: Files | None = None) -> Description:
     """Find a config's dataset. Its stated path is often that of the machine which it came from."""
     home = absolute(config.file.parent)
     roots = [absolute(home / config.path), home]
+    if known and known.root == home and not roots[0].is_relative_to(home):
+        roots.reverse()  # The folder was named, and may be a copy of the one that the path names.
     if config.path.strip("./"):
         # It may also start from the project's folder, if the config lies in a subfolder of that.
         roots.append(absolute(home.parent / config.path))
@@ -188,6 +192,10 @@ def _choose(
     if unlisted := len(usual - splits.keys()):
         listing.notes.append(
             f"{unlisted} labelled images are in none of its splits, and are left out."
+        )
+    if outside := [photo for photo in splits if not photo.is_relative_to(files.root)]:
+        listing.notes.append(
+            f"{len(outside)} images are read from outside, as in {outside[0].parent}."
         )
     folders = {photo.parent for photo in splits}
     if bare := sum(each.parent in folders for each in files.photos - files.labels.keys()):
