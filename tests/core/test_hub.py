@@ -104,7 +104,7 @@ def test_with_no_network_and_no_cache_it_says_what_to_download():
         (errors.GatedRepoError, "is gated.*hf auth login"),
         (errors.RepositoryNotFoundError, "nor a repository on the Hub"),
         (errors.RevisionNotFoundError, f"no longer has the commit {OLD}"),
-        (errors.RemoteEntryNotFoundError, "on the Hub, but does not hold both config.json and"),
+        (errors.RemoteEntryNotFoundError, "has no a/net that holds both config.json and"),
     ],
 )
 def test_a_refusal_of_the_hub_is_not_blamed_on_the_network(monkeypatch, refusal, cause):
@@ -112,6 +112,17 @@ def test_a_refusal_of_the_hub_is_not_blamed_on_the_network(monkeypatch, refusal,
     monkeypatch.setattr(hub, "hf_hub_download", Mock(side_effect=error))
     with pytest.raises(InputError, match=cause):
         fetch(["a/net"], FILES, {"a/net": Pin(OLD)})
+
+
+@pytest.mark.parametrize(
+    ("status", "cause"), [(404, "has no a/net"), (503, "downloading it failed")]
+)
+def test_a_mirror_that_lacks_a_file_is_told_from_one_that_is_down(monkeypatch, status, cause):
+    error = errors.LocalEntryNotFoundError("no")
+    error.__cause__ = errors.HfHubHTTPError("no", response=Mock(headers={}, status_code=status))
+    monkeypatch.setattr(hub, "hf_hub_download", Mock(side_effect=error))
+    with pytest.raises(InputError, match=cause):
+        fetch(["a/net"], FILES)
 
 
 def test_a_local_folder_needs_all_the_files_and_has_no_revision(tmp_path):

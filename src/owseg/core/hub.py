@@ -120,8 +120,10 @@ def _explained(
                 f"{name} no longer has the commit {lacking[name].revision} on the Hub.\n"
                 f"If its latest weights are the same, this will do: {_command(name, files, None)}"
             )
-        case errors.RemoteEntryNotFoundError():
-            return f"{name} is on the Hub, but does not hold both {' and '.join(files)}."
+    # A mirror of the Hub answers a plain 404, which the client reports as a failed connection.
+    answer = getattr(error.__cause__, "response", None)
+    if isinstance(error, errors.RemoteEntryNotFoundError) or (answer and answer.status_code == 404):
+        return f"The Hub has no {name} that holds both {' and '.join(files)}."
     commands = "; ".join(_command(other, files, pin.revision) for other, pin in lacking.items())
     return (
         f"{name} is neither a folder here nor in the Hub's cache, and downloading it failed "
