@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import tracemalloc
 from xml.etree import ElementTree
 
 import numpy as np
@@ -103,10 +104,17 @@ def test_one_photo_gives_the_same_objects_however_it_is_saved(tiny_model, photos
         assert (expected.iou(sample.objects.masks).max(axis=1) > 0.9).all()
 
 
-def test_the_masks_of_a_large_photo_are_never_dense(tiny_model, monkeypatch, tmp_path):
-    monkeypatch.delattr("owseg.Masks.dense")
+def test_the_masks_of_a_large_photo_are_never_dense(tiny_model):
     photo = Image.effect_noise((64, 64), 90).resize((4096, 4096)).convert("RGB")
-    assert len(tiny_model.predict(photo, proposals=130)) > 20
+    tracemalloc.start()
+    try:
+        found = tiny_model.predict(photo, proposals=130)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    # Dense masks take a byte for each pixel. Drawing one takes a float for each, twice at most.
+    assert len(found) > 40
+    assert peak < 12 * 4096**2
 
 
 def test_training_runs_the_checks_first(shapes, tmp_path):

@@ -1,7 +1,6 @@
 import json
 import shutil
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,6 +10,7 @@ from pycocotools.coco import COCO
 import owseg
 from owseg import InputError, UsageError
 from owseg.datasets.loading import read_dataset
+from runners import FakeRunner
 
 
 @pytest.fixture
@@ -95,16 +95,16 @@ def test_earlier_output_is_never_overwritten(tiny_model, photos, tmp_path):
 def test_an_interrupt_keeps_the_finished_images(tiny_model, photos, tmp_path):
     calls = iter(range(9))
 
-    def runner(*arguments):
+    def find(pixels, count):
         if next(calls) == 2:
             raise KeyboardInterrupt
-        return tiny_model.runner.propose(*arguments)
+        return tiny_model.runner.propose(tiny_model.runner.encode(pixels[None]), count)[0]
 
     with pytest.raises(KeyboardInterrupt):
         owseg.predict(
             photos,
             tmp_path / "out",
-            model=replace(tiny_model, runner=SimpleNamespace(propose=runner)),
+            model=replace(tiny_model, runner=FakeRunner(find)),
         )
     assert [sample.names[0] for sample in read_dataset(tmp_path / "out").samples] == [
         "0.png",

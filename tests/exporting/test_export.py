@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 import torch
 from scipy.cluster.hierarchy import fcluster, linkage
@@ -13,10 +14,14 @@ from scipy.cluster.hierarchy import fcluster, linkage
 import owseg
 from builders import instances
 from owseg import InputError, OwsegError, UsageError
+from owseg.core.regions import Candidates
 from owseg.exporting import graphs
-from owseg.exporting.parity import agreement
+from owseg.exporting.parity import agreement, parities
+from owseg.inference import onnx_runner
 from owseg.inference.onnx_runner import Graph
 from owseg.methods.udos.grouping import cluster, part_affinity
+from owseg.postprocess.settings import ImageSettings
+from runners import FakeRunner
 
 
 @pytest.fixture(scope="module")
@@ -49,23 +54,38 @@ def test_it_runs_without_torch_or_its_encoders(exported, shapes, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("recipe", "changes"),
+    ("recipe", "steps", "changes"),
     [
-        ("udos", {"mask_head": "roi"}),
-        ("udos-paper", {"detections": 40}),
-        ("oln-paper", {"detections": 40}),
-        ("tois-paper", {"learning_rate": 1e-6}),
-        ("tois-paper", {"query_start": "dense", "pyramid": "residual"}),
+        ("udos", 4, {"mask_head": "roi"}),
+        ("udos-paper", 4, {"detections": 40}),
+        ("oln-paper", 4, {"detections": 40}),
+        # Learned queries need this long to find objects, and until then all score 0.
+        ("tois-paper", 80, {"teacher": False}),
+        ("tois-paper", 4, {"query_start": "dense", "pyramid": "residual"}),
     ],
 )
 def test_every_network_agrees_with_its_original(
-    recipe, changes, shapes, tiny_settings, tiny_rcnn_settings, tiny_tois_settings, tmp_path
+    recipe, steps, changes, shapes, tiny_settings, tiny_rcnn_settings, tiny_tois_settings, tmp_path
 ):
     tiny = {"udos": tiny_settings, "tois-paper": tiny_tois_settings}.get(recipe, tiny_rcnn_settings)
-    run = owseg.train(shapes, tmp_path / "run", recipe=recipe, steps=4, settings=tiny | changes)
-    checks = owseg.export(tmp_path / "onnx", model=run.model).checks
-    assert [check.image for check in checks][-1] == "blank"
-    assert sum(check.matched for check in checks) >= 10
+    run = owseg.train(shapes, tmp_path / "run", recipe=recipe, steps=steps, settings=tiny | changes)
+    export = owseg.export(tmp_path / "onnx", model=run.model)
+    assert all(check.matched for check in export.checks[:2])
+    original, exported = (
+        owseg.load(folder, precision="float32").predict(shapes.parent / "train/0.png", 100)
+        for folder in (run.model, export.model)
+    )
+    best = original[:10]
+    assert len(best) >= 2
+    assert best.masks.iou(exported.masks).max(axis=1).min() > 0.98
+    assert exported.scores[: len(best)] == pytest.approx(best.scores, abs=1e-3)
+
+
+def test_a_model_that_finds_nothing_does_not_pass_the_check():
+    nothing = Candidates([], np.zeros((0, 4)), np.zeros(0))
+    model = owseg.Model("blind", ImageSettings(image_size=32), FakeRunner(lambda *_: nothing))
+    with pytest.raises(OwsegError, match="blind proposes no mask"):
+        parities(model, model)
 
 
 def test_an_export_that_differs_is_not_kept(tiny_run, tiny_model, exported, tmp_path, monkeypatch):
@@ -91,7 +111,7 @@ def test_agreement_needs_the_mask_and_its_score():
 
 
 def test_what_an_export_cannot_do_is_named(exported, tiny_run, shapes, tmp_path):
-    photo = shapes.parent / "train/0.png"
+    photo, nothing = shapes.parent / "train/0.png", owseg.Masks((), (96, 128))
     for attempt, cause in [
         (lambda: owseg.export(exported, model=tiny_run.model), "already holds"),
         (lambda: owseg.export(tmp_path, model=exported), "can only predict"),
@@ -99,6 +119,7 @@ def test_what_an_export_cannot_do_is_named(exported, tiny_run, shapes, tmp_path)
         (lambda: owseg.load(exported, settings={"grouping": False}), "fixed settings"),
         (lambda: owseg.load(exported, device="mps"), "no device 'mps'"),
         (lambda: owseg.load(exported).stages(photo), "no stages"),
+        (lambda: owseg.load(exported).encode(photo).describe(nothing), "no features"),
     ]:
         with pytest.raises(UsageError, match=cause):
             attempt()
@@ -116,11 +137,11 @@ def test_what_an_export_cannot_do_is_named(exported, tiny_run, shapes, tmp_path)
 def test_onnxs_loop_clusters_as_scipy_does(tmp_path):
     class Clusters(torch.nn.Module):
         def forward(self, affinity):
-            return cluster(affinity, 0.5)
+            return cluster(affinity[None], 0.5)[0]
 
     path = tmp_path / "cluster.onnx"
     graphs._write(path, Clusters(), {"affinity": torch.eye(3)}, ["firsts"], {"affinity": [0, 1]})
-    graph, random = Graph(path, "cpu"), np.random.default_rng(0)
+    graph, random = Graph(path, "cpu", 1), np.random.default_rng(0)
     for count in (2, 3, 30, 200):
         points = random.normal(size=(count, 4)).astype(np.float32)
         firsts = graph(affinity=part_affinity(torch.from_numpy(points)).numpy())["firsts"]
@@ -128,3 +149,47 @@ def test_onnxs_loop_clusters_as_scipy_does(tmp_path):
         assert firsts.tolist() == [labels.tolist().index(label) for label in labels]
     for count in (1, 5):
         assert graph(affinity=np.ones((count, count), np.float32))["firsts"].tolist() == [0] * count
+
+
+@pytest.mark.parametrize(
+    ("threads", "stated", "cores", "used"),
+    [(2, "4", 8, 2), (None, "3", 8, 3), (None, "", 2, 2), (16, "", 2, 2)],
+)
+def test_thread_limits_reach_onnx_runtime(exported, monkeypatch, threads, stated, cores, used):
+    monkeypatch.setenv("OMP_NUM_THREADS", stated)
+    monkeypatch.setattr(onnx_runner, "cpu_count", lambda **_: cores)
+    model = owseg.load(exported, threads=threads)
+    for each, expected in ((model, used), (model.with_threads(1), 1)):
+        for graph in (each.runner._graph, each.runner._masks):
+            assert graph._session.get_session_options().intra_op_num_threads == expected
+
+
+@pytest.fixture
+def broken_cuda(monkeypatch):
+    """List a CUDA provider that fails to start, and collect what each session was asked for."""
+    asked, session = [], onnxruntime.InferenceSession
+
+    def falling_back(path, options, providers):
+        asked.extend(providers)
+        return session(path, options, ["CPUExecutionProvider"])
+
+    monkeypatch.setattr(onnxruntime, "get_available_providers", onnx_runner.PROVIDERS.values)
+    monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: asked.append("libraries"))
+    monkeypatch.setattr(onnxruntime, "InferenceSession", falling_back)
+    return asked
+
+
+@pytest.mark.parametrize(
+    ("device", "visible", "gpu"), [("cuda:1", "", 1), ("cuda", "", 3), ("cuda", "5", 0)]
+)
+def test_each_rank_asks_for_its_own_gpu(exported, broken_cuda, monkeypatch, device, visible, gpu):
+    for name, value in {"WORLD_SIZE": 4, "LOCAL_RANK": 3, "CUDA_VISIBLE_DEVICES": visible}.items():
+        monkeypatch.setenv(name, str(value))
+    with pytest.raises(UsageError, match=f"could not start CUDA on GPU {gpu}"):
+        owseg.load(exported, device=device)
+    assert broken_cuda == ["libraries", ("CUDAExecutionProvider", {"device_id": gpu})]
+
+
+def test_falling_back_to_the_cpu_is_mentioned(exported, broken_cuda, shapes, caplog):
+    assert len(owseg.load(exported).predict(shapes.parent / "train/0.png")) == 2
+    assert "runs on the CPU" in caplog.text

@@ -80,7 +80,7 @@ def _write(
             tuple(inputs.values()),
             content,  # type: ignore[arg-type]
             input_names=list(inputs),
-            output_names=outputs,
+            output_names=list(outputs),
             dynamic_axes={name: list(axes) for name, axes in free_axes.items()},
             opset_version=OPSET,
             dynamo=False,
