@@ -59,7 +59,12 @@ def assert_same_masks(found, counts, scores):
 @pytest.mark.parametrize("folder", FOLDERS)
 def test_a_model_keeps_its_masks_scores_and_digest(folder):
     expected, model = read("expected.json")[folder], load(folder)
-    assert_same_masks(model.predict(PHOTO, proposals=8), expected["counts"], expected["scores"])
+    found = model.predict(PHOTO, proposals=8)
+    if folder == "models/tois-learned":
+        # Version 1 dropped the five queries that have no likely cell. They now follow the others.
+        assert found.scores[3:].tolist() == [0] * 5
+        found = found[:3]
+    assert_same_masks(found, expected["counts"], expected["scores"])
     assert model.digest == expected["digest"]
 
 
