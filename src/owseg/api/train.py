@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Unpack
 
-from owseg.core.distributed import check_same_job, on_rank_zero, world_size
+from owseg.core.distributed import check_same_job, on_rank_zero
 from owseg.core.errors import UsageError
 from owseg.core.files import remove_partial_files, write_json
 from owseg.core.output import OutputFolder
 from owseg.core.types import PathLike
 from owseg.datasets.loading import Reading
 from owseg.evaluation.metrics import Scores
-from owseg.nn.precision import pick_device
+from owseg.nn.precision import pick_training_device
 from owseg.training.data.splits import read_splits
 from owseg.training.learned_parts import LEARNED, check_parts
 from owseg.training.plan import Plan, plan_new_run, plan_resumed_run
@@ -72,9 +72,7 @@ def train(
         resume: continue the run in `output`. The other arguments are its own by default.
         device: as for `load`.
     """
-    run, target = RunFolder(Path(output)), pick_device(device)
-    if world_size() > 1 and target.type == "mps":
-        raise UsageError('Several processes cannot train on Apple\'s GPU. Pass `device="cpu"`.')
+    run, target = RunFolder(Path(output)), pick_training_device(device)
     changes = dict(settings or {})
     changes |= {key: n for key, n in (("max_steps", steps), ("seed", seed)) if n is not None}
     with OutputFolder(run.path, shared=True):
