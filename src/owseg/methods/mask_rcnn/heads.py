@@ -11,11 +11,9 @@ from owseg.core.types import Size
 from owseg.methods.mask_rcnn.config import MaskRcnnConfig
 from owseg.nn.boxes import apply_deltas, clip
 from owseg.nn.pyramid import FeaturePyramid
-from owseg.nn.sizes import as_floats
 
 BOX_BINS = 7
 MASK_BINS = 14
-DELTA_SCALES = (10, 10, 5, 5)
 
 
 @dataclass(frozen=True)
@@ -47,13 +45,12 @@ class Detections:
 
     def updated(self, outputs: dict[str, Tensor], size: Size) -> "Detections":
         """Apply the box head's regression, and take whichever scores it gives."""
-        deltas = outputs["deltas"] / as_floats(DELTA_SCALES, self.boxes.device)
-        scores = dict(self.scores)
+        boxes, scores = clip(apply_deltas(self.boxes, outputs["deltas"]), size), dict(self.scores)
         if "logits" in outputs:
             scores["objectness"] = outputs["logits"].sigmoid()
         if "iou" in outputs:
             scores["box_iou"] = outputs["iou"]
-        return Detections(clip(apply_deltas(self.boxes, deltas), size), self.images, scores)
+        return Detections(boxes, self.images, scores)
 
 
 class RoiHeads(nn.Module):
@@ -64,6 +61,7 @@ class RoiHeads(nn.Module):
         hidden, channels = config.box_width, config.mask_width
         self.box_trunk = _two_layers(config.width * BOX_BINS**2, hidden)
         self.deltas = _output(hidden, 4, 0.001)
+        self.delta_scales = nn.Buffer(torch.tensor([10.0, 10, 5, 5]), persistent=False)
         self.classifier = _output(hidden, 1, 0.01) if classifies else None
         self.box_iou = _iou_head(hidden, config.iou_width) if config.box_iou else None
 
@@ -87,9 +85,9 @@ class RoiHeads(nn.Module):
     def boxes(
         self, pyramid: FeaturePyramid, boxes: Tensor, images: Tensor, classify: bool
     ) -> dict[str, Tensor]:
-        """Predict (R, 4) scaled `deltas` and, if on, class `logits` and the given boxes' `iou`."""
+        """Predict (R, 4) `deltas` and, if on, class `logits` and the given boxes' `iou`."""
         hidden = self.box_trunk(pyramid.pool(boxes, images, BOX_BINS).flatten(1))
-        outputs = {"deltas": self.deltas(hidden).float()}
+        outputs = {"deltas": self.deltas(hidden).float() / self.delta_scales}
         if self.classifier and classify:
             outputs["logits"] = self.classifier(hidden)[:, 0].float()
         if self.box_iou:
@@ -109,8 +107,8 @@ class RoiHeads(nn.Module):
         return [name for name in ("classifier", "box_iou", "mask_iou") if not getattr(self, name)]
 
 
-def delta_loss(deltas: Tensor, targets: Tensor) -> Tensor:
-    return F.smooth_l1_loss(deltas, targets, reduction="sum", beta=1 / 9)
+def delta_loss(errors: Tensor) -> Tensor:
+    return F.smooth_l1_loss(errors, torch.zeros_like(errors), reduction="sum", beta=1 / 9)
 
 
 def _two_layers(inputs: int, width: int) -> nn.Sequential:

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from owseg.methods.mask_rcnn.heads import DELTA_SCALES, RoiHeads, delta_loss
+from owseg.methods.mask_rcnn.heads import RoiHeads, delta_loss
 from owseg.methods.mask_rcnn.model import MaskRcnn
 from owseg.methods.mask_rcnn.sampling import BoxSample, is_ignored, match, padded
 from owseg.nn.batch import Batch, Objects, Target
@@ -14,7 +14,6 @@ from owseg.nn.boxes import deltas_between
 from owseg.nn.mean import Losses, Mean, prefixed
 from owseg.nn.objective import Objective
 from owseg.nn.pyramid import FeaturePyramid
-from owseg.nn.sizes import as_floats
 
 POSITIVE_IOU = 0.5
 POSITIVE_SHARE = 0.25
@@ -82,8 +81,8 @@ class MaskRcnnObjective(Objective[N]):
         outputs = heads.boxes(pyramids.boxes, boxes[drawn.unbind(1)], drawn[:, 0], classify)
         count, slots = len(positives), positives.unbind(1)
         deltas = deltas_between(boxes[slots], objects.boxes[matched[slots]])
-        deltas = deltas * as_floats(DELTA_SCALES, deltas.device)
-        losses = {"box": Mean(delta_loss(outputs["deltas"][:count], deltas), sample.count)}
+        errors = (outputs["deltas"][:count] - deltas) * heads.delta_scales
+        losses = {"box": Mean(delta_loss(errors), sample.count)}
         if classify:
             losses["object"] = _cross_entropy(
                 outputs["logits"], sample.is_positive[drawn.unbind(1)]

@@ -106,7 +106,7 @@ class Rpn(nn.Module):
         deltas = sample.of(outputs.deltas)[positives]
         return {
             "object": Mean.of(errors, sample.is_positive | sample.is_negative),
-            "box": Mean(delta_loss(deltas, deltas_between(anchors, objects)), sample.count),
+            "box": Mean(delta_loss(deltas - deltas_between(anchors, objects)), sample.count),
         }
 
 
