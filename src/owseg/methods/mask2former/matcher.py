@@ -96,17 +96,17 @@ def _costs(masks: QueryMasks, targets: GridTargets, config: Mask2FormerConfig) -
 
 
 def hungarian(costs: Tensor, counts: list[int]) -> list[Matches]:
-    """Solve (layers, 2, B, N, T) costs, as `_costs` stacks them, with one transfer to the host.
+    """Solve (layers, 2, B, N, T) costs, as `_costs` stacks them, with one transfer each way.
 
     A cost that is not finite still gives pairs, and through them a loss that shows it.
     """
-    firsts, matches = np.cumsum([0, *counts]), []
+    firsts, pairs = np.cumsum([0, *counts]), []
     for layer, is_allowed in costs.nan_to_num(HIGHEST_COST, HIGHEST_COST).cpu().numpy():
-        pairs = []
         for image, count in enumerate(counts):
             queries, objects = linear_sum_assignment(layer[image, :, :count])
             indices = np.stack([np.full_like(queries, image), queries, firsts[image] + objects])
             pairs.append(indices[:, is_allowed[image, queries, objects] > 0])
-        joined = torch.from_numpy(np.hstack(pairs)).to(costs.device, non_blocking=True)
-        matches.append(Matches(joined[0], joined[1], joined[2], [own.shape[1] for own in pairs]))
-    return matches
+    sizes = np.reshape([own.shape[1] for own in pairs], (len(costs), -1))
+    joined = torch.from_numpy(np.hstack(pairs)).to(costs.device, non_blocking=True)
+    layers = zip(joined.split(sizes.sum(axis=1).tolist(), dim=1), sizes.tolist(), strict=True)
+    return [Matches(own[0], own[1], own[2], per_image) for own, per_image in layers]
