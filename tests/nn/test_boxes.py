@@ -14,6 +14,7 @@ from owseg.nn.boxes import (
     clip,
     deltas_between,
     generalized_iou,
+    nms_top_k,
 )
 
 

@@ -121,4 +121,9 @@ def nms_top_k(boxes: Tensor, scores: Tensor, iou: float, count: int) -> Tensor:
     """Return the positions of the best `count` boxes that survive non-maximum suppression."""
     # Suppression is quadratic, and boxes far down the ranking never reach the result.
     top = scores.topk(smaller(scores.shape[0], 10 * count)).indices
+    if boxes.is_cpu and not torch.jit.is_tracing():  # type: ignore[attr-defined]
+        # The better half mostly has enough survivors, and takes a quarter of the time.
+        half = top[: 5 * count]
+        if len(half) < len(top) and len(kept := nms(boxes[half], scores[half], iou)) >= count:
+            return half[kept[:count]]
     return top[nms(boxes[top], scores[top], iou)[:count]]
