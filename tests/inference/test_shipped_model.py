@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from skimage import data
+from scipy import ndimage
+from skimage import data, filters, segmentation
 
 import owseg
 from builders import SHARED, needs_shared
@@ -32,6 +33,18 @@ def test_it_finds_nearly_all_of_24_coins_which_are_no_class_of_coco(model):
     assert len(boxes) <= 26
 
 
+def test_its_average_recall_of_the_coins_is_high(model):
+    # The truth is a watershed of the edges, which separates these coins from their background.
+    grey = data.coins()
+    basins = segmentation.watershed(filters.sobel(grey), (grey < 30) + 2 * (grey > 150))
+    pieces, count = ndimage.label(ndimage.binary_fill_holes(basins == 2))
+    truth = owseg.Masks.from_dense([pieces == i + 1 for i in range(count)])
+    truth = truth[truth.areas() > 500]
+    iou = truth.iou(model.predict(grey, proposals=100).masks).max(axis=1)
+    assert len(truth) == 24
+    assert (iou[:, None] >= np.linspace(0.5, 0.95, 10)).mean() > 0.96
+
+
 def test_a_person_is_one_mask(model):
     masks = model.predict(data.astronaut()).masks.dense()
     (face,) = np.flatnonzero(masks[:, 120, 225])
@@ -48,7 +61,7 @@ def test_a_blank_image_has_no_objects(model, grey):
 @needs_shared
 def test_it_recalls_nuts(model):
     scores = owseg.evaluate(SHARED / "data/nuts", model=model, proposals=100)
-    assert scores.mask["AR@100"] > 85
+    assert scores.mask["AR@100"] > 92
 
 
 @pytest.mark.parametrize("name", ["fast", "accurate", "tois"])
