@@ -1,5 +1,6 @@
 """The formats that owseg reads, and telling which of them a file or folder is in."""
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from owseg.formats.benchmarks.voc import read_voc
 from owseg.formats.coco.dataset import Packed, is_dataset, read_coco
 from owseg.formats.coco.panoptic import read_panoptic
 from owseg.formats.coco.uvo import read_uvo
-from owseg.formats.listing import Listing, split_folders
+from owseg.formats.listing import Listing, above, split_folders
 from owseg.formats.records import Problems
 from owseg.formats.source import Source
 from owseg.formats.split_files import NoDataset, join_splits, split_of_file
@@ -59,6 +60,7 @@ READERS: dict[str, Callable[[Source], Listing | None]] = {
 """A reader returns `None` for a source in another format. The first that accepts it reads it."""
 
 FILE_FOR_EACH_PHOTO = ("labelme", "sa-1b")
+PREDICTION_FOLDER = re.compile(r"/(pred(s|ict|icted|ictions?)?\d*|runs/(segment|detect))/", re.I)
 ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar")
 OTHER_COCO_TASKS = (
     "captions_",
@@ -93,7 +95,26 @@ def list_dataset(path: Path, has_images_elsewhere: bool = False) -> Listing:
 
 
 def _read(source: Source) -> Listing | None:
-    return next(filter(None, (read(source) for read in READERS.values())), None)
+    """Try each reader. What lies in a subfolder of predictions counts only if nothing else does."""
+    fallback = None
+    for listing in filter(None, (read(source) for read in READERS.values())):
+        own = [each for each in listing.entries if not _is_among_predictions(each.file, source)]
+        if listing.entries and not own:
+            fallback = fallback or listing
+            continue
+        if listing.format in FILE_FOR_EACH_PHOTO and (count := len(listing.entries) - len(own)):
+            listing.notes.append(f"{count} files in folders of predictions are passed over.")
+            listing.entries = own
+        return listing
+    return fallback
+
+
+def _is_among_predictions(file: Path, source: Source) -> bool:
+    if not source.is_folder or not PREDICTION_FOLDER.search(f"/{file.as_posix()}"):
+        return False
+    path, folder = above(file, 0)[0], above(source.path, 0)[0]
+    inside = path.relative_to(folder).as_posix() if path.is_relative_to(folder) else ""
+    return bool(PREDICTION_FOLDER.search(f"/{inside}"))
 
 
 def _from_folder(source: Source) -> Listing | None:

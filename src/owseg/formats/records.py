@@ -161,6 +161,16 @@ def number(value: Any, name: str) -> float:
     raise ValueError(f"its {name} is {reprlib.repr(value)}, not a number")
 
 
+def is_set(flag: Any) -> bool:
+    """Read a flag that may be a boolean, a number or either of them as text."""
+    return str(flag).strip().lower() not in ("none", "false", "0", "0.0", "")
+
+
+def class_name(value: Any) -> str:
+    """Read a class's name. Without one, the object is unnamed."""
+    return "" if value is None else str(value)
+
+
 def optional_score(value: Any) -> float | None:
     """Read a score from a field that tools also leave empty, or use for something else."""
     try:

@@ -8,7 +8,7 @@ from owseg.core.types import Size
 from owseg.formats.annotations import Annotation
 from owseg.formats.label_maps import add_map, read_labels, regions
 from owseg.formats.listing import Listing, above, split_named, tails
-from owseg.formats.records import Problems, read_json, reading
+from owseg.formats.records import Problems, is_set, read_json, reading
 from owseg.formats.source import Source
 
 VERSIONS = ("v1.2", "v2.0")
@@ -40,7 +40,7 @@ def read_mapillary(source: Source) -> Listing | None:
         kinds = {str(i): kind for i, kind in enumerate(content["labels"], start=1)}
         names = listing.set_classes({i: str(kind["name"]) for i, kind in kinds.items()})
         labels = [
-            Label(names[i], bool(kind["instances"]), kind["name"].endswith("-group"))
+            Label(names[i], is_set(kind["instances"]), names[i].endswith("-group"))
             for i, kind in kinds.items()
         ]
     if len(versions) > 1:

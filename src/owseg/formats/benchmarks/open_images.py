@@ -64,6 +64,11 @@ def _read(root: Path, tables: list[Path], files: list[Path]) -> Listing:
         )
     names = _class_names(files)
     used = sorted({row.label for rows in present.values() for row in rows})
+    if unnamed := [label for label in used if label not in names]:
+        listing.notes.append(
+            f"{len(unnamed)} classes, such as {unnamed[0]}, are in no *class-descriptions*.csv "
+            "beside it, and keep their ids as names."
+        )
     labels = listing.set_classes({label: names.get(label, label) for label in used})
     for image, rows in by_image.items():
         table = rows[0].table
@@ -127,7 +132,8 @@ def _class_names(files: list[Path]) -> dict[str, str]:
         and "/m/" in read_start(file)
     ]
     rows = (cells for table in tables for _, cells in _rows(table, r"/m/\w+"))
-    return {cells[0]: cells[1] for cells in rows if len(cells) > 1}
+    pairs = (sorted(cells[:2], key=lambda cell: not cell.startswith("/m/")) for cells in rows)
+    return {pair[0]: pair[1] for pair in pairs if len(pair) == 2 and pair[1]}
 
 
 def _rows(path: Path, anchor: str) -> Iterator[tuple[int, list[str]]]:

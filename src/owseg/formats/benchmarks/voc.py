@@ -1,5 +1,6 @@
 """Pascal VOC: SegmentationObject/ and SegmentationClass/, beside JPEGImages/."""
 
+import re
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import partial
@@ -14,7 +15,7 @@ from owseg.core.types import Size
 from owseg.formats.annotations import UNNAMED, Annotation
 from owseg.formats.label_maps import Labels, add_map, read_labels, regions
 from owseg.formats.listing import Listing, above, split_named, tails
-from owseg.formats.records import Problems, read_text, reading
+from owseg.formats.records import Problems, read_text
 from owseg.formats.source import Source
 
 OBJECTS = "SegmentationObject"
@@ -109,12 +110,12 @@ def _labelmap(path: Path) -> tuple[list[str], list[int]]:
     for number, line in enumerate(map(str.strip, read_text(path).splitlines()), start=1):
         if not line or line.startswith("#"):
             continue
-        with reading(path, f"line {number}"):
-            name, rgb, *_ = f"{line}:".split(":")
-            if name.strip("_ ").lower() == "background":
-                continue
-            red, green, blue = map(int, rgb.split(",")) if rgb else _rgb(len(names) + 1)
-        if red or green or blue:
+        row = re.fullmatch(r"([^:]+):\s*(?:(\d{1,3}),\s*(\d{1,3}),\s*(\d{1,3}))?\s*(?::.*)?", line)
+        if not row:
+            raise InputError(f"{path}, line {number}: it is not name:R,G,B:parts:actions.")
+        name, *rgb = row.groups()
+        red, green, blue = map(int, rgb) if rgb[0] else _rgb(len(names) + 1)
+        if (red or green or blue) and name.strip("_ ").lower() != "background":
             names.append(name.strip())
             colours.append(red + 256 * green + 256**2 * blue)
     return names, colours

@@ -11,7 +11,7 @@ from owseg.formats.annotations import Annotation
 from owseg.formats.coco.dataset import category_names, is_dataset, read_images, usual_folders
 from owseg.formats.label_maps import read_labels, regions
 from owseg.formats.listing import Entry, Listing, above, stated_names
-from owseg.formats.records import Problems, id_text, optional_score
+from owseg.formats.records import Problems, id_text, is_set, optional_score
 from owseg.formats.source import Source
 
 MAP_FOLDER = re.compile("panoptic|segment|mask", re.IGNORECASE)
@@ -44,7 +44,7 @@ def _read(path: Path, content: dict[str, Any]) -> Listing:
     listing = Listing("coco-panoptic", path, folders)
     names = category_names(content, path)
     kinds = content.get("categories") or ()
-    stuff = {id_text(kind["id"]) for kind in kinds if not kind.get("isthing", 1)}
+    stuff = {id_text(kind["id"]) for kind in kinds if not is_set(kind.get("isthing", 1))}
     things = listing.set_classes({kind: name for kind, name in names.items() if kind not in stuff})
     labels: dict[str, str | None] = {**dict.fromkeys(stuff), **things}
     images, stuff_count = read_images(content, path, listing.problems), 0
@@ -86,8 +86,10 @@ def _map_folder(path: Path, first_map: str) -> Path:
 def _segment(record: dict[str, Any], labels: dict[str, str | None]) -> Segment:
     if (kind := id_text(record["category_id"])) not in labels:
         raise ValueError(f"its category {kind} is not among the file's categories")
-    is_crowd = record.get("iscrowd") not in (None, 0, "0")
-    return Segment(int(record["id"]), labels[kind], is_crowd, optional_score(record.get("score")))
+    is_crowd = is_set(record.get("iscrowd"))
+    return Segment(
+        int(id_text(record["id"])), labels[kind], is_crowd, optional_score(record.get("score"))
+    )
 
 
 def _load(

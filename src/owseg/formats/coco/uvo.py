@@ -11,7 +11,7 @@ from owseg.formats.annotations import UNNAMED, Annotation
 from owseg.formats.coco.dataset import category_names, is_dataset, read_coco, usual_folders
 from owseg.formats.coco.objects import read_segmentation
 from owseg.formats.listing import Entry, Listing, above, stated_names
-from owseg.formats.records import Problems, id_text, image_size, optional_score
+from owseg.formats.records import Problems, id_text, image_size, is_set, optional_score
 from owseg.formats.source import Source
 
 FRAME_FOLDERS = ("uvo_videos_sparse_frames", "uvo_videos_dense_frames")
@@ -83,7 +83,7 @@ def _shapes_by_frame(
             track = Annotation(
                 None,
                 labels.get(kind, kind),
-                is_crowd=record.get("iscrowd") not in (None, 0, "0"),
+                is_crowd=is_set(record.get("iscrowd")),
                 score=optional_score(record.get("score")),
             )
             for frame, mask in enumerate(masks):

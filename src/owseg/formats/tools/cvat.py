@@ -23,7 +23,7 @@ from owseg.formats.annotations import (
     merge_groups,
 )
 from owseg.formats.listing import Entry, Listing, split_named, stated_names
-from owseg.formats.records import Problems, image_size, number, optional_score, read_xml
+from owseg.formats.records import Problems, image_size, is_set, number, optional_score, read_xml
 from owseg.formats.source import Source
 from owseg.formats.writing import Export, Picture, TextStream, xml_text
 
@@ -85,7 +85,7 @@ def _tracks_to_images(root: Element, listing: Listing) -> None:
     for track in tracks:
         with listing.problems.reading(listing.source, f"track {track.get('id')}"):
             for shape in track.iterfind("*[@frame]"):
-                if shape.get("outside") != "1":  # Such a shape marks where the track ends.
+                if not is_set(shape.get("outside")):  # Such a shape marks where the track ends.
                     shape.attrib = track.attrib | shape.attrib
                     frames[int(shape.attrib["frame"])].append(shape)
     images = {image.get("id"): image for image in root.iterfind("image")}
@@ -121,7 +121,7 @@ def _annotation(shape: Element, where: str, size: Size) -> Annotation:
     attributes = {
         each.get("name"): (each.text or "").strip() for each in shape.iterfind("attribute")
     }
-    is_crowd = attributes.get("is_crowd", "").lower() == "true"
+    is_crowd = attributes.get("is_crowd", "").lower() in ("true", "1")
     score = optional_score(attributes.get("score", shape.get("score")))
     return Annotation(counts, shape.attrib["label"], where, box, is_crowd, score=score)
 

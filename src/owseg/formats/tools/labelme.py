@@ -25,7 +25,14 @@ from owseg.formats.annotations import (
 )
 from owseg.formats.listing import Entry, Listing, split_named, split_of, stated_names
 from owseg.formats.polygons import pieces
-from owseg.formats.records import Problems, image_size, optional_score, read_json
+from owseg.formats.records import (
+    Problems,
+    class_name,
+    id_text,
+    image_size,
+    optional_score,
+    read_json,
+)
 from owseg.formats.source import Source, contents_that_fit
 from owseg.formats.writing import Export, Picture, placed
 
@@ -93,7 +100,7 @@ def _load(file: Path, shapes: list[Any], size: Size, problems: Problems) -> list
             elif not shape["points"]:
                 problems.leave_out(file, where, "a shape has no points")
             elif shape["label"] != BACKGROUND:
-                group = None if shape.get("group_id") is None else str(shape["group_id"])
+                group = None if shape.get("group_id") is None else id_text(shape["group_id"])
                 found.append((group, _annotation(shape, kind, where, size)))
             elif hole := _mask(shape, kind, size):
                 found = [(group, _without(each, hole, size)) for group, each in found]
@@ -112,7 +119,7 @@ def _annotation(shape: dict[str, Any], kind: str, where: str, size: Size) -> Ann
     label = shape.get(CROWD_CLASS, IGNORE) if is_crowd else shape["label"]
     box = None if counts else box_around(shape["points"])
     score = optional_score(shape.get("score"))
-    return Annotation(counts, str(label), where, box, is_crowd, score=score)
+    return Annotation(counts, class_name(label), where, box, is_crowd, score=score)
 
 
 def _mask(shape: dict[str, Any], kind: str, size: Size) -> bytes | None:
