@@ -21,6 +21,7 @@ from owseg.formats.source import Source
 OBJECTS = "SegmentationObject"
 PHOTOS = "JPEGImages"
 VOID = 255
+LABELMAP_ROW = re.compile(r"([^:]+): *(?:(\d{1,3}) *, *(\d{1,3}) *, *(\d{1,3}) *)?(?::.*)?")
 CLASSES = (
     "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow",
     "diningtable", "dog", "horse", "motorbike", "person", "pottedplant", "sheep", "sofa", "train",
@@ -110,7 +111,7 @@ def _labelmap(path: Path) -> tuple[list[str], list[int]]:
     for number, line in enumerate(map(str.strip, read_text(path).splitlines()), start=1):
         if not line or line.startswith("#"):
             continue
-        row = re.fullmatch(r"([^:]+):\s*(?:(\d{1,3}),\s*(\d{1,3}),\s*(\d{1,3}))?\s*(?::.*)?", line)
+        row = LABELMAP_ROW.fullmatch(line)
         if not row:
             raise InputError(f"{path}, line {number}: it is not name:R,G,B:parts:actions.")
         name, *rgb = row.groups()
