@@ -1,4 +1,4 @@
-"""What every reader gives: a dataset's images, each with a way to decode its annotations."""
+"""What every reader returns: a dataset's images, each with a way to decode its annotations."""
 
 import os
 import re
@@ -96,19 +96,19 @@ class Listing:
 
 
 def above(path: Path, count: int) -> list[Path]:
-    """Give a folder and the `count` that hold it, in absolute form."""
+    """Return a folder and the `count` that hold it, in absolute form."""
     absolute = Path(os.path.abspath(path))  # noqa: PTH100  (A link keeps its place.)
     return [absolute, *absolute.parents][: count + 1]
 
 
 def tails(name: str) -> tuple[str, ...]:
-    """Give a path, and then each shorter end of it."""
+    """Return a path, and then each shorter end of it."""
     parts = name.split("/")
     return tuple("/".join(parts[i:]) for i in range(len(parts)) if parts[i] or not i)
 
 
 def stated_names(name: str) -> tuple[str, ...]:
-    """Give the names for a stated path. An absolute one may be from another machine."""
+    """Return the names for a stated path. An absolute one may be from another machine."""
     name = name.replace("\\", "/")
     return tails(name) if re.match(r"/|\w+:/", name) else (name,)
 
