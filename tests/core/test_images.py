@@ -38,6 +38,15 @@ def test_every_exif_orientation_comes_out_upright(tmp_path, orientation, suffix)
         assert np.array_equal(read_image(opened), PIXELS)
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "uint16"])
+@pytest.mark.parametrize("orientation", STORED_AS)
+def test_a_grey_tiff_is_read_upright_or_as_it_is_stored(tmp_path, orientation, dtype):
+    stored, path = STORED_AS[orientation][..., 0], tmp_path / "a.tif"
+    tifffile.imwrite(path, stored.astype(dtype), extratags=[(0x0112, "H", 1, orientation, True)])
+    assert np.array_equal(read_image(path), np.dstack([GREY] * 3))
+    assert np.array_equal(read_image(path, upright=False), np.dstack([stored] * 3))
+
+
 @pytest.mark.parametrize("mode", ["RGBA", "CMYK", "P"])
 def test_colour_modes_give_the_same_pixels(tmp_path, mode):
     image = Image.fromarray(PIXELS)

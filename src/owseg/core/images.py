@@ -4,6 +4,7 @@ import os
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -59,9 +60,14 @@ def read_image(source: ImageLike, upright: bool = True, tell: Tell = log.warning
         raise UsageError(f"Expected a path, a PIL image or an array, got {type(source).__name__}.")
     with naming(source):
         header = deep_images.tiff_header(source)
-        if header:
-            return _read_tiff(source, header, tell)
-        return _read_other(source, upright, tell)
+        if not header:
+            return _read_other(source, upright, tell)
+        photo = _read_tiff(source, header, tell)
+    if upright:
+        return photo
+    # The decoders always turn a TIFF. All orientations but the quarter turns undo themselves.
+    undoing = {6: 8, 8: 6}.get(header.orientation, header.orientation)
+    return Image.fromarray(deep_images.upright(np.asarray(photo), undoing))
 
 
 def is_image(path: PathLike) -> bool:
@@ -139,7 +145,8 @@ def _read_tiff(path: PathLike, header: deep_images.TiffHeader, tell: Tell) -> Im
         tell(f"{path} has {header.bands} bands. Only the first {used}.")
     if header.needs_stretching:
         return _to_rgb(_from_bytes(deep_images.stretched_tiff(path, header)))
-    with Image.open(path) as image:
+    # Given a path, Pillow maps an uncompressed file to memory, and garbles it if it lies sideways.
+    with Path(path).open("rb") as file, Image.open(file) as image:
         return _to_rgb(image)
 
 

@@ -37,10 +37,10 @@ def as_labels(values: NDArray[Any]) -> Labels:
         if (values != np.rint(values)).any() or np.isinf(values).any():
             raise ValueError("its values are not whole numbers, and so are no ids")
     base = 256 if values.dtype.itemsize == 1 else 256**2
-    labels = values.astype(np.int32 if base == 256 else np.int64)
+    labels: Labels = values.astype(np.int32 if base == 256 else np.int64)
     if labels.shape[2] == 1:
         return labels[..., 0]
-    return labels @ np.array([1, base, base**2], labels.dtype)
+    return labels[..., 0] + base * labels[..., 1] + base**2 * labels[..., 2]
 
 
 def read_labels(path: Path, size: Size | None = None) -> Labels:

@@ -11,7 +11,7 @@ from owseg.core.walk import files_under as files_under
 from owseg.formats.annotations import Annotation
 from owseg.formats.records import Problems
 
-SPLITS = ("train", "val", "test")
+SPLITS: tuple[str, ...] = ("train", "val", "test")
 
 Loader = Callable[[Size, Problems], list[Annotation]]
 """Decodes an image's annotations at its size. It may run in another process."""

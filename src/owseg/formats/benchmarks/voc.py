@@ -93,7 +93,7 @@ def _stem_of(line: str, stems: set[str]) -> str | None:
 
 def _classes(root: Path, listing: Listing) -> Classes:
     """Read CVAT's labelmap.txt or LabelMe's class_names.txt. By default the classes are VOC's."""
-    names, colours = list(CLASSES), []
+    names, colours = list(CLASSES), list[int]()
     if (path := root / "labelmap.txt").is_file():
         names, colours = _labelmap(path)
     elif (path := root / "class_names.txt").is_file():
@@ -107,7 +107,7 @@ def _classes(root: Path, listing: Listing) -> Classes:
 
 def _labelmap(path: Path) -> tuple[list[str], list[int]]:
     """Read rows of name:R,G,B:parts:actions, without the background's, wherever it stands."""
-    names, colours = [], []
+    names, colours = list[str](), list[int]()
     for number, line in enumerate(map(str.strip, read_text(path).splitlines()), start=1):
         if not line or line.startswith("#"):
             continue
