@@ -1,11 +1,8 @@
 """The names within a folder of results."""
 
 import re
-from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 from unicodedata import normalize
-
-from owseg.core.errors import UsageError
 
 INSTANCES = "instances.json"
 PAGE = "index.html"
@@ -23,17 +20,6 @@ MARKER = ".owseg-output"
 """
 
 
-def refuse_to_overwrite(folder: Path, names: Iterable[str]) -> None:
-    if folder.exists() and not folder.is_dir():
-        raise UsageError(f"{folder} is a file. Give -o a folder.")
-    if earlier := [name for name in dict.fromkeys(names) if (folder / name).exists()]:
-        mend = "Pass --resume, give" if (folder / PROGRESS).exists() else "Give"
-        raise UsageError(
-            f"{folder} already holds {', '.join(earlier)}. "
-            f"{mend} -o another folder, or delete them."
-        )
-
-
 def marked(folder: Path) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     (folder / MARKER).touch()
@@ -41,7 +27,7 @@ def marked(folder: Path) -> Path:
 
 
 class FreeNames:
-    """Gives each image a relative path that stays inside a folder and collides on no file system.
+    """Assigns each image a relative path that stays in a folder and collides on no file system.
 
     a.jpg and a.png collide too, since both become a.txt, and CVAT tells frames apart by stem.
     """

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from owseg.core.types import Size
-from owseg.core.walk import files_under as files_under
 from owseg.formats.annotations import Annotation
 from owseg.formats.records import Problems
 

@@ -15,9 +15,10 @@ from PIL import Image
 from owseg.core.errors import InputError
 from owseg.core.masks import Masks
 from owseg.core.types import Size
+from owseg.core.walk import files_under
 from owseg.formats.annotations import Annotation
 from owseg.formats.label_maps import read_labels
-from owseg.formats.listing import Entry, Listing, above, files_under, split_named, split_of
+from owseg.formats.listing import Entry, Listing, above, split_named, split_of
 from owseg.formats.records import Problems, read_start, read_text
 from owseg.formats.source import Source
 

@@ -14,9 +14,10 @@ from owseg.core.images import SUFFIXES, check_pixels
 from owseg.core.layout import FreeNames
 from owseg.core.progress import log
 from owseg.core.types import Size
+from owseg.core.walk import files_under
 from owseg.formats.annotations import Annotation
 from owseg.formats.label_maps import add_map, as_labels, read_values, regions
-from owseg.formats.listing import Listing, above, files_under, split_folders, split_of
+from owseg.formats.listing import Listing, above, split_folders, split_of
 from owseg.formats.records import Problems
 from owseg.formats.source import Source
 from owseg.formats.writing import Export, Picture, placed

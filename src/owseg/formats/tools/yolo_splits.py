@@ -9,7 +9,8 @@ from pathlib import Path, PurePosixPath
 from unicodedata import normalize
 
 from owseg.core.images import SUFFIXES
-from owseg.formats.listing import files_under, split_of, tails
+from owseg.core.walk import files_under
+from owseg.formats.listing import split_of, tails
 from owseg.formats.records import Problems, read_text
 from owseg.formats.tools.yolo_config import Config
 
