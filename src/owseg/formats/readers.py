@@ -75,10 +75,10 @@ OTHER_COCO_TASKS = (
 def list_dataset(path: Path, has_images_elsewhere: bool = False) -> Listing:
     """Read a dataset's list of images, without opening a photo."""
     source = Source(path, has_images_elsewhere)
-    if not path.exists():
-        raise InputError(f"{path} cannot be read: No such file or directory.")
     if source.suffix in ARCHIVES:
         raise InputError(f"{path} is an archive. Unpack it, and name its folder.")
+    if not path.exists():
+        raise InputError(f"{path} cannot be read: No such file or directory.")
     if listing := _from_folder(source) if source.is_folder else _read(source):
         return listing
     known = f"owseg reads {', '.join(READERS)}."
