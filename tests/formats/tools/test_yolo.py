@@ -201,6 +201,8 @@ def test_other_files_tell_whether_a_last_1_is_a_track_id(tmp_path):
         objects(tmp_path)
     assert objects(add(tmp_path, "b", rows=f"{SQUARE} 0.9 2")).boxes.tolist() == [[10, 10, 30, 30]]
     assert objects(add(tmp_path, "b")).boxes[0, 3] > 45
+    frames = add(tmp_path / "frames", *"abcde", rows=f"{SQUARE} 0.9 1")
+    assert objects(frames).scores.tolist() == [0.9]
     whole = add(tmp_path / "whole", "a", rows="0 0 0 1 0 1 1 0 1")
     assert objects(whole).masks.areas().tolist() == [5000]
 

@@ -28,6 +28,7 @@ SLACK = 0.1
 
 ROWS_SURVEYED = 200
 FEWEST_TURNED_BOXES = 10
+FEWEST_FRAMES = 5
 
 
 @dataclass(frozen=True)
@@ -142,10 +143,17 @@ def _are_turned_boxes(rows: list[list[float]]) -> bool:
 
 
 def _are_tracked(rows: list[list[float]]) -> bool | None:
-    ends = [row[-1] for row in rows if len(row) >= 5]
-    if not all(end.is_integer() for end in ends):
+    rows = [row for row in rows if len(row) >= 5]
+    if not all(row[-1].is_integer() for row in rows):
         return False
-    return True if max(ends, default=0) >= 2 else None
+    # A lone object has the id 1 in every frame, whereas few outlines end at the image's foot.
+    ones = sum(row[-1] == 1 and not _reaches_foot(row) for row in rows)
+    return True if ones >= FEWEST_FRAMES or any(row[-1] >= 2 for row in rows) else None
+
+
+def _reaches_foot(values: list[float]) -> bool:
+    """Return whether a point other than the last lies on the image's lower edge."""
+    return max(values[1:-2:2]) >= 0.99
 
 
 def _ends_in_track_id(values: list[float], last_word: str, is_tracked: bool | None) -> bool:
@@ -158,7 +166,7 @@ def _ends_in_track_id(values: list[float], last_word: str, is_tracked: bool | No
         return False
     if len(values) % 2:
         return True
-    if len(values) == 6 or max(values[1:-2:2]) >= 0.99:
+    if len(values) == 6 or _reaches_foot(values):
         return False
     raise ValueError(
         f"it ends in {values[-2]:g} 1, which may be a point or a score and a track id. "
