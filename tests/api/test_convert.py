@@ -84,6 +84,15 @@ def test_huge_ids_are_closed_up_for_yolo(tmp_path):
     assert load(tmp_path / "out/yolo/data.yaml")["names"] == {0: "a", 1: "b"}
 
 
+def test_labelmes_label_for_crowds_is_no_class_of_yolo(tmp_path):
+    save(tmp_path / "in/a.png", np.zeros((*SIZE, 3)))
+    shapes = [{"label": each, "points": [[0, 0], [9, 0], [9, 9]]} for each in ("__ignore__", "nut")]
+    write_json(tmp_path / "in/a.json", {"shapes": shapes, "imagePath": "a.png"})
+    done = owseg.convert(tmp_path / "in", tmp_path / "out", formats=["coco", "yolo"])
+    assert (done.classes, done.has_new_ids) == ({"nut": 1, "__ignore__": 2}, True)
+    assert load(tmp_path / "out/yolo/data.yaml")["names"] == {0: "nut"}
+
+
 def test_classes_without_ids_are_sorted_or_fixed(tmp_path, caplog):
     data = batch(tmp_path / "monday", "hazelnut", "date")
     assert owseg.convert(data, tmp_path / "a", formats="coco").classes == {"date": 1, "hazelnut": 2}

@@ -59,6 +59,14 @@ def test_train_predict_evaluate(owseg_command, shapes, tiny_sam, tmp_path):
     assert {"AR@1", "AR@10", "AR@100", "AR@300", "AR@1000", "AR_small", "AP"} <= set(scores["mask"])
 
 
+def test_convert_joins_datasets_and_prints_new_class_ids(owseg_command, shapes, tmp_path):
+    options = "--format", "yolo", "--format", "coco", "--classes", "disc,square", "--tolerance", 1
+    code, out, _ = owseg_command("convert", shapes, shapes, "-o", tmp_path, *options)
+    assert (code, out.splitlines()[0]) == (0, "Images:   8")
+    table = [line.split() for line in out.splitlines()[2:5]]
+    assert table == [["Id", "YOLO", "Class"], ["1", "0", "disc"], ["2", "1", "square"]]
+
+
 def test_check_convert_view(owseg_command, shapes, tmp_path):
     code, out, _ = owseg_command("convert", shapes, "-o", tmp_path, "--format", "yolo")
     assert (code, out) == (0, f"Images:   4\nMasks:    8\nyolo: {tmp_path / 'yolo'}\n")

@@ -49,6 +49,14 @@ def test_files_as_windows_saves_them(tmp_path, encoding):
     assert read_dataset(tmp_path).samples[0].names == ("été/a.png",)
 
 
+def test_a_split_and_a_name_are_read_however_they_are_spelled(tmp_path):
+    content = dataset(image={"id": 0.0, "split": "Valid"})
+    content["categories"] = [{"id": 7.0, "name": "ne\u0301e"}, {"id": 8, "name": None}]
+    found = read_dataset(write_json(tmp_path / "a.json", content))
+    assert (found.class_ids, found.samples[0].split) == ({"n\u00e9e": 7, "8": 8}, "val")
+    assert found.samples[0].objects.categories.tolist() == ["n\u00e9e"]
+
+
 def test_an_annotation_without_a_mask_is_a_region_to_ignore(tmp_path, caplog):
     path = write_json(tmp_path / "a.json", dataset(segmentation=[], bbox=[1, 1, 2, 2]))
     objects = read_dataset(path).samples[0].objects

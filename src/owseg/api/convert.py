@@ -17,7 +17,9 @@ from owseg.core.types import PathLike
 from owseg.datasets.joining import join_classes, join_samples
 from owseg.datasets.loading import Reading, labels_in, read_dataset
 from owseg.datasets.photo_paths import output_names
+from owseg.formats.annotations import class_name
 from owseg.formats.records import stated_id
+from owseg.formats.tools.labelme import IGNORE
 from owseg.formats.writers import WRITERS, Exporter, output_of
 from owseg.formats.writing import LOCAL_FILES, VAL_SHARE, Export, Picture
 
@@ -30,12 +32,14 @@ class Conversion:
         outputs: the file or folder of each format.
         objects: how many there are, without crowds.
         classes: the id of each class, as COCO numbers them.
+        has_new_ids: whether any of those is not the one that the data has.
     """
 
     outputs: dict[str, Path]
     images: int
     objects: int
     classes: dict[str, int]
+    has_new_ids: bool
 
 
 def convert(
@@ -68,7 +72,7 @@ def convert(
     if not sources:
         raise UsageError("Name at least one dataset.")
     if not formats:
-        raise UsageError("Give `formats` at least one format.")
+        raise UsageError("Give `formats` at least once.")
     if not photos and "cutouts" in formats:
         raise UsageError("Cutouts need the photos. Leave out `photos=False`.")
     outputs, listed = {name: folder / output_of(name) for name in formats}, _class_list(classes)
@@ -78,17 +82,25 @@ def convert(
         datasets = [_read(source, photos, reading) for source in sources]
         samples = join_samples(datasets)
         ids = join_classes(datasets, labels_in(samples), listed)
+        crowd_label = _crowd_label(samples, ids)
         names, root = output_names(samples)
         origin = ", ".join(dataset.source.name for dataset in datasets)
         info = {"description": f"Converted by owseg from {origin}"}
         export = replace(
-            options, labels=tuple(ids), class_ids=ids, info=info, photos=root, output=folder
+            options,
+            labels=tuple(ids),
+            class_ids=ids,
+            crowd_label=crowd_label,
+            info=info,
+            photos=root,
+            output=folder,
         )
         with out.writing() as staging:
             exporter = Exporter(staging, formats, export)
             _write(exporter, samples, names, photos)
     _log_losses(samples, formats)
-    return Conversion(outputs, exporter.images, exporter.objects, ids)
+    has_new_ids = any(dataset.class_ids != ids for dataset in datasets)
+    return Conversion(outputs, exporter.images, exporter.objects, ids, has_new_ids)
 
 
 def _class_list(classes: str | Sequence[str] | None) -> list[str] | None:
@@ -97,9 +109,18 @@ def _class_list(classes: str | Sequence[str] | None) -> list[str] | None:
     names = (
         [name.strip() for name in classes.split(",")] if isinstance(classes, str) else list(classes)
     )
+    names = [class_name(name) for name in names]
     if not names or not all(names) or len(set(names)) < len(names):
         raise UsageError(f"`classes` must name each class once, and no name may be empty: {names}.")
     return names
+
+
+def _crowd_label(samples: list[Sample], ids: dict[str, int]) -> str:
+    """Return LabelMe's label for crowds, if it is no object's class and not the only one."""
+    if IGNORE not in ids or len(ids) == 1:
+        return ""
+    singles = [replace(each, objects=each.objects[~each.objects.is_crowd]) for each in samples]
+    return "" if IGNORE in labels_in(singles) else IGNORE
 
 
 def _read(source: PathLike, photos: bool, reading: Reading) -> Dataset:

@@ -54,7 +54,8 @@ def convert(
         without=without,
     )
     print(f"Images:   {done.images}\nMasks:    {done.objects}")
-    _print_classes(done.classes, list(done.outputs))
+    if done.has_new_ids:
+        _print_classes(done.classes, list(done.outputs))
     for name, path in done.outputs.items():
         print(f"{name}: {path}")
 

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,6 +44,11 @@ class Annotation:
     flagged_by: str = ""
 
 
+def class_name(stated: str) -> str:
+    """Spell a name in one way, since macOS stores an accented letter as two characters."""
+    return normalize("NFC", stated).rstrip("\0")
+
+
 def gather(annotations: Sequence[Annotation], size: Size) -> Instances:
     """Join an image's annotations. One without a mask becomes a region to ignore.
 
@@ -61,7 +67,7 @@ def gather(annotations: Sequence[Annotation], size: Size) -> Instances:
             [each.box or box for each, box in zip(annotations, tight, strict=True)], float
         ).reshape(-1, 4),
         scores=None if set(scores) == {None} else np.array(scores, float),
-        categories=np.array([each.label for each in annotations], str),
+        categories=np.array([class_name(each.label) for each in annotations], str),
         crowd=np.array([each.is_crowd or each.counts is None for each in annotations], bool),
         stated_areas=np.where(stated > 0, stated, masks.areas()),
     )

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from owseg.core.types import Size
 from owseg.core.walk import files_under as files_under
-from owseg.formats.annotations import Annotation
+from owseg.formats.annotations import Annotation, class_name
 from owseg.formats.records import Problems
 
 SPLITS = ("train", "val", "test")
@@ -77,6 +77,7 @@ class Listing:
             names: each class's name by its id, as text. A format that counts from 0 adds 1.
             used: the ids that have objects. These get the plain name first.
         """
+        names = {class_id: class_name(name) or class_id for class_id, name in names.items()}
         owners: dict[str, str] = {}
         for class_id in sorted(names, key=lambda class_id: class_id not in used):
             owners.setdefault(names[class_id], class_id)

@@ -76,5 +76,7 @@ class Exporter:
             home = self._folder if name == COCO else marked(self._folder / name)
             final = (self._export.output or self._folder) / home.relative_to(self._folder)
             export = replace(self._export, output=final)
+            if not WRITERS[name].has_crowds:
+                export = export.without_crowds()
             writer = self._writers[name] = WRITERS[name].writer(home, export)
         return writer

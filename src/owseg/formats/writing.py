@@ -5,7 +5,7 @@ import math
 import re
 import shutil
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
@@ -33,6 +33,7 @@ class Export:
         class_ids: each label's id, numbered as in COCO. Without them, the labels count from 1.
         tolerance: how many pixels a polygon may stray from its mask's outline. With 0 it is
             exact, and with `None` the tolerance follows the object's size.
+        crowd_label: a label that only marks crowds, and so is no class of a format without them.
         val_share: the share of the photos without a split that YOLO's data.yaml holds out.
         output: where the folder that is being written will lie, if it is moved afterwards.
     """
@@ -45,6 +46,7 @@ class Export:
     tolerance: float | None = 0
     val_share: float = VAL_SHARE
     output: Path | None = None
+    crowd_label: str = ""
 
     def __post_init__(self) -> None:
         if self.tolerance is not None and not 0 <= self.tolerance < math.inf:
@@ -56,6 +58,10 @@ class Export:
     def ids(self) -> dict[str, int]:
         """The id of each label."""
         return self.class_ids or {label: i for i, label in enumerate(self.labels, start=1)}
+
+    def without_crowds(self) -> "Export":
+        ids = {label: i for label, i in self.ids.items() if label != self.crowd_label or not label}
+        return replace(self, labels=tuple(ids), class_ids=ids)
 
     def stated_name(self, label: str) -> str:
         """Return a class's own name, for a format whose ids keep classes of one name apart."""

@@ -148,7 +148,8 @@ def test_two_uploads_of_one_name_are_never_one_photo(tmp_path):
         {"data": {"image": f"/data/upload/1/{digit * 8}-a.jpg"}, "annotations": [{"result": []}]}
         for digit in "01"
     ]
-    assert owseg.check(write_json(tmp_path / "export.json", tasks)).errors == 2
+    with pytest.raises(InputError, match="is also taken for"):
+        read_dataset(write_json(tmp_path / "export.json", tasks))
 
 
 def test_predictions_that_are_only_ids_block_nothing(tmp_path):

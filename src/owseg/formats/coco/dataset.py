@@ -3,6 +3,7 @@
 import json
 import marshal
 from collections import Counter
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -70,9 +71,7 @@ def read_coco(path: Path, content: dict[str, Any]) -> Listing:
     states = _image_states(content)
     for image_id, image in images.items():
         load = partial(_load, path, found[image_id], names, tool)
-        listing.entries.append(
-            Entry(image_id, *image, path, load, *states.get(image_id, ("", None)))
-        )
+        listing.entries.append(Entry(image_id, *image, path, load, *states[image_id]))
     return listing
 
 
@@ -90,19 +89,19 @@ def _class_table(content: dict[str, Any], path: Path) -> tuple[dict[str, str], s
 
 def _image_states(content: dict[str, Any]) -> dict[str, tuple[str, bool | None]]:
     """Return what our own keys say of each image: its split, and whether it is finished."""
-    return {
-        str(record.get("id")): (
-            split_named(str(record.get("split", ""))),
-            record["finished"] if isinstance(record.get("finished"), bool) else None,
-        )
-        for record in content["images"]
-        if isinstance(record, dict) and ("split" in record or "finished" in record)
-    }
+    states = {}
+    for record in content["images"]:
+        with suppress(LookupError, TypeError, ValueError):  # `read_images` reports a faulty one.
+            image_id, finished = id_text(record["id"]), record.get("finished")
+            split = split_named(str(record.get("split", "")))
+            states[image_id] = split, finished if isinstance(finished, bool) else None
+    return states
 
 
 def category_names(content: dict[str, Any], path: Path) -> dict[str, str]:
     with reading(path, "categories"):
-        return {id_text(kind["id"]): str(kind["name"]) for kind in content.get("categories") or ()}
+        kinds = content.get("categories") or ()
+        return {id_text(k["id"]): "" if k["name"] is None else str(k["name"]) for k in kinds}
 
 
 def read_images(

@@ -39,7 +39,7 @@ ANSWERS = ("choices", "taxonomy", "textarea", "rating", "number", "datetime", "r
 
 
 def type_of(result: Result) -> str:
-    return str(result.get("type")).lower()
+    return str(result.get("type")).strip().lower()
 
 
 def load_regions(

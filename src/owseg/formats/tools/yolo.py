@@ -209,8 +209,8 @@ def _names(config: Config | None, root: Path, label_files: list[Path]) -> dict[i
     """Return the classes' names by id. Where the dataset has none, the ids serve as names."""
     if config and config.names:
         return config.names
-    if file := _class_list(root):
-        return read_names(file)
+    if (file := _class_list(root)) and (names := read_names(file)):
+        return names
     if config and config.count:
         return {i: str(i) for i in range(config.count)}
     ids = set()
@@ -222,6 +222,6 @@ def _names(config: Config | None, root: Path, label_files: list[Path]) -> dict[i
 
 def _labels(listing: Listing, names: dict[int, str]) -> dict[int, str]:
     """Record the classes under COCO's numbering, and return the label of each YOLO id."""
-    real = {str(i + 1): name for i, name in names.items() if name != UNUSED.format(i)}
+    real = {str(i + 1): name or str(i) for i, name in names.items() if name != UNUSED.format(i)}
     labels = listing.set_classes(real)
     return {i: labels.get(str(i + 1), name) for i, name in names.items()}

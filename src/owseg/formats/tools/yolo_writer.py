@@ -51,6 +51,8 @@ class YoloWriter:
     def __init__(self, folder: Path, export: Export) -> None:
         self._folder, self._export, self._names = folder, export, FreeNames()
         self._ids = yolo_ids(export.ids)
+        if len({export.ids[label] - i for label, i in self._ids.items()}) > 1:
+            log.warning("The class ids lie too far apart for YOLO, and are closed up in data.yaml.")
         self._photos: list[_Photo] = []
 
     def add(self, picture: Picture) -> None:
