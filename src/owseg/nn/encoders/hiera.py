@@ -1,7 +1,7 @@
 """SAM 2's image trunk, Hiera, under the names that its checkpoint uses.
 
-It gives the output of transformers' class in less time at our sizes. Those seldom fill a whole
-number of attention windows, so the padding, up to half as much again, skips the linear layers.
+It gives the output of transformers' class in less time, as benchmarks/encoder.py shows. Our sizes
+seldom fill a whole number of attention windows, and here the padding skips the linear layers.
 """
 
 from typing import Any
