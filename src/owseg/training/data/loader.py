@@ -43,7 +43,7 @@ def load_steps(
     workers = _workers(dataset.settings.workers, encoder.device)
     loader = DataLoader(
         dataset,
-        batch_sampler=sampler,  # type: ignore[arg-type]
+        batch_sampler=sampler,
         collate_fn=collate,
         num_workers=workers,
         worker_init_fn=_ignore_stop_signals,
