@@ -19,4 +19,5 @@ def sample_parts(proposals: Rois, augmented: Batch) -> tuple[Tensor, Tensor]:
     boxes, is_valid = proposals
     is_part = is_valid & (match(boxes, augmented)[0] >= POSITIVE_IOU)
     sample = BoxSample(augmented, "grouping", is_part, torch.zeros_like(is_part), MOST_PARTS, 1)
-    return sample.of(boxes), sample.is_positive
+    longest = int(sample.is_positive.sum(dim=1).max())
+    return sample.of(boxes)[:, :longest], sample.is_positive[:, :longest]
