@@ -23,10 +23,19 @@ def train(shapes, tiny_rcnn_settings, tmp_path):
     return run
 
 
-@pytest.mark.parametrize("recipe", ["oln-paper", "ldet-paper", "ggn-paper"])
-def test_each_overfits(train, shapes, recipe):
-    run = train(recipe, 100, {"flip": False, "rate_drops": []}, val=shapes)
-    assert run.scores.mask["AR@100"] > 50
+@pytest.mark.parametrize(
+    ("recipe", "changes", "least"),
+    [
+        ("oln-paper", {"batch_size": 4}, 70),
+        ("ldet-paper", {"batch_size": 2}, 50),
+        # Every shape is annotated, so each pseudo-label is a piece of background. Three would
+        # outnumber the two objects, and take most of the tiny mask head's samples.
+        ("ggn-paper", {"batch_size": 2, "novel_parts": 1, "masks_per_image": 8}, 70),
+    ],
+)
+def test_each_overfits(train, shapes, recipe, changes, least):
+    run = train(recipe, 100, {"flip": False, "rate_drops": []} | changes, val=shapes)
+    assert run.scores.mask["AR@100"] > least
     assert owseg.evaluate(shapes, model=run.model, proposals=100) == run.scores
 
 
@@ -72,7 +81,7 @@ def test_a_run_that_stops_in_its_first_stage_resumes(train, shapes, tmp_path, mo
         patch.setattr(Trainer, "_checkpoint", crash)
         with pytest.raises(MemoryError):
             train("ggn-paper", 3, {"checkpoint_every": 1})
-    with pytest.raises(UsageError, match="Pass --resume"):
+    with pytest.raises(UsageError, match="Pass `resume=True`"):
         train("ggn-paper", 3)
     with pytest.raises(UsageError, match="Repeat its command"):
         owseg.train(shapes, tmp_path / "run", resume=True)
