@@ -126,8 +126,9 @@ def test_parts_change_what_the_default_method_learns_in_its_first_stage(
     shapes, tiny_settings, tmp_path
 ):
     def first_losses(parts):
-        # The IoU head learns only from boxes near a target, and an untrained head's are small.
-        settings = tiny_settings | {"parts": parts, "part_cell": 24}
+        # The IoU head learns only from boxes near a target. Untrained, the smallest are 24 px wide,
+        # as these cells are on the toy photos.
+        settings = tiny_settings | {"parts": parts, "part_cell": 120}
         owseg.train(shapes, tmp_path / parts, steps=1, settings=settings)
         return json.loads((tmp_path / parts / "metrics.jsonl").read_bytes())
 
