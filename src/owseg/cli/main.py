@@ -24,8 +24,8 @@ from owseg.cli.train import train
 from owseg.cli.view import view
 from owseg.core.distributed import is_rank_zero
 from owseg.core.errors import OwsegError, UsageError
+from owseg.core.memory import tune_for_images
 from owseg.core.progress import log
-from owseg.inference.memory import tune_for_images
 
 INTERRUPTED = 130
 

@@ -4,6 +4,7 @@ Each worker thread reads a batch, runs the network on it and draws its pictures,
 overlap across workers. The calling thread decodes video frames, and writes the results in order.
 """
 
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -19,14 +20,20 @@ from owseg.core.distributed import shard
 from owseg.core.errors import OwsegError
 from owseg.core.images import ImageLike, read_image
 from owseg.core.instances import Instances
+from owseg.core.memory import trim_heap
 from owseg.core.output import OutputFolder
 from owseg.core.parallel import in_threads
 from owseg.core.progress import log, track
 from owseg.datasets.media import Photos, Source, content_hash, stamp_of
-from owseg.inference.memory import trim_heap
 from owseg.inference.model import Model
 from owseg.viewer.page import draw_pictures, save_files
 from owseg.viewer.panels import Panels
+
+MOST_WORKERS = 4
+"""Each holds a batch in memory. Further cores go to the threads within each network call."""
+
+BATCHES_ON_A_GPU = 2
+"""While one batch's masks are selected on the host, the next keeps the GPU busy."""
 
 PHOTOS_BETWEEN_TRIMS = 16
 
@@ -53,7 +60,10 @@ class Segmenter:
     def __init__(self, model: Model, options: Options, photos: Photos, plan: Plan) -> None:
         self._options, self._photos, self._tasks = options, photos, shard(plan.tasks)
         self._sources: Mapping[str, Source] = plan.sources(photos)
-        self._model, self._workers = model, 1
+        self._model, self._workers = _shared_out(model, len(self._sources))
+        self._network = threading.Semaphore(
+            BATCHES_ON_A_GPU if model.batch_size > 1 else self._workers
+        )
         self.failures: dict[str, str] = {}
 
     def run(self, output: OutputFolder, journal: Journal) -> None:
@@ -72,7 +82,9 @@ class Segmenter:
                     trim_heap()
 
     def _batches(self) -> Iterator[list[Input]]:
-        return ([(task, self._decoded(task))] for task in self._tasks)
+        size = 1 if self._options.stages or self._options.tile else self._model.batch_size
+        for start in range(0, len(self._tasks), size):
+            yield [(task, self._decoded(task)) for task in self._tasks[start : start + size]]
 
     def _decoded(self, task: Task) -> ImageLike | OwsegError:
         try:
@@ -84,7 +96,8 @@ class Segmenter:
         # Versions are taken first: a file that changes meanwhile is then done again on resuming.
         versions = [self._version(task) for task, _ in batch]
         photos = [_read(image) for _, image in batch]
-        answers = iter(self._segment([p for p in photos if isinstance(p, Image.Image)]))
+        with self._network:
+            answers = iter(self._segment([p for p in photos if isinstance(p, Image.Image)]))
         return [
             photo if isinstance(photo, OwsegError) else _drawn(task, version, photo, *next(answers))
             for (task, _), version, photo in zip(batch, versions, photos, strict=True)
@@ -98,14 +111,25 @@ class Segmenter:
         model, options = self._model, self._options
         limits = (options.proposals, options.min_score)
         manner: dict[str, Any] = {"tile": options.tile, "one_owner": options.one_owner}
-        count = None if options.tile else options.proposals
-        return [
-            (
-                model.predict(p, *limits, **manner),
-                model.stages(p, count) if options.stages else None,
-            )
-            for p in photos
-        ]
+        if options.stages:
+            count = None if options.tile else options.proposals
+            encoded = map(model.encode, photos)
+            return [(each.answer(*limits, **manner), each.stages(count)) for each in encoded]
+        if len(photos) > 1:
+            return [(objects, None) for objects in model.predict_batch(photos, *limits, **manner)]
+        return [(model.predict(photo, *limits, **manner), None) for photo in photos]
+
+
+def _shared_out(model: Model, photos: int) -> tuple[Model, int]:
+    """Return the model that each worker runs, and the number of workers.
+
+    On a CPU, photos side by side use the cores better than threads within one photo. The split
+    depends on all the photos given, not on those left, so a resumed call computes the same.
+    """
+    if model.batch_size > 1:
+        return model, MOST_WORKERS
+    workers = min(model.threads, photos, MOST_WORKERS)
+    return (model.with_threads(model.threads // workers), workers) if workers > 1 else (model, 1)
 
 
 def _read(image: ImageLike | OwsegError) -> Image.Image | OwsegError:

@@ -1,4 +1,4 @@
-"""Keeping memory flat, and in use, while tensors of ever-changing shapes come and go."""
+"""Allocator tuning for tensors whose shapes change with every photo."""
 
 import ctypes
 import os
@@ -11,7 +11,10 @@ _glibc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
 def tune_for_images() -> None:
-    """Set the process's kernel cache and allocator, unless its environment has."""
+    """Set the process's kernel cache and allocator, unless its environment already does.
+
+    Only the command calls this. The library leaves its host's settings alone.
+    """
     # oneDNN keeps a kernel for each of the last 1024 shapes. Those of many photos fill 500 MB.
     for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(name, str(KERNELS))

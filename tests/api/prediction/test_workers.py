@@ -1,0 +1,86 @@
+"""Several photos at once give the files of one at a time."""
+
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import owseg
+from owseg.core.parallel import in_threads
+
+
+@pytest.fixture(autouse=True)
+def photos(in_a_new_folder):
+    """Photo i is 10 + i pixels wide, and photo 5 is broken."""
+    Path("photos").mkdir()
+    for i in range(12):
+        Image.fromarray(np.full((8, 10 + i, 3), 255, np.uint8)).save(f"photos/{i:02}.png")
+    Path("photos/05.png").write_text("no picture")
+
+
+def contents(folder):
+    files = (path for path in Path(folder).rglob("*") if path.is_file())
+    return {path.relative_to(folder): path.read_bytes() for path in files}
+
+
+def test_photos_run_side_by_side_and_are_written_in_order(make_model):
+    second_has_begun, two = threading.Event(), make_model(threads=2)
+
+    def hold_back_the_first(photo):
+        if photo.width == 10:
+            assert second_has_begun.wait(60)
+        elif photo.width == 12:
+            second_has_begun.set()
+
+    two.log.before = hold_back_the_first
+    owseg.predict("photos", "two", model=two, formats="yolo")
+    owseg.predict("photos", "one", model=make_model(), formats="yolo")
+    assert (len(two.log.threads), two.log.threads_each) == (2, 1)
+    assert contents("two") == contents("one")
+
+
+def test_a_gpu_gets_batches_without_the_unreadable_photos(make_model):
+    gpu = make_model(batch_size=4)
+    run = owseg.predict("photos", "gpu", model=gpu)
+    owseg.predict("photos", "one", model=make_model())
+    assert (sorted(gpu.log.batches), len(run.failures)) == ([3, 4, 4], 1)
+    assert contents("gpu") == contents("one")
+
+
+def test_an_interrupt_does_not_wait_for_other_photos(make_model):
+    released, two = threading.Event(), make_model(threads=2)
+
+    def stop_or_hang(photo):
+        if photo.width == 12:
+            raise KeyboardInterrupt
+        if photo.width > 12:
+            released.wait(60)
+
+    two.log.before = stop_or_hang
+    with pytest.raises(KeyboardInterrupt):
+        owseg.predict("photos", "out", model=two)
+    assert (two.log.photos, owseg.check("out").images) == (2, 2)
+    released.set()
+    owseg.predict("photos", "out", model=make_model(), resume=True)
+    owseg.predict("photos", "one", model=make_model())
+    for name in ("instances.json", "index.html"):
+        assert Path("out", name).read_bytes() == Path("one", name).read_bytes()
+
+
+def test_stages_encode_each_photo_once(tiny_model, monkeypatch):
+    encoder, calls = tiny_model.runner.encoder, []
+    hook = encoder.register_forward_hook(lambda *_: calls.append(1))
+    try:
+        owseg.predict("photos/00.png", "out", model=tiny_model, stages=True)
+    finally:
+        hook.remove()
+    assert (len(calls), Path("out/stages/00.jpg").is_file()) == (1, True)
+
+
+def test_only_a_few_items_are_taken_ahead():
+    items = iter(range(100))
+    results = in_threads(lambda item: -item, items, workers=3)
+    assert [next(results), next(results)] == [0, -1]
+    assert next(items) == 7
