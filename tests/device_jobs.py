@@ -18,10 +18,26 @@ def predict(kind, folder, photos, precision):
     with pretend_device(kind) as costs:
         model = owseg.load(folder, device=kind, precision=precision)
         costs.take()
-        found = [model.predict(photo, proposals=5) for photo in photos]
-        model.predict(photos[0])
-        model.stages(photos[0])
+        found = model.predict_batch(photos, proposals=5)
+        image = model.encode(photos[0])
+        image.objects()
+        image.stages()
+        image.describe(found[0])
         return found, costs.take()
+
+
+def convolution_precisions(folder, photo, precision):
+    """Return cuDNN's float32 setting before, during and after a prediction."""
+    setting, forward = torch.backends.cudnn.conv, FrozenEncoder.forward
+    seen = [setting.fp32_precision]
+
+    def watched(encoder, images):
+        seen.append(setting.fp32_precision)
+        return forward(encoder, images)
+
+    with pretend_device("cuda"), patch.object(FrozenEncoder, "forward", watched):
+        owseg.load(folder, device="cuda", precision=precision).predict(photo, proposals=1)
+    return [*seen, setting.fp32_precision]
 
 
 def with_a_planted_mix(job, *arguments, **options):

@@ -1,10 +1,12 @@
 import hashlib
+import shutil
 from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
 from huggingface_hub import constants, errors
 
+import owseg
 from owseg import InputError
 from owseg.core import hub
 from owseg.core.hub import PINS, Pin, fetch, revision_of
@@ -131,3 +133,30 @@ def test_a_local_folder_needs_all_the_files_and_has_no_revision(tmp_path):
         fetch([str(tmp_path)], FILES)
     (tmp_path / FILES[1]).touch()
     assert revision_of(str(tmp_path), *fetch([str(tmp_path)], FILES)) is None
+
+
+def test_a_trained_model_records_its_encoders_commit_and_asks_for_it(
+    shapes, tiny_dino, tmp_path, monkeypatch
+):
+    asked = []
+
+    def download(name, file, revision):
+        asked.append(revision)
+        snapshot = cache(OLD, "", files=[])
+        return shutil.copy(Path(tiny_dino, file), snapshot)
+
+    monkeypatch.setattr(hub, "hf_hub_download", download)
+    settings = {"encoders": ["a/net"], "mask_head": "roi", "image_size": 64, "parts": "none"}
+    options = {"steps": 1, "device": "cpu"}
+    model = owseg.train(shapes, tmp_path / "a", settings=settings | {"width": 4}, **options).model
+    assert read_record(model).revisions == {"a/net": OLD}
+    for use in (
+        lambda: owseg.load(model, device="cpu"),
+        lambda: owseg.train(shapes, tmp_path / "a", resume=True, **options),
+        lambda: owseg.train(shapes, tmp_path / "b", init=model, **options),
+    ):
+        shutil.rmtree(tmp_path / "models--a--net")
+        cache(NEW, "new", is_main=True)
+        asked.clear()
+        use()
+        assert asked == [OLD, OLD]

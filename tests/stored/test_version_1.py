@@ -138,6 +138,13 @@ def test_a_run_that_is_killed_between_the_files_of_two_versions_loses_nothing(
     assert (cut / state).read_bytes() == (whole / state).read_bytes()
 
 
+def test_a_finished_run_that_is_resumed_and_scored_keeps_its_models_digest(tmp_path):
+    run = shutil.copytree("runs/rcnn/part-model", tmp_path / "run")
+    owseg.train(DATA, run, val=DATA, resume=True, device="cpu")
+    assert read(run / "model/model.json")["scores"]
+    assert load(run).digest == read("expected.json")["runs/rcnn/part-model/model"]["digest"]
+
+
 def test_later_defaults_change_neither_a_model_nor_a_run(tmp_path, monkeypatch):
     class Later(METHODS["udos"].config):
         box_nms: float = 0.5

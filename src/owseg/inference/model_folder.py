@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from owseg.core.errors import InputError, UsageError, validated
 from owseg.core.files import replacing
-from owseg.core.hub import fetch
+from owseg.core.hub import Pin, fetch
 from owseg.core.types import PathLike
 from owseg.formats.records import read_json
 from owseg.inference.migrations import OLD_TRAINING_DEFAULTS, old_defaults
@@ -75,6 +75,7 @@ class ModelRecord(Versioned):
         format_version: the version that it was stored in. It is always written in the latest.
         settings: those of the method.
         encoders: the SHA-256 of each frozen network that is loaded by name, and not stored.
+        revisions: the Hub commit of each of those, unless it was a local folder.
         scores: the evaluation at the end of training, if there were images for one.
     """
 
@@ -82,9 +83,15 @@ class ModelRecord(Versioned):
     method: str
     settings: dict[str, Any]
     encoders: dict[str, str]
+    revisions: dict[str, str] = {}
     licence: str
     training: TrainingRecord
     scores: dict[str, Any] | None = None
+
+    @property
+    def pins(self) -> dict[str, Pin]:
+        """The version of each encoder that the model was trained on."""
+        return {name: Pin(self.revisions.get(name), sha) for name, sha in self.encoders.items()}
 
 
 def find_model(model: PathLike | None) -> Path:

@@ -1,7 +1,7 @@
 """Running a network with torch."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from copy import copy
 
 import numpy as np
@@ -17,7 +17,7 @@ from owseg.core.types import Size
 from owseg.nn.encoders.frozen import FrozenEncoder, descriptor_maps
 from owseg.nn.features import Features
 from owseg.nn.network import Network
-from owseg.nn.precision import has_fast_bfloat16, reduced_precision
+from owseg.nn.precision import has_fast_bfloat16, reduced_precision, without_tf32
 
 PRECISIONS = ("auto", "float32", "bfloat16")
 
@@ -85,7 +85,9 @@ class TorchRunner:
     @contextmanager
     def _running(self) -> Iterator[None]:
         precision = reduced_precision(self.device, self.bfloat16)
-        with thread_limit(self._threads), torch.inference_mode(), precision:
+        is_exact = self.device.type == "cuda" and not self.bfloat16
+        tf32 = without_tf32() if is_exact else nullcontext()
+        with thread_limit(self._threads), torch.inference_mode(), precision, tf32:
             yield
 
 

@@ -49,6 +49,14 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
         scratch.write_bytes(save(on_host, {"format_version": str(FORMAT_VERSION)}))
 
 
+def holds_tensors(path: Path, tensors: Mapping[str, Tensor]) -> bool:
+    """Whether a file has exactly these tensors, in whichever format version."""
+    stored = read_tensors(path)
+    return stored.keys() == tensors.keys() and all(
+        torch.equal(stored[name], value.cpu()) for name, value in tensors.items()
+    )
+
+
 def open_network(
     folder: Path, record: ModelRecord, changes: Mapping[str, Any]
 ) -> tuple[NetworkConfig, FrozenEncoder, Network]:
@@ -59,7 +67,7 @@ def open_network(
     config = validated(method.config, {**record.settings, **changes}, f"Settings for {folder}")
     # Building draws initial weights, which must not advance the caller's random numbers.
     with torch.random.fork_rng(devices=[]):
-        encoder = config.frozen_encoder()
+        encoder = config.frozen_encoder(record.pins)
         check_encoders(folder, record, encoder)
         network = method.network(config, encoder)
     restore(network, read_tensors(folder / WEIGHTS), folder)

@@ -7,6 +7,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from owseg.core.errors import UsageError
+from owseg.core.hub import Pin
 from owseg.core.regions import Candidates, Outputs, Stage
 from owseg.core.types import Size
 from owseg.nn.encoders.frozen import FrozenEncoder
@@ -38,8 +39,8 @@ class NetworkConfig(ImageSettings):
         """Whether the objective learns nothing without them."""
         return False
 
-    def frozen_encoder(self) -> FrozenEncoder:
-        return FrozenEncoder(self.encoders, self.image_size, self.trained_stages)
+    def frozen_encoder(self, pins: Mapping[str, Pin] | None = None) -> FrozenEncoder:
+        return FrozenEncoder(self.encoders, self.image_size, self.trained_stages, pins)
 
 
 class Network(nn.Module, ABC):

@@ -23,7 +23,8 @@ from owseg.training.trainer import Trainer
 def prepare(run: RunFolder, plan: Plan, splits: Splits, device: torch.device) -> Trainer:
     """Build the network, refuse any change to an earlier run, and make the parts."""
     recipe, parts = plan.recipe, _part_store(run, plan.recipe, splits, device)
-    encoder = recipe.network.frozen_encoder().to(device)
+    origin = read_record(plan.start) if plan.start else plan.earlier
+    encoder = recipe.network.frozen_encoder(origin.pins if origin else None).to(device)
     torch.manual_seed(recipe.loop.seed)
     network = METHODS[recipe.method].network(recipe.network, encoder).to(device)
     if plan.start:
@@ -33,6 +34,7 @@ def prepare(run: RunFolder, plan: Plan, splits: Splits, device: torch.device) ->
         method=recipe.method,
         settings=recipe.network.model_dump(mode="json"),
         encoders=encoder.hashes,
+        revisions=encoder.revisions,
         licence=recipe.loop.licence,
         training=on_rank_zero(lambda: _describe(plan, splits, parts)),
     )

@@ -18,9 +18,9 @@ from owseg.core.sample import Sample
 from owseg.core.types import Size
 from owseg.formats.records import read_json
 from owseg.inference.model import Model
-from owseg.inference.model_folder import RECORD, WEIGHTS, ModelRecord, read_record
+from owseg.inference.model_folder import RECORD, WEIGHTS, ModelRecord, read_record, write_record
 from owseg.inference.torch_runner import TorchRunner
-from owseg.inference.weights import read_tensors, restore
+from owseg.inference.weights import holds_tensors, read_tensors, restore
 from owseg.nn.encoders.frozen import FrozenEncoder
 from owseg.nn.network import Network
 from owseg.training.data.dataset import TrainingDataset
@@ -176,13 +176,19 @@ class Trainer:
         if not self.recipe.loop.cache_dir:
             remove_cache(run.features)
         # Resuming a finished run with nothing to score must not drop its scores.
-        if (run.model / RECORD).exists() and not scoring:
+        is_kept = (run.model / RECORD).exists()
+        if is_kept and not scoring:
             return
         network, record = self.state.result, self.record
         if first and not outcome.is_trained:
             network, record = first, read_record(run.first)
         scores = {"data": splits.scored_name, **asdict(scoring.scores)} if scoring else None
-        save_model(run.model, network, record.model_copy(update={"scores": scores}))
+        record = record.model_copy(update={"scores": scores})
+        # The same weights in a newer format would give the model another digest.
+        if is_kept and holds_tensors(run.model / WEIGHTS, network.trained_weights()):
+            write_record(run.model, record)
+        else:
+            save_model(run.model, network, record)
         draw_curves(run.curves, run.losses(), self.scorings)
         shown = ({"Before": first} if first else {}) | {"After": self.state.result}
         models = {title: self._model(each) for title, each in shown.items()}

@@ -1,6 +1,6 @@
 """Frozen encoders: images in, named feature maps out."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from transformers import AttentionInterface, Dinov2Model
 
 from owseg.core.errors import UsageError
+from owseg.core.hub import Pin
 from owseg.nn.encoders.hiera import Hiera, attend
 from owseg.nn.encoders.pretrained import Pretrained
 from owseg.nn.encoders.staged import BACKBONES, StagedEncoder
@@ -104,9 +105,15 @@ class FrozenEncoder(nn.Module):
     With none, it returns the normalised `pixels`.
     """
 
-    def __init__(self, names: Sequence[str], image_size: int, trained_stages: int = 0) -> None:
+    def __init__(
+        self,
+        names: Sequence[str],
+        image_size: int,
+        trained_stages: int = 0,
+        pins: Mapping[str, Pin] | None = None,
+    ) -> None:
         super().__init__()
-        self.checkpoints = Pretrained.named(*names)
+        self.checkpoints = Pretrained.named(*names, pins=pins)
         members = [
             _encoder_for(checkpoint)(checkpoint, image_size, trained_stages)
             for checkpoint in self.checkpoints
@@ -124,6 +131,11 @@ class FrozenEncoder(nn.Module):
     def hashes(self) -> dict[str, str]:
         """The SHA-256 of each checkpoint's weights, by name."""
         return {checkpoint.name: checkpoint.sha256 for checkpoint in self.checkpoints}
+
+    @property
+    def revisions(self) -> dict[str, str]:
+        """The commit of each checkpoint that came from the Hub, by name."""
+        return {each.name: each.revision for each in self.checkpoints if each.revision}
 
     def round_weights(self) -> None:
         """Round the linear layers to bfloat16 once, as mixed precision would for each image."""
