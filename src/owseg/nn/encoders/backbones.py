@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import timm
 import torch
 import torch.nn.functional as F
-from timm.layers import freeze_batch_norm_2d
+from timm.layers.norm_act import freeze_batch_norm_2d
 from timm.models import swin_transformer as swin
 from torch import Tensor, nn
 from torchvision.ops import Permute, StochasticDepth
