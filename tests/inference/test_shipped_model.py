@@ -8,7 +8,7 @@ from skimage import data, filters, segmentation
 import owseg
 from builders import SHARED, needs_shared
 from owseg.inference.model_folder import SHIPPED, WEIGHTS, read_record
-from owseg.training.plan import plan
+from owseg.training.plan import plan_new_run
 from owseg.training.recipe import read_recipe, resolve
 
 
@@ -74,5 +74,5 @@ def test_the_other_models_find_the_astronaut_and_nothing_on_a_blank(name):
 
 
 def test_fine_tuning_a_preset_keeps_its_settings():
-    recipe, start = plan(None, "fast", {}, has_val=False)
-    assert (recipe.network.image_size, start) == (448, SHIPPED / "default")
+    plan = plan_new_run(None, "fast", {}, has_val=False)
+    assert (plan.recipe.network.image_size, plan.start) == (448, SHIPPED / "default")

@@ -76,7 +76,7 @@ def propose_in_batches(
     for views in windows:
         for view in views:
             by_shape[view.pixels.shape].append(view)
-    found = {}
+    found: dict[int, Candidates] = {}
     for views in by_shape.values():
         for start in range(0, len(views), runner.batch_size):
             batch = views[start : start + runner.batch_size]

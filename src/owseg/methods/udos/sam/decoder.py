@@ -69,7 +69,8 @@ class SelfAttention(Attention):
 
     def forward(self, positioned: Tensor, tokens: Tensor) -> Tensor:
         projected = self.q_proj(positioned), self.k_proj(positioned), self.v_proj(tokens)
-        mixed = F.scaled_dot_product_attention(*map(self.by_head, projected))
+        query, key, value = map(self.by_head, projected)
+        mixed = F.scaled_dot_product_attention(query, key, value)
         return self.o_proj(mixed.transpose(1, 2).flatten(2))
 
 
