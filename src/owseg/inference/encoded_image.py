@@ -11,6 +11,7 @@ from owseg.core.images import size_of
 from owseg.core.instances import Instances
 from owseg.core.masks import Masks
 from owseg.core.regions import Candidates
+from owseg.inference.examples.described import PROPOSALS, DescribedMasks
 from owseg.inference.runner import Runner, propose_in_batches, views_of
 from owseg.postprocess.answers import MOST_PROPOSALS, Objects, Proposals, as_instances
 from owseg.postprocess.selection import MIN_SCORE, with_one_owner
@@ -107,6 +108,14 @@ class EncodedImage:
                 f"but this photo is {self.size[1]}x{self.size[0]}."
             )
         return self._runner.describe(self._encoded[0], masks)
+
+    def described(self, objects: Instances) -> DescribedMasks:
+        """Pair masks of this photo with their descriptors."""
+        return DescribedMasks(objects, self.describe(objects))
+
+    def described_proposals(self) -> DescribedMasks:
+        """Return the network's proposals that examples learn from, and choose among."""
+        return self.described(self.proposals(PROPOSALS))
 
     def _tiles(self, tile: bool | int) -> list[Window]:
         if tile is True:

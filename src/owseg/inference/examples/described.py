@@ -1,0 +1,65 @@
+"""What is kept of a photo, so that examples can be fitted and applied without encoding it again."""
+
+import io
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from owseg.core.instances import Instances
+from owseg.core.masks import Index, Masks, positions
+
+PROPOSALS = 300
+"""How many of a photo's proposals the examples choose from."""
+
+
+@dataclass(frozen=True, eq=False)
+class DescribedMasks:
+    """N masks of one photo, with their (N, D) descriptors from `EncodedImage.describe`."""
+
+    instances: Instances
+    descriptors: NDArray[np.float32]
+
+    def __len__(self) -> int:
+        return len(self.instances)
+
+    def __getitem__(self, index: Index) -> "DescribedMasks":
+        chosen = positions(index, len(self))
+        return DescribedMasks(self.instances[chosen], self.descriptors[chosen])
+
+    def to_bytes(self) -> bytes:
+        """Pack the masks, scores, names and descriptors, the last in half precision."""
+        masks = self.instances.masks
+        optional = {"scores": self.instances.scores, "categories": self.instances.categories}
+        buffer = io.BytesIO()
+        np.savez(
+            buffer,
+            size=masks.size,
+            counts=np.frombuffer(b" ".join(masks.counts), np.uint8),
+            descriptors=self.descriptors.astype(np.float16),
+            **{name: values for name, values in optional.items() if values is not None},
+        )
+        return buffer.getvalue()
+
+    @classmethod
+    def from_bytes(cls, packed: bytes) -> "DescribedMasks":
+        arrays = dict(np.load(io.BytesIO(packed)))
+        height, width = arrays.pop("size").tolist()
+        masks = Masks(tuple(arrays.pop("counts").tobytes().split()), (height, width))
+        descriptors = arrays.pop("descriptors").astype(np.float32)
+        return cls(Instances.from_masks(masks, **arrays), descriptors)
+
+
+@dataclass(frozen=True)
+class ExamplePhoto:
+    """A labelled photo.
+
+    Attributes:
+        proposals: from `EncodedImage.described_proposals`.
+        labels: the user's masks, with their names as `categories`. There may be none.
+        is_complete: whether every wanted object is known to be labelled.
+    """
+
+    proposals: DescribedMasks
+    labels: DescribedMasks
+    is_complete: bool = False
