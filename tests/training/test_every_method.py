@@ -247,6 +247,6 @@ def test_two_processes_predict_and_evaluate_as_one_does(shapes, whole, tmp_path)
         assert (two.images, two.objects, two.failures) == (4, one.objects, one.failures)
         assert two.instances.read_bytes() == one.instances.read_bytes()
         assert two.page.read_bytes() == one.page.read_bytes()
-    assert [lines_in(path) for path in sorted(tmp_path.glob("two/.*/*.jsonl"))] == [2, 2]
+    assert [lines_in(path) for path in tmp_path.glob("two/.owseg-progress/*.jsonl")] == [2, 2]
     calls = team("evaluate", shapes, size=3, **asked)
     assert [call.result() for call in calls] == [owseg.evaluate(shapes, **asked)] * 3
