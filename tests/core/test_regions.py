@@ -1,5 +1,7 @@
 import numpy as np
+import pytest
 import torch
+from scipy import ndimage
 
 from builders import rectangles
 from owseg.core.regions import Candidates
@@ -47,3 +49,21 @@ def test_cutting_grids_down_keeps_their_masks():
     )
     assert np.array_equal(cut.masks((32, 48), (32, 48)).dense(), whole)
     assert cut.logits[1].shape == (5, 6)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_much_enlarged_mask_is_the_thresholded_interpolation_of_its_logits(seed):
+    rng, size = np.random.default_rng(seed), (150, 110)
+    logits = rng.normal(1, 2, rng.integers(1, 5, 2)).astype(np.float32)
+    # Regions end between pixels, and some reach beyond the image.
+    region = np.concatenate([rng.uniform(-20, 30, 2), rng.uniform(100, 170, 2)])
+    y, x = np.indices(size) + 0.5
+    cells = [
+        (y - region[1]) / (region[3] - region[1]) * logits.shape[0] - 0.5,
+        (x - region[0]) / (region[2] - region[0]) * logits.shape[1] - 0.5,
+    ]
+    expected = ndimage.map_coordinates(logits, cells, order=1, mode="nearest") > 0
+    expected &= (x - 0.5 >= region[0]) & (x + 0.5 <= region[2])
+    expected &= (y - 0.5 >= region[1]) & (y + 0.5 <= region[3])
+    found = Candidates([logits], region[None], np.ones(1, np.float32)).masks(size, size)
+    np.testing.assert_array_equal(found.dense()[0], expected)

@@ -20,6 +20,9 @@ OUTSIDE = -4.0
 SPECK_SHARE = 0.05
 """A detached piece below this share of a mask's largest piece is noise, and would spoil its box."""
 
+MOST_DRAWN_ZOOM = 8
+"""Beyond this many pixels to a cell, finding a mask's outline is faster than drawing its pixels."""
+
 Array = TypeVar("Array")
 
 
@@ -149,17 +152,43 @@ def _despeckled(logits: NDArray[np.float32]) -> NDArray[np.float32]:
 
 
 def _paste(logits: NDArray[np.float32], region: NDArray[np.float64], size: Size) -> bytes:
+    if min(region[3], size[0]) - max(region[1], 0) > MOST_DRAWN_ZOOM * len(logits):
+        return _paste_by_crossings(logits, region, size)
     top, left, enlarged = _enlarged(logits, region, size)
     return rle.encode_crop(enlarged > 0, top, left, size)
+
+
+def _paste_by_crossings(
+    logits: NDArray[np.float32], region: NDArray[np.float64], size: Size
+) -> bytes:
+    """Enlarge only the width, and solve for the rows at which each column's logit crosses zero."""
+    rows = len(logits)
+    _, left, wide = _enlarged(logits, np.array([region[0], 0, region[2], rows]), (rows, size[1]))
+    (_, top), (_, bottom) = _pixel_bounds(region, size)
+    # A negative logit beyond each end closes the runs that reach the region's border.
+    columns = np.pad(wide.T, ((0, 0), (1, 1)), constant_values=OUTSIDE)
+    column, row = np.nonzero(np.diff(columns > 0, axis=1))
+    is_inner = (row > 0) & (row < rows)
+    above, below = (columns[column[is_inner], row[is_inner] + step] for step in (0, 1))
+    cells = row.astype(np.float64)
+    cells[is_inner] += above / (above - below) - 0.5
+    y = np.ceil(region[1] + cells * (region[3] - region[1]) / rows - 0.5).clip(top, bottom)
+    return rle.encode_edges((column + left) * size[0] + y.astype(np.int64), size)
+
+
+def _pixel_bounds(
+    region: NDArray[np.floating], size: Size
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Return the xy start and stop of a region's whole pixels. Only those are drawn."""
+    start = np.ceil(region[:2] - 1e-3).astype(int).clip(0)
+    return start, np.minimum(np.floor(region[2:] + 1e-3).astype(int), size[::-1])
 
 
 def _enlarged(
     logits: NDArray[np.float32], region: NDArray[np.floating], size: Size
 ) -> tuple[int, int, NDArray[np.float32]]:
     """Return (top, left, a logit for each pixel) of the part of a region within an image."""
-    # Only whole pixels inside the region are drawn, so that each has logits under it.
-    start = np.ceil(region[:2] - 1e-3).astype(int).clip(0)
-    stop = np.minimum(np.floor(region[2:] + 1e-3).astype(int), size[::-1])
+    start, stop = _pixel_bounds(region, size)
     if (stop <= start).any():
         return 0, 0, np.zeros((0, 0), np.float32)
     grid = np.array(logits.shape[::-1])
