@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
 from owseg.core.errors import UsageError
@@ -11,6 +11,7 @@ from owseg.core.images import size_of
 from owseg.core.instances import Instances
 from owseg.core.masks import Masks
 from owseg.core.regions import Candidates
+from owseg.inference.prompts import Prompter
 from owseg.inference.runner import Runner, propose_in_batches, views_of
 from owseg.postprocess.answers import MOST_PROPOSALS, Objects, Proposals, as_instances
 from owseg.postprocess.selection import MIN_SCORE, with_one_owner
@@ -33,6 +34,7 @@ class EncodedImage:
         self._photo, self._settings, self._runner = photo, settings, runner
         self._views = views_of(photo, settings)
         self._encoded = [runner.encode(view.pixels[None]) for view in self._views]
+        self._prompter = Prompter(runner, self._views[0], self._encoded[0])
 
     def objects(
         self, min_score: float | None = None, *, tile: bool | int = False, one_owner: bool = False
@@ -90,6 +92,33 @@ class EncodedImage:
             else found
             for title, found in self._runner.stages(self._encoded[0], count)[0].items()
         }
+
+    def prompt(
+        self,
+        *,
+        box: ArrayLike | None = None,
+        points: ArrayLike | None = None,
+        labels: ArrayLike | None = None,
+    ) -> Instances:
+        """Segment the one object that a box, clicks or both point to.
+
+        Args:
+            box: xyxy pixels around the object. What lies outside the photo is cut off.
+            points: (N, 2) xy pixels.
+            labels: (N,) 1 for a point on the object and 0 for one off it. By default all are 1.
+
+        Returns:
+            Up to four distinct masks that the prompt may mean, best first. None is empty.
+        """
+        return self._prompter.alternatives(box, points, labels)
+
+    def prompt_boxes(self, boxes: ArrayLike) -> Instances:
+        """Segment the object in each of (N, 4) xyxy boxes.
+
+        Returns:
+            The best mask of each box, in the order of the boxes. It is empty if none was found.
+        """
+        return self._prompter.one_for_each(boxes)
 
     def describe(self, objects: Instances | Masks) -> NDArray[np.float32]:
         """Average the encoders' features under each of N masks of this photo, found or drawn.

@@ -133,6 +133,11 @@ class OnnxRunner:
     def describe(self, encoded: NDArray[np.uint8], masks: Masks) -> NDArray[np.float32]:
         raise UsageError("An exported model has no features to describe with. Use its original.")
 
+    def prompt(
+        self, encoded: NDArray[np.uint8], points: NDArray[np.float64], labels: NDArray[np.int64]
+    ) -> GridOutputs[NDArray[np.float32]]:
+        raise UsageError("An exported model takes no clicks or boxes. Use its original.")
+
     def _from_grids(self, outputs: Arrays, size: Size, count: int) -> Candidates:
         logits, scores = GridOutputs(**outputs)
         return Candidates.from_grids(logits, size[0] // logits.shape[1], scores).best(count)

@@ -11,7 +11,7 @@ from PIL import Image
 
 from owseg.core.images import box_scale, network_input, size_of
 from owseg.core.masks import Masks
-from owseg.core.regions import Candidates, Stage
+from owseg.core.regions import Candidates, GridOutputs, Stage
 from owseg.postprocess.settings import ImageSettings
 from owseg.postprocess.tiles import Window
 
@@ -41,6 +41,11 @@ class Runner(Protocol):
 
     def describe(self, encoded: Any, masks: Masks) -> NDArray[np.float32]:
         """Average a single input's features under masks that span it."""
+
+    def prompt(
+        self, encoded: Any, points: NDArray[np.float64], labels: NDArray[np.int64]
+    ) -> GridOutputs[NDArray[np.float32]]:
+        """Decode N prompts on a single input. `PromptDecoder.forward` gives the shapes."""
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Running a network with torch."""
 
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from copy import copy
@@ -12,8 +13,9 @@ from numpy.typing import NDArray
 
 from owseg.core.errors import UsageError
 from owseg.core.masks import Masks
-from owseg.core.regions import Candidates, Stage
+from owseg.core.regions import Candidates, GridOutputs, Stage
 from owseg.core.types import Size
+from owseg.methods.udos.sam.prompt_decoder import PromptDecoder
 from owseg.nn.encoders.frozen import FrozenEncoder, descriptor_maps
 from owseg.nn.features import Features
 from owseg.nn.network import Network
@@ -49,6 +51,7 @@ class TorchRunner:
         )
         if self.bfloat16:
             encoder.round_weights()
+        self._prompt_decoder = _LazyPromptDecoder(encoder, device)
 
     @property
     def threads(self) -> int:
@@ -82,6 +85,14 @@ class TorchRunner:
                 means.append(F.normalize(sums))
             return F.normalize(torch.cat(means, dim=1)).cpu().numpy()
 
+    def prompt(
+        self, encoded: Encoded, points: NDArray[np.float64], labels: NDArray[np.int64]
+    ) -> GridOutputs[NDArray[np.float32]]:
+        with thread_limit(self._threads):
+            decoder = self._prompt_decoder.get()
+        with self._running():
+            return decoder.forward(encoded[0], points, labels)
+
     @contextmanager
     def _running(self) -> Iterator[None]:
         precision = reduced_precision(self.device, self.bfloat16)
@@ -89,6 +100,22 @@ class TorchRunner:
         tf32 = without_tf32() if is_exact else nullcontext()
         with thread_limit(self._threads), torch.inference_mode(), precision, tf32:
             yield
+
+
+class _LazyPromptDecoder:
+    """Loads SAM's decoder at the first prompt, once for a runner and all of its copies."""
+
+    _lock = threading.Lock()
+
+    def __init__(self, encoder: FrozenEncoder, device: torch.device) -> None:
+        self._encoder, self._device = encoder, device
+        self._decoder: PromptDecoder | None = None
+
+    def get(self) -> PromptDecoder:
+        with self._lock:
+            if self._decoder is None:
+                self._decoder = PromptDecoder(self._encoder).to(self._device)
+            return self._decoder
 
 
 @contextmanager

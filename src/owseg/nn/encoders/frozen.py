@@ -137,6 +137,11 @@ class FrozenEncoder(nn.Module):
         """The commit of each checkpoint that came from the Hub, by name."""
         return {each.name: each.revision for each in self.checkpoints if each.revision}
 
+    @property
+    def sam_checkpoint(self) -> Pretrained | None:
+        """The checkpoint that also holds SAM's mask decoder, if there is one."""
+        return next((c for c in self.checkpoints if "mask_decoder_config" in c.config), None)
+
     def round_weights(self) -> None:
         """Round the linear layers to bfloat16 once, as mixed precision would for each image."""
         for layer in self.modules():

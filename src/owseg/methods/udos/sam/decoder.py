@@ -12,7 +12,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from owseg.nn.encoders.pretrained import Pretrained
+from owseg.nn.features import Features
 from owseg.nn.precision import in_float32
+from owseg.nn.pyramid import fold_cells
 
 
 @dataclass(frozen=True)
@@ -169,9 +171,12 @@ class TwoWayTransformer(nn.Module):
 
 
 class SamDecoder(nn.Module):
-    """SAM's layers for its single-mask output, under the names that its checkpoint uses."""
+    """SAM's layers, under the names that its checkpoint uses.
 
-    def __init__(self, checkpoint: Pretrained) -> None:
+    Only the single-mask output is loaded, unless `multimask` adds the three for ambiguous prompts.
+    """
+
+    def __init__(self, checkpoint: Pretrained, multimask: bool = False) -> None:
         super().__init__()
         config = checkpoint.config["mask_decoder_config"]
         dim, iou_dim = config["hidden_size"], config["iou_head_hidden_dim"]
@@ -182,7 +187,9 @@ class SamDecoder(nn.Module):
         self.upscale_conv1 = nn.ConvTranspose2d(dim, dim // 4, 2, stride=2)
         self.upscale_layer_norm = nn.LayerNorm(dim // 4, eps=1e-6)
         self.upscale_conv2 = nn.ConvTranspose2d(dim // 4, dim // 8, 2, stride=2)
-        self.output_hypernetworks_mlps = nn.ModuleList([Mlp(dim, dim, dim // 8, 1)])
+        self.output_hypernetworks_mlps = nn.ModuleList(
+            Mlp(dim, dim, dim // 8, 1) for _ in range(masks if multimask else 1)
+        )
         self.iou_prediction_head = Mlp(dim, iou_dim, masks, config["iou_head_depth"] - 2)
         weights = checkpoint.tensors("mask_decoder.")
         self.load_state_dict({name: weights[name] for name in self.state_dict()})
@@ -218,15 +225,25 @@ class SamDecoder(nn.Module):
         Returns:
             (M, 4, 4) mask logits within each cell, and (N,) IoU logits.
         """
-        cells, positions, skip8, skip4 = maps
         corners = self.positional_encoding(boxes.unflatten(1, (2, 2)))
         prompts = self.tokens + F.pad(corners, (0, 0, len(self.tokens) - 3, 1))
-        tokens, cells = self.transformer(prompts, cells, positions, packing)
-        fine = F.gelu(self.upscale_layer_norm(_upscale(cells, self.upscale_conv1, skip8)))
-        fine = F.gelu(_upscale(fine, self.upscale_conv2, skip4))
+        tokens, fine = self.mix(prompts, maps, packing)
         mask_embeddings = self.output_hypernetworks_mlps[0](tokens[:, 2])
         iou_logits = self.iou_prediction_head(tokens[:, 1])[:, 0]
         return _mask_logits(fine, mask_embeddings, packing), iou_logits.float()
+
+    def mix(self, prompts: Tensor, maps: list[Tensor], packing: Packing) -> tuple[Tensor, Tensor]:
+        """Return the (N, T, C) output tokens and the (M, 2, 2, 2, 2, C') twice upscaled cells."""
+        cells, positions, skip8, skip4 = maps
+        tokens, cells = self.transformer(prompts, cells, positions, packing)
+        fine = F.gelu(self.upscale_layer_norm(_upscale(cells, self.upscale_conv1, skip8)))
+        return tokens, F.gelu(_upscale(fine, self.upscale_conv2, skip4))
+
+
+def skip_features(features: Features) -> list[Tensor]:
+    """Fold SAM's maps of stride 8 and 4 into (B, rows, columns, C) cells of stride 16."""
+    skip4 = fold_cells(features["sam.skip4"], 2).permute(0, 3, 1, 2)
+    return [fold_cells(features["sam.skip8"], 2), fold_cells(skip4, 2)]
 
 
 def _upscale(values: Tensor, layer: nn.ConvTranspose2d, skip: Tensor) -> Tensor:

@@ -157,7 +157,6 @@ def build_udos(config: UdosConfig, encoder: FrozenEncoder) -> Udos:
 def _mask_head(config: UdosConfig, encoder: FrozenEncoder) -> MaskHead:
     if config.mask_head == "roi":
         return RoiMaskHead(config.width)
-    for checkpoint in encoder.checkpoints:
-        if "mask_decoder_config" in checkpoint.config:
-            return SamMaskHead(checkpoint, config.width, config.window_margin)
+    if checkpoint := encoder.sam_checkpoint:
+        return SamMaskHead(checkpoint, config.width, config.window_margin)
     raise UsageError("mask_head=sam needs SAM 2 among the encoders. Add it, or set mask_head=roi.")

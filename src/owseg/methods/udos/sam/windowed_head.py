@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from owseg.core.regions import RegionOutputs
 from owseg.core.types import Size
-from owseg.methods.udos.sam.decoder import Packing, SamDecoder
+from owseg.methods.udos.sam.decoder import Packing, SamDecoder, skip_features
 from owseg.methods.udos.sam.mask_heads import MaskHead, RegionMasks
 from owseg.nn.boxes import sides
 from owseg.nn.encoders.pretrained import Pretrained
@@ -45,13 +45,11 @@ class SamMaskHead(MaskHead):
         centres = cell_middles(grid, device).unflatten(0, grid) * CELL / long_sides
         # SAM's embeddings are about a quarter the size of the pyramid's normalised features.
         lateral = 0.1 * self.lateral(fold_cells(pyramid.levels[1], 1))
-        skip4 = fold_cells(pyramid.features["sam.skip4"], 2).permute(0, 3, 1, 2)
         # Under mixed precision the cells stay in bfloat16, which halves the memory traffic.
         return [
             (embedding + self.pretrained.cell_bias + lateral).to(lateral.dtype),
             self.pretrained.positional_encoding(centres).to(lateral.dtype),
-            fold_cells(pyramid.features["sam.skip8"], 2),
-            fold_cells(skip4, 2),
+            *skip_features(pyramid.features),
         ]
 
     def decode(
