@@ -192,7 +192,7 @@ def _start(
 ) -> None:
     if is_new:
         journal.remove()
-    root = plan.root and relative_path(plan.root, folder.path.resolve())
+    root = relative_path(plan.root, folder.path.resolve()) if plan.root else None
     journal.save_request(asdict(options), root)
 
 
