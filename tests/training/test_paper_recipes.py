@@ -186,6 +186,7 @@ def test_full_size_on_real_photos(tmp_path, recipe, monkeypatch):
     losses = json.loads((tmp_path / "metrics.jsonl").read_bytes())
     # Each background cell then costs 10. A round nut leaves 21% of its own box, and more of a
     # loose one. Targets that were empty, full or out of place would give 0% or nearly 100%.
-    assert 0.15 < losses["part_mask"] / 10 < 0.6
+    on_nuts = losses["refiner_mask"] / 3 if recipe == "udos-paper" else losses["part_mask"]
+    assert 0.15 < on_nuts / 10 < 0.6
     photo = next((SHARED / "data/nuts").rglob("0.jpg"))
     assert len(owseg.load(run.model, settings={"detections": 20}).predict(photo, proposals=5)) == 5
