@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from owseg.api.predict import predict
     from owseg.api.train import train
     from owseg.api.view import view
+    from owseg.app.label import label
     from owseg.core.errors import InputError, OwsegError, UsageError
     from owseg.core.instances import Instances
     from owseg.core.masks import Masks
@@ -35,6 +36,7 @@ __all__ = [
     "convert",
     "evaluate",
     "export",
+    "label",
     "load",
     "parts",
     "predict",
@@ -55,6 +57,7 @@ _HOMES = {
     "convert": "api.convert",
     "evaluate": "api.evaluate",
     "export": "api.export",
+    "label": "app.label",
     "load": "inference.loading",
     "parts": "api.parts",
     "predict": "api.predict",

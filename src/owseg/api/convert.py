@@ -75,7 +75,7 @@ def convert(
         raise UsageError("Give `formats` at least once.")
     if not photos and "cutouts" in formats:
         raise UsageError("Cutouts need the photos. Leave out `photos=False`.")
-    outputs, listed = {name: folder / output_of(name) for name in formats}, _class_list(classes)
+    outputs, listed = {name: folder / output_of(name) for name in formats}, class_list(classes)
     options = Export((), url_prefix=url_prefix, tolerance=tolerance, val_share=val_share)
     with OutputFolder(folder) as out:
         out.refuse_existing(path.name for path in outputs.values())
@@ -103,7 +103,7 @@ def convert(
     return Conversion(outputs, exporter.images, exporter.objects, ids, has_new_ids)
 
 
-def _class_list(classes: str | Sequence[str] | None) -> list[str] | None:
+def class_list(classes: str | Sequence[str] | None) -> list[str] | None:
     if classes is None:
         return None
     names = (

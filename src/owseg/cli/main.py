@@ -17,6 +17,7 @@ from owseg.cli.check import check
 from owseg.cli.convert import convert
 from owseg.cli.evaluate import evaluate
 from owseg.cli.export import export
+from owseg.cli.label import label
 from owseg.cli.parts import parts
 from owseg.cli.predict import predict
 from owseg.cli.terminal import Notices, printing_text
@@ -30,7 +31,7 @@ from owseg.core.progress import log
 INTERRUPTED = 130
 
 app = Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for verb in (predict, evaluate, train, parts, check, convert, view, export):
+for verb in (predict, label, evaluate, train, parts, check, convert, view, export):
     app.command()(printing_text(verb))
 
 

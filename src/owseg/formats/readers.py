@@ -15,6 +15,7 @@ from owseg.formats.coco.dataset import Packed, is_dataset, read_coco
 from owseg.formats.coco.panoptic import read_panoptic
 from owseg.formats.coco.uvo import read_uvo
 from owseg.formats.listing import Listing, above, split_folders
+from owseg.formats.project import read_project
 from owseg.formats.records import Problems
 from owseg.formats.source import Source
 from owseg.formats.split_files import NoDataset, join_splits, split_of_file
@@ -42,6 +43,7 @@ def _yolo(source: Source) -> Listing | None:
 
 
 READERS: dict[str, Callable[[Source], Listing | None]] = {
+    "projects of owseg label": read_project,
     "COCO panoptic": read_panoptic,
     "UVO": read_uvo,
     "COCO, LVIS": _coco,
@@ -119,6 +121,8 @@ def _is_among_predictions(file: Path, source: Source) -> bool:
 
 def _from_folder(source: Source) -> Listing | None:
     """Find a folder's own dataset. Predictions count only where it holds nothing else."""
+    if project := read_project(source):
+        return project
     folder, broken = source.path, dict[Path, InputError]()
     files, predictions = _annotation_files([folder, folder / "annotations"], broken)
     if len(files) == 1 and not broken:

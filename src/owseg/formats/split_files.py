@@ -13,6 +13,10 @@ class NoDataset(InputError):
     """A folder holds no annotations, or none that are clearly its own."""
 
 
+class SeveralDatasets(NoDataset):
+    """A folder holds annotation files that may be versions of one another."""
+
+
 def split_of_file(file: Path, folder: Path) -> str:
     """Tell a split from valid/_annotations.coco.json or instances_val2017.json."""
     words = {split_named(word) for word in re.split(r"[\W_]+", file.stem)} - {""}
@@ -27,10 +31,10 @@ def join_splits(folder: Path, parts: list[Listing]) -> Listing:
     names = ", ".join(part.source.relative_to(folder).as_posix() for part in parts[:5])
     cause = f"{folder} holds {len(parts)} annotation files ({names})"
     if "" in by_split or len(by_split) < len(parts) or len({part.format for part in parts}) > 1:
-        raise NoDataset(f"{cause}. Name the one to read.")
+        raise SeveralDatasets(f"{cause}. Name the one to read.")
     for one, other in combinations(parts, 2):
         if name := _shared_photo(one, other):
-            raise NoDataset(f"{cause}, and two of them list {name}. Name the one to read.")
+            raise SeveralDatasets(f"{cause}, and two of them list {name}. Name the one to read.")
     joined = Listing(parts[0].format, folder, [], missing_photo=parts[0].missing_photo)
     for split in SPLITS:
         if split in by_split:

@@ -1,0 +1,1 @@
+"""The labelling app: its project, its server and its page."""

@@ -1,0 +1,11 @@
+"""Run `owseg label --no-browser` with the fake model. The first line printed is the link."""
+
+import sys
+
+import owseg.app.label
+from fake_model import FakeModel
+from owseg.cli.main import main
+
+if __name__ == "__main__":
+    owseg.app.label.as_model = lambda *_: FakeModel()
+    main(["label", "--no-browser", *sys.argv[1:]])

@@ -1,0 +1,187 @@
+import numpy as np
+import pytest
+from pycocotools import mask as coco_mask
+
+from client import Client
+from fake_model import centres, draw_photos
+from owseg.app.edits import stroke_mask
+
+RED, BLUE, GREEN = centres(0).values()
+SQUARE = [194, 42, 254, 102]
+
+
+def at(api, point):
+    """Return the object of the open photo that covers a point."""
+    (found,) = [each for each in api.photo["objects"] if pixels(api, each)[point[1], point[0]]]
+    return found
+
+
+def pixels(api, drawn):
+    size = [api.photo["height"], api.photo["width"]]
+    return coco_mask.decode({"size": size, "counts": drawn["counts"]}).astype(bool)
+
+
+def test_a_new_photo_has_suggestions_that_are_reviewed_one_by_one(api):
+    disc, square = at(api, RED), at(api, BLUE)
+    assert api.ids("suggested") == api.ids()
+    assert (square["box"], square["area"], square["class"]) == (SQUARE, 3600, None)
+    api.edit("name", ids=[square["id"]], class_=api.classes()["square"])
+    assert api.ids("accepted") == [square["id"]]
+    api.edit("delete", ids=[disc["id"]])
+    assert [each["id"] for each in api.open(1)["objects"]] == [square["id"]]
+    counts = {each["name"]: each["count"] for each in api.get("/project")["classes"]}
+    assert counts == {"disc": 0, "square": 1, "dot": 0}
+
+
+def test_a_click_adds_an_object_with_alternatives_and_more_clicks_refine_it(api):
+    api.edit("delete", ids=api.ids())
+    added = api.edit("add", point=BLUE)["selected"]
+    assert (at(api, BLUE)["box"], at(api, BLUE)["alternatives"]) == (SQUARE, 3)
+    assert api.edit("cycle", id=added)["objects"][0]["box"] == [194, 42, 254, 72]
+    api.edit("cycle", id=added, step=-1)
+    assert api.edit("cycle", id=added, step=-1)["objects"][0]["alternative"] == 2
+    (refined,) = api.edit("refine", id=added, point=[244, 50], label=0)["objects"]
+    assert (refined["id"], refined["box"]) == (added, [194, 42, 244, 102])
+    assert refined["points"] == [[*BLUE, 1], [244, 50, 0]]
+
+
+def test_a_box_may_be_dragged_from_any_corner_and_beyond_the_photo(api):
+    api.edit("delete", ids=api.ids())
+    assert api.edit("add", box=[999, 110, 180, -50])["objects"][0]["box"] == SQUARE
+
+
+def test_a_click_on_a_brushed_mask_keeps_the_brush_work(api):
+    square = at(api, BLUE)["id"]
+    api.edit("brush", id=square, points=[[200, 50]], radius=4, erase=True)
+    before = pixels(api, at(api, BLUE))
+    api.edit("refine", id=square, point=[244, 50], label=0)
+    before[:, 244:] = False
+    assert not before[50, 200]
+    assert np.array_equal(pixels(api, at(api, BLUE)), before)
+
+
+def test_the_brush_paints_erases_and_starts_objects(api):
+    square = at(api, BLUE)["id"]
+    api.edit("brush", id=square, points=[[250, 70], [300, 70]], radius=5)
+    assert at(api, (299, 70))["box"] == [194, 42, 305, 102]
+    api.edit("brush", id=square, points=[BLUE], radius=100, erase=True)
+    assert square not in api.ids()
+    new = api.edit("brush", points=[[10, 200]], radius=3, class_=api.classes()["dot"])["selected"]
+    assert (at(api, (10, 200))["id"], at(api, (10, 200))["class"]) == (new, api.classes()["dot"])
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_stroke_is_the_pixels_near_its_line(seed):
+    random = np.random.default_rng(seed)
+    points, radius = random.uniform(-10, 50, (4, 2)), random.uniform(1, 9)
+    line = np.concatenate([np.linspace(*points[i : i + 2], 600) for i in range(3)])
+    centre = np.stack(np.meshgrid(np.arange(40), np.arange(30)), axis=2) + 0.5
+    distance = np.linalg.norm(centre[:, :, None] - line, axis=3).min(axis=2)
+    drawn = stroke_mask(points.tolist(), radius, (30, 40)).dense()[0]
+    assert drawn[distance < radius - 0.01].all()
+    assert not drawn[distance > radius + 0.01].any()
+
+
+def test_merging_joins_masks_and_keeps_the_first_name(api):
+    disc, square = at(api, RED), at(api, BLUE)
+    api.edit("name", ids=[square["id"]], class_=api.classes()["square"])
+    (merged,) = api.edit("merge", ids=[disc["id"], square["id"]])["objects"]
+    assert (merged["id"], merged["class"]) == (disc["id"], api.classes()["square"])
+    assert np.array_equal(pixels(api, merged), pixels(api, disc) | pixels(api, square))
+
+
+def test_undo_and_redo_agree_with_a_list_of_states(api):
+    random, state = np.random.default_rng(0), lambda: (api.photo["objects"], api.photo["finished"])
+    states, position = [state()], 0
+    for _ in range(80):
+        op = random.choice(["undo", "undo", "redo", "brush", "delete", "finish"])
+        if op in ("undo", "redo"):
+            api.edit(op)
+            position = int(np.clip(position + (1 if op == "redo" else -1), 0, len(states) - 1))
+        else:
+            target = int(random.choice(api.ids())) if api.ids() else None
+            if op == "finish":
+                api.edit("reopen" if api.photo["finished"] else "finish")
+            elif op == "delete" and target:
+                api.edit(op, ids=[target])
+            else:
+                api.edit("brush", id=target, points=[random.uniform(0, 200, 2).tolist()], radius=5)
+            position += 1
+            states[position:] = [state()]
+        assert state() == states[position]
+        assert api.photo["can_undo"] == (position > 0)
+        assert api.photo["can_redo"] == (position < len(states) - 1)
+
+
+def test_an_edit_on_a_stale_tab_changes_nothing_and_brings_the_new_state(api):
+    other = Client(api.link)
+    other.open(1)
+    api.edit("add", point=GREEN)
+    refusal = other.edit("finish", status=409)
+    assert refusal["photo"]["objects"] == api.photo["objects"]
+    assert api.get("/photos/1")["objects"] == api.photo["objects"]
+    other.photo = refusal["photo"]
+    assert other.edit("finish")["finished"]
+
+
+def test_an_edit_that_is_sent_twice_is_made_once(api):
+    revision = api.photo["revision"]
+    first = api.edit("add", point=GREEN, key="a")
+    assert api.edit("add", point=GREEN, key="a", revision=revision) == first
+
+
+@pytest.mark.parametrize(
+    ("op", "fields", "status", "words"),
+    [
+        ("add", {"point": [5, 5]}, 400, "finds nothing"),
+        ("add", {}, 400, "a point or a box"),
+        ("add", {"box": [-9, -9, -1, -1]}, 400, "covers nothing"),
+        ("add", {"point": ["NaN", 1]}, 400, "point"),
+        ("add", {"point": GREEN, "class": 99}, 409, "class has been deleted"),
+        ("brush", {"points": [], "radius": 1}, 400, "points"),
+        ("accept", {"ids": [99]}, 409, "have changed"),
+        ("accept", {"ids": [10**30]}, 400, "ids"),
+        ("paint", {}, 400, "paint"),
+    ],
+)
+def test_a_wrong_edit_is_refused_in_words_and_leaves_no_trace(api, op, fields, status, words):
+    before = api.get("/photos/1")
+    assert words in api.edit(op, status, **fields)["error"]
+    assert api.get("/photos/1") == before
+
+
+def test_a_finished_photo_teaches_which_objects_are_wanted_and_their_names(api):
+    classes = api.classes()
+    assert len(api.open(2)["objects"]) == 2
+    for photo in (1, 3):
+        api.open(photo)
+        api.edit("delete", ids=api.ids())
+        api.edit("add", point=centres(photo - 1)["red"], class_=classes["disc"])
+        api.edit("add", point=centres(photo - 1)["green"], class_=classes["dot"])
+        api.edit("finish")
+    api.open(2)
+    assert len(api.ids("suggested")) == 2
+    assert at(api, centres(1)["red"])["class"] == classes["disc"]
+    assert at(api, centres(1)["green"])["class"] == classes["dot"]
+    api.edit("delete", ids=api.ids())
+    assert api.edit("add", point=centres(1)["green"])["objects"][0]["class"] == classes["dot"]
+
+
+def test_an_edited_photo_keeps_its_suggestions_when_more_is_learned(api):
+    api.open(2)
+    before = api.edit("delete", ids=api.ids()[:1])["objects"]
+    api.open(1)
+    api.edit("add", point=GREEN, class_=api.classes()["dot"])
+    api.edit("finish")
+    api.open(3)
+    assert api.open(2)["objects"] == before
+
+
+def test_a_click_on_a_photo_that_is_not_prepared_waits_and_is_not_suggested_again(serve, tmp_path):
+    draw_photos(tmp_path / "many", 9)
+    with serve(tmp_path / "many", classes="thing") as api:
+        api.photo = api.get("/photos/9")
+        assert not api.photo["ready"]
+        api.edit("add", point=centres(8)["red"])
+        states = [(each["state"], each["class"]) for each in api.open(9)["objects"]]
+        assert states == [("accepted", 1), ("suggested", 1)]
