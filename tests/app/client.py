@@ -3,6 +3,7 @@
 import time
 
 import httpx
+import numpy as np
 
 
 class Client:
@@ -20,7 +21,7 @@ class Client:
 
     def call(self, method, path, body=None, status=200):
         response = self.http.request(method, f"/api{path}", json=body)
-        assert response.status_code == status, response.text
+        assert response.status_code in np.atleast_1d(status), response.text
         return response.json()
 
     def get(self, path, status=200):
@@ -41,7 +42,7 @@ class Client:
         body = {name.rstrip("_"): value for name, value in fields.items()}
         body = {"op": op, "revision": self.photo["revision"], **body}
         answer = self.call("POST", f"/photos/{self.photo['id']}/edits", body, status)
-        if status == 200:
+        if "error" not in answer:
             self.photo = answer
         return answer
 

@@ -11,7 +11,7 @@ from functools import partial
 from owseg.app.pictures import LONG_SIDES, jpeg, read_photo
 from owseg.app.project import Project
 from owseg.app.teacher import Fit, Teacher
-from owseg.core.errors import InputError, OwsegError
+from owseg.core.errors import InputError, OwsegError, UsageError
 from owseg.core.instances import Instances
 from owseg.core.progress import log
 from owseg.inference.encoded_image import EncodedImage
@@ -151,6 +151,9 @@ class Assistant:
         pixels = read_photo(self._project.file(photo))
         self._project.set_size(photo, (pixels.height, pixels.width))
         image = self._model.encode(pixels)
+        if not self._prepared:  # The first prompt loads a decoder, which no click should wait for.
+            with suppress(UsageError):
+                image.prompt(points=[(0, 0)], labels=[1])
         screen = jpeg(pixels, LONG_SIDES["screen"])
         return Prepared(image, image.objects(), image.described_proposals(), screen)
 

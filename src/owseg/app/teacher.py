@@ -72,8 +72,8 @@ class Teacher:
             return
         self._examples = {each: self._examples[each] for each in self._chosen}
         photos = [each for each in self._examples.values() if each]
-        has_labels = any(len(each.labels) for each in photos)
-        self.fit = Fit(wanted, len(photos), Examples.fit(photos) if has_labels else None)
+        can_fit = any(each.labels for each in photos) and any(each.proposals for each in photos)
+        self.fit = Fit(wanted, len(photos), Examples.fit(photos) if can_fit else None)
         self._prune()
 
     def _describe(self, photo: int) -> ExamplePhoto:

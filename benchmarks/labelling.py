@@ -1,0 +1,261 @@
+"""Measure the labelling app through its HTTP interface: its speed, and the work that it saves.
+
+python benchmarks/labelling.py speed DATA [--model M] [--photos 5000] [--megapixels 24]
+python benchmarks/labelling.py actions DATA... [--model M] [--first 12]
+"""
+
+import argparse
+import shutil
+import sys
+import tempfile
+import time
+from collections import Counter, defaultdict
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from scipy import ndimage
+from scipy.optimize import linear_sum_assignment
+
+import owseg
+from owseg.app.label import serving
+from owseg.app.project import Project
+from owseg.app.sources import Found, NewPhoto, add_photos
+from owseg.core.masks import Masks
+from owseg.core.memory import tune_for_images
+from owseg.core.rle import encode_crop
+from owseg.core.sample import Sample
+from owseg.datasets.loading import read_dataset
+
+sys.path.append(str(Path(__file__).parents[1] / "tests" / "app"))
+from client import Client
+
+GOOD_IOU = 0.5
+FIRST_COUNTED = 4
+MOST_DABS = 20
+TIMED_PHOTOS = 8
+CLICKS_A_PHOTO = 5
+
+
+def deepest(mask: np.ndarray) -> tuple[list[float], float]:
+    """Return the xy point of a mask that is farthest from its outline, and that distance."""
+    ((rows, columns),) = ndimage.find_objects(mask.view(np.uint8))
+    depth = ndimage.distance_transform_edt(np.pad(mask[rows, columns], 1))
+    y, x = np.unravel_index(depth.argmax(), depth.shape)
+    return [float(columns.start + x - 0.5), float(rows.start + y - 0.5)], float(depth.max())
+
+
+class Labeller:
+    """Corrects a photo until each annotation has a mask with its name and an IoU of 0.5.
+
+    Every click, drag and key is an action, the failed attempts too. To reject or rename a
+    suggestion takes two: a click that selects it, and a key.
+    """
+
+    def __init__(self, api: Client, sample: Sample) -> None:
+        self.actions = Counter[str]()
+        self._api, self._classes = api, api.classes()
+        self._truth = sample.objects[~sample.objects.is_crowd & (sample.objects.masks.areas() > 0)]
+        self.objects = len(self._truth)
+
+    def correct(self) -> None:
+        suggested = self._api.photo["objects"]
+        iou = self._masks(suggested).iou(self._truth.masks)
+        pairs = zip(*linear_sum_assignment(iou >= GOOD_IOU, maximize=True), strict=True)
+        found = {truth: suggested[i] for i, truth in pairs if iou[i, truth] >= GOOD_IOU}
+        right = [each["id"] for each in found.values()]
+        wrong = [each["id"] for each in suggested if each["id"] not in right]
+        misnamed = [truth for truth, each in found.items() if each["class"] != self._class(truth)]
+        for truth in misnamed:
+            self._do("rename", 2, "name", ids=[found[truth]["id"]], class_=self._class(truth))
+        # Finishing accepts all that is left or drops it, so the labeller handles the fewer.
+        unreviewed = [each for each in right if each in self._api.ids("suggested")]
+        if len(wrong) <= len(unreviewed):
+            self._do("reject", 2 * len(wrong), "delete", ids=wrong)
+        else:
+            self._do("accept", 2 * len(unreviewed), "accept", ids=unreviewed)
+        for truth in range(self.objects):
+            if truth not in found:
+                self._add(truth)
+        self._do("finish", 1, "finish", accept=unreviewed)
+
+    def _add(self, truth: int) -> None:
+        """Try a click and its alternatives, then a box, and then the brush."""
+        target = self._truth.masks[truth]
+        drawn = self._do("click", 1, "add", point=deepest(target.dense()[0])[0])
+        for _ in range(drawn["alternatives"] - 1 if drawn else 0):
+            if not self._fits(drawn, target):
+                drawn = self._do("alternative", 1, "cycle", id=drawn["id"])
+        if not self._fits(drawn, target):
+            if drawn:
+                self._do("box", 1, "delete", ids=[drawn["id"]])
+            drawn = self._do("box", 1, "add", box=target.boxes()[0].tolist())
+        if not self._fits(drawn, target):
+            self.actions["brush"] += 2  # The keys that take up the brush and put it down.
+            drawn = self._brush(drawn, target)
+        if not self._fits(drawn, target):
+            raise RuntimeError(f"{MOST_DABS} strokes did not mend an object.")
+        if drawn["class"] != self._class(truth):
+            self._do("name", 1, "name", ids=[drawn["id"]], class_=self._class(truth))
+
+    def _brush(self, drawn: dict | None, target: Masks) -> dict | None:
+        wanted = target.dense()[0]
+        for _ in range(MOST_DABS):
+            if self._fits(drawn, target):
+                break
+            have = self._masks([drawn] if drawn else []).union().dense()[0]
+            erase = bool((have & ~wanted).sum() > (wanted & ~have).sum())
+            point, radius = deepest(have & ~wanted if erase else wanted & ~have)
+            stroke = {"points": [point], "radius": radius, "erase": erase}
+            drawn = self._do("brush", 1, "brush", id=drawn and drawn["id"], **stroke)
+        return drawn
+
+    def _do(self, kind: str, actions: int, op: str, **fields: object) -> dict | None:
+        """Count and send an edit, and return the object that it leaves selected."""
+        self.actions[kind] += actions
+        selected = self._api.edit(op, (200, 400) if op == "add" else 200, **fields).get("selected")
+        return next((each for each in self._api.photo["objects"] if each["id"] == selected), None)
+
+    def _fits(self, drawn: dict | None, target: Masks) -> bool:
+        return bool(drawn) and self._masks([drawn]).iou(target)[0, 0] >= GOOD_IOU
+
+    def _masks(self, drawn: list[dict]) -> Masks:
+        return Masks(tuple(each["counts"].encode() for each in drawn), self._truth.masks.size)
+
+    def _class(self, truth: int) -> int:
+        return self._classes[self._truth.categories[truth]]
+
+
+def count_actions(data: list[Path], model: owseg.Model, first: int, scratch: Path) -> None:
+    all_actions, all_objects = Counter[str](), 0
+    for number, path in enumerate(data):
+        samples = read_dataset(path, photos=True).samples[:first]
+        classes = sorted({name for each in samples for name in each.objects.categories.tolist()})
+        actions, objects, paths = Counter[str](), 0, [sample.path for sample in samples]
+        with serving(paths, scratch / str(number), model=model, classes=classes) as links:
+            api = Client(links.page)
+            for position, sample in enumerate(samples, start=1):
+                api.open(position)
+                (labeller := Labeller(api, sample)).correct()
+                if position >= FIRST_COUNTED:
+                    actions, objects = actions + labeller.actions, objects + labeller.objects
+        report(str(path), actions, objects)
+        all_actions, all_objects = all_actions + actions, all_objects + objects
+    report("Together", all_actions, all_objects)
+
+
+def report(title: str, actions: Counter[str], objects: int) -> None:
+    kinds = ", ".join(f"{kind} {count}" for kind, count in actions.most_common())
+    print(
+        f"{title}: {actions.total()} actions for {objects} objects, which is "
+        f"{actions.total() / max(1, 2 * objects):.2f} of a click and a name for each ({kinds})",
+        flush=True,
+    )
+
+
+def enlarged(sample: Sample, megapixels: float | None, path: Path) -> Sample:
+    """Copy a photo to `path`, scaled together with its masks."""
+    if not megapixels:
+        return replace(sample, path=Path(shutil.copyfile(sample.path, path)))
+    scale = (megapixels * 1e6 / np.prod(sample.size)) ** 0.5
+    height, width = (round(side * scale) for side in sample.size)
+    sample.photo().resize((width, height), Image.Resampling.BICUBIC).save(path, quality=90)
+    rows, columns = ((np.arange(side) / scale).astype(int) for side in (height, width))
+    crops = sample.objects.masks.sampled(rows, columns)
+    size = (height, width)
+    masks = Masks(tuple(encode_crop(crop, top, left, size) for top, left, crop in crops), size)
+    return replace(sample, path=path, size=size, objects=replace(sample.objects, masks=masks))
+
+
+def fill_project(samples: list[Sample], count: int, scratch: Path) -> None:
+    """Make a project of links to the photos, all finished with their labels but the first ones."""
+    photos = []
+    for i in range(count):
+        sample = samples[i % len(samples)]
+        (scratch / f"link-{i}.jpg").hardlink_to(sample.path)
+        labelled = replace(sample, id=str(i), is_finished=True) if i > TIMED_PHOTOS + 2 else None
+        photos.append(NewPhoto(scratch, f"link-{i}.jpg", labelled))
+    names = {name for each in samples for name in each.objects.categories.tolist()}
+    (scratch / "project").mkdir()
+    with closing(Project(scratch / "project")) as project:
+        add_photos(project, Found(photos, dict.fromkeys(sorted(names))))
+
+
+def wait_until_idle() -> None:
+    while True:
+        before = time.process_time()
+        time.sleep(1)
+        if time.process_time() - before < 0.01:
+            return
+
+
+def time_requests(samples: list[Sample], model: owseg.Model, scratch: Path) -> None:
+    seconds = defaultdict(list)
+
+    def timed(title: str, call, *arguments, **fields) -> None:
+        start, cpu = time.perf_counter(), time.process_time()
+        call(*arguments, **fields)
+        seconds[title].append((time.perf_counter() - start, time.process_time() - cpu))
+
+    def open_and_show(photo: int) -> None:
+        api.open(photo)
+        api.http.get(f"/api/photos/{photo}/image").raise_for_status()
+
+    def click(title: str, sample: Sample) -> None:
+        for left, top, right, bottom in sample.objects.masks.boxes()[:CLICKS_A_PHOTO]:
+            timed(
+                title, api.edit, "add", (200, 400), point=[(left + right) / 2, (top + bottom) / 2]
+            )
+
+    with serving((), scratch / "project", model=model) as links:
+        api = Client(links.page)
+        api.open(1)
+        for photo, sample in enumerate(samples, start=1):
+            wait_until_idle()
+            if photo > 1:
+                click("click, idle", samples[photo - 2])
+                timed("finish", api.edit, "finish", accept=api.ids())
+            timed("open a prepared photo", open_and_show, photo)
+            if photo > 1:  # The finished photo is now being learned, and another one encoded.
+                click("click, during background work", sample)
+        wait_until_idle()
+        timed("project", api.get, "/project")
+        timed("gallery", api.get, "/photos?status=finished&offset=60")
+        timed("grid", api.get, f"/objects?class={min(api.classes().values())}")
+    for title, values in seconds.items():
+        wall, cpu = 1000 * np.array(values).T
+        print(
+            f"{title}: median {np.median(wall):.0f} ms, slowest {wall.max():.0f} ms, "
+            f"median CPU time of the process {np.median(cpu):.0f} ms ({len(wall)} times)"
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("measure", choices=["speed", "actions"])
+    parser.add_argument("data", type=Path, nargs="+")
+    parser.add_argument("--model")
+    parser.add_argument("--first", type=int, default=12)
+    parser.add_argument("--photos", type=int, default=5000)
+    parser.add_argument("--megapixels", type=float)
+    options = parser.parse_args()
+    tune_for_images()
+    model = owseg.load(options.model)
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name)
+        if options.measure == "actions":
+            count_actions(options.data, model, options.first, scratch)
+            return
+        originals = read_dataset(options.data[0], photos=True).samples[:TIMED_PHOTOS]
+        samples = [
+            enlarged(sample, options.megapixels, scratch / f"{i}.jpg")
+            for i, sample in enumerate(originals)
+        ]
+        fill_project(samples, options.photos, scratch)
+        time_requests(samples, model, scratch)
+
+
+if __name__ == "__main__":
+    main()
