@@ -34,7 +34,7 @@ from owseg.datasets.loading import read_dataset
 from owseg.evaluation.metrics import tallies
 from owseg.evaluation.protocols import PROTOCOLS
 from owseg.inference.model_folder import RECORD, read_record
-from owseg.inference.torch_runner import open_network
+from owseg.inference.weights import open_network
 from owseg.nn.features import Features
 from owseg.nn.network import Network
 from owseg.training.data.feature_cache import FeatureCache
@@ -50,10 +50,14 @@ class CachedRunner:
 
     network: Network
     features: Features
+    batch_size = 1
+
+    def encode(self, pixels: NDArray[np.uint8]) -> tuple[Features, tuple[int, ...]]:
+        return self.features, pixels.shape[1:3]
 
     @torch.inference_mode()
-    def propose(self, pixels: NDArray[np.uint8], count: int) -> Candidates:
-        return self.network.propose(self.features, pixels.shape[:2], count)
+    def propose(self, encoded: tuple[Features, tuple[int, ...]], count: int) -> list[Candidates]:
+        return self.network.propose(*encoded, count)
 
 
 def part_masks(source: str, val: Dataset, work: Path) -> Iterator[owseg.Instances]:

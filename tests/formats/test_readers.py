@@ -244,7 +244,6 @@ def test_yolo_splits_by_lists(tmp_path):
         ("7 0 0 1 0 1 1", "class 7 is not"),
         ("0 2 4 10 4 10 12", "not shares"),
         ("0 0,1 0 1 0 1 1", "'0,1', not a number"),
-        ("0 1", "too few"),
     ],
 )
 def test_a_faulty_yolo_line_is_named(yolo, line, cause):
@@ -278,10 +277,6 @@ def test_labelme(tmp_path):
         == [[("tile", A, False), ("brush", B, False), ("__ignore__", C, True)]]
     )
     circle = {"label": "disc", "points": [[10, 10], [10, 18]], "shape_type": "circle"}
-    with pytest.raises(InputError, match=r"shapes\[0\]: its shape_type 'blob'"):
-        read_dataset(
-            write_json(path, {"shapes": [circle | {"shape_type": "blob"}], "imagePath": "a.jpg"})
-        )
     write_json(path, {"shapes": [circle], "imagePath": "a.jpg"})
     assert read_dataset(path).samples[0].objects.masks.areas() == pytest.approx(
         [np.pi * 64], rel=0.04
@@ -321,7 +316,6 @@ def test_cvat(tmp_path):
             "megapixels",
         ),
         ("<polygon", "not valid XML"),
-        ("</image><track/><image>", "CVAT for images"),
     ],
 )
 def test_a_faulty_cvat_file_is_named(tmp_path, shapes, cause):

@@ -1,7 +1,8 @@
 """Masks as networks give them: a small grid of logits over a region of the image."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +19,35 @@ OUTSIDE = -4.0
 
 SPECK_SHARE = 0.05
 """A detached piece below this share of a mask's largest piece is noise, and would spoil its box."""
+
+Array = TypeVar("Array")
+
+
+class GridOutputs(NamedTuple, Generic[Array]):
+    """An image's masks as (N, h, w) logits that each span the whole input, with (N,) scores."""
+
+    logits: Array
+    scores: Array
+
+
+class RegionOutputs(NamedTuple, Generic[Array]):
+    """An image's masks as (N, h, w) logits that span (N, 4) xyxy regions, with (N,) scores."""
+
+    logits: Array
+    regions: Array
+    scores: Array
+
+
+class BoxOutputs(NamedTuple, Generic[Array]):
+    """An image's (N, 4) boxes and (N,) scores, with the maps from which a head decodes masks."""
+
+    boxes: Array
+    scores: Array
+    maps: Sequence[Array]
+
+
+Outputs = GridOutputs[Array] | RegionOutputs[Array] | BoxOutputs[Array]
+"""What an exported graph may return. The fields' names are those of its outputs."""
 
 
 @dataclass(frozen=True)
@@ -47,14 +77,6 @@ class Candidates:
         return cls(crops, regions * stride, scores)
 
     @classmethod
-    def from_outputs(cls, outputs: Mapping[str, NDArray[np.float32]], size: Size) -> "Candidates":
-        """Take a network's (N, h, w) `logits` and `scores`. Without `regions`, they span `size`."""
-        logits, scores = outputs["logits"], outputs["scores"]
-        if "regions" in outputs:
-            return cls(list(logits), outputs["regions"], scores)
-        return cls.from_grids(logits, size[0] // logits.shape[1], scores)
-
-    @classmethod
     def joined(cls, some: Sequence["Candidates"]) -> "Candidates":
         return cls(
             [grid for each in some for grid in each.logits],
@@ -62,14 +84,8 @@ class Candidates:
             np.concatenate([each.scores for each in some]),
         )
 
-    def mirrored(self, width: int) -> "Candidates":
-        """Flip the masks left to right, in an input of `width`."""
-        regions = self.regions.copy()
-        regions[:, 0::2] = width - self.regions[:, 2::-2]
-        return Candidates([grid[:, ::-1] for grid in self.logits], regions, self.scores)
-
     def stability(self) -> NDArray[np.float64]:
-        """Give each mask's area at a logit of 1 over its area at -1. A sharp one is near 1."""
+        """Return each mask's area at a logit of 1 over its area at -1. A sharp one is near 1."""
         return np.array([(grid > 1).sum() / max((grid > -1).sum(), 1) for grid in self.logits])
 
     def where(self, wanted: NDArray[np.bool_]) -> "Candidates":
@@ -82,19 +98,9 @@ class Candidates:
         )
 
     def best(self, count: int) -> "Candidates":
-        """Give the highest-scoring masks that are not empty."""
+        """Return the highest-scoring masks that are not empty."""
         order = np.argsort(-self.scores, kind="stable").tolist()
         return self[[i for i in order if self.logits[i].max() > 0][:count]]
-
-    def in_turns_with(self, others: "Candidates") -> "Candidates":
-        """Merge two lists, each best first, whose scores do not compare.
-
-        The n-th of `others` follows the n-th of these, and takes its score. Any beyond them get 0.
-        """
-        scores = np.pad(self.scores, (0, len(others.scores)))[: len(others.scores)]
-        ranks = np.concatenate([np.arange(len(each.scores)) for each in (self, others)])
-        both = Candidates.joined([self, replace(others, scores=scores)])
-        return both[np.argsort(ranks, kind="stable").tolist()]
 
     def with_unions(self, groups: Sequence[Sequence[int]]) -> "Candidates":
         """Append the union of each group of masks, with the mean of their scores."""
@@ -128,9 +134,9 @@ Stage = Candidates | NDArray[np.float32]
 
 
 def _span(flags: NDArray[np.bool_]) -> tuple[int, int]:
-    """Give the start and stop of the true flags, with a cell to spare for interpolating."""
-    places = np.flatnonzero(flags)
-    return (max(places[0] - 1, 0), min(places[-1] + 2, len(flags))) if len(places) else (0, 1)
+    """Return the start and stop of the true flags, with a cell to spare for interpolating."""
+    indices = np.flatnonzero(flags)
+    return (max(indices[0] - 1, 0), min(indices[-1] + 2, len(flags))) if len(indices) else (0, 1)
 
 
 def _despeckled(logits: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -150,7 +156,7 @@ def _paste(logits: NDArray[np.float32], region: NDArray[np.float64], size: Size)
 def _enlarged(
     logits: NDArray[np.float32], region: NDArray[np.floating], size: Size
 ) -> tuple[int, int, NDArray[np.float32]]:
-    """Give (top, left, a logit for each pixel) of the part of a region within an image."""
+    """Return (top, left, a logit for each pixel) of the part of a region within an image."""
     # Only whole pixels inside the region are drawn, so that each has logits under it.
     start = np.ceil(region[:2] - 1e-3).astype(int).clip(0)
     stop = np.minimum(np.floor(region[2:] + 1e-3).astype(int), size[::-1])

@@ -2,14 +2,16 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from owseg.core.layout import MARKER
 from owseg.core.types import Size
+from owseg.core.walk import files_under as files_under
 from owseg.formats.annotations import Annotation
 from owseg.formats.records import Problems
+
+SPLITS = ("train", "val", "test")
 
 Loader = Callable[[Size, Problems], list[Annotation]]
 """Decodes an image's annotations at its size. It may run in another process."""
@@ -25,6 +27,9 @@ class Entry:
         size: its (height, width), or `None` if only the photo can tell.
         file: the file that speaks of it.
         split: `train`, `val` or `test`, if the dataset says.
+        is_finished: whether a person submitted its annotations, if the dataset says.
+        folders: where to look for it, if not in the listing's folders.
+        embedded: returns the copy of the photo that `file` holds, if it holds one.
     """
 
     id: str
@@ -33,6 +38,9 @@ class Entry:
     file: Path
     load: Loader
     split: str = ""
+    is_finished: bool | None = None
+    folders: tuple[Path, ...] = ()
+    embedded: Callable[[], bytes] | None = None
 
 
 @dataclass
@@ -42,8 +50,11 @@ class Listing:
     Attributes:
         folders: the usual places of its images.
         categories: its classes, of which the annotations may add more.
+        class_ids: the ids of those classes that have one, numbered as in COCO.
         any_suffix: whether the names' suffixes are guesses.
         notes: what the reader left out or chose, where that is no fault.
+        missing_photo: for a dataset that is seldom downloaded whole, the cause to give when an
+            image is left out for lack of its photo. Otherwise that is an error.
     """
 
     format: str
@@ -54,23 +65,34 @@ class Listing:
     any_suffix: bool = False
     problems: Problems = field(default_factory=Problems)
     notes: list[str] = field(default_factory=list)
+    class_ids: dict[str, int] = field(default_factory=dict)
+    missing_photo: str = ""
 
+    def set_classes(self, names: Mapping[str, str], used: Container[str] = ()) -> dict[str, str]:
+        """Record the dataset's table of classes, and return the label to use for each id.
 
-def files_under(folder: Path) -> list[Path]:
-    """List a folder's files at any depth, without hidden ones or our own output within it."""
-    found, visited = [], set()
-    for here, folders, files in os.walk(folder, followlinks=True):
-        if (real := Path(here).resolve()) in visited:
-            folders.clear()
-            continue
-        visited.add(real)
-        folders[:] = sorted(
-            name
-            for name in folders
-            if name[0] != "." and name != "__MACOSX" and not Path(here, name, MARKER).exists()
-        )
-        found += [Path(here, name) for name in sorted(files) if name[0] != "."]
-    return found
+        Classes that share a name stay apart: the label of all but one ends in " #" and its id.
+
+        Args:
+            names: each class's name by its id, as text. A format that counts from 0 adds 1.
+            used: the ids that have objects. These get the plain name first.
+        """
+        owners: dict[str, str] = {}
+        for class_id in sorted(names, key=lambda class_id: class_id not in used):
+            owners.setdefault(names[class_id], class_id)
+        labels = {
+            class_id: name if owners[name] == class_id else f"{name} #{class_id}"
+            for class_id, name in names.items()
+        }
+        if renamed := [labels[each] for each in names if labels[each] != names[each]]:
+            self.notes.append(f"Classes that share a name are kept apart, as {renamed[0]!r}.")
+        self.categories = tuple(labels.values())
+        self.class_ids = {
+            label: int(class_id)
+            for class_id, label in labels.items()
+            if re.fullmatch(r"-?[0-9]{1,18}", class_id)
+        }
+        return labels
 
 
 def above(path: Path, count: int) -> list[Path]:
@@ -91,8 +113,16 @@ def stated_names(name: str) -> tuple[str, ...]:
     return tails(name) if re.match(r"/|\w+:/", name) else (name,)
 
 
+def split_named(word: str) -> str:
+    """Return the split that a word such as train2017, valid or Validation means, if any."""
+    match = re.fullmatch(r"(train|val|test)(?:ing|id|idation)?\d*", word.strip().lower())
+    return match[1] if match else ""
+
+
 def split_of(path: Path) -> str:
-    """Tell a file's split from its folders, as in train2017/, valid/ or validation/."""
-    pattern = r"(train|val|test)(?:ing|id|idation)?\d*"
-    found = (re.fullmatch(pattern, part.lower()) for part in reversed(path.parts[:-1]))
-    return next((match[1] for match in found if match), "")
+    """Tell a file's split from the innermost of its folders that is named for one."""
+    return next(filter(None, map(split_named, reversed(path.parts[:-1]))), "")
+
+
+def split_folders(folder: Path) -> list[Path]:
+    return [each for each in sorted(folder.glob("*/")) if split_named(each.name)]

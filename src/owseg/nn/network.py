@@ -1,13 +1,13 @@
 """What the training loop and the runner need of any method's network."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from pydantic import Field
 from torch import Tensor, nn
 
 from owseg.core.errors import UsageError
-from owseg.core.regions import Candidates, Stage
+from owseg.core.regions import Candidates, Outputs, Stage
 from owseg.core.types import Size
 from owseg.nn.encoders.frozen import FrozenEncoder
 from owseg.nn.features import Features
@@ -50,26 +50,24 @@ class Network(nn.Module, ABC):
         self.config = config
 
     @abstractmethod
-    def propose(self, features: Features, size: Size, count: int) -> Candidates:
-        """Find up to `count` scored masks in an input of `size`."""
+    def propose(self, features: Features, size: Size, count: int) -> list[Candidates]:
+        """Find up to `count` scored masks in each of B inputs of `size`."""
 
-    def stages(self, features: Features, size: Size, count: int) -> Mapping[str, Stage]:
-        """Give, each under a title, the masks and maps that `propose` passes through on its way."""
-        return {"Proposals": self.propose(features, size, count)}
+    def stages(self, features: Features, size: Size, count: int) -> Sequence[Mapping[str, Stage]]:
+        """Return for each image, by title, the masks and maps that `propose` passes through."""
+        return [{"Proposals": found} for found in self.propose(features, size, count)]
 
-    def outputs(self, features: Features, size: Size, count: int) -> dict[str, Tensor]:
-        """Do the part of `propose` that is all tensors, and so can be exported.
+    def outputs(self, features: Features, size: Size, count: int) -> Outputs[Tensor]:
+        """For a batch of one, do the part of `propose` that is all tensors, and can be exported.
 
-        That gives what `Candidates.from_outputs` takes, or else `boxes` and `scores` for
-        `masks_for_boxes`, with the maps that the network's `mask_head` reads.
+        A network that returns `BoxOutputs` has a `mask_head` that decodes them.
         """
         raise UsageError("This model makes parts for training, and cannot be exported.")
 
     def trained_weights(self) -> dict[str, Tensor]:
-        """Give what a model folder stores. Whatever is frozen comes from the Hub."""
+        """Return what a model folder stores. Whatever is frozen comes from the Hub."""
         return {name: value for name, value in self.named_parameters() if value.requires_grad}
 
-
-def candidates_of(outputs: Mapping[str, Tensor], size: Size) -> Candidates:
-    arrays = {name: values.cpu().numpy() for name, values in outputs.items()}
-    return Candidates.from_outputs(arrays, size)
+    def unused_weights(self) -> tuple[str, ...]:
+        """Return the key prefixes of the heads that the settings switch off."""
+        return ()

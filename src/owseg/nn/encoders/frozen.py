@@ -1,24 +1,23 @@
-"""Frozen encoders: an image in, named feature maps out."""
+"""Frozen encoders: images in, named feature maps out."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from transformers import Dinov2Model
+from transformers import AttentionInterface, Dinov2Model
 
 from owseg.core.errors import UsageError
-from owseg.nn.encoders.hiera import Hiera
+from owseg.nn.encoders.hiera import Hiera, attend
 from owseg.nn.encoders.pretrained import Pretrained
-from owseg.nn.encoders.resnet import ARCHITECTURES, load_resnet
-from owseg.nn.encoders.staged import StagedEncoder
-from owseg.nn.encoders.swin import load_swin
+from owseg.nn.encoders.staged import BACKBONES, StagedEncoder
 from owseg.nn.features import FeatureInfo, Features
 from owseg.nn.sizes import larger
 
 MEAN = (0.485, 0.456, 0.406)
 STD = (0.229, 0.224, 0.225)
+
+DESCRIPTOR_MAPS = ("dino.patches", "sam.stage8", "sam.stage16")
 
 
 class Sam2Encoder(nn.Module):
@@ -61,7 +60,7 @@ class Sam2Encoder(nn.Module):
 
 
 class Dinov2Encoder(nn.Module):
-    """DINOv2's patch tokens. They know which parts belong to one kind of thing; SAM's do not."""
+    """DINOv2's patch tokens, which are semantic where SAM's features are about outlines."""
 
     # The image is shrunk so that a patch covers this many pixels, which halves the cost.
     PIXELS_PER_PATCH = 20
@@ -70,8 +69,8 @@ class Dinov2Encoder(nn.Module):
         super().__init__()
         # Zooming in beyond the training size is for outlines, which are not this encoder's job.
         self.image_size = image_size
-        # At this many patches, plain products take half the time of fused attention in bfloat16.
-        self.trunk = checkpoint.network(Dinov2Model, attn_implementation="eager")
+        AttentionInterface.register("owseg", _attention)
+        self.trunk = checkpoint.network(Dinov2Model, attn_implementation="owseg")
         self.patch_size: int = checkpoint.config["patch_size"]
         self.taps = {"dino.patches": FeatureInfo(checkpoint.config["hidden_size"], 16)}
 
@@ -94,8 +93,7 @@ ENCODERS: dict[str, MakeEncoder] = {
     "sam2": Sam2Encoder,
     "sam2_video": Sam2Encoder,
     "dinov2": Dinov2Encoder,
-    "swin": partial(StagedEncoder, load_swin),
-    **dict.fromkeys(ARCHITECTURES, partial(StagedEncoder, load_resnet)),
+    **dict.fromkeys(BACKBONES, StagedEncoder),
 }
 """The encoder for each `model_type`, or timm `architecture`, that a config.json may state."""
 
@@ -103,7 +101,7 @@ ENCODERS: dict[str, MakeEncoder] = {
 class FrozenEncoder(nn.Module):
     """One or more pretrained encoders side by side. Nothing in it is trained or saved.
 
-    With none, it gives the normalised `pixels`.
+    With none, it returns the normalised `pixels`.
     """
 
     def __init__(self, names: Sequence[str], image_size: int, trained_stages: int = 0) -> None:
@@ -118,6 +116,8 @@ class FrozenEncoder(nn.Module):
         self.trained_stages = trained_stages
         self.members = nn.ModuleList(members)
         self.taps = {name: tap for member in members for name, tap in member.taps.items()}
+        self.mean = nn.Buffer(torch.tensor(MEAN), persistent=False)
+        self.std = nn.Buffer(torch.tensor(STD), persistent=False)
         self.requires_grad_(False).eval()
 
     @property
@@ -132,20 +132,24 @@ class FrozenEncoder(nn.Module):
                 layer.bfloat16()
 
     def trained(self) -> nn.Module:
-        """Give the stages that were left out, for a network to own. They add the missing taps."""
+        """Return the stages that were left out, for a network to own. They add the missing taps."""
         first = self.members[0]
         if self.trained_stages and isinstance(first, StagedEncoder):
             return first.last_stages()
         return nn.Identity()
 
     @torch.no_grad()
-    def forward(self, image: Tensor) -> Features:
-        """Encode an (H, W, 3) uint8 RGB image whose sides are multiples of 32."""
-        pixels = image.float() / 255
-        pixels = (pixels - pixels.new_tensor(MEAN)) / pixels.new_tensor(STD)
-        pixels = pixels.permute(2, 0, 1)[None]
+    def forward(self, images: Tensor) -> Features:
+        """Encode (B, H, W, 3) uint8 RGB images whose sides are multiples of 32."""
+        pixels = ((images.float() / 255 - self.mean) / self.std).permute(0, 3, 1, 2)
         features = {name: maps for member in self.members for name, maps in member(pixels).items()}
         return features or {"pixels": pixels}
+
+
+def descriptor_maps(features: Features) -> list[Tensor]:
+    """Choose the maps that best tell kinds of object apart, or else the deepest frozen one."""
+    chosen = [features[name] for name in DESCRIPTOR_MAPS if name in features]
+    return chosen or list(features.values())[-1:]
 
 
 def _encoder_for(checkpoint: Pretrained) -> MakeEncoder:
@@ -155,6 +159,13 @@ def _encoder_for(checkpoint: Pretrained) -> MakeEncoder:
             f"{checkpoint.name} is a {kind} model. Encoders may be: {', '.join(ENCODERS)}."
         )
     return ENCODERS[kind]
+
+
+def _attention(
+    layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, *_: object, **__: object
+) -> tuple[Tensor, None]:
+    """Adapt `attend`, which is fast on every device, to transformers' interface."""
+    return attend(query, key, value).transpose(1, 2).contiguous(), None
 
 
 def _pointwise(weight: Tensor, bias: Tensor) -> nn.Linear:

@@ -1,0 +1,208 @@
+"""One run, from its first checkpoint to the model that it keeps."""
+
+from contextlib import closing
+from copy import deepcopy
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from owseg.bottom_up.store import PartStore
+from owseg.core.distributed import is_rank_zero, on_rank_zero, shard, together
+from owseg.core.files import write_json
+from owseg.core.images import input_size
+from owseg.core.progress import log, track
+from owseg.core.sample import Sample
+from owseg.core.types import Size
+from owseg.formats.records import read_json
+from owseg.inference.model import Model
+from owseg.inference.model_folder import RECORD, WEIGHTS, ModelRecord, read_record
+from owseg.inference.torch_runner import TorchRunner
+from owseg.inference.weights import read_tensors, restore
+from owseg.nn.encoders.frozen import FrozenEncoder
+from owseg.nn.network import Network
+from owseg.training.data.dataset import TrainingDataset
+from owseg.training.data.feature_cache import FeatureCache, remove_cache
+from owseg.training.data.loader import load_steps
+from owseg.training.data.sampler import StepSampler
+from owseg.training.data.splits import Splits, digest
+from owseg.training.loop import run_steps
+from owseg.training.pictures import draw_curves, draw_samples
+from owseg.training.recipe import Recipe
+from owseg.training.run_folder import RunFolder
+from owseg.training.schedule import Schedule
+from owseg.training.state import TrainState, save_model
+from owseg.training.stopping import deferred_stops
+from owseg.training.validation import Scoring, scores_of, unlabelled_objects
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The first and last scorings, where there are any, and whether the last weights were kept."""
+
+    before: Scoring | None
+    after: Scoring | None
+    is_trained: bool
+
+    @property
+    def kept(self) -> Scoring | None:
+        return self.after if self.is_trained else self.before
+
+
+class Trainer:
+    """Trains, scores and checkpoints. Every process runs it, and only rank 0 writes."""
+
+    def __init__(
+        self,
+        run: RunFolder,
+        recipe: Recipe,
+        record: ModelRecord,
+        splits: Splits,
+        parts: PartStore | None,
+        encoder: FrozenEncoder,
+        network: Network,
+    ) -> None:
+        self.run, self.recipe, self.record, self.splits = run, recipe, record, splits
+        self.parts, self.encoder, self.state = parts, encoder, TrainState(network, recipe)
+        self.device: torch.device = next(network.parameters()).device
+        self.schedule = Schedule(recipe.loop, len(splits.labelled))
+        self.scorings: list[Scoring] = []
+
+    def begin(self, init: Path | None) -> None:
+        """Store the initial model and its ignore boxes, which resuming could not make again."""
+        run, network = self.run, self.state.network
+        if init:
+            first = read_record(init).model_copy(update={"settings": self.record.settings})
+            on_rank_zero(lambda: save_model(run.first, network, first))
+        if self._ignores_unlabelled:
+            boxes = unlabelled_objects(self._model(network), self.splits.labelled)
+            on_rank_zero(lambda: write_json(run.ignore_boxes, [each.tolist() for each in boxes]))
+
+    def resume(self) -> None:
+        step = self.record.training.steps = self.state.load(self.run.last)
+        self.scorings = [
+            each
+            for each in self.run.scorings()
+            if each.step <= step and each.digest == self._digest
+        ]
+
+    def finish(self) -> Outcome:
+        """Take the steps that are left, and keep a model."""
+        first_step = self.record.training.steps
+        on_rank_zero(lambda: self.run.forget_after(first_step))
+        on_rank_zero(lambda: self.recipe.write(self.run.recipe))
+        self._checkpoint(first_step)
+        first = self._first_network()
+        # Now, so that a scoring which cannot be done stops the run at its start.
+        before = self._score(0, first) if first else None
+        self._train(first_step)
+        after = self._score(self.schedule.steps, self.state.result)
+        is_worse = bool(self.recipe.loop.keep_better and before and after and before.beats(after))
+        outcome = Outcome(before, after, not is_worse)
+        on_rank_zero(lambda: self._keep(outcome, first))
+        return outcome
+
+    def _train(self, first_step: int) -> None:
+        loop, steps = self.recipe.loop, self.schedule.steps
+        counts = self.record.training
+        log.info(f"{counts.objects} objects in {counts.images} images, {steps} steps.")
+        scored_steps = {steps * i // loop.scorings for i in range(1, loop.scorings)}
+        batches = load_steps(*self._data(first_step))
+        with deferred_stops() as stop, closing(batches):
+            for step, metrics in run_steps(self.state, self.schedule, batches, first_step):
+                if metrics and is_rank_zero():
+                    self.run.add_metrics(step, metrics)
+                stopped_by = stop()
+                is_due = step % loop.checkpoint_every == 0 or step in scored_steps
+                # After a skipped step the weights may be on their way to diverging.
+                if stopped_by or step == steps or (metrics and is_due):
+                    self._checkpoint(step)
+                if stopped_by:
+                    log.warning(f"Stopped after step {step}. Go on with `resume=True`.")
+                    raise stopped_by
+                if step in scored_steps:
+                    self._score(step, self.state.result)
+
+    def _data(self, first_step: int) -> tuple[TrainingDataset, StepSampler, FeatureCache]:
+        loop, config, splits, run = self.recipe.loop, self.recipe.network, self.splits, self.run
+        folder = Path(loop.cache_dir).expanduser() if loop.cache_dir else run.features
+        cache = FeatureCache(folder, loop.cache_gb, self.encoder, config, self.device)
+
+        def size(sample: Sample) -> Size:
+            if loop.crop:
+                return loop.crop, loop.crop
+            return input_size(sample.size, config.training_side(sample.size))
+
+        sizes = (list(map(size, samples)) for samples in (splits.labelled, splits.unlabelled))
+        sampler = StepSampler(self.schedule, *sizes, first_step=first_step)
+
+        def fill() -> None:
+            for index in track(shard(sampler.samples_left()), "Encoding images"):
+                cache.fill(splits.labelled[index])
+
+        # Ahead of the steps, so that their estimate of the time left holds.
+        if not loop.crop and loop.cutout != "image":
+            together(fill)
+        has_boxes = self._ignores_unlabelled and run.ignore_boxes.exists()
+        stored = read_json(run.ignore_boxes) if has_boxes else []
+        boxes = [np.array(each, np.float64).reshape(-1, 4) for each in stored]
+        # Workers only read the parts, and need no copy of a model that made them.
+        parts = self.parts and replace(self.parts, source=replace(self.parts.source, model=None))
+        dataset = TrainingDataset(
+            splits.labelled, splits.unlabelled, parts, boxes, cache.files, loop
+        )
+        return dataset, sampler, cache
+
+    def _checkpoint(self, step: int) -> None:
+        self.record.training.steps = step
+        on_rank_zero(lambda: self.state.save(self.run.last, self.record))
+
+    def _score(self, step: int, network: Network) -> Scoring | None:
+        """Score the network of a step, unless that is done or there are no images for it."""
+        splits = self.splits
+        if splits.scored and all(each.step != step for each in self.scorings):
+            both = scores_of(self._model(network), splits.scored, splits.seen)
+            self.scorings.append(Scoring(step, *both, self._digest))
+            self.scorings.sort(key=lambda each: each.step)
+            on_rank_zero(lambda: self.run.write_scorings(self.scorings))
+            on_rank_zero(lambda: draw_curves(self.run.curves, self.run.losses(), self.scorings))
+        return next((each for each in self.scorings if each.step == step), None)
+
+    def _keep(self, outcome: Outcome, first: Network | None) -> None:
+        run, splits = self.run, self.splits
+        scoring = outcome.kept
+        if not self.recipe.loop.cache_dir:
+            remove_cache(run.features)
+        # Resuming a finished run with nothing to score must not drop its scores.
+        if (run.model / RECORD).exists() and not scoring:
+            return
+        network, record = self.state.result, self.record
+        if first and not outcome.is_trained:
+            network, record = first, read_record(run.first)
+        scores = {"data": splits.scored_name, **asdict(scoring.scores)} if scoring else None
+        save_model(run.model, network, record.model_copy(update={"scores": scores}))
+        draw_curves(run.curves, run.losses(), self.scorings)
+        shown = ({"Before": first} if first else {}) | {"After": self.state.result}
+        models = {title: self._model(each) for title, each in shown.items()}
+        draw_samples(run.samples, splits.scored, models)
+
+    def _first_network(self) -> Network | None:
+        if not (self.record.training.init and (self.run.first / RECORD).exists()):
+            return None
+        network = deepcopy(self.state.network)
+        restore(network, read_tensors(self.run.first / WEIGHTS), self.run.first)
+        return network
+
+    def _model(self, network: Network) -> Model:
+        runner = TorchRunner(self.encoder, network, self.device, "auto")
+        return Model(self.run.path.name, self.recipe.network, runner)
+
+    @property
+    def _ignores_unlabelled(self) -> bool:
+        return bool(self.record.training.init) and self.recipe.loop.labels == "partial"
+
+    @cached_property
+    def _digest(self) -> str:
+        return digest(self.splits.scored, None)
