@@ -10,7 +10,7 @@ import numpy as np
 
 from owseg.api.migration import migrate_part_store
 from owseg.bottom_up.settings import PartSettings
-from owseg.bottom_up.sources import Source
+from owseg.bottom_up.sources import SAM, Source
 from owseg.bottom_up.store import STORE, PartStore
 from owseg.core.distributed import on_rank_zero
 from owseg.core.errors import InputError, UsageError, validated
@@ -66,7 +66,7 @@ def parts(
     Args:
         data: an annotation file, a dataset folder or a folder of photos.
         output: the folder to write to.
-        source: `selective-search`, `mcg`, `grid`, or a COCO file of masks.
+        source: `selective-search`, `mcg`, `grid`, `sam`, or a COCO file of masks.
         workers: how many processes to use. By default one for each core.
         settings: changes to the `part_` settings.
         resume: say so if there is nothing to continue. Stored parts are used either way.
@@ -74,7 +74,7 @@ def parts(
     if workers is not None and workers < 1:
         raise UsageError(f"`workers` must be at least 1, not {workers}.")
     part_settings = validated(PartSettings, settings or {}, "Settings")
-    store = PartStore(Path(output), Source.named(source, part_settings))
+    store = PartStore(Path(output), _source(source, part_settings))
     with OutputFolder(output, shared=True) as folder:
         on_rank_zero(lambda: _prepare(folder, store.source))
         if resume and not store.home.exists():
@@ -89,6 +89,16 @@ def parts(
             raise InputError(f"{data} has no image that could be read, so nothing was written.")
         images, count = on_rank_zero(lambda: _export(store, samples, folder))
     return PartsRun(folder.path / INSTANCES, images, count, failures)
+
+
+def _source(name: PathLike, settings: PartSettings) -> Source:
+    if name != SAM:
+        return Source.named(name, settings)
+    # Only this source needs torch, which takes seconds to load.
+    from owseg.nn.precision import pick_device
+    from owseg.training.learned_parts import sam_source
+
+    return sam_source(settings, pick_device(None))
 
 
 def _prepare(folder: OutputFolder, source: Source) -> None:

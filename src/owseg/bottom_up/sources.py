@@ -46,22 +46,26 @@ ALGORITHMS = {
 }
 
 
+SAM = "sam"
+"""The source that looks for what a sample's annotations leave out, and so depends on them."""
+
+
 @dataclass(frozen=True)
 class Source:
     """An algorithm with its settings, a model, or a file.
 
     Attributes:
-        name: the algorithm's, `model` or `file`.
+        name: the algorithm's, `sam`, `model` or `file`.
         key: a hash of all that decides the parts, besides the image.
         file: the COCO file, if it is one.
-        model: gives a photo's masks, best first, if it is one.
+        model: returns a sample's masks, best first, if it is one.
     """
 
     name: str
     key: str
     settings: PartSettings
     file: Path | None = None
-    model: Callable[[Image.Image], Masks] | None = None
+    model: Callable[[Sample], Masks] | None = None
 
     @classmethod
     def named(cls, source: PathLike, settings: PartSettings) -> "Source":
@@ -72,15 +76,14 @@ class Source:
             return cls(source, key[:16], settings)
         file = Path(source).expanduser()
         if not file.is_file():
-            raise UsageError(
-                f"{source} is neither a COCO file nor a source of parts: {', '.join(ALGORITHMS)}."
-            )
+            names = ", ".join([*ALGORITHMS, SAM])
+            raise UsageError(f"{source} is neither a COCO file nor a source of parts: {names}.")
         return cls("file", sha256_of(file)[:16], settings, file)
 
     def compute(self, sample: Sample) -> Instances:
         """Run the algorithm or model on a sample's photo."""
         if self.model:
-            return _scored_by_rank(self.model(sample.photo()))
+            return _scored_by_rank(self.model(sample))
         return _scored_by_rank(ALGORITHMS[self.name].run(sample.photo(), self.settings))
 
     def read(self, dataset: Dataset) -> dict[str, Instances]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from owseg.bottom_up.sources import Source
+from owseg.bottom_up.sources import SAM, Source
 from owseg.core.distributed import check_same_job, shard, together
 from owseg.core.errors import InputError
 from owseg.core.files import replacing
@@ -113,4 +113,6 @@ class PartStore:
             raise InputError(f"{sample.path} cannot be read: {error.strerror}.") from error
         if self.source.file:  # It may give different parts to two copies of one photo.
             key = hashlib.sha256(json.dumps([key, sample.id, sample.names]).encode()).hexdigest()
+        elif self.source.name == SAM:
+            key = hashlib.sha256(key.encode() + sample.objects.masks.union().counts[0]).hexdigest()
         return self.home / key[:2] / f"{key}.json"

@@ -24,7 +24,7 @@ def parts(
     ],
     output: Output,
     source: Annotated[
-        str, Option(metavar="S", help="selective-search, mcg, grid, or a COCO file of masks.")
+        str, Option(metavar="S", help="selective-search, mcg, grid, sam, or a COCO file of masks.")
     ] = "selective-search",
     workers: Annotated[
         int | None, Option(metavar="N", help="Processes to use. By default one for each core.")
@@ -35,7 +35,7 @@ def parts(
     exif: Exif = "apply",
     changes: Changes = None,
 ) -> None:
-    """Make ranked part masks from colours and contours alone, to train on or to score."""
+    """Make ranked part masks without a prompt or a class, to train on or to score."""
     run = owseg.parts(
         data,
         output,

@@ -10,6 +10,9 @@ from owseg.nn.boxes import best_match, generalized_iou, pairwise_iou, share_insi
 from owseg.nn.mean import Losses, Mean
 
 CELLS_PER_OBJECT = 10
+CROWDED = 20
+"""An image with more objects weighs as much as one with this many."""
+
 NEAR_IOU = 0.3
 """IoU heads learn only from boxes this close to an annotation, so that an object which nobody
 labelled never teaches them a zero (as in OLN)."""
@@ -20,13 +23,13 @@ def assign_cells(cells: ScoredBoxes, centres: Tensor, target: Target) -> tuple[T
     """Choose for each object of an image the cells inside it whose predictions fit it best.
 
     Returns:
-        For each of the M cells, the (M, 4) box of its object and the (M,) quality of the fit.
+        For each of the M cells, the index of its object and the quality of the fit.
         That is 0 for a cell with no object, and for each object's best cell the highest IoU that
         any of its cells reaches.
     """
     boxes = target.boxes
     if not len(boxes):
-        return cells.boxes.detach(), centres.new_zeros(len(centres))
+        return centres.new_zeros(len(centres), dtype=torch.long), centres.new_zeros(len(centres))
     middle = (boxes[:, None, :2] + boxes[:, None, 2:]) / 2
     # Half of the finest stride at least: a tiny object may hold no cell's centre.
     reach = (boxes[:, None, 2:] - middle).clamp(min=4)
@@ -39,7 +42,7 @@ def assign_cells(cells: ScoredBoxes, centres: Tensor, target: Target) -> tuple[T
     iou = iou * torch.zeros_like(iou).scatter_(0, matched[None], 1)
     fit = fit * (iou > 0)
     fit = fit / fit.amax(dim=1, keepdim=True).clamp(min=1e-30) * iou.amax(dim=1, keepdim=True)
-    return boxes[matched], fit.amax(dim=0)
+    return matched, fit.amax(dim=0)
 
 
 def negative_weights(boxes: Tensor, target: Target, unlabelled_weight: float) -> Tensor:
@@ -54,22 +57,38 @@ def negative_weights(boxes: Tensor, target: Target, unlabelled_weight: float) ->
 
 
 def dense_box_losses(
-    cells: ScoredBoxes, centres: Tensor, targets: list[Target], unlabelled_weight: float
+    cells: ScoredBoxes,
+    centres: Tensor,
+    targets: list[Target],
+    unlabelled_weight: float,
+    objectness: list[Tensor] | None = None,
 ) -> Losses:
-    """Train a dense head's (B, M) cells: focal loss toward each fit, GIoU, and the IoU estimate."""
+    """Train a dense head's (B, M) cells: focal loss toward each fit, GIoU, and the IoU estimate.
+
+    Args:
+        objectness: for each image, how surely each of its targets is an object. By default 1.
+    """
     images = []
     for i, target in enumerate(targets):
         boxes, on_image = cells.boxes[i].detach(), target.contains(centres)
         negative = negative_weights(boxes, target, unlabelled_weight) * on_image
         iou = best_match(boxes, target.boxes)[0] * on_image
-        images.append((*assign_cells(cells[i], centres, target), negative, iou))
-    matched, fit, negative, iou = (torch.stack(each) for each in zip(*images, strict=True))
-    weights = torch.where(fit > 0, 1.0, negative)
-    errors = F.binary_cross_entropy_with_logits(cells.object_logits, fit, reduction="none")
-    focus = (cells.object_logits.sigmoid() - fit).square()
+        matched, fit = assign_cells(cells[i], centres, target)
+        wanted = fit
+        if len(target.boxes):
+            boxes = target.boxes[matched]
+            wanted = fit * objectness[i][matched] if objectness else fit
+        # A heap of a hundred objects must not drown the ordinary photo beside it in the batch.
+        share = min(1, CROWDED / max(len(target.boxes), 1))
+        images.append(
+            (boxes, wanted, share * fit, share * torch.where(fit > 0, 1.0, negative), iou)
+        )
+    boxes, wanted, fit, weights, iou = (torch.stack(each) for each in zip(*images, strict=True))
+    errors = F.binary_cross_entropy_with_logits(cells.object_logits, wanted, reduction="none")
+    focus = (cells.object_logits.sigmoid() - wanted).square()
     return {
         "object": 2 * Mean((errors * focus * weights).sum(), fit.sum()),
-        "box": 2 * Mean.of(1 - generalized_iou(cells.boxes, matched), fit),
+        "box": 2 * Mean.of(1 - generalized_iou(cells.boxes, boxes), fit),
         "box_iou": box_iou_loss(cells.iou_logits, iou),
     }
 

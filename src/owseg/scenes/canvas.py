@@ -53,7 +53,11 @@ class Canvas:
         self._topmost = np.zeros((image.height, image.width), np.int32)
 
     def show_photo(
-        self, sample: Sample, parts: Instances, source: NDArray[np.float64], target: NDArray[np.int64]
+        self,
+        sample: Sample,
+        parts: Instances,
+        source: NDArray[np.float64],
+        target: NDArray[np.int64],
     ) -> None:
         """Resize the xyxy `source` of a photo into the xyxy `target`, with its masks."""
         extent = target[2:] - target[:2]
@@ -61,18 +65,24 @@ class Canvas:
         self.image.paste(shown, target[:2].tolist())
         scale = extent / (source[2:] - source[:2])
         for objects, is_part in ((sample.objects, False), (parts, True)):
-            for (top, left, mask), is_crowd in zip(objects.masks.crops(), objects.is_crowd, strict=True):
+            for (top, left, mask), is_crowd in zip(
+                objects.masks.crops(), objects.is_crowd, strict=True
+            ):
                 corner = ((left, top) - source[:2]) * scale
                 start = np.floor(corner).clip(0, extent)
                 stop = np.ceil(corner + mask.shape[::-1] * scale).clip(0, extent)
                 if (stop <= start).any():
                     continue
                 region = (np.stack([start, stop]) - corner) / scale
-                resized = Image.fromarray(mask).convert("L").transform(
-                    (stop - start).astype(int).tolist(),
-                    Image.Transform.EXTENT,
-                    region.ravel().tolist(),
-                    Image.Resampling.BILINEAR,
+                resized = (
+                    Image.fromarray(mask)
+                    .convert("L")
+                    .transform(
+                        (stop - start).astype(int).tolist(),
+                        Image.Transform.EXTENT,
+                        region.ravel().tolist(),
+                        Image.Resampling.BILINEAR,
+                    )
                 )
                 x, y = (start + target[:2]).astype(int)
                 area = mask.sum() * scale.prod()
@@ -98,7 +108,11 @@ class Canvas:
         size = (self.image.height, self.image.width)
         counts, is_crowd, is_part = [], [], []
         for number, layer in enumerate(self._layers, start=1):
-            visible = layer.mask & (self._topmost[layer.window] <= number) if layer.mask.size else layer.mask
+            visible = (
+                layer.mask & (self._topmost[layer.window] <= number)
+                if layer.mask.size
+                else layer.mask
+            )
             is_hidden = visible.sum() < max(LEAST_VISIBLE * layer.area, FEWEST_PIXELS)
             if visible.any() and not (is_hidden and layer.is_part):
                 counts.append(encode_crop(visible, layer.top, layer.left, size))
@@ -115,7 +129,11 @@ def paste_with_shadow(
     if shadow.darkness:
         length = np.sqrt(cutout.width * cutout.height)
         margin = round(0.15 * length) + 1
-        alpha = ImageOps.expand(cutout.getchannel("A"), margin).filter(ImageFilter.BoxBlur(float(margin) / 3))
+        alpha = ImageOps.expand(cutout.getchannel("A"), margin).filter(
+            ImageFilter.BoxBlur(float(margin) / 3)
+        )
         shade = alpha.point(lambda value: value * shadow.darkness)
-        image.paste("black", np.rint(corner + shadow.offset * length - margin).astype(int).tolist(), shade)
+        image.paste(
+            "black", np.rint(corner + shadow.offset * length - margin).astype(int).tolist(), shade
+        )
     image.paste(cutout, corner, cutout)

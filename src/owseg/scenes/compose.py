@@ -58,7 +58,9 @@ def compose(library: Library, random: Generator, long_side: int, drawn_share: fl
     return Scene(_photographed(canvas.image, random), *canvas.labels(), is_synthetic)
 
 
-def _show_photos(canvas: Canvas, library: Library, random: Generator, size: Size, is_mosaic: bool) -> None:
+def _show_photos(
+    canvas: Canvas, library: Library, random: Generator, size: Size, is_mosaic: bool
+) -> None:
     """Fill the canvas with four shrunk photos, or with one that is zoomed in on an object."""
     height, width = size
     y, x = (np.multiply(size, random.uniform(0.4, 0.6, 2))).astype(int)
@@ -71,10 +73,14 @@ def _show_photos(canvas: Canvas, library: Library, random: Generator, size: Size
         extent = extent * (photo / extent).min() * shown
         centre = _some_centre(np.concatenate([sample.objects.boxes, parts.boxes]), photo, random)
         corner = (centre + random.uniform(-0.7, -0.3, 2) * extent).clip(0, photo - extent)
-        canvas.show_photo(sample, parts, np.concatenate([corner, np.minimum(corner + extent, photo)]), target)
+        canvas.show_photo(
+            sample, parts, np.concatenate([corner, np.minimum(corner + extent, photo)]), target
+        )
 
 
-def _some_centre(boxes: NDArray[np.float64], photo: NDArray[np.int64], random: Generator) -> NDArray[np.float64]:
+def _some_centre(
+    boxes: NDArray[np.float64], photo: NDArray[np.int64], random: Generator
+) -> NDArray[np.float64]:
     return random.choice(boxes).reshape(2, 2).mean(axis=0) if len(boxes) else photo / 2
 
 

@@ -19,7 +19,9 @@ MOST_OBJECTS = 130
 Points = NDArray[np.float64]
 
 
-def family(library: Library, random: Generator, length: float, drawn_share: float) -> list[Image.Image]:
+def family(
+    library: Library, random: Generator, length: float, drawn_share: float
+) -> list[Image.Image]:
     """Return a few RGBA objects of one kind, which look sharp at `length` pixels.
 
     They are drawn shapes with a probability of `drawn_share`, or if no cut-out will do.
@@ -27,12 +29,18 @@ def family(library: Library, random: Generator, length: float, drawn_share: floa
     if random.random() >= drawn_share:
         for _ in range(CUTOUT_TRIES):
             cutouts = library.cutouts(random, VARIANTS)
-            if sharp := [each for each in cutouts if max(each.size) * LARGEST_ENLARGEMENT >= length]:
+            if sharp := [
+                each for each in cutouts if max(each.size) * LARGEST_ENLARGEMENT >= length
+            ]:
                 return sharp
-    return drawn_objects(library, random, max(24, round(1.3 * length)), VARIANTS if length < 120 else 2)
+    return drawn_objects(
+        library, random, max(24, round(1.3 * length)), VARIANTS if length < 120 else 2
+    )
 
 
-def varied(members: list[Image.Image], random: Generator, length: float, angle: float) -> Image.Image:
+def varied(
+    members: list[Image.Image], random: Generator, length: float, angle: float
+) -> Image.Image:
     """Pick a member, and resize, mirror, tint and turn it."""
     member = members[random.integers(len(members))]
     extent = np.multiply(member.size, length / max(member.size)) * random.uniform(0.9, 1.1, 2)
@@ -43,7 +51,9 @@ def varied(members: list[Image.Image], random: Generator, length: float, angle: 
     return member.rotate(angle, Image.Resampling.BICUBIC, expand=True)
 
 
-def scatter(canvas: Canvas, library: Library, random: Generator, drawn_share: float, room: float) -> None:
+def scatter(
+    canvas: Canvas, library: Library, random: Generator, drawn_share: float, room: float
+) -> None:
     """Paste like objects, or a mixture, which together cover up to `room` of the canvas."""
     size = np.array(canvas.image.size)
     length = size.max() * np.exp(random.uniform(np.log(0.025), np.log(0.55)))
@@ -70,7 +80,9 @@ def serve(canvas: Canvas, library: Library, random: Generator, drawn_share: floa
             canvas.paste(tray(library, random, round(1.15 * length)), centre)
         sides = random.integers(1, 3)
         for place in _apart(random, np.full(2, 0.4 * length), 0.4 * length, sides):
-            heap = _heap(library, random, drawn_share, length * random.uniform(0.6, 1.1) / sides**0.5)
+            heap = _heap(
+                library, random, drawn_share, length * random.uniform(0.6, 1.1) / sides**0.5
+            )
             canvas.paste(heap, centre + (place - 0.2 * length) * (sides - 0.7))
 
 
@@ -122,7 +134,11 @@ def _heaped(random: Generator, size: Points, length: float, count: int) -> Itera
 
 def _rows(random: Generator, size: Points, length: float, count: int) -> Iterator[Points]:
     columns = random.integers(max(1, int(count**0.5)), min(count, 14) + 1)
-    cells = np.stack(np.divmod(np.arange(count), columns), axis=1) * length * random.uniform(0.7, 1.5, 2)
+    cells = (
+        np.stack(np.divmod(np.arange(count), columns), axis=1)
+        * length
+        * random.uniform(0.7, 1.5, 2)
+    )
     angle = random.choice([0, np.pi / 2, random.uniform(0, np.pi)])
     turn = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
     yield from (cells - cells.mean(axis=0)) @ turn + size * random.uniform(0.35, 0.65, 2)

@@ -76,7 +76,9 @@ class Library:
         found = defaultdict(list)
         for sample in self.samples:
             objects = sample.objects[~sample.objects.is_crowd & _is_whole(sample.objects)]
-            names = np.zeros(len(objects), str) if objects.categories is None else objects.categories
+            names = (
+                np.zeros(len(objects), str) if objects.categories is None else objects.categories
+            )
             for name in np.unique(names):
                 found[name].append((sample, objects[names == name]))
         return [found[name] for name in sorted(found)]

@@ -33,7 +33,9 @@ def _slab(random: Generator) -> Outline:
 
 def _polygon(random: Generator) -> Outline:
     corners = random.integers(3, 9)
-    return CIRCLE[((np.arange(corners) + random.uniform(0, 0.6, corners)) * 64 / corners).astype(int)]
+    return CIRCLE[
+        ((np.arange(corners) + random.uniform(0, 0.6, corners)) * 64 / corners).astype(int)
+    ]
 
 
 def _rod(random: Generator) -> list[Outline]:
@@ -115,7 +117,9 @@ def _painted(pieces: list[Outline], look: Look, random: Generator) -> Image.Imag
         ImageDraw.Draw(numbers).polygon(((outline * 0.92 + 1) * side).ravel().tolist(), number)
     alpha = numbers.point(lambda number: 255 * (number > 0)).reduce(2)
     piece = np.asarray(numbers.resize((side, side), Image.Resampling.NEAREST), int) - 1
-    pixels = look.colours[piece.clip(0) % len(look.colours)] + np.rot90(look.texture, random.integers(4))
+    pixels = look.colours[piece.clip(0) % len(look.colours)] + np.rot90(
+        look.texture, random.integers(4)
+    )
     grain = smooth_noise(random, (side, side), max(2, side / random.uniform(5, 25)))
     pixels *= np.exp(look.grain * grain)
     if look.relief:

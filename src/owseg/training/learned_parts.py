@@ -1,13 +1,15 @@
-"""Parts that a model makes: one that the user names, or one that the run trains first."""
+"""Parts that a model makes: SAM, one that the user names, or one that the run trains first."""
 
+from functools import cache
 from pathlib import Path
 
 import torch
 
 from owseg.bottom_up.settings import PartSettings
-from owseg.bottom_up.sources import ALGORITHMS, Source
+from owseg.bottom_up.sources import ALGORITHMS, SAM, Source
 from owseg.core.errors import UsageError
 from owseg.inference.loading import load
+from owseg.methods.udos.sam.parts import REVISION, SamParts
 from owseg.postprocess.answers import MOST_PROPOSALS
 from owseg.training.recipe import NO_PARTS, Recipe, read_recipe, resolve
 
@@ -15,11 +17,18 @@ LEARNED = {"ggn": "affinity", "ssn": "ssn"}
 """The recipe that each learned source of parts is trained by."""
 
 SHARED = ("encoders", "image_size", "short_side", "trained_stages")
-PLAIN = {"parts": NO_PARTS, "cutout": "none", "crop": 0, "ema": 0, "keep_better": False}
+PLAIN = {
+    "parts": NO_PARTS,
+    "cutout": "none",
+    "crop": 0,
+    "ema": 0,
+    "keep_better": False,
+    "scenes": 0,
+}
 
 
 def check_parts(recipe: Recipe) -> None:
-    parts, names = recipe.loop.parts, [*ALGORITHMS, *LEARNED]
+    parts, names = recipe.loop.parts, [*ALGORITHMS, SAM, *LEARNED]
     if parts == NO_PARTS:
         if recipe.network.needs_parts:
             raise UsageError("With learn_annotations=false, set parts too, or nothing is learned.")
@@ -40,4 +49,12 @@ def model_source(folder: Path, settings: PartSettings, device: torch.device) -> 
     """Make a source of a model's best `part_limit` proposals."""
     model, count = load(folder, device=str(device)), min(settings.part_limit, MOST_PROPOSALS)
     key = f"{model.digest}-{count}"
-    return Source("model", key, settings, model=lambda photo: model.predict(photo, count).masks)
+    return Source("model", key, settings, model=lambda s: model.predict(s.photo(), count).masks)
+
+
+def sam_source(settings: PartSettings, device: torch.device) -> Source:
+    """Make a source of SAM's masks. SAM is loaded only if the store lacks some."""
+    loaded = cache(lambda: SamParts(device))
+    return Source(
+        SAM, str(REVISION), settings, model=lambda s: loaded()(s.photo(), s.objects.masks)
+    )

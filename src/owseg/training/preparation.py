@@ -1,19 +1,22 @@
 """All that comes before a run's first step: its network, its record and its parts."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import torch
 
-from owseg.bottom_up.sources import ALGORITHMS, Source
+from owseg.bottom_up.sources import ALGORITHMS, SAM, Source
 from owseg.bottom_up.store import PartStore
 from owseg.core.distributed import check_same_job, on_rank_zero
+from owseg.core.errors import UsageError
 from owseg.core.progress import log
 from owseg.inference.model_folder import WEIGHTS, ModelRecord, TrainingRecord, read_record
 from owseg.inference.weights import check_encoders, read_tensors, restore
 from owseg.methods import METHODS
+from owseg.nn.network import Network
 from owseg.training.data.splits import Splits, count_objects, digest
-from owseg.training.learned_parts import LEARNED, first_stage, model_source
+from owseg.training.learned_parts import LEARNED, first_stage, model_source, sam_source
 from owseg.training.plan import Plan
 from owseg.training.recipe import NO_PARTS, Recipe
 from owseg.training.run_folder import RunFolder, check_unchanged
@@ -28,7 +31,8 @@ def prepare(run: RunFolder, plan: Plan, splits: Splits, device: torch.device) ->
     network = METHODS[recipe.method].network(recipe.network, encoder).to(device)
     if plan.start:
         check_encoders(plan.start, read_record(plan.start), encoder)
-        restore(network, read_tensors(plan.start / WEIGHTS), plan.start)
+        fresh = _weights_under(network, recipe.loop.reset_heads)
+        restore(network, read_tensors(plan.start / WEIGHTS) | fresh, plan.start)
     record = ModelRecord(
         method=recipe.method,
         settings=recipe.network.model_dump(mode="json"),
@@ -45,6 +49,16 @@ def prepare(run: RunFolder, plan: Plan, splits: Splits, device: torch.device) ->
     return Trainer(run, recipe, record, splits, parts, encoder, network)
 
 
+def _weights_under(network: Network, heads: Sequence[str]) -> dict[str, torch.Tensor]:
+    weights = network.trained_weights()
+    known = sorted({name.split(".")[0] for name in weights})
+    if unknown := [head for head in heads if head not in known]:
+        raise UsageError(
+            f"reset_heads names {unknown[0]}, but the network has: {', '.join(known)}."
+        )
+    return {name: value for name, value in weights.items() if name.split(".")[0] in heads}
+
+
 def _part_store(
     run: RunFolder, recipe: Recipe, splits: Splits, device: torch.device
 ) -> PartStore | None:
@@ -53,6 +67,8 @@ def _part_store(
         return None
     folder = Path(loop.parts_dir).expanduser() if loop.parts_dir else run.parts
     model = Path(loop.parts).expanduser()
+    if loop.parts == SAM:
+        return PartStore(folder, sam_source(recipe.parts, device))
     if loop.parts in LEARNED:
         model = _train_part_model(RunFolder(run.part_model), first_stage(recipe), splits, device)
     elif loop.parts in ALGORITHMS or not model.is_dir():

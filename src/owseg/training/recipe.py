@@ -46,8 +46,12 @@ class LoopSettings(BaseModel):
     crop: int = Field(0, ge=0, multiple_of=SIDE_MULTIPLE)
     scale_range: tuple[PositiveFloat, PositiveFloat] = (0.1, 2)
     cutout: Literal["none", "image", "features", "background"] = "none"
+    scenes: int = Field(0, ge=0)
+    drawn_shapes: float = Field(0.45, ge=0, le=1)
 
+    reset_heads: tuple[str, ...] = ()
     labels: Literal["partial", "complete"] = "partial"
+    ignore_found: bool = True
     unlabelled_after: float = Field(0.3, ge=0, lt=1)
     unlabelled_batch: int | None = Field(None, ge=1)
     parts: str = NO_PARTS

@@ -13,6 +13,7 @@ from owseg.bottom_up.store import PartStore
 from owseg.core.distributed import is_rank_zero, on_rank_zero, shard, together
 from owseg.core.files import write_json
 from owseg.core.images import input_size
+from owseg.core.instances import Instances
 from owseg.core.progress import log, track
 from owseg.core.sample import Sample
 from owseg.core.types import Size
@@ -23,6 +24,8 @@ from owseg.inference.torch_runner import TorchRunner
 from owseg.inference.weights import read_tensors, restore
 from owseg.nn.encoders.frozen import FrozenEncoder
 from owseg.nn.network import Network
+from owseg.scenes.library import Library
+from owseg.scenes.store import SceneStore
 from owseg.training.data.dataset import TrainingDataset
 from owseg.training.data.feature_cache import FeatureCache, remove_cache
 from owseg.training.data.loader import load_steps
@@ -67,7 +70,7 @@ class Trainer:
         self.run, self.recipe, self.record, self.splits = run, recipe, record, splits
         self.parts, self.encoder, self.state = parts, encoder, TrainState(network, recipe)
         self.device: torch.device = next(network.parameters()).device
-        self.schedule = Schedule(recipe.loop, len(splits.labelled))
+        self.schedule = Schedule(recipe.loop, len(splits.labelled) + recipe.loop.scenes)
         self.scorings: list[Scoring] = []
 
     def begin(self, init: Path | None) -> None:
@@ -127,20 +130,21 @@ class Trainer:
 
     def _data(self, first_step: int) -> tuple[TrainingDataset, StepSampler, FeatureCache]:
         loop, config, splits, run = self.recipe.loop, self.recipe.network, self.splits, self.run
-        folder = Path(loop.cache_dir).expanduser() if loop.cache_dir else run.features
-        cache = FeatureCache(folder, loop.cache_gb, self.encoder, config, self.device)
+        cache = FeatureCache(self._cache_folder, loop.cache_gb, self.encoder, config, self.device)
+        scenes = self._scene_store.scenes(Library(splits.labelled, self._parts_of))
+        labelled = [*splits.labelled, *(scene.sample for scene in scenes)]
 
         def size(sample: Sample) -> Size:
             if loop.crop:
                 return loop.crop, loop.crop
             return input_size(sample.size, config.training_side(sample.size))
 
-        sizes = (list(map(size, samples)) for samples in (splits.labelled, splits.unlabelled))
+        sizes = (list(map(size, samples)) for samples in (labelled, splits.unlabelled))
         sampler = StepSampler(self.schedule, *sizes, first_step=first_step)
 
         def fill() -> None:
             for index in track(shard(sampler.samples_left()), "Encoding images"):
-                cache.fill(splits.labelled[index])
+                cache.fill(labelled[index])
 
         # Ahead of the steps, so that their estimate of the time left holds.
         if not loop.crop and loop.cutout != "image":
@@ -151,9 +155,23 @@ class Trainer:
         # Workers only read the parts, and need no copy of a model that made them.
         parts = self.parts and replace(self.parts, source=replace(self.parts.source, model=None))
         dataset = TrainingDataset(
-            splits.labelled, splits.unlabelled, parts, boxes, cache.files, loop
+            splits.labelled, splits.unlabelled, parts, boxes, cache.files, loop, scenes
         )
         return dataset, sampler, cache
+
+    def _parts_of(self, sample: Sample) -> Instances:
+        return self.parts.read(sample) if self.parts else Instances.empty(sample.size)
+
+    @property
+    def _cache_folder(self) -> Path:
+        shared = self.recipe.loop.cache_dir
+        return Path(shared).expanduser() if shared else self.run.features
+
+    @property
+    def _scene_store(self) -> SceneStore:
+        loop, side = self.recipe.loop, self.recipe.network.image_size
+        data = f"{self.record.training.digest} {self.recipe.parts.part_limit}"
+        return SceneStore(self._cache_folder, data, loop.scenes, loop.seed, side, loop.drawn_shapes)
 
     def _checkpoint(self, step: int) -> None:
         self.record.training.steps = step
@@ -174,6 +192,7 @@ class Trainer:
         run, splits = self.run, self.splits
         scoring = outcome.kept
         if not self.recipe.loop.cache_dir:
+            self._scene_store.remove()
             remove_cache(run.features)
         # Resuming a finished run with nothing to score must not drop its scores.
         if (run.model / RECORD).exists() and not scoring:
@@ -201,7 +220,8 @@ class Trainer:
 
     @property
     def _ignores_unlabelled(self) -> bool:
-        return bool(self.record.training.init) and self.recipe.loop.labels == "partial"
+        loop = self.recipe.loop
+        return bool(self.record.training.init) and loop.labels == "partial" and loop.ignore_found
 
     @cached_property
     def _digest(self) -> str:

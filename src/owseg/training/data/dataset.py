@@ -20,6 +20,7 @@ from owseg.methods.mask_rcnn.ldet import erase_background
 from owseg.nn.batch import DUPLICATE_IOU, Objects, Target
 from owseg.nn.features import Features
 from owseg.nn.target_masks import TargetMasks
+from owseg.scenes.store import StoredScene
 from owseg.training.data.feature_cache import FeatureFiles, Pixels
 from owseg.training.data.sampler import Draw
 from owseg.training.data.transforms import Cutout, Jitter
@@ -58,6 +59,7 @@ class TrainingDataset(Dataset[Example | OwsegError]):
 
     Attributes:
         ignore_boxes: for each labelled sample, if given, the boxes of its unlabelled objects.
+        scenes: further labelled images, whose indices follow those of `labelled`.
     """
 
     labelled: Sequence[Sample]
@@ -66,6 +68,7 @@ class TrainingDataset(Dataset[Example | OwsegError]):
     ignore_boxes: Sequence[Boxes]
     files: FeatureFiles
     settings: LoopSettings
+    scenes: Sequence[StoredScene] = ()
 
     def __getitem__(self, draw: Draw) -> Example | OwsegError:
         """Return a user's error and do not raise it, or the loader would add a traceback to it."""
@@ -76,11 +79,18 @@ class TrainingDataset(Dataset[Example | OwsegError]):
 
     def _read(self, draw: Draw) -> Example:
         settings, random = self.settings, np.random.default_rng(draw.seed)
-        sample = (self.labelled if draw.is_labelled else self.unlabelled)[draw.index]
-        objects, parts, ignore_boxes = sample.objects, None, NO_BOXES
-        if draw.is_labelled:
+        parts, ignore_boxes, is_complete = None, NO_BOXES, settings.labels == "complete"
+        if not draw.is_labelled:
+            sample = self.unlabelled[draw.index]
+        elif draw.index < len(self.labelled):
+            sample = self.labelled[draw.index]
             parts = self._parts(sample)
             ignore_boxes = self.ignore_boxes[draw.index] if self.ignore_boxes else NO_BOXES
+        else:
+            scene = self.scenes[draw.index - len(self.labelled)]
+            sample, parts = scene.sample, scene.parts
+            is_complete = is_complete or scene.is_synthetic
+        objects = sample.objects
 
         file = stored = pixels = None
         if settings.crop:
@@ -100,7 +110,6 @@ class TrainingDataset(Dataset[Example | OwsegError]):
             erased = cutout.from_pixels(pixels)
         elif pixels is not None and settings.cutout == "background" and draw.is_labelled:
             erased = erase_background(pixels, _foreground(objects, parts, draw), random)
-        is_complete = settings.labels == "complete"
         target = target_of(
             objects, draw.size, parts, ignore_boxes, draw.is_flipped, is_complete, draw.seed
         )

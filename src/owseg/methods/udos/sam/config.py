@@ -18,5 +18,7 @@ class UdosConfig(GroupingConfig):
 
     channel_dropout: float = Field(0.15, ge=0, lt=1)
     unlabelled_weight: float = Field(0.25, ge=0, le=1)
+    part_objectness: float = Field(1, gt=0, le=1)
+    refined_part_objectness: float = Field(0, ge=0, le=1)
     parts_per_image: int = Field(64, ge=1)
     masks_per_image: int = Field(8, ge=1)

@@ -19,20 +19,31 @@ from owseg.nn.pyramid import FeaturePyramid
 from owseg.nn.target_masks import TargetMasks
 
 MOST_JITTERED_BOXES = 24
+PART_ODDS = 2.0
+"""SAM's outlines are more exact than people's polygons, so the mask head sees parts more often."""
 
 
 class UdosObjective(Objective[Udos]):
     def forward(self, batch: Batch) -> Losses:
-        network, weight = self.network, self.network.config.unlabelled_weight
+        network, config = self.network, self.network.config
+        weight, annotated = config.unlabelled_weight, [len(t.objects) for t in batch.targets]
         pyramid = network.pyramid(batch.features, batch.size)
         cells, centres = network.part_head(pyramid), cell_centres(pyramid)[0]
         with_parts, metrics = self.add_pseudo_labels_and_parts(batch)
-        part_losses = dense_box_losses(cells, centres, with_parts.targets, weight)
+        objectness = values_by_source(with_parts, annotated, config.part_objectness)
+        part_losses = dense_box_losses(cells, centres, with_parts.targets, weight, objectness)
 
+        # In the paper the refiner learns from annotations alone, since its parts are fragments.
+        batch = with_parts if config.refined_part_objectness else batch
         proposals = self._proposals(pyramid, cells, centres, batch.targets)
         refined = network.refine(pyramid, proposals)
-        box_losses = refiner_losses(proposals, refined, batch.targets, weight)
-        mask_losses = self._mask_losses(pyramid, [own.boxes.detach() for own in refined], batch)
+        objectness = values_by_source(batch, annotated, config.refined_part_objectness)
+        box_losses = refiner_losses(proposals, refined, batch.targets, weight, objectness)
+        boxes, odds = (
+            [own.boxes.detach() for own in refined],
+            values_by_source(batch, annotated, PART_ODDS),
+        )
+        mask_losses = self._mask_losses(pyramid, boxes, batch, odds)
         return prefixed("part", part_losses) | box_losses | mask_losses | metrics
 
     def _proposals(
@@ -51,12 +62,14 @@ class UdosObjective(Objective[Udos]):
             for own, target in zip(found, targets, strict=True)
         ]
 
-    def _mask_losses(self, pyramid: FeaturePyramid, boxes: list[Tensor], batch: Batch) -> Losses:
+    def _mask_losses(
+        self, pyramid: FeaturePyramid, boxes: list[Tensor], batch: Batch, odds: list[Tensor]
+    ) -> Losses:
         """Train the mask head on a few of each image's refined boxes."""
         head, count = self.network.mask_head, self.network.config.masks_per_image
         drawn, objects, offset = [], [], 0
-        for own, target in zip(boxes, batch.targets, strict=True):
-            chosen, matched = boxes_for_masks(clip(own, target.size), target, count)
+        for own, target, own_odds in zip(boxes, batch.targets, odds, strict=True):
+            chosen, matched = boxes_for_masks(clip(own, target.size), target, count, own_odds)
             drawn.append(chosen)
             objects.append(matched + offset)
             offset += len(target.objects)
@@ -66,6 +79,14 @@ class UdosObjective(Objective[Udos]):
         rois = torch.cat(drawn).cpu(), image_indices(drawn).cpu()
         masks = head.decode(head.maps(pyramid, sizes), sizes, *rois)
         return mask_head_losses(masks, batch.objects().masks[torch.cat(objects)])
+
+
+def values_by_source(batch: Batch, annotated: list[int], of_parts: float) -> list[Tensor]:
+    """Return for each image 1 for its first `annotated` objects, and `of_parts` for the others."""
+    return [
+        torch.where(torch.arange(len(target.boxes), device=target.boxes.device) < n, 1.0, of_parts)
+        for target, n in zip(batch.targets, annotated, strict=True)
+    ]
 
 
 def jittered_boxes(target: Target) -> Tensor:
@@ -81,27 +102,34 @@ def refiner_losses(
     refined: list[ScoredBoxes],
     targets: list[Target],
     unlabelled_weight: float,
+    objectness: list[Tensor],
 ) -> Losses:
-    """Train the head that refined each image's proposals. Its scores are for the refined boxes."""
+    """Train the head that refined each image's proposals. Its scores are for the refined boxes.
+
+    Args:
+        objectness: for each image, how surely each of its targets is an object.
+    """
     images = []
-    for given, own, target in zip(proposals, refined, targets, strict=True):
+    for given, own, target, sure in zip(proposals, refined, targets, objectness, strict=True):
         given_iou, matched = best_match(given, target.boxes)
         giou = generalized_iou(own.boxes, target.boxes[matched] if len(target.boxes) else given)
-        iou = best_match(own.boxes.detach(), target.boxes)[0]
-        negative = negative_weights(given, target, unlabelled_weight)
-        images.append((own.object_logits, own.iou_logits, given_iou, giou, iou, negative))
-    logits, iou_logits, given_iou, giou, iou, negative = map(torch.cat, zip(*images, strict=True))
-    is_object = iou >= 0.5
-    errors = F.binary_cross_entropy_with_logits(logits, is_object.float(), reduction="none")
+        iou, found = best_match(own.boxes.detach(), target.boxes)
+        wanted = (iou >= 0.5) * (sure[found] if len(sure) else iou)
+        weights = torch.where(iou >= 0.5, 1.0, negative_weights(given, target, unlabelled_weight))
+        errors = F.binary_cross_entropy_with_logits(own.object_logits, wanted, reduction="none")
+        images.append((errors * weights, own.iou_logits, given_iou, giou, iou))
+    errors, iou_logits, given_iou, giou, iou = map(torch.cat, zip(*images, strict=True))
     return {
-        "object": Mean.of(errors * torch.where(is_object, 1.0, negative)),
+        "object": Mean.of(errors),
         "box": 2 * Mean.of(1 - giou, given_iou >= 0.45),
         "box_iou": box_iou_loss(iou_logits, iou),
     }
 
 
-def boxes_for_masks(boxes: Tensor, target: Target, count: int) -> tuple[Tensor, Tensor]:
-    """Draw up to `count` of an image's boxes that overlap an object, each object equally likely.
+def boxes_for_masks(
+    boxes: Tensor, target: Target, count: int, odds: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Draw up to `count` of an image's boxes that overlap an object, by the objects' `odds`.
 
     Returns:
         The boxes, and the index of the object that each is matched to.
@@ -109,8 +137,8 @@ def boxes_for_masks(boxes: Tensor, target: Target, count: int) -> tuple[Tensor, 
     iou, matched = best_match(boxes, target.boxes)
     near = torch.nonzero(iou >= 0.4)[:, 0]
     rivals = (matched[near, None] == matched[near]).sum(dim=1)
-    # The largest of these keys are a draw without replacement, with weights of 1 / rivals.
-    keys = target.rand("boxes for masks", len(boxes))[near].log() * rivals
+    # The largest of these keys are a draw without replacement, with weights of odds / rivals.
+    keys = target.rand("boxes for masks", len(boxes))[near].log() * rivals / odds[matched[near]]
     # Few objects mostly means large ones, whose masks cost the most and teach the least.
     chosen = near[keys.topk(min(count, len(near), len(target.boxes) + 1)).indices]
     return boxes[chosen], matched[chosen]

@@ -7,10 +7,9 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image
 from scipy.spatial import ConvexHull
-from transformers import Sam2Model
 
 from owseg.bottom_up.blobs import blob_centres
-from owseg.core.images import network_input, size_of
+from owseg.core.images import network_input
 from owseg.core.instances import Instances
 from owseg.core.masks import Masks
 from owseg.core.regions import Candidates
@@ -19,7 +18,10 @@ from owseg.nn.features import Features
 from owseg.nn.precision import has_fast_bfloat16, reduced_precision
 from owseg.nn.pyramid import cell_middles
 
-SAM = "facebook/sam2.1-hiera-tiny"
+REVISION = 1
+"""Raise it when the masks change, so that stored ones are not taken for them."""
+
+CHECKPOINT = "facebook/sam2.1-hiera-tiny"
 IMAGE_SIZE = 640
 MASK_STRIDE = 4
 CLICKS_PER_PASS = 4
@@ -39,7 +41,9 @@ LEAST_SOLIDITY = 0.75
 class SamParts:
     """Clicks on a photo's blobs, and keeps the clear, whole masks outside its annotations."""
 
-    def __init__(self, device: torch.device, name: str = SAM) -> None:
+    def __init__(self, device: torch.device, name: str = CHECKPOINT) -> None:
+        from transformers import Sam2Model  # It takes a second, which other runs need not wait.
+
         self.device = device
         self.encoder = FrozenEncoder([name], IMAGE_SIZE).to(device)
         self.sam = self.encoder.checkpoints[0].network(Sam2Model, attn_implementation="eager")
@@ -53,13 +57,13 @@ class SamParts:
         """Return a photo's parts, best first."""
         pixels = network_input(photo, IMAGE_SIZE)
         with reduced_precision(self.device, self.dtype == torch.bfloat16):
-            features = self.encoder(torch.from_numpy(pixels).to(self.device))
-        return self.from_features(features, pixels, annotations)
+            features = self.encoder(torch.from_numpy(pixels)[None].to(self.device))
+        return self._search(features, pixels, annotations)
 
-    def from_features(self, features: Features, pixels: NDArray[np.uint8], annotations: Masks) -> Masks:
+    def _search(self, features: Features, pixels: NDArray[np.uint8], annotations: Masks) -> Masks:
         size, grid = pixels.shape[:2], (len(pixels) // MASK_STRIDE, pixels.shape[1] // MASK_STRIDE)
         labelled = annotations.union()
-        is_covered = labelled.coverage(0, [0, 0, *labelled.size[::-1]], grid) > 0.3
+        is_covered = labelled.coverage(grid)[0] > 0.3
         # The generator reads `is_covered` as it grows, so no mask is clicked on twice.
         clicks = (
             point
@@ -75,7 +79,9 @@ class SamParts:
             logits.append(found[quality > 0])
             scores.append(quality[quality > 0])
             is_covered |= (logits[-1] > 0).any(axis=0)
-        candidates = Candidates.from_grids(np.concatenate(logits), MASK_STRIDE, np.concatenate(scores))
+        candidates = Candidates.from_grids(
+            np.concatenate(logits), MASK_STRIDE, np.concatenate(scores)
+        )
         masks = candidates.masks(size, annotations.size)
         whole = outermost(Instances.from_masks(masks, scores=candidates.scores), labelled).masks
         return whole[solidity(whole) >= LEAST_SOLIDITY]
@@ -93,7 +99,9 @@ class SamParts:
         bias = prompter.no_mask_embed.weight + self.sam.no_memory_embedding[0]
         logits, iou, *_ = self.sam.mask_decoder(
             image_embeddings=embedding.to(self.dtype),
-            image_positional_embeddings=prompter.shared_embedding(centres).permute(0, 3, 1, 2).to(self.dtype),
+            image_positional_embeddings=prompter.shared_embedding(centres)
+            .permute(0, 3, 1, 2)
+            .to(self.dtype),
             sparse_prompt_embeddings=prompts.to(self.dtype),
             dense_prompt_embeddings=bias[..., None, None].to(self.dtype),
             multimask_output=True,
