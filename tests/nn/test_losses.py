@@ -44,3 +44,13 @@ def test_dense_losses_by_hand_where_the_padding_teaches_nothing():
     sum(loss.total for loss in losses.values()).backward()
     assert logits.grad.bool().tolist() == [[True, False], [True, True]]
     assert boxes.grad.any(dim=2).tolist() == [[True, False], [False, False]]
+
+
+def test_a_part_is_learned_at_its_objectness_and_a_crowded_image_weighs_less():
+    box, centres = (0, 0, 32, 32), torch.tensor([[16.0, 16]])
+    cells = ScoredBoxes(torch.tensor([[box]]).float(), torch.zeros(1, 1), torch.zeros(1, 1))
+    # The cell's objectness is a half, and so is already right for this part.
+    part = dense_box_losses(cells, centres, [make_target([box])], 0.25, [torch.tensor([0.5])])
+    assert (part["object"].total, part["object"].count) == (0, 1)
+    crowded = make_target([box] + [(60, 40, 70, 50)] * 39)
+    assert dense_box_losses(cells, centres, [crowded], 0.25)["object"].count == 20 / 40

@@ -11,9 +11,9 @@ from owseg.core.images import size_of
 from owseg.core.instances import Instances
 from owseg.core.masks import Masks
 from owseg.core.regions import Candidates
-from owseg.inference.runner import Runner, propose_in_batches, views_of
-from owseg.postprocess.answers import MOST_PROPOSALS, Objects, Proposals, as_instances
-from owseg.postprocess.selection import MIN_SCORE, with_one_owner
+from owseg.inference.runner import Runner, propose_enough, propose_in_batches, views_of
+from owseg.postprocess.answers import MOST_PROPOSALS, Answer, Objects, Proposals, as_instances
+from owseg.postprocess.selection import with_one_owner
 from owseg.postprocess.settings import ImageSettings
 from owseg.postprocess.tiles import Window, stitched, tile_windows
 
@@ -64,14 +64,14 @@ class EncodedImage:
         answer, tiles = answer_for(proposals, min_score, self._settings), self._tiles(tile)
         count = answer.candidate_count(1 + len(tiles))
         whole = [
-            view.in_photo(self._runner.propose(encoded, count)[0])
+            view.in_photo(propose_enough(self._runner, encoded, answer, count)[0])
             for view, encoded in zip(self._views, self._encoded, strict=True)
         ]
         found = [answer.merge_scales(whole, self.size)]
         for start in range(0, len(tiles), self._runner.batch_size):
             some = tiles[start : start + self._runner.batch_size]
             views = [views_of(self._photo, self._settings, each) for each in some]
-            for scales in propose_in_batches(self._runner, views, count):
+            for scales in propose_in_batches(self._runner, views, answer, count):
                 found.append(answer.merge_scales(scales, self.size))
         windows = [self._views[0].window, *tiles]
         chosen = answer.select(stitched(windows, found) if tiles else found[0])
@@ -114,11 +114,9 @@ class EncodedImage:
         return tile_windows(self.size, tile) if tile else []
 
 
-def answer_for(
-    proposals: int | None, min_score: float | None, settings: ImageSettings
-) -> Objects | Proposals:
+def answer_for(proposals: int | None, min_score: float | None, settings: ImageSettings) -> Answer:
     if proposals is None:
-        return Objects(MIN_SCORE if min_score is None else min_score)
+        return Objects(settings.min_score if min_score is None else min_score, settings)
     return Proposals(proposals, min_score or 0, settings)
 
 

@@ -109,7 +109,7 @@ class Model:
             views_of(read_image(photo), self.settings)
             for photo in islice(rest, BATCHES_READ_AHEAD * self.batch_size)
         ]:
-            found = propose_in_batches(self.runner, views, answer.candidate_count(1))
+            found = propose_in_batches(self.runner, views, answer, answer.candidate_count(1))
             for own, scales in zip(views, found, strict=True):
                 _, _, width, height = own[0].window
                 results.append(answer.select(answer.merge_scales(scales, (height, width))))

@@ -12,6 +12,7 @@ from PIL import Image
 from owseg.core.images import box_scale, network_input, size_of
 from owseg.core.masks import Masks
 from owseg.core.regions import Candidates, Stage
+from owseg.postprocess.answers import Answer
 from owseg.postprocess.settings import ImageSettings
 from owseg.postprocess.tiles import Window
 
@@ -65,8 +66,18 @@ def views_of(photo: Image.Image, settings: ImageSettings, tile: Window | None = 
     return [View(window, network_input(crop, side)) for side in sides]
 
 
+def propose_enough(runner: Runner, encoded: Any, answer: Answer, count: int) -> list[Candidates]:
+    """Find `count` masks in each encoded input, and more in those that are too crowded for that."""
+    found = runner.propose(encoded, count)
+    asked = [answer.larger_count(own, count) for own in found]
+    if larger := max(filter(None, asked), default=None):
+        again = propose_enough(runner, encoded, answer, larger)
+        return [new if more else old for old, new, more in zip(found, again, asked, strict=True)]
+    return found
+
+
 def propose_in_batches(
-    runner: Runner, windows: Sequence[Sequence[View]], count: int
+    runner: Runner, windows: Sequence[Sequence[View]], answer: Answer, count: int
 ) -> list[list[Candidates]]:
     """Find the masks of each view of each window, in its photo's frame.
 
@@ -80,6 +91,7 @@ def propose_in_batches(
     for views in by_shape.values():
         for start in range(0, len(views), runner.batch_size):
             batch = views[start : start + runner.batch_size]
-            results = runner.propose(runner.encode(np.stack([v.pixels for v in batch])), count)
+            encoded = runner.encode(np.stack([view.pixels for view in batch]))
+            results = propose_enough(runner, encoded, answer, count)
             found |= {id(v): v.in_photo(own) for v, own in zip(batch, results, strict=True)}
     return [[found[id(view)] for view in views] for views in windows]

@@ -22,6 +22,9 @@ from owseg.postprocess.settings import ImageSettings
 MOST_PROPOSALS = 1500
 USUAL_PROPOSALS = 100
 OBJECT_CANDIDATES = 120
+MOST_OBJECT_CANDIDATES = 1500
+CROWDED_SHARE = 0.85
+SURE_FACTOR = 1.3
 MOST_SPARE = 300
 
 
@@ -30,10 +33,18 @@ class Objects:
     """The confident, distinct, whole objects."""
 
     min_score: float
+    settings: ImageSettings
 
     def candidate_count(self, windows: int) -> int:
         """Say how many masks the network makes for each of a photo's windows, at each scale."""
         return OBJECT_CANDIDATES
+
+    def larger_count(self, found: Candidates, count: int) -> int | None:
+        """Ask for more masks if nearly all `count` pass the threshold, as on a full tray."""
+        passed = (found.scores >= max(self.min_score, self.settings.min_score)).sum()
+        if passed < CROWDED_SHARE * count or count >= MOST_OBJECT_CANDIDATES:
+            return None
+        return min(round(2.5 * count), MOST_OBJECT_CANDIDATES)
 
     def merge_scales(self, scales: Sequence[Candidates], size: Size) -> Instances:
         """Join one window's candidates, which are in the frame of a photo of `size`."""
@@ -42,7 +53,8 @@ class Objects:
 
     def select(self, candidates: Instances) -> Instances:
         """Choose among the masks of all windows."""
-        return whole_objects(_at_least(candidates, self.min_score))
+        sure_score = SURE_FACTOR * self.settings.min_score
+        return whole_objects(_at_least(candidates, self.min_score), sure_score)
 
 
 @dataclass(frozen=True)
@@ -58,6 +70,9 @@ class Proposals:
         wanted = max(min(math.ceil(self.count / windows), MOST_PROPOSALS), USUAL_PROPOSALS)
         return min(round(self.settings.candidates * wanted), wanted + MOST_SPARE)
 
+    def larger_count(self, found: Candidates, count: int) -> int | None:
+        return None
+
     def merge_scales(self, scales: Sequence[Candidates], size: Size) -> Instances:
         found = Candidates.joined(scales)
         if self.settings.demote_repeats:
@@ -68,6 +83,9 @@ class Proposals:
     def select(self, candidates: Instances) -> Instances:
         ranked = rank_proposals(candidates, self.settings.demote_repeats)
         return _at_least(ranked[: self.count], self.min_score)
+
+
+Answer = Objects | Proposals
 
 
 def as_instances(found: Candidates, size: Size) -> Instances:

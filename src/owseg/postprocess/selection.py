@@ -1,7 +1,4 @@
-"""From a network's overlapping candidates to either of the two answers.
-
-The thresholds were chosen on photos held out of the default model's training.
-"""
+"""From a network's overlapping candidates to either of the two answers."""
 
 from dataclasses import replace
 
@@ -11,12 +8,9 @@ from numpy.typing import NDArray
 from owseg.core.instances import Instances
 from owseg.core.regions import Candidates
 
-MIN_SCORE = 0.42
-SURE_SCORE = 0.55
 MIN_STABILITY = 0.5
 DISTINCT_IOU = 0.5
 NESTED_SHARE = 0.7
-OBJECTS_ON_A_SURFACE = 3
 BACKDROP_SPAN = 0.85
 
 DUPLICATE_IOU = 0.6
@@ -74,32 +68,37 @@ def prefer_stable_duplicates(candidates: Instances, stability: NDArray[np.float6
     return replace(candidates, scores=scores)
 
 
-def whole_objects(candidates: Instances) -> Instances:
-    """Keep the masks that are distinct and whole.
+def whole_objects(candidates: Instances, sure_score: float) -> Instances:
+    """Keep, best first, the masks that are distinct and whole.
 
-    No two have an IoU above `DISTINCT_IOU`. A mask that mostly repeats pixels of others is a part
-    or a clump, and one that holds several better ones is the surface that they lie on. All three
-    go, unless the model is sure of them, as of a tie on a person. A mask that spans the frame
-    behind a better one is the backdrop, and goes even then: COCO teaches that a table is an object.
+    A mask is dropped if it has an IoU above `DISTINCT_IOU` with a better one, or if it spans the
+    frame behind a better one. If better ones cover most of it, it is a part or a clump, and needs
+    `sure_score` to stay, as a tie on a person does.
     """
     ranked = candidates[candidates.masks.areas() > 0].ranked()
     assert ranked.scores is not None
-    masks, is_sure = ranked.masks, ranked.scores >= SURE_SCORE
+    masks = ranked.masks
     iou = masks.iou(masks)
-    is_inside = (masks.share_inside(masks) >= NESTED_SHARE) & ~np.eye(len(masks), dtype=bool)
     spans = (ranked.boxes[:, 2:] - ranked.boxes[:, :2]) / masks.size[::-1]
-    shorter_span = spans.min(axis=1)
     kept: list[int] = []
     for i in range(len(ranked)):
-        held = is_inside[kept, i].sum()
-        if (iou[i, kept] > DISTINCT_IOU).any() or (held and shorter_span[i] >= BACKDROP_SPAN):
-            continue
-        touched = [other for other in kept if iou[i, other]]
-        repeats = masks[i].share_inside(masks[touched].union())[0, 0] >= NESTED_SHARE
-        if is_sure[i] or not (repeats or held >= OBJECTS_ON_A_SURFACE):
-            kept.append(i)
-    # A part that outscored its whole is only now known to be a part.
-    return ranked[[i for i in kept if is_sure[i] or not is_inside[i, kept].any()]]
+        touched = [kept[k] for k in np.flatnonzero(iou[i, kept])]
+        if touched:
+            others = masks[touched]
+            if iou[i, touched].max() > DISTINCT_IOU:
+                continue
+            if (
+                spans[i].min() >= BACKDROP_SPAN
+                and others.share_inside(masks[i]).max() >= NESTED_SHARE
+            ):
+                continue
+            if (
+                ranked.scores[i] < sure_score
+                and masks[i].share_inside(others.union())[0, 0] >= NESTED_SHARE
+            ):
+                continue
+        kept.append(i)
+    return ranked[kept]
 
 
 def with_one_owner(objects: Instances) -> Instances:

@@ -89,7 +89,7 @@ class Canvas:
                 self._layers.append(Layer(y, x, np.asarray(resized) > 127, area, is_part, is_crowd))
 
     def paste(self, cutout: Image.Image, centre: NDArray[np.float64]) -> None:
-        """Put an RGBA object on top, with its middle at the xy `centre`, unless it would not show."""
+        """Put an RGBA object on top, around the xy `centre`, unless it would not show there."""
         left, top = np.rint(centre - np.divide(cutout.size, 2)).astype(int).tolist()
         whole = np.asarray(cutout.getchannel("A")) > 127
         behind = np.asarray(self.image.crop((left, top, left + cutout.width, top + cutout.height)))

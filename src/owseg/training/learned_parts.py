@@ -24,6 +24,7 @@ PLAIN = {
     "ema": 0,
     "keep_better": False,
     "scenes": 0,
+    "choose_min_score": False,
 }
 
 

@@ -59,6 +59,7 @@ class LoopSettings(BaseModel):
     holdout: float = Field(0, ge=0, lt=1)
     most_held_out: int | None = Field(None, ge=1)
     keep_better: bool = False
+    choose_min_score: bool = True
     snap_masks_to_boxes: bool = False
     licence: str = "unspecified"
 

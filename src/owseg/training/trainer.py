@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from owseg.bottom_up.store import PartStore
-from owseg.core.distributed import is_rank_zero, on_rank_zero, shard, together
+from owseg.core.distributed import is_rank_zero, on_rank_zero, shard, shared_map, together
 from owseg.core.files import write_json
 from owseg.core.images import input_size
 from owseg.core.instances import Instances
@@ -30,7 +30,7 @@ from owseg.training.data.dataset import TrainingDataset
 from owseg.training.data.feature_cache import FeatureCache, remove_cache
 from owseg.training.data.loader import load_steps
 from owseg.training.data.sampler import StepSampler
-from owseg.training.data.splits import Splits, digest
+from owseg.training.data.splits import Splits, digest, learned_objects
 from owseg.training.loop import run_steps
 from owseg.training.pictures import draw_curves, draw_samples
 from owseg.training.recipe import Recipe
@@ -38,7 +38,11 @@ from owseg.training.run_folder import RunFolder
 from owseg.training.schedule import Schedule
 from owseg.training.state import TrainState, save_model
 from owseg.training.stopping import deferred_stops
+from owseg.training.threshold import best_threshold
 from owseg.training.validation import Scoring, scores_of, unlabelled_objects
+
+THRESHOLD_PHOTOS = 50
+THRESHOLD_TRAINING_PHOTOS = 8
 
 
 @dataclass(frozen=True)
@@ -104,7 +108,8 @@ class Trainer:
         after = self._score(self.schedule.steps, self.state.result)
         is_worse = bool(self.recipe.loop.keep_better and before and after and before.beats(after))
         outcome = Outcome(before, after, not is_worse)
-        on_rank_zero(lambda: self._keep(outcome, first))
+        min_score = self._min_score() if outcome.is_trained else self.recipe.network.min_score
+        on_rank_zero(lambda: self._keep(outcome, first, min_score))
         return outcome
 
     def _train(self, first_step: int) -> None:
@@ -188,7 +193,22 @@ class Trainer:
             on_rank_zero(lambda: draw_curves(self.run.curves, self.run.losses(), self.scorings))
         return next((each for each in self.scorings if each.step == step), None)
 
-    def _keep(self, outcome: Outcome, first: Network | None) -> None:
+    def _min_score(self) -> float:
+        """Choose the trained model's threshold on the scored photos, or else on training ones."""
+        loop, splits, stated = self.recipe.loop, self.splits, self.recipe.network.min_score
+        if not loop.choose_min_score:
+            return stated
+        samples = splits.scored[:THRESHOLD_PHOTOS] or splits.labelled[:THRESHOLD_TRAINING_PHOTOS]
+        model = self._model(self.state.result)
+        found = shared_map(lambda sample: model.predict(sample.photo(), min_score=0), samples)
+        truths = (learned_objects(sample.objects, splits.seen) for sample in samples)
+        chosen = best_threshold(zip(truths, found, strict=True), loop.labels == "complete")
+        if chosen is None:
+            return stated
+        # A higher one would drop the kinds that the initial model finds and nobody labelled.
+        return min(chosen, stated) if self._ignores_unlabelled else chosen
+
+    def _keep(self, outcome: Outcome, first: Network | None, min_score: float) -> None:
         run, splits = self.run, self.splits
         scoring = outcome.kept
         if not self.recipe.loop.cache_dir:
@@ -200,11 +220,15 @@ class Trainer:
         network, record = self.state.result, self.record
         if first and not outcome.is_trained:
             network, record = first, read_record(run.first)
+        settings = record.settings | {"min_score": min_score}
         scores = {"data": splits.scored_name, **asdict(scoring.scores)} if scoring else None
-        save_model(run.model, network, record.model_copy(update={"scores": scores}))
+        save_model(
+            run.model, network, record.model_copy(update={"scores": scores, "settings": settings})
+        )
         draw_curves(run.curves, run.losses(), self.scorings)
-        shown = ({"Before": first} if first else {}) | {"After": self.state.result}
-        models = {title: self._model(each) for title, each in shown.items()}
+        chosen = self.recipe.network.model_copy(update={"min_score": min_score})
+        models = {"Before": self._model(first)} if first else {}
+        models["After"] = replace(self._model(self.state.result), settings=chosen)
         draw_samples(run.samples, splits.scored, models)
 
     def _first_network(self) -> Network | None:

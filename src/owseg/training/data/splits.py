@@ -72,7 +72,7 @@ def split(
     eligible = [
         i
         for i, sample in enumerate(samples)
-        if not settings.keep_better or not _learned(sample.objects, seen).is_crowd.all()
+        if not settings.keep_better or not learned_objects(sample.objects, seen).is_crowd.all()
     ]
     count = math.ceil(settings.holdout * len(eligible))
     count = max(0, min(count, len(eligible) - 1, settings.most_held_out or count))
@@ -81,7 +81,7 @@ def split(
     return kept, [samples[i] for i in sorted(aside)]
 
 
-def _learned(objects: Instances, seen: Sequence[str]) -> Instances:
+def learned_objects(objects: Instances, seen: Sequence[str]) -> Instances:
     wanted = objects.is_crowd | (objects.masks.areas() > 0)
     if seen and objects.categories is not None:
         wanted &= np.isin(objects.categories, seen)
@@ -92,7 +92,7 @@ def training_samples(dataset: Dataset, seen: Sequence[str], snap: bool) -> list[
     """Keep the annotations to learn from. With `seen`, images without a seen object go too."""
     samples = []
     for sample in dataset.samples:
-        objects = _learned(sample.objects, seen)
+        objects = learned_objects(sample.objects, seen)
         objects = snapped_to_boxes(objects) if snap else objects
         if not seen or not objects.is_crowd.all():
             samples.append(replace(sample, objects=objects))

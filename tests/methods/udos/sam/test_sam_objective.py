@@ -6,7 +6,13 @@ from batches import make_batch, make_target
 from owseg.methods.udos.sam.config import UdosConfig
 from owseg.methods.udos.sam.mask_heads import RegionMasks
 from owseg.methods.udos.sam.model import build_udos
-from owseg.methods.udos.sam.objective import UdosObjective, boxes_for_masks, mask_head_losses
+from owseg.methods.udos.sam.objective import (
+    UdosObjective,
+    boxes_for_masks,
+    mask_head_losses,
+    refiner_losses,
+)
+from owseg.nn.box_heads import ScoredBoxes
 from owseg.nn.encoders.frozen import FrozenEncoder
 
 
@@ -56,9 +62,19 @@ def test_the_padded_masks_of_a_gpu_give_the_same_losses(monkeypatch):
         assert loss.value().item() == pytest.approx(expected[name].value().item(), rel=1e-5)
 
 
-def test_an_object_with_one_box_is_drawn_as_often_as_one_with_nine():
-    objects = [(0, 0, 20, 20), (40, 0, 60, 20)]
+@pytest.mark.parametrize(("odds", "share"), [(1.0, 0.5), (4.0, 0.8)])
+def test_an_object_is_drawn_by_its_odds_whether_it_has_one_box_or_nine(odds, share):
+    objects, odds = [(0, 0, 20, 20), (40, 0, 60, 20)], torch.tensor([1, odds])
     boxes = torch.tensor([objects[0]] * 9 + [objects[1], (70, 40, 90, 60)]).float()
-    drawn = [boxes_for_masks(boxes, make_target(objects, seed=i), 1) for i in range(200)]
+    drawn = [boxes_for_masks(boxes, make_target(objects, seed=i), 1, odds) for i in range(200)]
     assert all(box.tolist() == [list(objects[matched])] for box, matched in drawn)
-    assert 0.4 < np.mean([matched.item() for _, matched in drawn]) < 0.6
+    assert abs(np.mean([matched.item() for _, matched in drawn]) - share) < 0.1
+
+
+def test_the_refiner_learns_each_target_at_its_own_objectness():
+    boxes = [(0, 0, 20, 20), (40, 0, 60, 20), (70, 40, 90, 60)]
+    given, logits = torch.tensor(boxes).float(), torch.zeros(3, requires_grad=True)
+    refined, target = ScoredBoxes(given, logits, torch.zeros(3)), make_target(boxes[:2])
+    losses = refiner_losses([given], [refined], [target], 0.25, [torch.tensor([1, 0.3])])
+    losses["object"].total.backward()
+    assert logits.grad.tolist() == pytest.approx([0.5 - 1, 0.5 - 0.3, 0.25 * 0.5])

@@ -15,6 +15,8 @@ class UdosConfig(GroupingConfig):
 
     part_nms: float = Field(0.7, gt=0, le=1)
     box_nms: float = Field(0.6, gt=0, le=1)
+    objectness_power: float = Field(0, ge=0, le=2)
+    twin_boost: float = Field(0, ge=0, le=1)
 
     channel_dropout: float = Field(0.15, ge=0, lt=1)
     unlabelled_weight: float = Field(0.25, ge=0, le=1)

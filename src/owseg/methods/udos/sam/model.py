@@ -15,6 +15,7 @@ from owseg.methods.udos.grouping import Grouping, group_parts
 from owseg.methods.udos.sam.box_head import RoiBoxHead
 from owseg.methods.udos.sam.config import UdosConfig
 from owseg.methods.udos.sam.mask_heads import MaskHead, RoiMaskHead
+from owseg.methods.udos.sam.twins import boost_twins
 from owseg.methods.udos.sam.windowed_head import SamMaskHead
 from owseg.nn.box_heads import DenseBoxHead, ScoredBoxes
 from owseg.nn.boxes import clip, image_indices, nms_top_k
@@ -23,10 +24,12 @@ from owseg.nn.features import Features
 from owseg.nn.network import Network
 from owseg.nn.precision import as_float32, in_float32
 from owseg.nn.pyramid import FeaturePyramid, Pyramid
+from owseg.nn.sizes import smaller
 from owseg.postprocess.regrowing import masks_for_boxes
 
 PARTS_PER_MASK = 3
 GROUPING_BINS = 5
+TWIN_BINS = 3
 
 
 class Udos(Network):
@@ -113,15 +116,40 @@ class Udos(Network):
         proposals = with_groups(parts, grouping)
         with in_float32(parts.boxes):
             refined = self.refine(pyramid, [own.boxes for own in proposals])
-        boxes, scores = [], []
+        config, boxes, scores = self.config, [], []
         for first, second in zip(proposals, refined, strict=True):
             # The paper takes class score and box IoU from the refiner alone. The geometric mean
             # of both stages' estimates ranks better when there are few images to learn from.
             both = first.scores * second.scores
-            best = nms_top_k(second.boxes, both, self.config.box_nms, count)
+            both = both * second.object_logits.sigmoid() ** config.objectness_power
+            best = nms_top_k(
+                second.boxes, both, config.box_nms, 2 * count if config.twin_boost else count
+            )
             boxes.append(clip(second.boxes[best], pyramid.size))
             scores.append(both[best])
-        return boxes, scores
+        return (
+            self._with_twins(pyramid, boxes, scores, count)
+            if config.twin_boost
+            else (boxes, scores)
+        )
+
+    def _with_twins(
+        self, pyramid: FeaturePyramid, boxes: list[Tensor], scores: list[Tensor], count: int
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        """Let like boxes raise each other's scores, and keep each image's best `count`."""
+        best_boxes, best_scores, start = [], [], 0
+        with in_float32(boxes[0]):
+            pooled = pyramid.pool(torch.cat(boxes), image_indices(boxes), TWIN_BINS).mean(
+                dim=(2, 3)
+            )
+            for own, products in zip(boxes, scores, strict=True):
+                looks, start = pooled[start : start + own.shape[0]], start + own.shape[0]
+                # A mask's score is the cube root of such a product, and is what gets raised.
+                boosted = boost_twins(products ** (1 / 3), own, looks, self.config.twin_boost) ** 3
+                top, index = boosted.topk(smaller(count, own.shape[0]))
+                best_boxes.append(own[index])
+                best_scores.append(top)
+        return best_boxes, best_scores
 
     def _masks(
         self, pyramid: FeaturePyramid, boxes: list[Tensor], scores: list[Tensor]

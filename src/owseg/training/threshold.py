@@ -1,0 +1,48 @@
+"""Choosing the score from which a trained model's default answer keeps a mask."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from owseg.core.instances import Instances
+
+MATCH_IOU = 0.5
+UNLABELLED_WEIGHT = 0.25
+"""With partial labels, a mask outside all annotations may be right, and counts this much."""
+
+F1_TOLERANCE = 0.01
+
+
+def best_threshold(pairs: Iterable[tuple[Instances, Instances]], is_complete: bool) -> float | None:
+    """Return the middle of the thresholds whose F1 is about the best, or None if no mask is right.
+
+    Args:
+        pairs: each photo's annotations, and the distinct masks that the model found, best first.
+        is_complete: whether every object is annotated.
+    """
+    tables, objects = [np.zeros((0, 3))], 0
+    for truth, found in pairs:
+        tables.append(np.column_stack([found.scores, *_judge(truth, found, is_complete)]))
+        objects += int((~truth.is_crowd).sum())
+    table = np.concatenate(tables)
+    scores, hits, errors = table[np.argsort(-table[:, 0], kind="stable")].T
+    if not hits.any():
+        return None
+    f1 = 2 * hits.cumsum() / (hits.cumsum() + errors.cumsum() + objects)
+    good = np.flatnonzero(f1 >= f1.max() - F1_TOLERANCE)
+    # Keeping a mask holds for any threshold down to the next mask's score.
+    return round(float(scores[good[0]] + np.append(scores, 0)[good[-1] + 1]) / 2, 3)
+
+
+def _judge(
+    truth: Instances, found: Instances, is_complete: bool
+) -> tuple[NDArray[np.bool_], NDArray[np.float64]]:
+    """Return which masks are the first to match an object, and how surely each other is wrong."""
+    objects, crowds = truth.masks[~truth.is_crowd], truth.masks[truth.is_crowd]
+    matches = found.masks.iou(objects) >= MATCH_IOU
+    is_hit = (matches & (matches.cumsum(axis=0) == 1)).any(axis=1)
+    on_object, in_crowd = (
+        found.masks.share_inside(some.union())[:, 0] > 0.5 for some in (objects, crowds)
+    )
+    return is_hit, np.where(on_object | is_complete, 1, UNLABELLED_WEIGHT) * ~is_hit * ~in_crowd
