@@ -3,8 +3,8 @@
 python benchmarks/domains.py DOMAINS [--model M] [--sam RESULTS] [--proposals 100 300 1000]
 
 DOMAINS holds a NAME/annotations.json for each dataset. The first 12 photos of each are scored, and
---choosing takes the next 8 instead, on which settings are chosen. RESULTS holds a NAME.json of SAM's
-masks for the first 2 photos of each.
+--choosing takes the next 8 instead, on which settings are chosen. RESULTS holds a NAME.json of
+SAM's masks for the first 2 photos of each.
 """
 
 import argparse

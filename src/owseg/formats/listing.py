@@ -1,4 +1,4 @@
-"""What every reader gives: a dataset's images, each with a way to decode its annotations."""
+"""What every reader returns: a dataset's images, each with a way to decode its annotations."""
 
 import os
 import re
@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from owseg.core.types import Size
-from owseg.formats.annotations import Annotation
+from owseg.formats.annotations import Annotation, class_name
 from owseg.formats.records import Problems
 
-SPLITS = ("train", "val", "test")
+SPLITS: tuple[str, ...] = ("train", "val", "test")
 
 Loader = Callable[[Size, Problems], list[Annotation]]
 """Decodes an image's annotations at its size. It may run in another process."""
@@ -76,6 +76,7 @@ class Listing:
             names: each class's name by its id, as text. A format that counts from 0 adds 1.
             used: the ids that have objects. These get the plain name first.
         """
+        names = {class_id: class_name(name) or class_id for class_id, name in names.items()}
         owners: dict[str, str] = {}
         for class_id in sorted(names, key=lambda class_id: class_id not in used):
             owners.setdefault(names[class_id], class_id)
@@ -95,19 +96,19 @@ class Listing:
 
 
 def above(path: Path, count: int) -> list[Path]:
-    """Give a folder and the `count` that hold it, in absolute form."""
+    """Return a folder and the `count` that hold it, in absolute form."""
     absolute = Path(os.path.abspath(path))  # noqa: PTH100  (A link keeps its place.)
     return [absolute, *absolute.parents][: count + 1]
 
 
 def tails(name: str) -> tuple[str, ...]:
-    """Give a path, and then each shorter end of it."""
+    """Return a path, and then each shorter end of it."""
     parts = name.split("/")
     return tuple("/".join(parts[i:]) for i in range(len(parts)) if parts[i] or not i)
 
 
 def stated_names(name: str) -> tuple[str, ...]:
-    """Give the names for a stated path. An absolute one may be from another machine."""
+    """Return the names for a stated path. An absolute one may be from another machine."""
     name = name.replace("\\", "/")
     return tails(name) if re.match(r"/|\w+:/", name) else (name,)
 

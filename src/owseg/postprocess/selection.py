@@ -11,6 +11,7 @@ from owseg.core.regions import Candidates
 MIN_STABILITY = 0.5
 DISTINCT_IOU = 0.5
 NESTED_SHARE = 0.7
+OBJECTS_ON_A_SURFACE = 3
 BACKDROP_SPAN = 0.85
 
 DUPLICATE_IOU = 0.6
@@ -71,34 +72,26 @@ def prefer_stable_duplicates(candidates: Instances, stability: NDArray[np.float6
 def whole_objects(candidates: Instances, sure_score: float) -> Instances:
     """Keep, best first, the masks that are distinct and whole.
 
-    A mask is dropped if it has an IoU above `DISTINCT_IOU` with a better one, or if it spans the
-    frame behind a better one. If better ones cover most of it, it is a part or a clump, and needs
-    `sure_score` to stay, as a tie on a person does.
+    No two have an IoU above `DISTINCT_IOU`. Where masks nest, one below `sure_score` gives way:
+    it is a part, a clump, or the surface under several better ones. One that spans the frame
+    behind a better one is the backdrop, and goes even if it is sure.
     """
     ranked = candidates[candidates.masks.areas() > 0].ranked()
     assert ranked.scores is not None
-    masks = ranked.masks
-    iou = masks.iou(masks)
-    spans = (ranked.boxes[:, 2:] - ranked.boxes[:, :2]) / masks.size[::-1]
-    kept: list[int] = []
-    for i in range(len(ranked)):
-        touched = [kept[k] for k in np.flatnonzero(iou[i, kept])]
-        if touched:
-            others = masks[touched]
-            if iou[i, touched].max() > DISTINCT_IOU:
-                continue
-            if (
-                spans[i].min() >= BACKDROP_SPAN
-                and others.share_inside(masks[i]).max() >= NESTED_SHARE
-            ):
-                continue
-            if (
-                ranked.scores[i] < sure_score
-                and masks[i].share_inside(others.union())[0, 0] >= NESTED_SHARE
-            ):
-                continue
-        kept.append(i)
-    return ranked[kept]
+    masks, is_sure = ranked.masks, ranked.scores >= sure_score
+    iou, areas = masks.iou(masks), masks.areas()
+    shares = iou / (1 + iou) * (areas[:, None] + areas) / areas[:, None]
+    is_inside = (shares >= NESTED_SHARE) & ~np.eye(len(masks), dtype=bool)
+    spans = ((ranked.boxes[:, 2:] - ranked.boxes[:, :2]) / masks.size[::-1]).min(axis=1)
+    is_kept = np.zeros(len(masks), bool)
+    for i in range(len(masks)):
+        held, touched = (is_inside[:, i] & is_kept).sum(), (iou[i] > 0) & is_kept
+        if (iou[i, touched] > DISTINCT_IOU).any() or (held and spans[i] >= BACKDROP_SPAN):
+            continue
+        is_covered = masks[i].share_inside(masks[touched].union())[0, 0] >= NESTED_SHARE
+        is_kept[i] = is_sure[i] or not (is_covered or held >= OBJECTS_ON_A_SURFACE)
+    # A part that outscored its whole is only now known to be a part.
+    return ranked[is_kept & (is_sure | ~(is_inside & is_kept).any(axis=1))]
 
 
 def with_one_owner(objects: Instances) -> Instances:

@@ -1,5 +1,6 @@
 """Pascal VOC: SegmentationObject/ and SegmentationClass/, beside JPEGImages/."""
 
+import re
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import partial
@@ -14,12 +15,13 @@ from owseg.core.types import Size
 from owseg.formats.annotations import UNNAMED, Annotation
 from owseg.formats.label_maps import Labels, add_map, read_labels, regions
 from owseg.formats.listing import Listing, above, split_named, tails
-from owseg.formats.records import Problems, read_text, reading
+from owseg.formats.records import Problems, read_text
 from owseg.formats.source import Source
 
 OBJECTS = "SegmentationObject"
 PHOTOS = "JPEGImages"
 VOID = 255
+LABELMAP_ROW = re.compile(r"([^:]+): *(?:(\d{1,3}) *, *(\d{1,3}) *, *(\d{1,3}) *)?(?::.*)?")
 CLASSES = (
     "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow",
     "diningtable", "dog", "horse", "motorbike", "person", "pottedplant", "sheep", "sofa", "train",
@@ -91,7 +93,7 @@ def _stem_of(line: str, stems: set[str]) -> str | None:
 
 def _classes(root: Path, listing: Listing) -> Classes:
     """Read CVAT's labelmap.txt or LabelMe's class_names.txt. By default the classes are VOC's."""
-    names, colours = list(CLASSES), []
+    names, colours = list(CLASSES), list[int]()
     if (path := root / "labelmap.txt").is_file():
         names, colours = _labelmap(path)
     elif (path := root / "class_names.txt").is_file():
@@ -105,16 +107,16 @@ def _classes(root: Path, listing: Listing) -> Classes:
 
 def _labelmap(path: Path) -> tuple[list[str], list[int]]:
     """Read rows of name:R,G,B:parts:actions, without the background's, wherever it stands."""
-    names, colours = [], []
+    names, colours = list[str](), list[int]()
     for number, line in enumerate(map(str.strip, read_text(path).splitlines()), start=1):
         if not line or line.startswith("#"):
             continue
-        with reading(path, f"line {number}"):
-            name, rgb, *_ = f"{line}:".split(":")
-            if name.strip("_ ").lower() == "background":
-                continue
-            red, green, blue = map(int, rgb.split(",")) if rgb else _rgb(len(names) + 1)
-        if red or green or blue:
+        row = LABELMAP_ROW.fullmatch(line)
+        if not row:
+            raise InputError(f"{path}, line {number}: it is not name:R,G,B:parts:actions.")
+        name, *rgb = row.groups()
+        red, green, blue = map(int, rgb) if rgb[0] else _rgb(len(names) + 1)
+        if (red or green or blue) and name.strip("_ ").lower() != "background":
             names.append(name.strip())
             colours.append(red + 256 * green + 256**2 * blue)
     return names, colours
