@@ -80,6 +80,7 @@ class LoopSettings(BaseModel):
 HOUSEKEEPING = frozenset(
     {
         "scorings",
+        "choose_min_score",
         "workers",
         "images_per_pass",
         "checkpoint_every",
