@@ -126,8 +126,9 @@ def test_parts_change_what_the_default_method_learns_in_its_first_stage(
     shapes, tiny_settings, tmp_path
 ):
     def first_losses(parts):
-        # The IoU head learns only from boxes near a target, and an untrained head's are small.
-        settings = tiny_settings | {"parts": parts, "part_cell": 24}
+        # The IoU head learns only from boxes near a target. Untrained, the smallest are 24 px wide,
+        # as these cells are on the toy photos.
+        settings = tiny_settings | {"parts": parts, "part_cell": 120}
         owseg.train(shapes, tmp_path / parts, steps=1, settings=settings)
         return json.loads((tmp_path / parts / "metrics.jsonl").read_bytes())
 
@@ -185,6 +186,7 @@ def test_full_size_on_real_photos(tmp_path, recipe, monkeypatch):
     losses = json.loads((tmp_path / "metrics.jsonl").read_bytes())
     # Each background cell then costs 10. A round nut leaves 21% of its own box, and more of a
     # loose one. Targets that were empty, full or out of place would give 0% or nearly 100%.
-    assert 0.15 < losses["part_mask"] / 10 < 0.6
+    on_nuts = losses["refiner_mask"] / 3 if recipe == "udos-paper" else losses["part_mask"]
+    assert 0.15 < on_nuts / 10 < 0.6
     photo = next((SHARED / "data/nuts").rglob("0.jpg"))
     assert len(owseg.load(run.model, settings={"detections": 20}).predict(photo, proposals=5)) == 5
