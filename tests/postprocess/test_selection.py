@@ -5,7 +5,6 @@ from builders import instances
 from owseg.core.regions import Candidates
 from owseg.inference.model import Model
 from owseg.postprocess.selection import (
-    SURE_SCORE,
     confident,
     prefer_stable_duplicates,
     rank_proposals,
@@ -15,12 +14,13 @@ from owseg.postprocess.settings import ImageSettings
 from runners import FakeRunner
 
 PERSON, ARM, TIE = (0, 0, 40, 100), (0, 20, 10, 60), (18, 20, 22, 50)
+SURE_SCORE = 0.55
 SURE, UNSURE = SURE_SCORE + 0.05, SURE_SCORE - 0.05
 
 
 def kept(*scored_boxes):
     boxes, scores = zip(*scored_boxes, strict=True)
-    return [tuple(box) for box in whole_objects(instances(boxes, scores=scores)).boxes]
+    return [tuple(box) for box in whole_objects(instances(boxes, scores=scores), SURE_SCORE).boxes]
 
 
 def test_a_tie_stays_and_an_arm_goes():
@@ -51,7 +51,7 @@ def test_a_backdrop_goes_but_a_close_up_stays():
 def test_no_two_objects_overlap_by_over_a_half(seed):
     random = np.random.default_rng(seed)
     boxes = np.hstack([random.integers(0, 40, (30, 2)), random.integers(41, 100, (30, 2))])
-    dense = whole_objects(instances(boxes, scores=random.random(30))).masks.dense()
+    dense = whole_objects(instances(boxes, scores=random.random(30)), SURE_SCORE).masks.dense()
     iou = (dense[:, None] & dense).sum(axis=(2, 3)) / (dense[:, None] | dense).sum(axis=(2, 3))
     assert len(dense) > 1
     assert np.triu(iou, 1).max() <= 0.5
@@ -77,7 +77,7 @@ def test_a_repeated_proposal_sinks_and_an_empty_one_goes():
     boxes = [PERSON, (0, 0, 40, 80), TIE, (0, 0, 0, 0)]
     ranked = rank_proposals(instances(boxes, scores=[0.9, 0.8, 0.7, 1]))
     assert ranked.scores.tolist() == pytest.approx([0.9, 0.7, 0.6])
-    assert len(whole_objects(instances([], scores=[]))) == 0
+    assert len(whole_objects(instances([], scores=[]), SURE_SCORE)) == 0
 
 
 def test_proposals_that_are_blurred_or_at_one_scale_only_sink():

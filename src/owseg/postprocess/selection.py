@@ -1,7 +1,4 @@
-"""From a network's overlapping candidates to either of the two answers.
-
-The thresholds were chosen on photos held out of the default model's training.
-"""
+"""From a network's overlapping candidates to either of the two answers."""
 
 from dataclasses import replace
 
@@ -11,8 +8,6 @@ from numpy.typing import NDArray
 from owseg.core.instances import Instances
 from owseg.core.regions import Candidates
 
-MIN_SCORE = 0.42
-SURE_SCORE = 0.55
 MIN_STABILITY = 0.5
 DISTINCT_IOU = 0.5
 NESTED_SHARE = 0.7
@@ -74,32 +69,29 @@ def prefer_stable_duplicates(candidates: Instances, stability: NDArray[np.float6
     return replace(candidates, scores=scores)
 
 
-def whole_objects(candidates: Instances) -> Instances:
-    """Keep the masks that are distinct and whole.
+def whole_objects(candidates: Instances, sure_score: float) -> Instances:
+    """Keep, best first, the masks that are distinct and whole.
 
-    No two have an IoU above `DISTINCT_IOU`. A mask that mostly repeats pixels of others is a part
-    or a clump, and one that holds several better ones is the surface that they lie on. All three
-    go, unless the model is sure of them, as of a tie on a person. A mask that spans the frame
-    behind a better one is the backdrop, and goes even then: COCO teaches that a table is an object.
+    No two have an IoU above `DISTINCT_IOU`. Where masks nest, one below `sure_score` gives way:
+    it is a part, a clump, or the surface under several better ones. One that spans the frame
+    behind a better one is the backdrop, and goes even if it is sure.
     """
     ranked = candidates[candidates.masks.areas() > 0].ranked()
     assert ranked.scores is not None
-    masks, is_sure = ranked.masks, ranked.scores >= SURE_SCORE
-    iou = masks.iou(masks)
-    is_inside = (masks.share_inside(masks) >= NESTED_SHARE) & ~np.eye(len(masks), dtype=bool)
-    spans = (ranked.boxes[:, 2:] - ranked.boxes[:, :2]) / masks.size[::-1]
-    shorter_span = spans.min(axis=1)
-    kept: list[int] = []
-    for i in range(len(ranked)):
-        held = is_inside[kept, i].sum()
-        if (iou[i, kept] > DISTINCT_IOU).any() or (held and shorter_span[i] >= BACKDROP_SPAN):
+    masks, is_sure = ranked.masks, ranked.scores >= sure_score
+    iou, areas = masks.iou(masks), masks.areas()
+    shares = iou / (1 + iou) * (areas[:, None] + areas) / areas[:, None]
+    is_inside = (shares >= NESTED_SHARE) & ~np.eye(len(masks), dtype=bool)
+    spans = ((ranked.boxes[:, 2:] - ranked.boxes[:, :2]) / masks.size[::-1]).min(axis=1)
+    is_kept = np.zeros(len(masks), bool)
+    for i in range(len(masks)):
+        held, touched = (is_inside[:, i] & is_kept).sum(), (iou[i] > 0) & is_kept
+        if (iou[i, touched] > DISTINCT_IOU).any() or (held and spans[i] >= BACKDROP_SPAN):
             continue
-        touched = [other for other in kept if iou[i, other]]
-        repeats = masks[i].share_inside(masks[touched].union())[0, 0] >= NESTED_SHARE
-        if is_sure[i] or not (repeats or held >= OBJECTS_ON_A_SURFACE):
-            kept.append(i)
+        is_covered = masks[i].share_inside(masks[touched].union())[0, 0] >= NESTED_SHARE
+        is_kept[i] = is_sure[i] or not (is_covered or held >= OBJECTS_ON_A_SURFACE)
     # A part that outscored its whole is only now known to be a part.
-    return ranked[[i for i in kept if is_sure[i] or not is_inside[i, kept].any()]]
+    return ranked[is_kept & (is_sure | ~(is_inside & is_kept).any(axis=1))]
 
 
 def with_one_owner(objects: Instances) -> Instances:

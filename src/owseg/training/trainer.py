@@ -10,9 +10,10 @@ import numpy as np
 import torch
 
 from owseg.bottom_up.store import PartStore
-from owseg.core.distributed import is_rank_zero, on_rank_zero, shard, together
+from owseg.core.distributed import is_rank_zero, on_rank_zero, shard, shared_map, together
 from owseg.core.files import write_json
 from owseg.core.images import input_size
+from owseg.core.instances import Instances
 from owseg.core.progress import log, track
 from owseg.core.sample import Sample
 from owseg.core.types import Size
@@ -23,11 +24,13 @@ from owseg.inference.torch_runner import TorchRunner
 from owseg.inference.weights import holds_tensors, read_tensors, restore
 from owseg.nn.encoders.frozen import FrozenEncoder
 from owseg.nn.network import Network
+from owseg.scenes.library import Library
+from owseg.scenes.store import SceneStore
 from owseg.training.data.dataset import TrainingDataset
 from owseg.training.data.feature_cache import FeatureCache, remove_cache
 from owseg.training.data.loader import load_steps
 from owseg.training.data.sampler import StepSampler
-from owseg.training.data.splits import Splits, digest
+from owseg.training.data.splits import Splits, digest, learned_objects
 from owseg.training.loop import run_steps
 from owseg.training.pictures import draw_curves, draw_samples
 from owseg.training.recipe import Recipe
@@ -35,7 +38,11 @@ from owseg.training.run_folder import RunFolder
 from owseg.training.schedule import Schedule
 from owseg.training.state import TrainState, save_model
 from owseg.training.stopping import deferred_stops
+from owseg.training.threshold import best_threshold
 from owseg.training.validation import Scoring, scores_of, unlabelled_objects
+
+THRESHOLD_PHOTOS = 50
+THRESHOLD_TRAINING_PHOTOS = 8
 
 
 @dataclass(frozen=True)
@@ -67,7 +74,7 @@ class Trainer:
         self.run, self.recipe, self.record, self.splits = run, recipe, record, splits
         self.parts, self.encoder, self.state = parts, encoder, TrainState(network, recipe)
         self.device: torch.device = next(network.parameters()).device
-        self.schedule = Schedule(recipe.loop, len(splits.labelled))
+        self.schedule = Schedule(recipe.loop, len(splits.labelled) + recipe.loop.scenes)
         self.scorings: list[Scoring] = []
 
     def begin(self, init: Path | None) -> None:
@@ -101,7 +108,8 @@ class Trainer:
         after = self._score(self.schedule.steps, self.state.result)
         is_worse = bool(self.recipe.loop.keep_better and before and after and before.beats(after))
         outcome = Outcome(before, after, not is_worse)
-        on_rank_zero(lambda: self._keep(outcome, first))
+        min_score = self._min_score() if outcome.is_trained else self.recipe.network.min_score
+        on_rank_zero(lambda: self._keep(outcome, first, min_score))
         return outcome
 
     def _train(self, first_step: int) -> None:
@@ -127,20 +135,21 @@ class Trainer:
 
     def _data(self, first_step: int) -> tuple[TrainingDataset, StepSampler, FeatureCache]:
         loop, config, splits, run = self.recipe.loop, self.recipe.network, self.splits, self.run
-        folder = Path(loop.cache_dir).expanduser() if loop.cache_dir else run.features
-        cache = FeatureCache(folder, loop.cache_gb, self.encoder, config, self.device)
+        cache = FeatureCache(self._cache_folder, loop.cache_gb, self.encoder, config, self.device)
+        scenes = self._scene_store.scenes(Library(splits.labelled, self._parts_of))
+        labelled = [*splits.labelled, *(scene.sample for scene in scenes)]
 
         def size(sample: Sample) -> Size:
             if loop.crop:
                 return loop.crop, loop.crop
             return input_size(sample.size, config.training_side(sample.size))
 
-        sizes = (list(map(size, samples)) for samples in (splits.labelled, splits.unlabelled))
+        sizes = (list(map(size, samples)) for samples in (labelled, splits.unlabelled))
         sampler = StepSampler(self.schedule, *sizes, first_step=first_step)
 
         def fill() -> None:
             for index in track(shard(sampler.samples_left()), "Encoding images"):
-                cache.fill(splits.labelled[index])
+                cache.fill(labelled[index])
 
         # Ahead of the steps, so that their estimate of the time left holds.
         if not loop.crop and loop.cutout != "image":
@@ -151,9 +160,23 @@ class Trainer:
         # Workers only read the parts, and need no copy of a model that made them.
         parts = self.parts and replace(self.parts, source=replace(self.parts.source, model=None))
         dataset = TrainingDataset(
-            splits.labelled, splits.unlabelled, parts, boxes, cache.files, loop
+            splits.labelled, splits.unlabelled, parts, boxes, cache.files, loop, scenes
         )
         return dataset, sampler, cache
+
+    def _parts_of(self, sample: Sample) -> Instances:
+        return self.parts.read(sample) if self.parts else Instances.empty(sample.size)
+
+    @property
+    def _cache_folder(self) -> Path:
+        shared = self.recipe.loop.cache_dir
+        return Path(shared).expanduser() if shared else self.run.features
+
+    @property
+    def _scene_store(self) -> SceneStore:
+        loop, side = self.recipe.loop, self.recipe.network.image_size
+        data = f"{self.record.training.digest} {self.recipe.parts.part_limit}"
+        return SceneStore(self._cache_folder, data, loop.scenes, loop.seed, side, loop.drawn_shapes)
 
     def _checkpoint(self, step: int) -> None:
         self.record.training.steps = step
@@ -170,10 +193,26 @@ class Trainer:
             on_rank_zero(lambda: draw_curves(self.run.curves, self.run.losses(), self.scorings))
         return next((each for each in self.scorings if each.step == step), None)
 
-    def _keep(self, outcome: Outcome, first: Network | None) -> None:
+    def _min_score(self) -> float:
+        """Choose the trained model's threshold on the scored photos, or else on training ones."""
+        loop, splits, stated = self.recipe.loop, self.splits, self.recipe.network.min_score
+        if not loop.choose_min_score:
+            return stated
+        samples = splits.scored[:THRESHOLD_PHOTOS] or splits.labelled[:THRESHOLD_TRAINING_PHOTOS]
+        model = self._model(self.state.result)
+        found = shared_map(lambda sample: model.predict(sample.photo(), min_score=0), samples)
+        truths = (learned_objects(sample.objects, splits.seen) for sample in samples)
+        chosen = best_threshold(zip(truths, found, strict=True), loop.labels == "complete")
+        if chosen is None:
+            return stated
+        # A higher one would drop the kinds that the initial model finds and nobody labelled.
+        return min(chosen, stated) if self._ignores_unlabelled else chosen
+
+    def _keep(self, outcome: Outcome, first: Network | None, min_score: float) -> None:
         run, splits = self.run, self.splits
         scoring = outcome.kept
         if not self.recipe.loop.cache_dir:
+            self._scene_store.remove()
             remove_cache(run.features)
         # Resuming a finished run with nothing to score must not drop its scores.
         is_kept = (run.model / RECORD).exists()
@@ -183,15 +222,16 @@ class Trainer:
         if first and not outcome.is_trained:
             network, record = first, read_record(run.first)
         scores = {"data": splits.scored_name, **asdict(scoring.scores)} if scoring else None
-        record = record.model_copy(update={"scores": scores})
-        # The same weights in a newer format would give the model another digest.
+        # The same weights in a newer format, or under another threshold, would get another digest.
         if is_kept and holds_tensors(run.model / WEIGHTS, network.trained_weights()):
-            write_record(run.model, record)
+            write_record(run.model, read_record(run.model).model_copy(update={"scores": scores}))
         else:
-            save_model(run.model, network, record)
+            update = {"scores": scores, "settings": record.settings | {"min_score": min_score}}
+            save_model(run.model, network, record.model_copy(update=update))
         draw_curves(run.curves, run.losses(), self.scorings)
-        shown = ({"Before": first} if first else {}) | {"After": self.state.result}
-        models = {title: self._model(each) for title, each in shown.items()}
+        chosen = self.recipe.network.model_copy(update={"min_score": min_score})
+        models = {"Before": self._model(first)} if first else {}
+        models["After"] = replace(self._model(self.state.result), settings=chosen)
         draw_samples(run.samples, splits.scored, models)
 
     def _first_network(self) -> Network | None:
@@ -207,7 +247,8 @@ class Trainer:
 
     @property
     def _ignores_unlabelled(self) -> bool:
-        return bool(self.record.training.init) and self.recipe.loop.labels == "partial"
+        loop = self.recipe.loop
+        return bool(self.record.training.init) and loop.labels == "partial" and loop.ignore_found
 
     @cached_property
     def _digest(self) -> str:
