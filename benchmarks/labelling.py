@@ -50,8 +50,8 @@ def deepest(mask: np.ndarray) -> tuple[list[float], float]:
 class Labeller:
     """Corrects a photo until each annotation has a mask with its name and an IoU of 0.5.
 
-    Every click, drag and key is an action, the failed attempts too. To reject or rename a
-    suggestion takes two: a click that selects it, and a key.
+    Every click, drag and key on the page is an action, also a failed attempt and a change of tool.
+    A right-click rejects, a double-click accepts, and one key names all the masks just clicked.
     """
 
     def __init__(self, api: Client, sample: Sample) -> None:
@@ -68,17 +68,19 @@ class Labeller:
         right = [each["id"] for each in found.values()]
         wrong = [each["id"] for each in suggested if each["id"] not in right]
         misnamed = [truth for truth, each in found.items() if each["class"] != self._class(truth)]
-        for truth in misnamed:
-            self._do("rename", 2, "name", ids=[found[truth]["id"]], class_=self._class(truth))
-        # Finishing accepts all that is left or drops it, so the labeller handles the fewer.
+        for class_id in set(map(self._class, misnamed)):
+            ids = [found[truth]["id"] for truth in misnamed if self._class(truth) == class_id]
+            self._do("rename", len(ids) + 1, "name", ids=ids, class_=class_id)
+        # Finishing accepts all that is left or drops it, so the labeller takes the shorter way.
         unreviewed = [each for each in right if each in self._api.ids("suggested")]
-        if len(wrong) <= len(unreviewed):
-            self._do("reject", 2 * len(wrong), "delete", ids=wrong)
+        if len(wrong) <= 2 * len(unreviewed):
+            self._do("reject", len(wrong), "delete", ids=wrong)
         else:
             self._do("accept", 2 * len(unreviewed), "accept", ids=unreviewed)
-        for truth in range(self.objects):
-            if truth not in found:
-                self._add(truth)
+        if missed := [truth for truth in range(self.objects) if truth not in found]:
+            self.actions["tool"] += 2  # To Add, and back to Select.
+        for truth in missed:
+            self._add(truth)
         self._do("finish", 1, "finish", accept=unreviewed)
 
     def _add(self, truth: int) -> None:
@@ -93,7 +95,7 @@ class Labeller:
                 self._do("box", 1, "delete", ids=[drawn["id"]])
             drawn = self._do("box", 1, "add", box=target.boxes()[0].tolist())
         if not self._fits(drawn, target):
-            self.actions["brush"] += 2  # The keys that take up the brush and put it down.
+            self.actions["tool"] += 2
             drawn = self._brush(drawn, target)
         if not self._fits(drawn, target):
             raise RuntimeError(f"{MOST_DABS} strokes did not mend an object.")
@@ -227,8 +229,8 @@ def time_requests(samples: list[Sample], model: owseg.Model, scratch: Path) -> N
     for title, values in seconds.items():
         wall, cpu = 1000 * np.array(values).T
         print(
-            f"{title}: median {np.median(wall):.0f} ms, slowest {wall.max():.0f} ms, "
-            f"median CPU time of the process {np.median(cpu):.0f} ms ({len(wall)} times)"
+            f"{title}, {len(wall)} times: median {np.median(wall):.0f} ms, slowest {wall.max():.0f}"
+            f" (CPU time of all threads: {np.median(cpu):.0f} and {cpu.max():.0f})"
         )
 
 

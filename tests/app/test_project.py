@@ -119,6 +119,21 @@ def test_predictions_come_in_as_suggestions(serve, shapes, tmp_path):
         assert not api.photo["finished"]
 
 
+def test_a_photo_that_lacks_masks_is_not_taken_for_finished(serve, shapes, tmp_path):
+    path = write_coco(tmp_path / "a.json", [f"00{i}.png" for i in range(4)])
+    content = json.loads(path.read_text())
+    boxed = {"image_id": 11, "category_id": 7, "bbox": [5, 5, 20, 20]}
+    for name, annotations, finished in (
+        ("boxed", [*content["annotations"][:6], boxed], [True, False, True, True]),
+        ("begun", content["annotations"][:2], [True, False, False, False]),
+    ):
+        write_json(path, content | {"annotations": annotations})
+        with serve(path, tmp_path / name) as api:
+            assert [
+                each["status"] == "finished" for each in api.get("/photos")["photos"]
+            ] == finished
+
+
 def test_a_partly_labelled_folder_brings_its_other_photos(serve, shapes):
     path = write_coco(shapes / "labels.json", ["001.png"])
     path.write_text(path.read_text().replace("photos/", ""))

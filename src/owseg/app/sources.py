@@ -63,7 +63,7 @@ def read_sources(sources: Sequence[PathLike], project: Path, reading: Reading) -
     if listed.problems:
         raise InputError(listed.problems[0])
     photos = [NewPhoto(listed.root, name) for name in listed.images if listed.root]
-    samples = _with_states(join_samples(datasets))
+    samples = _reopen_boxed(_reopen_empty(join_samples(datasets)))
     names, root = output_names(samples)
     labelled = [
         NewPhoto(root, name, sample) if root else NewPhoto(path.parent, path.name, sample)
@@ -127,13 +127,22 @@ def _photos_beside(dataset: Dataset, folder: Path) -> list[NewPhoto]:
     ]
 
 
-def _with_states(samples: list[Sample]) -> list[Sample]:
+def _reopen_empty(samples: list[Sample]) -> list[Sample]:
     """Take photos without objects for background, unless they are most of the data."""
     empty = sum(bool(each.is_finished) and not len(each.objects) for each in samples)
     if empty <= len(samples) / 2:
         return samples
     log.warning(f"{empty} of {len(samples)} photos have no object, and so count as unfinished.")
     return [each if len(each.objects) else replace(each, is_finished=False) for each in samples]
+
+
+def _reopen_boxed(samples: list[Sample]) -> list[Sample]:
+    """Take a photo for unfinished if an object has only a box, which a project cannot hold."""
+    boxes = [np.sum(each.objects.masks[each.objects.is_crowd].areas() == 0) for each in samples]
+    if total := sum(boxes):
+        log.warning(f"{total} annotations have no mask. Their photos count as unfinished.")
+    pairs = zip(samples, boxes, strict=True)
+    return [replace(sample, is_finished=False) if count else sample for sample, count in pairs]
 
 
 def _classes(datasets: list[Dataset], samples: list[Sample]) -> dict[str, int | None]:
@@ -191,8 +200,6 @@ def _import(project: Project, photo: int, sample: Sample) -> None:
         labels.append(
             Label(masks.counts[i], class_id, is_accepted, bool(objects.is_crowd[i]), score)
         )
-    if lacking := len(objects) - len(labels):
-        log.warning(f"{sample.path}: {lacking} annotations have no mask, and are left out.")
     query = "UPDATE photos SET height = ?, width = ?, split = ? WHERE id = ?"
     project.run(query, *masks.size, sample.split, photo)
     if labels or sample.is_finished:
