@@ -1,97 +1,39 @@
-"""The page in a real browser, opened from disk. A script of the test's plays the user."""
-
-import html
-import json
-import os
-import re
-import shutil
-import subprocess
+"""The page in a real browser, opened from disk."""
 
 import numpy as np
 import pytest
 from PIL import Image
+from playwright.sync_api import expect
 
 import owseg
+from browsers import chromium, on_screen, window
 from builders import coco_rle, instances, rectangles, save, write_json
 from owseg.viewer.page import draw_pictures, save_files, write_page
-
-CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
-
-FLAGS = """--headless --disable-gpu --disable-quic --no-first-run --disable-sync
-    --disable-background-networking --disable-component-update --window-size=1300,900
-    --virtual-time-budget=20000 --dump-dom"""
-
-PLAYER = """<script>
-const all = (query) => [...document.querySelectorAll(query)];
-const texts = (query) => all(query).map((node) => node.textContent);
-const set = async (id, value) => {
-  const input = document.getElementById(id);
-  input.value = value;
-  input.dispatchEvent(new Event("input"));
-  await settled();
-};
-const settled = async () => {
-  while (all("script[src]").length) await new Promise((done) => setTimeout(done, 20));
-};
-const hover = (x, y) => {
-  const place = new DOMPoint(x, y).matrixTransform(all("svg")[0].getScreenCTM());
-  const target = document.elementFromPoint(place.x, place.y);
-  target.dispatchEvent(new Event("pointerover", { bubbles: true }));
-  return [all(".picked").length, texts(".count")[0]];
-};
-addEventListener("load", async () => {
-  await settled();
-  const seen = [];
-  STEPS;
-  document.body.dataset.seen = JSON.stringify(seen);
-});
-</script>"""
 
 HOSTILE = '<img src=x onerror="document.title=1"><script>$x #?.png'
 A, B, C = (10, 10, 60, 60), (30, 30, 40, 40), (70, 70, 90, 90)
 
 
-def played(page, steps):
-    """Run JavaScript steps on the page, and give what they pushed to `seen`."""
-    copy = page.with_name("played.html")
-    copy.write_text(page.read_text() + PLAYER.replace("STEPS", steps))
-    command = [
-        CHROMIUM,
-        *FLAGS.split(),
-        *["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0),
-        f"--user-data-dir={page.parent / 'profile'}",
-        copy.as_uri(),
-    ]
-    dom = subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
-    return json.loads(html.unescape(re.search(r'data-seen="([^"]*)"', dom)[1]))
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as launched:
+        yield launched
 
 
-def test_hover_slider_and_names_that_hold_html(tmp_path):
-    name = HOSTILE + "</script>"
-    objects = instances([B, A], scores=[0.9, 0.5], categories=["<b>small</b>", "large"])
-    files, image = draw_pictures(0, name + ".jpg", Image.new("RGB", (100, 100)), objects)
-    save_files(tmp_path, files)
-    write_page(
-        tmp_path, "Model-labelled by owseg", ["predictions"], [image | {"name": name}], [name]
-    )
-    steps = """
-        seen.push(texts(".name"), texts("#failures"), all("img, main b").length, document.title);
-        seen.push(hover(35, 35), hover(20, 20), hover(80, 20));
-        await set("score", 0.6);
-        seen.push(all("path").length, texts("#summary"))"""
-    assert played(tmp_path / "index.html", steps) == [
-        *([name], [f"Skipped: {name}"], 0, "owseg: Model-labelled by owseg"),
-        *([1, "<b>small</b>, 0.90"], [1, "large, 0.50"], [0, "2 masks"]),
-        *(1, ["1 mask in 1 image"]),
-    ]
+@pytest.fixture
+def page(browser):
+    with window(browser, has_touch=True) as context:
+        yield context.new_page()
 
 
-def test_found_missed_and_two_files(tmp_path):
+@pytest.fixture
+def compared(tmp_path):
+    """The link of a page with two images, their annotations, and two files of predictions."""
+
     def records(*rows):
         return [
-            {"image_id": i, "segmentation": coco_rle(rectangles([box])[0]), "score": s}
-            for i, box, s in rows
+            {"image_id": i, "segmentation": coco_rle(rectangles([box])[0]), field: value}
+            for i, box, field, value in rows
         ]
 
     names = ["easy.png", HOSTILE]
@@ -100,30 +42,117 @@ def test_found_missed_and_two_files(tmp_path):
     images = [
         {"id": i, "file_name": name, "height": 100, "width": 100} for i, name in enumerate(names)
     ]
-    truth = records((0, A, None), (1, A, None), (1, B, None), (1, C, None))
-    data = write_json(tmp_path / "data.json", {"images": images, "annotations": truth})
-    first = write_json(
-        tmp_path / "1.json", records((0, A, 0.9), (1, A, 0.3), (1, A, 0.2), (1, B, 0.8))
+    truth = records(
+        *[(i, box, "category_id", c) for i, box, c in [(0, A, 1), (1, A, 1), (1, B, 1), (1, C, 2)]]
     )
-    second = write_json(tmp_path / "2.json", records((0, A, 0.9), (1, C, 0.9)))
-    steps = """
-        const state = () => [texts("#summary")[0], texts(".name")[0], all("path").length];
-        seen.push(state(), hover(80, 80));
-        await set("mode", texts("#mode option")[1]);
-        seen.push(state(), hover(80, 80));
-        await set("score", 0.5);
-        await set("order", "listed");
-        seen.push(state())"""
-    assert played(owseg.view(data, tmp_path / "out", predictions=[first, second]).page, steps) == [
-        ["2 only by the first, 1 only by the second in 2 images", HOSTILE, 3],
-        [1, "0.90"],
-        ["1 of 4 missed in 2 images", HOSTILE, 4],
-        [1, "missed"],
-        ["2 of 4 missed in 2 images", "easy.png", 4],
+    classes = [{"id": 1, "name": "nut"}, {"id": 2, "name": "<i>bolt"}]
+    data = write_json(
+        tmp_path / "data.json", {"images": images, "annotations": truth, "categories": classes}
+    )
+    first = [(0, A, 0.9), (1, A, 0.3), (1, A, 0.2), (1, B, 0.8)]
+    second = [(0, A, 0.9), (1, C, 0.9)]
+    files = [
+        write_json(tmp_path / name, records(*[(i, box, "score", s) for i, box, s in rows]))
+        for name, rows in [("1.json", first), ("2.json", second)]
     ]
+    return owseg.view(data, tmp_path / "out", predictions=files).page.as_uri()
 
 
-def test_of_5000_images_only_a_page_is_loaded(tmp_path):
+def shows(page, **texts):
+    for name, text in texts.items():
+        expect(page.locator(f"#{name}")).to_have_text(text)
+
+
+def hovering(page, x, y):
+    """Point at the first image, and return an expectation of its caption."""
+    page.mouse.move(*on_screen(page.locator("#grid .stage").first, x, y))
+    return expect(page.locator(".count").first)
+
+
+def test_hover_slider_and_names_that_hold_html(page, tmp_path):
+    name = HOSTILE + "</script>"
+    objects = instances([B, A], scores=[0.9, 0.5], categories=["<b>small</b>", "large"])
+    files, image = draw_pictures(0, name + ".jpg", Image.new("RGB", (100, 100)), objects)
+    save_files(tmp_path, files)
+    write_page(tmp_path, "By owseg", ["predictions"], [image | {"name": name}], [name] * 23)
+    page.goto((tmp_path / "index.html").as_uri())
+    expect(page.locator(".tags span")).to_have_text(["large", "<b>small</b>"])
+    expect(page.locator(".name")).to_have_text(name)
+    expect(page.locator("#skipped summary")).to_have_text("23 images skipped")
+    expect(page.locator("#skipped li")).to_have_text([name] * 20 + ["And 3 more."])
+    assert (page.locator("img, main b").count(), page.title()) == (0, "owseg: By owseg")
+    hovering(page, 35, 35).to_have_text("<b>small</b>, 0.90")
+    hovering(page, 20, 20).to_have_text("large, 0.50")
+    hovering(page, 80, 20).to_have_text("2 masks")
+    page.locator("#score").fill("0.6")
+    expect(page.locator(".mask")).to_have_count(1)
+    shows(page, summary="1 mask in 1 image")
+
+
+def test_found_missed_and_two_files(page, compared):
+    page.goto(compared)
+    shows(page, summary="2 only by the first, 1 only by the second in 2 images")
+    expect(page.locator(".name")).to_have_text([HOSTILE, "easy.png"])
+    expect(page.locator(".mask")).to_have_count(3)
+    hovering(page, 80, 80).to_have_text("<i>bolt, 0.90")
+    page.locator("#mode").select_option(index=1)
+    shows(page, summary="1 of 4 missed in 2 images")
+    expect(page.locator(".mask")).to_have_count(4)
+    hovering(page, 20, 80).to_have_text("1 of 3 missed")
+    hovering(page, 80, 80).to_have_text("<i>bolt, missed")
+    expect(page.locator("#missed li")).to_have_text(["<i>bolt 1 of 1"])
+    page.locator("#score").fill("0.5")
+    page.locator("#order").select_option("listed")
+    shows(page, summary="2 of 4 missed in 2 images")
+    expect(page.locator(".name")).to_have_text(["easy.png", HOSTILE])
+    expect(page.locator("#missed li")).to_have_text(["nut 1 of 3", "<i>bolt 1 of 1"])
+
+
+def test_keys_zoom_and_taps(page, compared):
+    page.goto(compared)
+    page.locator("#mode").select_option(index=1)
+    page.locator("#search").focus()
+    for key in ["Tab", "Tab", "ArrowRight", "Enter"]:
+        page.keyboard.press(key)
+    shows(page, name="easy.png", place="2 of 2")
+    page.keyboard.press("ArrowLeft")
+    expect(page.locator("#masks li")).to_have_count(3)
+    page.keyboard.press("ArrowDown")
+    shows(page, about="<i>bolt, missed")
+    stage = page.locator("#stage")
+    width = stage.locator("image").bounding_box()["width"]
+    page.keyboard.press("+")
+    assert stage.locator("image").bounding_box()["width"] == pytest.approx(1.5 * width)
+    page.touchscreen.tap(*on_screen(stage, 35, 35))
+    shows(page, about="nut, 0.80")
+    page.keyboard.press("Escape")
+    expect(page.locator("#grid .stage").first).to_be_focused()
+
+
+def test_the_open_image_stays_when_the_slider_reorders_the_rest(page, compared):
+    page.goto(compared)
+    page.locator("#mode").select_option(index=2)
+    page.get_by_role("button", name="easy.png").click()
+    box = page.locator("#stage image").bounding_box()
+    page.locator("#mode").select_option(index=0)
+    shows(page, name="easy.png", place="2 of 2")
+    page.locator("#score").fill("0.95")
+    shows(page, name="easy.png", place="1 of 2")
+    assert page.locator("#stage image").bounding_box() == pytest.approx(box, abs=1)
+
+
+def test_back_restores_the_controls_and_their_counts(page, compared, tmp_path):
+    page.goto(compared)
+    page.locator("#mode").select_option(index=1)
+    page.locator("#score").fill("0.5")
+    page.goto((tmp_path / "easy.png").as_uri())
+    page.go_back()
+    shows(page, summary="2 of 4 missed in 2 images", threshold="0.50")
+    expect(page.locator("#score")).to_have_value("0.5")
+    expect(page.locator("#mode option:checked")).to_have_text("Found and missed by 1.json")
+
+
+def test_of_5000_images_only_a_page_is_loaded(page, tmp_path):
     photo, objects = Image.new("RGB", (100, 100)), instances([A], scores=[0.9])
     files, image = draw_pictures(0, "a.jpg", photo, objects)
     save_files(tmp_path, files)
@@ -133,17 +162,11 @@ def test_of_5000_images_only_a_page_is_loaded(tmp_path):
             (tmp_path / "viewer/0.js").read_text().replace("(0,", f"({i},")
         )
     write_page(tmp_path, "many", ["predictions"], images, [])
-    steps = """
-        seen.push(all("path").length, texts("#summary")[0]);
-        document.getElementById("next").click();
-        await settled();
-        seen.push(texts(".name")[0], texts("#place")[0]);
-        await set("search", "4999");
-        seen.push(all("path").length)"""
-    assert played(tmp_path / "index.html", steps) == [
-        24,
-        "5000 masks in 5000 images",
-        "24.png",
-        "2 of 209",
-        1,
-    ]
+    page.goto((tmp_path / "index.html").as_uri())
+    expect(page.locator(".mask")).to_have_count(24)
+    shows(page, summary="5000 masks in 5000 images")
+    page.get_by_role("button", name="Next").click()
+    expect(page.locator(".name").first).to_have_text("24.png")
+    expect(page.locator("#pager span")).to_have_text("2 of 209")
+    page.locator("#search").fill("4999")
+    expect(page.locator(".mask")).to_have_count(1)

@@ -45,6 +45,7 @@ def test_a_view_names_no_folder_above_its_files(shapes, tmp_path):
     index = index_of(page)
     assert index["results"] == ["first/results.json", "second/results.json"]
     assert "0.png" in index["failures"][0]
+    assert index["skipped"] == 1
     assert tmp_path.name not in page.read_text()
 
 

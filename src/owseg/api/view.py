@@ -20,10 +20,9 @@ from owseg.datasets.loading import Reading, inspect
 from owseg.datasets.photo_paths import output_names
 from owseg.datasets.results import read_results
 from owseg.datasets.sources import common_folder
-from owseg.viewer.page import save_files, write_page
+from owseg.viewer.page import MOST_FAILURES_SHOWN, save_files, write_page
 from owseg.viewer.sheets import draw_sheet
 
-MOST_FAILURES_SHOWN = 20
 FEWEST_TO_SHARE = 100
 
 Job = tuple[int, Sample, Instances | None, list[Instances]]
@@ -71,9 +70,8 @@ def view(
         source = found.dataset.source.resolve()
         with folder.writing() as staging:
             images = _write_sheets(staging, jobs)
-            shown = failures[:MOST_FAILURES_SHOWN]
             root = source if source.is_dir() else source.parent
-            write_page(staging, source.name, names, images, shown, root)
+            write_page(staging, source.name, names, images, failures, root, len(found.failed))
     return View(folder.path / PAGE, len(images), failures)
 
 

@@ -1,196 +1,253 @@
-"use strict";
+// The static viewer: a grid of images, and one image opened large.
+
+import { ARROWS, arrowKeysIn, byId, clamp, counted, element, fill, keyName, showPager } from "./dom.js";
+import { modesFor } from "./modes.js";
+import { Stage } from "./stage.js";
 
 // Only one page of images is in the document, and only their masks are loaded.
 const PER_PAGE = 24;
-const GREEN = "#1fc98e", RED = "#ff3d71", BLUE = "#2e9bff", ORANGE = "#ffab1a", GREY = "#aaa";
+const CONTROLS = ["mode", "score", "order", "search"];
 
-const { results, images, failures } = JSON.parse(document.getElementById("index").textContent);
-const control = (id) => document.getElementById(id);
-const sum = (values) => values.reduce((a, b) => a + b, 0);
-const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
-const hue = (rank) => `hsl(${(198 + rank * 222.49) % 360} 100% 57%)`;
-const threshold = () => Number(control("score").value);
-const passes = (score, least) => score !== null && score >= least;
+const { results, images, failures, unlisted, skipped } = JSON.parse(byId("index").textContent);
+const modes = modesFor(results, images.some((image) => "objects" in image));
+const mode = () => modes[byId("mode").selectedIndex];
+const threshold = () => Number(byId("score").value);
+const tallyOf = (image) => mode().words(mode().tally(image, threshold()));
+const describe = (shape) => [shape.label, shape.note, shape.score?.toFixed(2)].filter(Boolean).join(", ");
+const swatch = (colour) => element("span", { class: "swatch", colour });
+const linksOf = (image) => Object.entries(image.links ?? {}).map(([text, href]) => element("a", { href }, text));
 
-// A mode counts from the index alone (`tally`), words the counts, and colours the loaded masks.
-// Of its counts, the first is the one that "worst first" sorts by.
-function predictionsMode(file) {
-  return {
-    title: results.length > 1 ? `Predictions of ${results[file]}` : "Predictions",
-    tally: (image, least) => [image.scores[file].filter((score) => score >= least).length],
-    words: ([count]) => counted(count, "mask"),
-    shapes: (image, masks, least) =>
-      masks.results[file]
-        .map((mask, i) => ({ ...mask, colour: hue(i), score: image.scores[file][i] }))
-        .filter((mask) => mask.score >= least),
-  };
-}
-
-function foundMode(file) {
-  return {
-    title: results.length > 1 ? `Found and missed by ${results[file]}` : "Found and missed",
-    legend: { "found (mask IoU 0.5)": GREEN, missed: RED, ignored: GREY },
-    sorts: true,
-    tally: (image, least) => [image.found[file].filter((score) => !passes(score, least)).length, image.objects],
-    words: ([missed, objects]) => `${missed} of ${objects} missed`,
-    shapes: (image, masks, least) => [
-      ...crowds(masks),
-      ...masks.objects.map((mask, i) => {
-        const score = image.found[file][i];
-        return passes(score, least) ? { ...mask, colour: GREEN, score } : { ...mask, colour: RED, note: "missed" };
-      }),
-    ],
-  };
-}
-
-function comparisonMode() {
-  // For each object, the one file that finds it, or -1.
-  const finders = (image, least) =>
-    image.found[0].map((first, i) => {
-      const [a, b] = [passes(first, least), passes(image.found[1][i], least)];
-      return a === b ? -1 : Number(b);
-    });
-  return {
-    title: "Found by only one file",
-    legend: { [`first: ${results[0]}`]: BLUE, [`second: ${results[1]}`]: ORANGE },
-    sorts: true,
-    tally(image, least) {
-      const [first, second] = [0, 1].map((file) => finders(image, least).filter((each) => each === file).length);
-      return [first + second, first, second];
-    },
-    words: ([, first, second]) => `${first} only by the first, ${second} only by the second`,
-    shapes: (image, masks, least) =>
-      finders(image, least).flatMap((file, i) =>
-        file < 0 ? [] : [{ ...masks.objects[i], colour: [BLUE, ORANGE][file], score: image.found[file][i] }],
-      ),
-  };
-}
-
-function annotationsMode() {
-  return {
-    title: "Annotations",
-    hasNoScores: true,
-    tally: (image) => [image.objects],
-    words: ([count]) => counted(count, "object"),
-    shapes: (image, masks) => [...crowds(masks), ...masks.objects.map((mask, i) => ({ ...mask, colour: hue(i) }))],
-  };
-}
-
-const crowds = (masks) => masks.crowds.map((mask) => ({ ...mask, colour: GREY, note: "ignored", isCrowd: true }));
-
-const isAnnotated = "objects" in images[0];
-const files = [...results.keys()];
-const modes = [
-  ...(isAnnotated && files.length === 2 ? [comparisonMode()] : []),
-  ...(isAnnotated ? files.map(foundMode) : []),
-  ...files.map(predictionsMode),
-  ...(isAnnotated ? [annotationsMode()] : []),
-];
-const mode = () => modes[control("mode").selectedIndex];
-
-// Users' text only ever goes into text nodes.
-function element(tag, attributes = {}, ...children) {
-  const isDrawn = ["svg", "image", "path"].includes(tag);
-  const node = isDrawn ? document.createElementNS("http://www.w3.org/2000/svg", tag) : document.createElement(tag);
-  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-  node.append(...children);
-  return node;
-}
-
-let cards = new Map();
+const large = new Stage(byId("stage"));
+/** The images that pass the search, in the chosen order. */
+let listed = [];
 let page = 0;
+let cards = new Map();
+/** The image that is open, its shapes, and the id of the picked one. */
+let opened, openShapes = [], picked;
 
-function makeCard(image) {
-  const [width, height] = image.size;
-  const photo = element("image", { href: `viewer/${image.number}.jpg`, width, height });
-  const svg = element("svg", { viewBox: `0 0 ${width} ${height}` }, photo);
-  const count = element("span", { class: "count" });
-  const links = Object.entries(image.links ?? {}).map(([text, href]) => element("a", { href }, text));
-  const caption = element("figcaption", {}, element("span", { class: "name" }, image.name), count, ...links);
-  const card = { image, photo, svg, count, figure: element("figure", {}, svg, caption), masks: null };
-  svg.onpointerover = (event) => pick(card, event.target);
-  svg.onpointerleave = () => pick(card, null);
-  svg.onclick = () => card.figure.classList.toggle("large") && card.figure.scrollIntoView();
-  const script = element("script", { src: `viewer/${image.number}.js` });
-  script.onload = () => script.remove();
-  document.head.append(script);
-  return card;
-}
+/** The masks of each image by its number, or null while they load. */
+const loaded = new Map();
 
 // Each image's script calls this.
-function receive(number, masks) {
-  const card = cards.get(number);
-  if (!card) return;
-  card.masks = masks;
-  draw(card);
+window.receive = (number, masks) => {
+  Object.values(masks).flat(2).forEach((mask, id) => (mask.id = id));
+  loaded.set(number, masks);
+  if (number === opened?.number) showOpened();
+  else if (cards.has(number)) drawCard(cards.get(number));
+};
+
+/** Return an image's shapes. There are none until its script, which this starts to load, has run. */
+function shapesOf(image) {
+  if (!loaded.has(image.number)) {
+    loaded.set(image.number, null);
+    document.head.append(element("script", { src: `viewer/${image.number}.js`, onload: ({ target }) => target.remove() }));
+  }
+  const masks = loaded.get(image.number);
+  return (masks ? mode().shapes(image, masks, threshold()) : []).map((shape) => ({
+    ...shape,
+    outline: () => shape.path,
+    tag: shape.label === "object" ? "" : shape.label,
+  }));
 }
 
-function draw(card) {
-  const shapes = card.masks ? mode().shapes(card.image, card.masks, threshold()) : [];
-  // Small masks go on top, where the pointer can reach them.
-  const paths = shapes
-    .sort((a, b) => b.area - a.area)
-    .map((shape) => {
-      const path = element("path", { d: shape.path, style: `--colour: ${shape.colour}` });
-      path.classList.toggle("crowd", Boolean(shape.isCrowd));
-      path.dataset.about = [shape.label, shape.note, shape.score?.toFixed(2)].filter(Boolean).join(", ");
-      return path;
+function makeCard(image) {
+  const node = element("div", {
+    role: "button",
+    tabindex: 0,
+    "aria-label": image.name,
+    "data-key": image.number,
+    onclick: () => open(image),
+    onkeydown(event) {
+      if (!["Enter", " "].includes(event.key)) return;
+      event.preventDefault();
+      open(image);
+    },
+  });
+  const stage = new Stage(node, { isThumbnail: true });
+  stage.showPhoto(image.size, `viewer/${image.number}.jpg`);
+  const name = element("span", { class: "name cut grow", title: image.name }, image.name);
+  const count = element("span", { class: "count cut faint" });
+  stage.onhover = (shape) => (count.textContent = shape ? describe(shape) : tallyOf(image));
+  const caption = element("figcaption", { class: "bar" }, name, count, ...linksOf(image));
+  return { image, stage, count, figure: element("figure", { class: "card" }, node, caption) };
+}
+
+function drawCard({ image, stage, count }) {
+  stage.draw(shapesOf(image));
+  count.textContent = tallyOf(image);
+}
+
+function showGrid() {
+  const pages = Math.max(1, Math.ceil(listed.length / PER_PAGE));
+  page = clamp(page, 0, pages - 1);
+  const shown = listed.slice(page * PER_PAGE, (page + 1) * PER_PAGE);
+  cards = new Map(shown.map((image) => [image.number, cards.get(image.number) ?? makeCard(image)]));
+  for (const number of loaded.keys()) if (!cards.has(number)) loaded.delete(number);
+  fill(byId("grid"), [...cards.values()].map((card) => card.figure));
+  cards.forEach(drawCard);
+  showPager(byId("pager"), page, pages, turnTo);
+  showMissedClasses();
+}
+
+function showMissedClasses() {
+  const { isMissed } = mode(), least = threshold(), tallies = new Map();
+  for (const image of isMissed ? listed : []) {
+    image.classes.forEach((name, i) => {
+      const [missed, all] = tallies.get(name) ?? [0, 0];
+      tallies.set(name, [missed + Number(isMissed(image, i, least)), all + 1]);
     });
-  card.svg.replaceChildren(card.photo, ...paths);
-  pick(card, null);
+  }
+  const rows = [...tallies].filter(([name, [missed]]) => name && missed).sort((a, b) => b[1][0] - a[1][0]);
+  const item = ([name, [missed, all]]) =>
+    element("li", {}, element("span", { class: "cut" }, name), " ", element("span", { class: "faint" }, `${missed} of ${all}`));
+  byId("missed").hidden = !rows.length;
+  byId("missed").lastChild.replaceChildren(...rows.map(item));
 }
 
-function pick(card, target) {
-  const isMask = target?.tagName === "path";
-  card.svg.querySelector(".picked")?.classList.remove("picked");
-  card.svg.classList.toggle("picking", isMask);
-  if (isMask) target.classList.add("picked");
-  card.count.textContent = isMask ? target.dataset.about : mode().words(mode().tally(card.image, threshold()));
+function showOpened() {
+  const place = listed.indexOf(opened);
+  byId("name").textContent = opened.name;
+  byId("links").replaceChildren(...linksOf(opened));
+  byId("place").textContent = place < 0 ? "" : `${place + 1} of ${listed.length}`;
+  byId("previous").disabled = place < 1;
+  byId("next").disabled = place === listed.length - 1;
+  openShapes = shapesOf(opened).sort((a, b) => (b.note === "missed") - (a.note === "missed"));
+  large.draw(openShapes);
+  fill(byId("masks"), openShapes.map(maskRow));
+  pick(picked);
+}
+
+function maskRow(shape) {
+  const onclick = () => {
+    pick(shape.id);
+    large.revealShape(shape.id);
+  };
+  const name = element("span", { class: "cut grow" }, shape.label || "object");
+  const note = element("span", { class: "faint" }, shape.note ?? shape.score?.toFixed(2) ?? "");
+  const hovering = { onpointerenter: () => large.hover(shape.id), onpointerleave: () => large.hover() };
+  const attributes = { class: "plain row", "data-key": shape.id, onclick, ...hovering };
+  return element("li", {}, element("button", attributes, swatch(shape.colour), name, note));
+}
+
+function pick(id) {
+  picked = id;
+  large.select([id]);
+  const shape = openShapes.find((each) => each.id === id);
+  byId("about").textContent = (shape && describe(shape)) || tallyOf(opened);
+  for (const row of byId("masks").querySelectorAll("button")) row.ariaPressed = row.dataset.key === String(id);
+}
+
+function stepMask(step) {
+  const place = openShapes.findIndex((each) => each.id === picked);
+  const row = byId("masks").children[(Math.max(place, Math.min(-step, 0)) + step + openShapes.length) % openShapes.length];
+  row?.firstChild.click();
+  row?.firstChild.focus();
+}
+
+function stepImage(step) {
+  const image = listed[listed.indexOf(opened) + step];
+  if (image) setOpened(image);
+  remember();
 }
 
 function show() {
-  const current = mode(), least = threshold(), wanted = control("search").value.toLowerCase();
+  const current = mode(), least = threshold(), wanted = byId("search").value.toLowerCase();
   const rows = images
     .filter((image) => image.name.toLowerCase().includes(wanted))
     .map((image) => ({ image, counts: current.tally(image, least) }));
-  if (current.sorts && control("order").value === "worst") rows.sort((a, b) => b.counts[0] - a.counts[0]);
+  if (current.sorts && byId("order").value === "worst") rows.sort((a, b) => b.counts[0] - a.counts[0]);
+  listed = rows.map((row) => row.image);
 
-  const pages = Math.max(1, Math.ceil(rows.length / PER_PAGE));
-  page = Math.max(0, Math.min(page, pages - 1));
-  const shown = rows.slice(page * PER_PAGE, (page + 1) * PER_PAGE);
-  cards = new Map(shown.map(({ image }) => [image.number, cards.get(image.number) ?? makeCard(image)]));
-  cards.forEach(draw);
-  document.querySelector("main").replaceChildren(...[...cards.values()].map((card) => card.figure));
+  const totals = [0, 1, 2].map((i) => rows.reduce((total, row) => total + (row.counts[i] ?? 0), 0));
+  byId("summary").textContent = `${current.words(totals)} in ${counted(rows.length, "image")}`;
+  const key = ([text, colour]) => element("span", {}, swatch(colour), element("bdi", { class: "cut" }, text));
+  byId("legend").replaceChildren(...Object.entries(current.legend ?? {}).map(key));
+  byId("threshold").value = least.toFixed(2);
+  byId("score-field").hidden = Boolean(current.hasNoScores);
+  byId("order-field").hidden = !current.sorts;
+  if (opened) showOpened();
+  else showGrid();
+}
 
-  const totals = current.tally(images[0], least).map((_, i) => sum(rows.map((row) => row.counts[i])));
-  control("summary").textContent = `${current.words(totals)} in ${counted(rows.length, "image")}`;
-  const keys = Object.entries(current.legend ?? {});
-  control("legend").replaceChildren(...keys.map(([text, colour]) => element("b", { style: `--colour: ${colour}` }, text)));
-  control("threshold").value = least.toFixed(2);
-  control("score").parentNode.hidden = Boolean(current.hasNoScores);
-  control("order").parentNode.hidden = !current.sorts;
-  control("mode").parentNode.hidden = modes.length === 1;
-  control("place").textContent = `${page + 1} of ${pages}`;
-  control("place").parentNode.hidden = pages === 1;
-  control("previous").disabled = page === 0;
-  control("next").disabled = page === pages - 1;
+/** Open an image, or with none return to the grid, at the image that was open. */
+function setOpened(image) {
+  const last = opened;
+  [opened, picked] = [image, undefined];
+  byId("overview").hidden = Boolean(image);
+  byId("photo").hidden = !image;
+  document.body.classList.toggle("open", Boolean(image));
+  if (image) {
+    large.showPhoto(image.size, `viewer/${image.number}.jpg`);
+    large.fit();
+  } else if (listed.includes(last)) page = Math.floor(listed.indexOf(last) / PER_PAGE);
+  show();
+  if (!image) cards.get(last?.number)?.stage.node.focus();
+  else if (!byId("photo").contains(document.activeElement)) large.node.focus();
+}
+
+// The browser's history holds the controls and the open image, so Back and a reload restore both.
+const snapshot = () => ({ values: CONTROLS.map((id) => byId(id).value), page, opened: opened?.number });
+const remember = () => history.replaceState(snapshot(), "");
+const openFromHistory = () => setOpened(images.find((image) => image.number === history.state?.opened));
+
+function open(image) {
+  remember();
+  setOpened(image);
+  history.pushState(snapshot(), "");
 }
 
 function turnTo(number) {
   page = number;
   show();
-  scrollTo(0, 0);
+  remember();
 }
+
+const KEYS = {
+  ArrowLeft: () => stepImage(-1),
+  ArrowRight: () => stepImage(1),
+  ArrowUp: () => stepMask(-1),
+  ArrowDown: () => stepMask(1),
+  "+": () => large.zoomBy(1.5),
+  "=": () => large.zoomBy(1.5),
+  "-": () => large.zoomBy(1 / 1.5),
+  0: () => large.fit(),
+  h: () => large.node.classList.toggle("bare"),
+  Escape: () => history.back(),
+};
+for (const [arrow, [x, y]] of Object.entries(ARROWS)) KEYS[`Shift+${arrow}`] = () => large.panBy(-80 * x, -80 * y);
+
+addEventListener("keydown", (event) => {
+  const action = opened && KEYS[keyName(event)];
+  if (!action || (event.repeat && event.key === "Escape")) return;
+  event.preventDefault();
+  action();
+});
+addEventListener("popstate", () => {
+  openFromHistory();
+  remember();
+});
+const BUTTONS = { close: "Escape", previous: "ArrowLeft", next: "ArrowRight", "zoom-in": "+", "zoom-out": "-", fit: "0" };
+for (const [id, key] of Object.entries(BUTTONS)) byId(id).onclick = KEYS[key];
+large.onclick = (point) => pick(large.shapeAt(point)?.id);
+arrowKeysIn(byId("grid"));
 
 // Other tools' scores may be logits, or out of 100.
 const scores = images.flatMap((image) => image.scores.flat());
-control("score").min = scores.reduce((a, b) => Math.min(a, b), 0);
-control("score").max = scores.reduce((a, b) => Math.max(a, b), 1);
-control("score").value = control("score").min;
-control("score").oninput = show;
-for (const id of ["mode", "order", "search"]) control(id).oninput = () => turnTo(0);
-control("previous").onclick = () => turnTo(page - 1);
-control("next").onclick = () => turnTo(page + 1);
-control("mode").append(...modes.map(({ title }) => element("option", {}, title)));
-control("failures").append(...failures.map((message) => element("div", {}, `Skipped: ${message}`)));
-show();
+byId("score").min = scores.reduce((a, b) => Math.min(a, b), 0);
+byId("score").max = scores.reduce((a, b) => Math.max(a, b), 1);
+byId("score").value = byId("score").min;
+byId("score").oninput = show;
+byId("score").onchange = remember;
+for (const id of ["mode", "order", "search"]) byId(id).oninput = () => turnTo(0);
+byId("mode").append(...modes.map(({ title }, value) => element("option", { value }, title)));
+byId("mode-field").hidden = modes.length === 1;
+
+const messages = unlisted ? [...failures, `And ${unlisted} more.`] : failures;
+byId("skipped").hidden = !failures.length;
+byId("skipped").firstChild.textContent = `${counted(skipped, "image")} skipped`;
+byId("skipped").lastChild.append(...messages.map((message) => element("li", {}, message)));
+
+history.state?.values.forEach((value, i) => (byId(CONTROLS[i]).value = value));
+if (!mode()) byId("mode").selectedIndex = 0;
+page = history.state?.page ?? 0;
+openFromHistory();

@@ -20,6 +20,10 @@ from owseg.viewer.sheets import as_jpeg, draw_sheet
 
 _HERE = Path(__file__).parent
 
+MODULES = ("dom.js", "stage.js", "modes.js", "page.js")
+"""The page's scripts, each after those that it imports."""
+MOST_FAILURES_SHOWN = 20
+
 WORD_START = r"""(?<![^\s'"(])"""
 FOLDER_NAME = r"""(?:(?![,:]\s)[^/\\\n])*[^/\\\s'"(]"""
 FOLDERS_OF_A_PATH = re.compile(rf"{WORD_START}(?:\w:)?[/\\]+(?=\S)(?:{FOLDER_NAME}[/\\]+)*")
@@ -33,6 +37,7 @@ def write_page(
     images: Sequence[dict[str, Any]],
     failures: Sequence[str],
     root: Path | None = None,
+    skipped: int | None = None,
 ) -> None:
     """Write the page. People pass it on, so it shows no absolute path.
 
@@ -41,19 +46,28 @@ def write_page(
         images: each one's `name`, `number`, any `links`, and the figures from `draw_sheet`.
         failures: a message for each file that was skipped.
         root: the absolute folder from which the messages' paths are shown.
+        skipped: how many images were left out, if that is not one for each message.
     """
     index = {
         "results": [_shown_name(name) for name in results],
         "images": [image | {"name": _shown_name(image["name"])} for image in images],
-        "failures": [_without_folders(failure, root) for failure in failures],
+        "failures": [_without_folders(each, root) for each in failures[:MOST_FAILURES_SHOWN]],
+        "unlisted": max(len(failures) - MOST_FAILURES_SHOWN, 0),
+        "skipped": len(failures) if skipped is None else skipped,
     }
-    page = Template((_HERE / "page.html").read_text(encoding="utf-8")).substitute(
+    page = Template(_joined("page.html")).substitute(
         title=escape(title),
         # With no "<" left, no name can end the script that holds it.
         index=json.dumps(index, separators=(",", ":")).replace("<", "\\u003c"),
-        script=(_HERE / "page.js").read_text(encoding="utf-8"),
+        style=_joined("shared.css", "page.css"),
+        # A page that is opened from disk cannot import, so its modules are joined into one.
+        script=re.sub(r"(?m)^import .*\n", "", _joined(*MODULES)),
     )
     (folder / PAGE).write_text(page, encoding="utf-8", errors="replace")
+
+
+def _joined(*names: str) -> str:
+    return "\n".join((_HERE / name).read_text(encoding="utf-8") for name in names)
 
 
 def _shown_name(name: str) -> str:

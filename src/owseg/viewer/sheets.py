@@ -30,7 +30,7 @@ def draw_sheet(
     Returns:
         The files by their names, and the figures. These are `scores`, for each of `results`. With
         annotations there is also `found`: for each of `results` and each object, the score of the
-        prediction that finds it, or `None`.
+        prediction that finds it, or `None`. With both, `classes` names each object.
     """
     preview = photo.copy()
     preview.thumbnail((PREVIEW_SIDE, PREVIEW_SIDE))
@@ -44,6 +44,8 @@ def draw_sheet(
             "crowds": _outlines(truth[truth.is_crowd], preview),
         }
         figures |= {"objects": len(objects), "found": [_found(objects, each) for each in ranked]}
+        if ranked:
+            figures["classes"] = [outline["label"] for outline in masks["objects"]]
     # A script, since a page that is opened from disk may fetch nothing else.
     script = f"receive({number}, {json.dumps(masks)});\n".encode()
     files = {MARKER: b"", f"{number}.jpg": as_jpeg(preview, 85), f"{number}.js": script}
