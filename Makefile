@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+ESLINT := node_modules/installed
 
 .PHONY: install demo test test-peers lint
 
@@ -25,8 +26,13 @@ test-peers:
 	.venv-peers/bin/python -m pip install --editable ".[peers]"
 	.venv-peers/bin/python -m pytest tests_with_peers
 
-lint: $(INSTALLED)
+$(ESLINT): package.json package-lock.json
+	npm ci --no-audit --no-fund
+	touch $@
+
+lint: $(INSTALLED) $(ESLINT)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	npm run --silent lint
