@@ -29,12 +29,12 @@ class Client:
 
     def open(self, photo):
         """Open a photo, and wait until it is ready or has a problem."""
-        deadline = time.monotonic() + 120
-        while time.monotonic() < deadline:
+        start = time.monotonic()
+        while (waited := time.monotonic() - start) < 600:
             self.photo = self.call("POST", f"/photos/{photo}/open")
             if self.photo["ready"] or self.photo["problem"]:
                 return self.photo
-            time.sleep(0.02)
+            time.sleep(min(0.02 + waited / 4, 1))
         raise TimeoutError
 
     def edit(self, op, status=200, **fields):
