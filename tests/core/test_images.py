@@ -234,3 +234,27 @@ def test_threads_read_without_touching_the_warning_filters(tmp_path, monkeypatch
         photos = list(pool.map(read_image, [tmp_path / "a.png"] * 8))
     assert all(np.array_equal(photo, PIXELS) for photo in photos)
     assert [each is filters for each in seen] == [True] * 8
+
+
+def test_hot_and_dead_pixels_have_no_say_in_the_range():
+    values = np.full((100, 100), 1000, np.uint16)
+    values[20:40], values[60:62, 60:62] = 1100, 1255
+    values[5, 5], values[90, 90] = 65535, 0
+    grey = np.asarray(read_image(values))[..., 0]
+    assert [grey[at] for at in [(0, 0), (30, 0), (60, 60), (5, 5), (90, 90)]] == [
+        0,
+        100,
+        255,
+        255,
+        0,
+    ]
+
+
+@pytest.mark.parametrize("suffix", [".ppm", ".jp2"])
+def test_ten_bits_of_colour_in_sixteen_are_stretched(tmp_path, suffix):
+    values, path = PIXELS.astype(np.uint16) * 4, tmp_path / f"a{suffix}"
+    if suffix == ".ppm":
+        path.write_bytes(b"P6 9 6 65535\n" + values.astype(">u2").tobytes())
+    else:
+        path.write_bytes(imagecodecs.jpeg2k_encode(values, reversible=True))
+    assert np.array_equal(read_image(path), PIXELS)

@@ -1,12 +1,13 @@
 """Images of over 8 bits or three bands, which Pillow truncates or cannot open."""
 
 from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, TiffImagePlugin
+from PIL import ExifTags, ImageFile, TiffImagePlugin
 
 from owseg.core.types import PathLike, Size
 
@@ -15,6 +16,9 @@ if TYPE_CHECKING:
 
 LARGEST_VALUE = 1e37
 """Rasters mark missing data with the ends of float32's range, as well as with NaN."""
+
+MOST_FAULTY = 0.001
+"""The largest share of an image that may be taken for hot or dead pixels."""
 
 MOST_TIFF_BYTES = 4 * 10**9
 """Of one page, once it is decoded."""
@@ -127,6 +131,21 @@ def stretched_tiff(path: PathLike, header: TiffHeader) -> NDArray[np.uint8]:
     return pixels
 
 
+def deep_values(path: PathLike, image: ImageFile.ImageFile) -> NDArray[Any] | None:
+    """Decode an opened file as (H, W, C) if Pillow would cut it to 8 bits, or return `None`."""
+    if image.format == "JPEG2000" and image.mode.startswith("RGB"):
+        from imagecodecs import jpeg2k_decode
+
+        values = jpeg2k_decode(Path(path).read_bytes())
+        return None if values.dtype == np.uint8 else values
+    if image.format == "PPM" and image.mode == "RGB":
+        decoder, _, offset, arguments = image.tile[0]
+        if decoder == "ppm" and isinstance(arguments, tuple) and arguments[-1] > 255:
+            count = 3 * image.height * image.width
+            return np.fromfile(path, ">u2", count, offset=offset).reshape(*image.size[::-1], 3)
+    return deep_png_values(path) if image.format == "PNG" else None
+
+
 def deep_png_values(path: PathLike) -> NDArray[Any] | None:
     """Decode a 16-bit PNG file as (H, W, C), or return `None` for any other file."""
     with Path(path).open("rb") as file:
@@ -142,8 +161,8 @@ def stretch(values: NDArray[Any], nodata: float | None = None) -> NDArray[np.uin
     """Map the lowest of (H, W, C) values to 0 and the highest to 255.
 
     The colours share one range, so that hues stay as they are. The last of two or four channels is
-    alpha. Transparent pixels and missing data have no say in the range. Missing data and images of
-    one value come out black.
+    alpha. Transparent pixels, missing data and a sensor's faulty pixels have no say in the range.
+    Missing data and images of one value come out black.
     """
     scaled = values.astype(np.result_type(values, np.float32))
     if nodata is not None:
@@ -151,6 +170,7 @@ def stretch(values: NDArray[Any], nodata: float | None = None) -> NDArray[np.uin
     count = 3 if scaled.shape[2] >= 3 else 1
     colours, alpha = scaled[..., :count], scaled[..., count:]
     counts = (np.abs(colours) < LARGEST_VALUE) & ~(alpha <= 0).any(axis=2, keepdims=True)
+    counts &= ~_faulty_pixels(colours, counts)
     low = colours.min(where=counts, initial=LARGEST_VALUE)
     high = colours.max(where=counts, initial=low)
     with np.errstate(over="ignore", invalid="ignore"):
@@ -158,6 +178,17 @@ def stretch(values: NDArray[Any], nodata: float | None = None) -> NDArray[np.uin
         colours /= (high - low) or 1
         alpha /= np.nanmax(alpha, initial=1)
     return from_unit_range(scaled)
+
+
+def _faulty_pixels(colours: NDArray[Any], counts: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Find hot and dead pixels: a few that lie far outside the range of all 2 x 2 blocks."""
+    blocks = [np.s_[:-1, :-1], np.s_[:-1, 1:], np.s_[1:, :-1], np.s_[1:, 1:]]
+    is_whole = reduce(np.logical_and, (counts[each] for each in blocks))
+    corners = [colours[each] for each in blocks]
+    low = reduce(np.maximum, corners).min(where=is_whole, initial=LARGEST_VALUE)
+    high = reduce(np.minimum, corners).max(where=is_whole, initial=low)
+    is_far = counts & ((colours < low - (high - low)) | (colours > high + (high - low)))
+    return is_far if high > low and is_far.mean() <= MOST_FAULTY else np.zeros_like(counts)
 
 
 def from_unit_range(values: NDArray[Any]) -> NDArray[np.uint8]:

@@ -157,7 +157,7 @@ def _read_other(path: PathLike, upright: bool, tell: Tell) -> Image.Image:
         # A camera's MPO file holds a preview or a depth map beside its one photo.
         if tell and image.format != "MPO" and getattr(image, "is_animated", False):
             tell(f"{path} has several frames. Only one is read.")
-        if image.format == "PNG" and (values := deep_images.deep_png_values(path)) is not None:
+        if (values := deep_images.deep_values(path, image)) is not None:
             values = deep_images.upright(values, image.getexif().get(ExifTags.Base.Orientation, 1))
             return _to_rgb(_from_bytes(deep_images.stretch(values)))
         return _to_rgb(image)
