@@ -165,6 +165,14 @@ def test_splits_by_name(tmp_path):
         seen_classes("cityscapes", dataset)
 
 
+def test_a_plot_clears_up_after_a_killed_one(data, tmp_path):
+    ours, other = (tmp_path / f".{name}.svg.0a1b2c3d.partial" for name in ("recall[1]", "recall1"))
+    ours.touch()
+    other.touch()
+    owseg.evaluate(data, predictions=data, plot=tmp_path / "recall[1].svg")
+    assert (ours.exists(), other.exists()) == (False, True)
+
+
 def test_recall_against_budget_is_plotted(data, tmp_path):
     owseg.evaluate(data, predictions=data, plot=tmp_path / "recall.svg")
     assert "Protocol oln, all classes, 5 objects" in (tmp_path / "recall.svg").read_text()

@@ -1,5 +1,6 @@
 """Hashing files, and writing them so that a crash never leaves half of one."""
 
+import glob
 import hashlib
 import json
 import os
@@ -8,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePath
 from typing import Any
+
+_PARTIAL = f".{'[0-9a-f]' * 8}.partial"
 
 
 @contextmanager
@@ -29,8 +32,14 @@ def remove_partial_files(folder: Path) -> None:
 
     The caller must hold the folder's lock, or another process may still be writing these files.
     """
-    for path in folder.rglob(f".*.{'[0-9a-f]' * 8}.partial"):
+    for path in folder.rglob(f".*{_PARTIAL}"):
         path.unlink(missing_ok=True)
+
+
+def remove_partial_versions(path: Path) -> None:
+    """Delete what `replacing` left of one file when its process was killed."""
+    for scratch in path.parent.glob(f".{glob.escape(path.name)}{_PARTIAL}"):
+        scratch.unlink(missing_ok=True)
 
 
 def write_json(path: Path, content: Any) -> None:

@@ -4,7 +4,7 @@ import io
 from pathlib import Path
 
 from owseg.core.errors import UsageError
-from owseg.core.files import replacing
+from owseg.core.files import remove_partial_versions, replacing
 from owseg.evaluation.metrics import Tally
 
 SUFFIXES = (".png", ".svg", ".pdf")
@@ -36,6 +36,7 @@ def plot_recall(path: Path, masks: Tally, boxes: Tally) -> None:
     axes.grid(alpha=0.3)
     picture = io.BytesIO()
     figure.savefig(picture, format=path.suffix[1:].lower())
+    remove_partial_versions(path)
     with replacing(path) as scratch:
         scratch.write_bytes(picture.getvalue())
         check_plot(path)  # The file may have appeared while the model ran.
