@@ -264,3 +264,45 @@ def test_every_pair_of_formats_keeps_what_both_can_hold(tmp_path, seed, first):
             if "scores" in held:
                 read = [np.nan] * len(objects) if objects.scores is None else objects.scores
                 assert np.array_equal(read, np.array(scores, float), equal_nan=True), second
+
+
+def test_copies_share_a_split_even_if_they_are_most_of_the_photos(tmp_path):
+    copies = [f"{i}.png" for i in range(12)]
+    data = dataset(tmp_path, [*copies, "other.png"])
+    for name in copies[1:]:
+        (tmp_path / "images" / name).write_bytes((tmp_path / "images/0.png").read_bytes())
+    owseg.convert(data, tmp_path / "out", formats="yolo", val_share=0.5)
+    assert sorted(yolo_lists(tmp_path / "out").values(), key=len) == [{"other.png"}, set(copies)]
+
+
+def test_a_file_that_is_listed_in_two_splits_is_held_out(tmp_path):
+    content = load(data := dataset(tmp_path, ["a.png", "b.png", "a.png"]))
+    for image, split in zip(content["images"], ["train", "train", "val"], strict=True):
+        image["split"] = split
+    owseg.convert(write_json(data, content), tmp_path / "out", formats="yolo")
+    assert yolo_lists(tmp_path / "out") == {"train": {"b.png"}, "val": {"a.png", "a-2.png"}}
+
+
+def test_a_batch_without_splits_is_trained_on_once_it_is_joined(tmp_path):
+    sources = [
+        dataset(tmp_path, [f"{name}.png"], file=f"{name}.json") for name in ("train", "val", "new")
+    ]
+    owseg.convert(sources, tmp_path / "out", formats="coco")
+    for purpose, names in (("train", ["train.png", "new.png"]), ("val", ["val.png"])):
+        assert [s.names[0] for s in read_dataset(tmp_path / "out", True, purpose).samples] == names
+
+
+def test_the_labelling_interface_numbers_every_batch_alike(tmp_path):
+    labels = "".join(f'<Label value="{name}"/>' for name in ("hazelnut", "date", "fig"))
+    for name in ("hazelnut", "fig"):
+        data = batch(tmp_path / name, name)
+        data.with_name("config.xml").write_text(f"<View><Labels>{labels}</Labels></View>")
+        done = owseg.convert(data, tmp_path / name / "out", formats="coco")
+        assert done.classes == {"date": 1, "fig": 2, "hazelnut": 3}
+
+
+def test_masks_that_come_back_from_cvat_with_scores_are_finished(tmp_path):
+    data = dataset(tmp_path, attributes={"score": "0.5"})
+    write_json(data, load(data) | {"licenses": [{"name": "", "id": 0, "url": ""}]})
+    owseg.convert(data, tmp_path / "out", formats="label-studio")
+    assert "annotations" in load(tmp_path / "out/label-studio/tasks.json")[0]

@@ -131,3 +131,20 @@ def test_a_missing_image_and_one_of_the_wrong_size_are_named(tmp_path):
     Image.new("RGB", (4, 5)).save(tmp_path / "elsewhere" / "a.png")
     with pytest.raises(InputError, match=r"a\.png is 4x5, .* for 5x4"):
         read_dataset(data, photos=True, images=tmp_path / "elsewhere")
+
+
+def test_records_that_are_no_outlines_are_counted_and_block_nothing(tmp_path, caplog):
+    content = dataset(keypoints=[2, 2, 2], bbox=[1, 1, 2, 2])
+    others = [{"keypoints": [1, 1, 2]}, {"caption": "a tile"}, {"bbox": [2, 2, 2, 2, 30]}]
+    others.append({"segmentation": [POLYGON], "bbox": [2, 2, 2, 2, 30]})
+    content["annotations"] += [{"image_id": 0, "category_id": 7} | each for each in others]
+    (sample,) = read_dataset(write_json(tmp_path / "a.json", content)).samples
+    assert sample.objects.boxes.tolist() == [[1, 1, 3, 3]] * 2
+    assert caplog.text.count("is left out (2 in all)") == 2
+    assert "a caption is no outline" in caplog.text
+
+
+def test_cvats_turned_box_is_ignored_where_it_lies(tmp_path):
+    content = dataset(segmentation=[], bbox=[0, 1, 4, 2], attributes={"rotation": 90.0})
+    (sample,) = read_dataset(write_json(tmp_path / "a.json", content)).samples
+    assert sample.objects.boxes.tolist() == [[1, 0, 3, 4]]

@@ -132,3 +132,16 @@ def test_an_unknown_format_gets_the_list_of_known_ones(tmp_path, name, text):
         with pytest.raises(InputError) as raised:
             read_dataset(data)
         assert all(known in str(raised.value) for known in READERS)
+
+
+@pytest.mark.parametrize("checked", ["a later object has no score", "it is marked as finished"])
+def test_corrected_predictions_are_not_passed_over(tmp_path, checked):
+    write_json(tmp_path / "train.json", coco("a.jpg"))
+    content = coco("b.jpg", score=0.9)
+    content["images"].append(content["images"][0] | {"id": 1, "file_name": "c.jpg"})
+    if checked == "it is marked as finished":
+        content["images"][0]["finished"] = True
+    else:
+        content["annotations"] += coco("c.jpg", image_id=1)["annotations"]
+    write_json(tmp_path / "val.json", content)
+    assert [each.split for each in read_dataset(tmp_path).samples] == ["train", "val", "val"]

@@ -1,6 +1,7 @@
 """The `convert` verb."""
 
 import os
+import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,18 +11,21 @@ import numpy as np
 
 from owseg.core.errors import InputError, UsageError
 from owseg.core.images import exif_orientation
+from owseg.core.layout import FreeNames, marked
 from owseg.core.output import OutputFolder
 from owseg.core.progress import log, track
 from owseg.core.sample import Dataset, Sample
 from owseg.core.types import PathLike
 from owseg.datasets.joining import join_classes, join_samples
 from owseg.datasets.loading import Reading, labels_in, read_dataset
-from owseg.datasets.photo_paths import output_names
+from owseg.datasets.photo_paths import output_names, unpacked_folder
 from owseg.formats.annotations import class_name
 from owseg.formats.records import stated_id
 from owseg.formats.tools.labelme import IGNORE
 from owseg.formats.writers import WRITERS, Exporter, output_of
-from owseg.formats.writing import LOCAL_FILES, VAL_SHARE, Export, Picture
+from owseg.formats.writing import LOCAL_FILES, VAL_SHARE, Export, Picture, placed
+
+COCO_IMAGES = "coco-images"
 
 
 @dataclass(frozen=True)
@@ -84,6 +88,9 @@ def convert(
         ids = join_classes(datasets, labels_in(samples), listed)
         crowd_label = _crowd_label(samples, ids)
         names, root = output_names(samples)
+        if has_copies := photos and _needs_copies(samples, formats):
+            out.refuse_existing([COCO_IMAGES])
+            names, root = [str(name) for name in map(FreeNames().take, names)], folder / COCO_IMAGES
         origin = ", ".join(dataset.source.name for dataset in datasets)
         info = {"description": f"Converted by owseg from {origin}"}
         export = replace(
@@ -98,6 +105,8 @@ def convert(
         with out.writing() as staging:
             exporter = Exporter(staging, formats, export)
             _write(exporter, samples, names, photos)
+            if has_copies:
+                _copy_photos(samples, names, marked(staging / COCO_IMAGES))
     _log_losses(samples, formats)
     has_new_ids = any(dataset.class_ids != ids for dataset in datasets)
     return Conversion(outputs, exporter.images, exporter.objects, ids, has_new_ids)
@@ -128,6 +137,19 @@ def _read(source: PathLike, photos: bool, reading: Reading) -> Dataset:
     if not dataset.samples:
         raise InputError(f"{source} has no images.")
     return dataset
+
+
+def _needs_copies(samples: list[Sample], formats: Sequence[str]) -> bool:
+    """Return whether a COCO file would otherwise refer to the cache of embedded photos."""
+    cache = unpacked_folder()
+    is_embedded = any(sample.path and sample.path.is_relative_to(cache) for sample in samples)
+    return is_embedded and not {"coco", "coco-polygons"}.isdisjoint(formats)
+
+
+def _copy_photos(samples: list[Sample], names: list[str], folder: Path) -> None:
+    for sample, name in zip(samples, names, strict=True):
+        assert sample.path is not None
+        shutil.copyfile(sample.path, placed(folder / name))
 
 
 def _write(exporter: Exporter, samples: list[Sample], names: list[str], photos: bool) -> None:

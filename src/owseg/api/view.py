@@ -10,7 +10,7 @@ from typing import Any, Unpack
 from owseg.core.errors import InputError, UsageError
 from owseg.core.files import relative_path
 from owseg.core.instances import Instances
-from owseg.core.layout import PAGE, PAGE_FILES
+from owseg.core.layout import PAGE, PAGE_FILES, shown_name
 from owseg.core.output import OutputFolder
 from owseg.core.parallel import in_parallel
 from owseg.core.progress import log
@@ -95,11 +95,11 @@ def _jobs(
 
 def _write_sheets(folder: Path, jobs: list[Job]) -> list[dict[str, Any]]:
     workers = None if len(jobs) >= FEWEST_TO_SHARE else 1
-    names = output_names([sample for _, sample, _, _ in jobs])[0]
+    names, root = output_names([sample for _, sample, _, _ in jobs])
     images = []
     for number, (files, figures) in enumerate(in_parallel(_sheet, jobs, workers, "Drawing")):
         save_files(folder, files)
-        images.append({"name": names[number], "number": number} | figures)
+        images.append({"name": shown_name(names[number], root), "number": number} | figures)
     return images
 
 

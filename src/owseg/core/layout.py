@@ -26,6 +26,17 @@ def marked(folder: Path) -> Path:
     return folder
 
 
+def shown_name(name: str, root: Path | None) -> str:
+    """Shorten a name whose way from `root` leads through the top of the file system.
+
+    It would spell out an absolute path, so only the photo's own folder is kept.
+    """
+    parts = PurePosixPath(name).parts
+    if root is None or parts.count("..") < len(root.parents):
+        return name
+    return "/".join(part for part in parts[-2:] if part != "..")
+
+
 class FreeNames:
     """Assigns each image a relative path that stays in a folder and collides on no file system.
 

@@ -17,6 +17,8 @@ from owseg.formats.tools.labelme import IGNORE
 STAND_INS = (UNNAMED, IGNORE)
 """The labels of objects and crowds that have no class. They come last, and so move no class."""
 
+HELD_OUT_FIRST = ("val", "test", "train", "")
+
 
 def join_samples(datasets: Sequence[Dataset]) -> list[Sample]:
     """List the images of all datasets, each with its labels, split and state filled in."""
@@ -25,7 +27,7 @@ def join_samples(datasets: Sequence[Dataset]) -> list[Sample]:
     if len(set(named_splits)) == 1 or not {"train", "val"} & set(named_splits):
         named_splits = [""] * len(datasets)
     groups = [_completed(*pair) for pair in zip(datasets, named_splits, strict=True)]
-    samples = _with_twins_in_one_split(groups)
+    samples = _with_each_file_in_one_split(_with_twins_in_one_split(groups))
     if len({sample.id for sample in samples}) < len(samples):
         samples = [replace(sample, id=str(i)) for i, sample in enumerate(samples, start=1)]
     return samples
@@ -118,7 +120,7 @@ def _with_twins_in_one_split(groups: list[list[Sample]]) -> list[Sample]:
                 by_content[name, samples[i].photo_key()].append(i)
     twins = [each for each in by_content.values() if len({owners[i] for i in each}) > 1]
     for indices in twins:
-        split = min((samples[i].split for i in indices), key=("val", "test", "train", "").index)
+        split = min((samples[i].split for i in indices), key=HELD_OUT_FIRST.index)
         for i in indices:
             samples[i] = replace(samples[i], split=split)
     if twins:
@@ -127,3 +129,21 @@ def _with_twins_in_one_split(groups: list[list[Sample]]) -> list[Sample]:
             "Each is written once for each, in the same split."
         )
     return samples
+
+
+def _with_each_file_in_one_split(samples: list[Sample]) -> list[Sample]:
+    """Hold out a file that one dataset lists both for training and in a held-out split."""
+    splits = defaultdict(set)
+    for sample in samples:
+        splits[sample.path].add(sample.split)
+    chosen = {
+        path: min(own, key=HELD_OUT_FIRST.index)
+        for path, own in splits.items()
+        if path and len(own) > 1
+    }
+    if chosen:
+        log.warning(
+            f"{len(chosen)} photos, such as {next(iter(chosen))}, are listed in several splits. "
+            "Each is written to one only, which is val if that is among them."
+        )
+    return [replace(s, split=chosen[s.path]) if s.path in chosen else s for s in samples]

@@ -170,10 +170,12 @@ def _of_split(listing: Listing, asked: str | None, purpose: str) -> list[Entry]:
     splits, wanted = {entry.split for entry in listing.entries}, asked or purpose
     if wanted == "all" or (not asked and len(splits) < 2):
         return listing.entries
-    if wanted not in splits:
+    # An image that is not held out is for training, unless VOC's lists leave it out on purpose.
+    taken = {wanted, ""} if wanted == "train" and listing.format != "voc" else {wanted}
+    if not taken & splits or splits == {""}:
         choices = ", ".join([*sorted(splits - {""}), "all"])
         raise UsageError(f"{listing.source} has no {wanted} split. Give `split` one of: {choices}.")
-    chosen = [entry for entry in listing.entries if entry.split == wanted]
+    chosen = [entry for entry in listing.entries if entry.split in taken]
     listing.notes.append(
         f"Its {wanted} split is read: {len(chosen)} of {len(listing.entries)} images."
     )

@@ -122,6 +122,7 @@ def unpack(photo: bytes, name: str, dataset: Path) -> Path:
     digest = hashlib.sha256(os.fsencode(dataset.resolve())).hexdigest()[:16]
     path = unpacked_folder() / digest / name
     try:
+        unpacked_folder().mkdir(0o700, parents=True, exist_ok=True)  # The photos may be private.
         if not path.is_file() or path.read_bytes() != photo:
             with replacing(path) as scratch:
                 scratch.write_bytes(photo)

@@ -95,6 +95,15 @@ def box_around(points: Any) -> list[float]:
     return [*corners.min(axis=0).tolist(), *corners.max(axis=0).tolist()]
 
 
+def around_turned_box(box: Sequence[float], degrees: float) -> list[float]:
+    """Return the upright box around an xyxy box that is turned about its centre."""
+    left, top, right, bottom = box
+    cos, sin = abs(np.cos(np.radians(degrees))), abs(np.sin(np.radians(degrees)))
+    half = np.array([[cos, sin], [sin, cos]]) @ [right - left, bottom - top] / 2
+    centre = np.array([left + right, top + bottom]) / 2
+    return box_around(np.round([centre - half, centre + half], 6))
+
+
 def from_polygons(polygons: Sequence[Any], size: Size) -> bytes | None:
     """Draw the pixels whose centres lie in any of the rings of xy points, as COCO does."""
     rings = [np.array(polygon, np.float64).ravel() for polygon in polygons]

@@ -23,6 +23,7 @@ from owseg.formats.tools.id_maps import read_id_maps
 from owseg.formats.tools.label_studio import is_tasks, read_tasks
 from owseg.formats.tools.labelme import read_labelme
 from owseg.formats.tools.yolo import find_yolo, read_yolo
+from owseg.formats.tools.yolo_config import NoConfig
 
 __all__ = ["READERS", "NoDataset", "list_dataset"]
 
@@ -79,9 +80,12 @@ def list_dataset(path: Path, has_images_elsewhere: bool = False) -> Listing:
         raise InputError(f"{path} is an archive. Unpack it, and name its folder.")
     if not path.exists():
         raise InputError(f"{path} cannot be read: No such file or directory.")
-    if listing := _from_folder(source) if source.is_folder else _read(source):
-        return listing
     known = f"owseg reads {', '.join(READERS)}."
+    try:
+        if listing := _from_folder(source) if source.is_folder else _read(source):
+            return listing
+    except NoConfig as error:
+        raise InputError(f"{error}\n{known}") from error
     if source.is_folder:
         raise NoDataset(
             f"{path} holds no annotations in a known format. "
@@ -172,10 +176,12 @@ def _annotation_files(
 
 
 def _is_predicted(listing: Listing) -> bool:
-    """Tell from the first image that has objects whether they all have scores."""
-    ignored = Problems()
+    """Tell from the first images whether all objects have scores, and nobody has checked them."""
+    ignored, has_objects = Problems(), False
     for entry in listing.entries[:100]:
         with ignored.reading(entry.file):
-            if entry.size and (objects := entry.load(entry.size, ignored)):
-                return all(each.score is not None for each in objects)
-    return False
+            objects = entry.load(entry.size, ignored) if entry.size else []
+            if entry.is_finished or any(each.score is None for each in objects):
+                return False
+            has_objects |= bool(objects)
+    return has_objects

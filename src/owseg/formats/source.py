@@ -49,6 +49,12 @@ class Source:
                 return read_json(self.path, pack)
         return None
 
+    @cached_property
+    def _json_files(self) -> list[Path]:
+        """People correct a batch of our LabelMe files, and then move it into their dataset."""
+        files = files_under(self.path, with_moved=True)
+        return [file for file in files if file.suffix.lower() == ".json"]
+
     def json_for_each_photo(self, fits: Callable[[Any], bool], *early_keys: str) -> list[Path]:
         """List the JSON files, if they are of a format that has one for each photo.
 
@@ -58,7 +64,7 @@ class Source:
         """
         if not self.is_folder:
             return [self.path] if fits(self.json) else []
-        files = [file for file in self.files if file.suffix.lower() == ".json"]
+        files = self._json_files
         for file in files:
             start = read_start(file)
             with suppress(InputError):

@@ -201,3 +201,38 @@ def test_coco_names_give_their_ids_in_every_call(model):
     photo("other/a.png", 10)
     owseg.predict("other", "out", model=model, resume=True)
     assert [number for number, _, _ in areas()] == [139, 7, 140]
+
+
+def test_photos_that_are_gone_for_a_new_format_are_counted(model, caplog):
+    photo("monday/a.png", 10)
+    photo("tuesday/b.png", 20)
+    owseg.predict("monday", "out", model=model)
+    shutil.rmtree("monday")
+    owseg.predict("tuesday", "out", model=model, formats="labelme", resume=True)
+    assert "1 earlier photos, such as a.png, are gone" in caplog.text
+    assert Path("out/labelme/a.json").exists()
+
+
+def test_photos_that_share_only_the_top_folder_spell_out_no_path(model, tmp_path):
+    photo("monday/a.png", 10)
+    photo("tuesday/b.png", 20)
+    owseg.predict("monday", "out", model=model)
+    # As if the first photo had come from another disk, which is now unplugged.
+    request = Path("out/.owseg-progress/request.json")
+    request.write_text(json.dumps(json.loads(request.read_text()) | {"root": "/no/such/disk"}))
+    owseg.predict("tuesday", "out", model=model, resume=True)
+    assert tmp_path.name in Path("out/instances.json").read_text()
+    assert tmp_path.name not in Path("out/index.html").read_text()
+    assert Path("out/overlays/tuesday/b.jpg").exists()
+
+
+def test_a_batch_that_was_moved_into_a_dataset_is_read(model):
+    for day in ("monday", "tuesday", "friday"):
+        photo(f"{day}/a.png", 10)
+    Path("labelled").mkdir()
+    for day in ("monday", "tuesday"):
+        owseg.predict(day, f"out-{day}", model=model, formats="labelme")
+        shutil.move(f"out-{day}/labelme", f"labelled/{day}")
+    owseg.predict("friday", "labelled/unchecked", model=model, formats="labelme")
+    samples = read_dataset("labelled", photos=True).samples
+    assert [sample.names[0] for sample in samples] == ["monday/a.png", "tuesday/a.png"]

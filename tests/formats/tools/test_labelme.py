@@ -1,5 +1,6 @@
 import base64
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -109,3 +110,22 @@ def test_split_crowd_and_score_come_back(tmp_path):
         json.loads(sample.path.with_suffix(".json").read_bytes())["shapes"][0]["label"]
         == "__ignore__"
     )
+
+
+def test_a_coco_file_does_not_depend_on_the_cache_of_embedded_photos(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    data = labelled(tmp_path / "in", shape("nut", A)).parent
+    photo = encoded(tmp_path / "photo.png", PHOTO + 50)
+    write_json(data / "b.json", {"shapes": [shape("nut", B)], "imageData": photo})
+    owseg.convert(data, tmp_path / "out", formats="coco")
+    assert (tmp_path / "cache/owseg/photos").stat().st_mode & 0o077 == 0
+    shutil.rmtree(tmp_path / "cache")
+    assert found(tmp_path / "out") == [[("nut", A, False)], [("nut", B, False)]]
+
+
+def test_a_class_named_like_the_background_is_not_written_as_a_hole(tmp_path, caplog):
+    save(tmp_path / "a.jpg", PHOTO)
+    data = write_json(tmp_path / "a.json", coco("a.jpg", classes=[(1, "_background_")]))
+    owseg.convert(data, tmp_path / "out", formats="labelme")
+    assert found(tmp_path / "out") == [[("background", A, False)]]
+    assert "1 objects of that class are named background" in caplog.text

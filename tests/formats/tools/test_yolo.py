@@ -250,3 +250,50 @@ def test_a_faulty_config_is_refused(tmp_path, config, cause):
     write(add(tmp_path, "a") / "data.yaml", config)
     with pytest.raises(InputError, match=cause):
         read_dataset(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "keypoints",
+    [
+        "0.4 0.4 1 0.6 0.4 1 0 0 0 0.5 0.6 1",
+        " ".join(f"{0.4 + i % 2 / 20} {0.3 + i / 50} {0.99 - i / 100}" for i in range(17)),
+    ],
+    ids=["flags of 0 and 1", "confidences"],
+)
+def test_poses_are_known_without_a_config(tmp_path, keypoints):
+    report = owseg.check(add(tmp_path, "a", rows=f"0 0.5 0.5 0.4 0.4 {keypoints}"))
+    assert (report.instances, report.crowds, report.errors) == (0, 1, 0)
+
+
+def test_long_outlines_are_not_taken_for_poses(tmp_path):
+    random = np.random.default_rng(0)
+    for i in range(30):
+        angles = np.linspace(0, 2 * np.pi, 28, endpoint=False) + random.random()
+        radii = random.uniform(0.05, 0.2) * random.uniform(0.5, 1, 28)
+        points = np.column_stack([np.cos(angles), np.sin(angles)]) * radii[:, None]
+        row = " ".join(map(str, (points + random.uniform(0.3, 0.7, 2)).ravel()))
+        assert owseg.check(add(tmp_path / str(i), "a", rows=f"0 {row}")).instances == 1
+
+
+def test_an_object_in_no_track_keeps_its_outline(tmp_path):
+    (sample,) = read_dataset(add(tmp_path, "a", rows=f"{SQUARE} 0.9 -1"), True).samples
+    assert (sample.objects.masks.areas().tolist(), sample.objects.scores.tolist()) == ([400], [0.9])
+
+
+def test_lists_may_quote_their_paths_or_name_label_files(tmp_path):
+    add(tmp_path, "a b", "c")
+    write(tmp_path / "train.txt", '"C:\\set\\images\\a b.jpg"\n')
+    write(tmp_path / "val.txt", "/content/labels/c.txt\n")
+    write(tmp_path / "data.yaml", "train: train.txt\nval: val.txt\nnames: [nut]")
+    assert splits(tmp_path) == {"a b": "train", "c": "val"}
+
+
+def test_with_only_a_test_split_the_rest_is_trained_on(tmp_path):
+    add(tmp_path, "all/a", "test/b")
+    write(tmp_path / "data.yaml", "train: images/all\nval: images/all\ntest: images/test\nnc: 1")
+    assert [each.path.stem for each in read_dataset(tmp_path, True, "train").samples] == ["a"]
+
+
+def test_other_yaml_gets_the_list_of_formats(tmp_path):
+    with pytest.raises(InputError, match=r"owseg reads .*LabelMe"):
+        owseg.check(write(tmp_path / "notes.yaml", "epochs: 3"))

@@ -8,7 +8,7 @@ from pathlib import Path
 from owseg.api.prediction.journal import Entry
 from owseg.core.errors import UsageError
 from owseg.core.files import relative_path
-from owseg.core.layout import FreeNames
+from owseg.core.layout import FreeNames, shown_name
 from owseg.datasets.media import Photos, Source, content_hash, file_of, find_source
 from owseg.datasets.sources import IN_MEMORY
 
@@ -67,7 +67,8 @@ def make_plan(photos: Photos, entries: Mapping[str, Entry], earlier_root: Path |
     tasks = []
     for name, source in names.items():
         if name not in entries:
-            tasks.append(Task(name, next(numbers), str(pictures.take(name).with_suffix(".jpg"))))
+            picture = pictures.take(shown_name(name, root)).with_suffix(".jpg")
+            tasks.append(Task(name, next(numbers), str(picture)))
         elif not entries[name].is_for(source):
             tasks.append(Task(name, next(numbers), entries[name].picture))
     return Plan(root, list(names), tasks)

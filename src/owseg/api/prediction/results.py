@@ -12,7 +12,7 @@ from PIL import Image
 from owseg.api.prediction.journal import Entry, Journal
 from owseg.api.prediction.plan import Plan
 from owseg.core.images import read_image
-from owseg.core.layout import OVERLAYS, PAGE_FILES, VIDEOS, FreeNames
+from owseg.core.layout import OVERLAYS, PAGE_FILES, VIDEOS, FreeNames, shown_name
 from owseg.core.output import OutputFolder
 from owseg.core.progress import log
 from owseg.datasets.media import FRAME_NAME, Photos, Source, file_of, find_source
@@ -36,6 +36,7 @@ class Results:
         self._ids = _with_new_ids(self._earlier_ids, [n for n in order if n in entries], order)
         self._entries = {name: entries[name] for name in self._ids if name in entries}
         self._sources = {name: self._find(name) for name in self._entries}
+        self._lost: list[str] = []
         self._leave_out_changed_photos()
 
     def write(self, formats: Sequence[str], export: Export, failures: list[str]) -> tuple[int, int]:
@@ -50,11 +51,16 @@ class Results:
                 labelled = replace(objects, categories=np.full(len(objects), export.labels[0]))
                 photo = None if list(formats) == [COCO] else self._photo(name, entry)
                 exporter.add(Picture(number, str(number), name, labelled, photo))
-                pages.append({"name": name} | page)
+                pages.append({"name": shown_name(name, self._plan.root)} | page)
             exporter.finish()
             self._write_videos(staging)
             title = export.info["description"]
             write_page(staging, title, ["predictions"], pages, failures, self._photos.root)
+        if self._lost:
+            log.warning(
+                f"{len(self._lost)} earlier photos, such as {self._lost[0]}, are gone. "
+                "Their masks are written, but no format gets a new copy of them."
+            )
         return exporter.images, exporter.objects
 
     def _find(self, name: str) -> Source | None:
@@ -80,7 +86,10 @@ class Results:
     def _photo(self, name: str, entry: Entry) -> Path | Image.Image | None:
         source = self._sources[name]
         if source is None:  # The photo is gone, but a format may hold a copy of it.
-            return self._output.find(entry.sha256) if entry.sha256 else None
+            copy = self._output.find(entry.sha256) if entry.sha256 else None
+            if not copy:
+                self._lost.append(name)
+            return copy
         if isinstance(source, Path):
             return source
         return read_image(self._photos.decoded(source), tell=None)

@@ -13,7 +13,7 @@ import numpy as np
 from owseg.core.files import relative_path
 from owseg.core.layout import INSTANCES
 from owseg.core.types import Size
-from owseg.formats.annotations import Annotation
+from owseg.formats.annotations import Annotation, around_turned_box
 from owseg.formats.coco.objects import coco_records, read_outline
 from owseg.formats.listing import Entry, Listing, above, split_named, stated_names
 from owseg.formats.records import Problems, id_text, image_size, number, optional_score, reading
@@ -71,7 +71,10 @@ def read_coco(path: Path, content: dict[str, Any]) -> Listing:
     states = _image_states(content)
     for image_id, image in images.items():
         load = partial(_load, path, found[image_id], names, tool)
-        listing.entries.append(Entry(image_id, *image, path, load, *states[image_id]))
+        split, is_finished = states[image_id]
+        if tool == "CVAT":  # Corrected masks come back from it with their scores.
+            is_finished = True
+        listing.entries.append(Entry(image_id, *image, path, load, split, is_finished))
     return listing
 
 
@@ -162,11 +165,31 @@ def _load(
     for position, stored in records:
         record = marshal.loads(stored) if isinstance(stored, bytes) else stored
         with problems.reading(path, where := f"annotations[{position}]"):
+            if cause := _what_is_no_outline(record):
+                problems.leave_out(path, where, cause)
+                record = record | {"bbox": None} if _has_angle(record) else record
+                if not record.get("segmentation") and not record.get("bbox"):
+                    continue
             annotation = _annotation(record, names, tool, where, size)
             if annotation.counts and _has_short_polygon(record["segmentation"]):
                 problems.leave_out(path, where, "a polygon of under three points has no area")
             annotations.append(annotation)
     return annotations
+
+
+def _what_is_no_outline(record: dict[str, Any]) -> str:
+    if _has_angle(record):
+        return "a box with an angle is no outline"
+    if isinstance(keypoints := record.get("keypoints"), list) and any(keypoints):
+        return "a pose's set of keypoints is no outline"
+    if "caption" in record and not record.get("segmentation"):
+        return "a caption is no outline"
+    return ""
+
+
+def _has_angle(record: dict[str, Any]) -> bool:
+    """Tools disagree on where such a box starts and which way it turns."""
+    return isinstance(record.get("bbox"), list) and len(record["bbox"]) == 5
 
 
 def _has_short_polygon(segmentation: Any) -> bool:
@@ -183,6 +206,8 @@ def _annotation(
     counts, box = read_outline(record, size)
     is_crowd = number(record.get("iscrowd") or 0, "iscrowd") != 0
     attributes = record["attributes"] if isinstance(record.get("attributes"), dict) else {}
+    if box and not counts and attributes.get("rotation"):  # This is how CVAT turns a box.
+        box = around_turned_box(box, number(attributes["rotation"], "rotation"))
     writer = tool or ("CVAT" if "occluded" in attributes else "")
     is_confirmed = attributes.get("is_crowd") in (True, "true")
     return Annotation(

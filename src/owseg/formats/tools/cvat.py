@@ -16,6 +16,7 @@ from owseg.core.layout import FreeNames
 from owseg.core.types import Size
 from owseg.formats.annotations import (
     Annotation,
+    around_turned_box,
     box_around,
     from_crop,
     from_ellipse,
@@ -131,13 +132,8 @@ def _numbers(shape: Element, *names: str) -> list[float]:
 
 
 def _box(shape: Element) -> list[float]:
-    """Return the upright box around a box that may be turned about its centre."""
-    left, top, right, bottom = box_around(_numbers(shape, "xtl", "ytl", "xbr", "ybr"))
-    angle = np.radians(number(shape.get("rotation", 0), "rotation"))
-    cos, sin = abs(np.cos(angle)), abs(np.sin(angle))
-    half = np.array([[cos, sin], [sin, cos]]) @ [right - left, bottom - top] / 2
-    centre = np.array([left + right, top + bottom]) / 2
-    return box_around(np.round([centre - half, centre + half], 6))
+    box = box_around(_numbers(shape, "xtl", "ytl", "xbr", "ybr"))
+    return around_turned_box(box, number(shape.get("rotation", 0), "rotation"))
 
 
 def _mask(shape: Element, size: Size) -> bytes | None:

@@ -11,6 +11,7 @@ from xml.etree.ElementTree import Element
 
 from owseg.core.errors import InputError
 from owseg.core.types import Size
+from owseg.formats.annotations import class_name
 from owseg.formats.listing import Entry, Listing, split_named
 from owseg.formats.records import image_size, number, read_xml
 from owseg.formats.tools.label_studio_addresses import names_for, original_name, photos_in
@@ -44,9 +45,7 @@ def read_tasks(path: Path, content: list[Any]) -> Listing:
     here = path.parent
     listing = Listing("label-studio", path, [here / "images", here, here / ".." / "images"])
     config = _read_config(here / CONFIG)
-    labels = {each.get("category"): each.get("value", "") for each in config.iter("Label")}
-    if None not in labels:
-        listing.set_classes({str(class_id): name for class_id, name in labels.items()})
+    _add_classes(listing, config)
     keys = {
         tag.get("name", ""): tag.get("valueList", tag.get("value", "")).lstrip("$")
         for tag in config.iter("Image")
@@ -64,6 +63,17 @@ def _read_config(file: Path) -> Element:
     with suppress(InputError):
         return read_xml(file)
     return Element("View")
+
+
+def _add_classes(listing: Listing, config: Element) -> None:
+    """List the interface's labels. Even without ids, they number every batch's classes alike."""
+    tags = [each for each in config.iter("Label") if each.get("value")]
+    labels = {each.get("category"): each.attrib["value"] for each in tags}
+    if None in labels:
+        names = (class_name(each.get("alias") or each.attrib["value"]) for each in tags)
+        listing.categories = tuple(dict.fromkeys(names))
+    else:
+        listing.set_classes({str(class_id): name for class_id, name in labels.items()})
 
 
 def _annotations(task: dict[str, Any]) -> Any:

@@ -14,6 +14,7 @@ from PIL import Image
 from owseg.core import rle
 from owseg.core.images import naming
 from owseg.core.layout import FreeNames
+from owseg.core.progress import log
 from owseg.core.types import Size
 from owseg.formats.annotations import (
     Annotation,
@@ -142,6 +143,7 @@ class LabelMeWriter:
 
     def __init__(self, folder: Path, export: Export) -> None:
         self._folder, self._tolerance, self._names = folder, export.tolerance, FreeNames()
+        self._renamed = 0
 
     def add(self, picture: Picture) -> None:
         objects, shapes = picture.objects, []
@@ -150,6 +152,8 @@ class LabelMeWriter:
         )
         for group, (label, score, is_crowd, crop) in enumerate(fields):
             rings = pieces(*crop, self._tolerance)
+            if label == BACKGROUND and not is_crowd:
+                label, self._renamed = BACKGROUND.strip("_"), self._renamed + 1
             shape: dict[str, Any] = {
                 "label": IGNORE if is_crowd else label,
                 "group_id": group if len(rings) > 1 else None,
@@ -175,4 +179,8 @@ class LabelMeWriter:
         picture.copy_photo(self._folder / name)
 
     def finish(self) -> None:
-        """Each file is whole once it is added."""
+        if self._renamed:
+            log.warning(
+                f"LabelMe takes {BACKGROUND} for a hole, so {self._renamed} objects of that class "
+                f"are named {BACKGROUND.strip('_')}."
+            )

@@ -16,7 +16,8 @@ UNUSED = "unused-{}"
 """The name that we write for an id without a class, since ultralytics allows no gaps."""
 
 TASK_NOTES = {
-    "pose": "Its rows are poses, so only their boxes are read.",
+    "pose": "Its rows are poses, so only their boxes are read. If they are outlines, add "
+    "`task: segment` to its data.yaml.",
     "obb": "Its rows are turned boxes. If they are outlines, add `task: segment` to its data.yaml.",
 }
 

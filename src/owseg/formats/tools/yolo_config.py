@@ -17,6 +17,10 @@ MOST_CLASSES = 10**5
 NULLS = ("", "~", "null", "Null", "NULL", "None")
 
 
+class NoConfig(InputError):
+    """A YAML file is about something else."""
+
+
 @dataclass(frozen=True)
 class Config:
     """What a data.yaml states.
@@ -40,7 +44,7 @@ class Config:
 def read_config(file: Path) -> Config:
     content = _read_yaml(file)
     if not isinstance(content, dict) or not {"names", "nc"} & content.keys():
-        raise InputError(f"{file} is not a YOLO dataset's config: it has neither names nor nc.")
+        raise NoConfig(f"{file} is not a YOLO dataset's config: it has neither names nor nc.")
     stated = {"val": content.get("valid", content.get("validation"))} | content
     places = {split: paths for split in SPLITS if (paths := _paths(file, split, stated))}
     count = content.get("nc", "")

@@ -29,6 +29,10 @@ SLACK = 0.1
 ROWS_SURVEYED = 200
 FEWEST_TURNED_BOXES = 10
 FEWEST_FRAMES = 5
+FEWEST_KEYPOINTS = 4
+FEWEST_CONFIDENCES = 17
+UNTRACKED = -1
+"""The id that trackers give to an object which is in no track yet."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +63,7 @@ def survey(files: Iterable[Path], labels: dict[int, str], task: str) -> Dialect:
     for words in islice(rows_in(files), ROWS_SURVEYED):
         with suppress(ValueError):
             rows.append(_values(words))
-    if not task and any(map(_has_visibilities, rows)):
+    if not task and (any(map(_has_visibilities, rows)) or _are_triples(rows)):
         task = "pose"
     elif not task and _are_turned_boxes(rows):
         task = "obb"
@@ -133,6 +137,26 @@ def _has_visibilities(values: list[float]) -> bool:
     return is_triples and 2 in (flags[:-1] or flags) and max(values[:4]) <= 1 + SLACK
 
 
+def _are_triples(rows: list[list[float]]) -> bool:
+    """Return whether rows of one length go on in threes after a box, where a polygon goes in twos.
+
+    Each third number is then a flag of 0 or 1, or a confidence as in predicted poses.
+    """
+    if (
+        len({len(row) for row in rows}) != 1
+        or (count := (len(rows[0]) - 4) // 3) < FEWEST_KEYPOINTS
+    ):
+        return False
+    values = np.array(rows)[:, 4 : 4 + 3 * count]
+    is_whole = (values % 1 == 0).reshape(-1, 3)
+    if is_whole[:, 2].all():
+        return bool((~is_whole[:, :2]).all(axis=1).mean() > 0.5)
+    if len(rows) * count < FEWEST_CONFIDENCES:
+        return False
+    by_twos, by_threes = (np.median(np.abs(values[:, n:] - values[:, :-n])) for n in (2, 3))
+    return bool(by_threes < by_twos / 3)
+
+
 def _are_turned_boxes(rows: list[list[float]]) -> bool:
     """Return whether there are many rows, all parallelograms, and most of them turned."""
     if len(rows) < FEWEST_TURNED_BOXES or any(not 8 <= len(row) <= 10 for row in rows):
@@ -158,9 +182,9 @@ def _reaches_foot(values: list[float]) -> bool:
 
 def _ends_in_track_id(values: list[float], last_word: str, is_tracked: bool | None) -> bool:
     """Tell an id from a score or a coordinate, which only the ids 0 and 1 could be."""
-    if len(values) < 5 or not values[-1].is_integer() or values[-1] < 0:
+    if len(values) < 5 or not values[-1].is_integer() or values[-1] < UNTRACKED:
         return False
-    if is_tracked or values[-1] >= 2:
+    if is_tracked or values[-1] not in (0, 1):
         return True
     if is_tracked is False or last_word != "1":
         return False

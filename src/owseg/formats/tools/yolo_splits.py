@@ -68,6 +68,9 @@ class Files:
     def find(self, line: str, bases: Iterable[Path], split: str) -> Path | None:
         """Return the photo that a list's line names, or else the one whose path ends most alike."""
         path = PurePosixPath(line)
+        if path.suffix.lower() == ".txt":  # The list names label files.
+            path = PurePosixPath(next(iter(_swapped(Path(line), "labels", "images")), line))
+            line = str(path.with_suffix(""))
         stem = str(path.with_suffix("")) if path.suffix.lower() in SUFFIXES else line
         for base in bases:
             photo = absolute(base / stem)
@@ -189,7 +192,7 @@ def _members(description: Description, split: str, place: str) -> set[Path]:
 
 def _listed(description: Description, split: str, file: Path) -> set[Path]:
     files, problems = description.files, description.problems
-    lines = (line.strip().replace("\\", "/") for line in read_text(file).splitlines())
+    lines = (line.strip().strip('"').replace("\\", "/") for line in read_text(file).splitlines())
     found, missing = set(), []
     for number, line in enumerate(lines, start=1):
         with problems.reading(file, f"line {number}"):

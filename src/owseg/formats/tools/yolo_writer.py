@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass
 from os import fsencode
 from pathlib import Path, PurePosixPath
@@ -128,12 +128,11 @@ def _split(photos: list[_Photo], val_share: float) -> dict[_Photo, str]:
 
 
 def _copies(photos: list[_Photo]) -> list[list[_Photo]]:
-    """Group the copies of each photo. If one picture is most of the files, it is a placeholder."""
-    counts = Counter(photo.content for photo in photos)
+    """Group the copies of each photo. If all files are one picture, only names can divide them."""
+    is_one_picture = len({photo.content for photo in photos}) == 1
     groups = defaultdict(list)
     for photo in photos:
-        is_placeholder = counts[photo.content] > len(photos) / 2
-        groups[photo.content, photo.draw if is_placeholder else 0].append(photo)
+        groups[photo.draw if is_one_picture else photo.content].append(photo)
     return list(groups.values())
 
 
