@@ -12,6 +12,7 @@ from torch import Tensor
 from owseg.core.types import Size
 from owseg.nn.boxes import best_match, share_inside
 from owseg.nn.features import Features
+from owseg.nn.precision import upload
 from owseg.nn.target_masks import TargetMasks
 
 T = TypeVar("T")
@@ -79,8 +80,7 @@ class Target:
         A draw with a longer first dimension starts with the same numbers.
         """
         random = np.random.default_rng([self.seed, zlib.crc32(purpose.encode())])
-        values = torch.from_numpy(random.random(shape, np.float32))
-        return values.to(self.boxes.device, non_blocking=True)
+        return upload(torch.from_numpy(random.random(shape, np.float32)), self.boxes.device)
 
     def is_ignored(self, boxes: Tensor) -> Tensor:
         """Say which of (N, 4) boxes are no negatives: those in a crowd or on an ignore box."""
@@ -168,8 +168,7 @@ def to_device(value: T, device: torch.device) -> T:
     moved = {}
     for dtype in {each.dtype for each in tensors}:
         flat = [each.flatten() for each in tensors if each.dtype == dtype]
-        joined = torch.cat(flat).to(device, non_blocking=True)
-        moved[dtype] = iter(joined.split([len(each) for each in flat]))
+        moved[dtype] = iter(upload(torch.cat(flat), device).split([len(each) for each in flat]))
     return _map_tensors(value, lambda each: next(moved[each.dtype]).view(each.shape))
 
 

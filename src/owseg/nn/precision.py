@@ -61,6 +61,15 @@ def pick_training_device(name: str | None) -> torch.device:
     return device
 
 
+def upload(values: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """Copy a tensor from the host to a device, without waiting for the device where that is safe.
+
+    CUDA has read the tensor when the call returns. Apple's GPU reads it later, when a temporary
+    one may have been freed, and then silently gets other values.
+    """
+    return values.to(device, non_blocking=device.type == "cuda")
+
+
 def has_fast_bfloat16(device: torch.device) -> bool:
     """Whether the hardware multiplies in bfloat16. Emulating it is slower than float32."""
     if device.type == "cuda":

@@ -9,6 +9,8 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
+from owseg.nn.precision import upload
+
 
 def smaller(one: int, other: int) -> int:
     return (one + other - abs(one - other)) // 2
@@ -19,4 +21,4 @@ def larger(one: int, other: int) -> int:
 
 
 def as_floats(sizes: Iterable[int], device: torch.device) -> Tensor:
-    return torch.stack([torch.zeros(()) + size for size in sizes]).to(device, non_blocking=True)
+    return upload(torch.stack([torch.zeros(()) + size for size in sizes]), device)

@@ -9,6 +9,7 @@ from owseg.nn.batch import DUPLICATE_IOU, Batch, Objects, Target, to_device
 from owseg.nn.ema import Ema
 from owseg.nn.mean import Losses, Metric
 from owseg.nn.network import Network
+from owseg.nn.precision import upload
 from owseg.nn.target_masks import TargetMasks
 
 CANDIDATES = 100
@@ -60,7 +61,7 @@ def novel(guesses: Objects, target: Target, most_iou: float) -> Objects:
     for i, row in enumerate(overlaps):
         if not row[:known].any() and not row[known:][kept].any():
             kept.append(i)
-    return guesses[torch.tensor(kept, dtype=torch.long).to(guesses.boxes.device, non_blocking=True)]
+    return guesses[upload(torch.tensor(kept, dtype=torch.long), guesses.boxes.device)]
 
 
 def add_pseudo_labels(batch: Batch, labels: list[Objects]) -> tuple[Batch, Losses]:

@@ -22,7 +22,7 @@ from owseg.core.sample import Sample
 from owseg.nn.encoders.frozen import FrozenEncoder
 from owseg.nn.features import Features
 from owseg.nn.network import NetworkConfig
-from owseg.nn.precision import has_fast_bfloat16, reduced_precision
+from owseg.nn.precision import has_fast_bfloat16, reduced_precision, upload
 
 LAYOUT_VERSION = 1
 """Raise it when an encoder's maps, or how images are prepared for it, change."""
@@ -115,12 +115,12 @@ class FeatureCache:
     def unpacked(self, packed: Features) -> Features:
         """Turn what a file holds into (1, C, h, w) float32 maps on the device."""
         return {
-            name: maps.to(self.device, non_blocking=True).float().permute(0, 3, 1, 2)
+            name: upload(maps, self.device).float().permute(0, 3, 1, 2)
             for name, maps in packed.items()
         }
 
     def _packed(self, batch: list[Pixels]) -> list[Features]:
-        images = torch.from_numpy(np.stack(batch)).to(self.device, non_blocking=True)
+        images = upload(torch.from_numpy(np.stack(batch)), self.device)
         with reduced_precision(self.device, has_fast_bfloat16(self.device)):
             features = self._encoder(images)
         packed = {name: m.permute(0, 2, 3, 1).half().contiguous() for name, m in features.items()}

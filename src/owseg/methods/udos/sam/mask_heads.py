@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from owseg.core.regions import Candidates, RegionOutputs
 from owseg.core.types import Size
 from owseg.nn.boxes import clip, grow
+from owseg.nn.precision import upload
 from owseg.nn.pyramid import STRIDES, FeaturePyramid
 
 
@@ -48,7 +49,7 @@ class RegionMasks:
         y = torch.arange(side * int(rows.max()))[:, None].minimum(side * rows - 1)
         x = torch.arange(side * int(columns.max())).minimum(side * columns - 1)
         index = ((first + y // side * columns + x // side) * side + y % side) * side + x % side
-        on_device = index.flatten().to(self.cells.device, non_blocking=True)
+        on_device = upload(index.flatten(), self.cells.device)
         logits = self.cells.flatten().index_select(0, on_device).view(index.shape)
         return logits, side * self.layout[some, 1:].flip(1)
 
@@ -95,7 +96,7 @@ class RoiMaskHead(MaskHead):
     ) -> RegionMasks:
         limits = torch.tensor(sizes).flip(1).repeat(1, 2)[images]
         regions = grow(boxes, self.CONTEXT).clamp(min=0).minimum(limits)
-        rois = (each.to(maps[0].device, non_blocking=True) for each in (regions, images))
+        rois = (upload(each, maps[0].device) for each in (regions, images))
         logits, iou_logits = self._predict(self._pyramid(maps), *rois)
         layout = torch.tensor([(i, 1, 1) for i in range(len(boxes))])
         return RegionMasks(logits, iou_logits, layout, regions)

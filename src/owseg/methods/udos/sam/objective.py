@@ -15,6 +15,7 @@ from owseg.nn.boxes import best_match, clip, generalized_iou, image_indices, mov
 from owseg.nn.losses import box_iou_loss, dense_box_losses, dice_loss, negative_weights
 from owseg.nn.mean import Losses, Mean, prefixed
 from owseg.nn.objective import Objective
+from owseg.nn.precision import upload
 from owseg.nn.pyramid import FeaturePyramid
 from owseg.nn.target_masks import TargetMasks
 
@@ -164,7 +165,7 @@ def _mask_errors(masks: RegionMasks, targets: TargetMasks, some: slice) -> tuple
     (_, height, width), device = logits.shape, logits.device
     corners, pixel = masks.regions[some, :2], sides(masks.regions[some]) / (2 * extents)
     regions = torch.cat([corners, corners + pixel * torch.tensor([width, height])], dim=1)
-    regions, pixel, extents = (t.to(device, non_blocking=True) for t in (regions, pixel, extents))
+    regions, pixel, extents = (upload(each, device) for each in (regions, pixel, extents))
     columns, rows = 2 * extents.T[..., None, None]
     is_own = (torch.arange(height, device=device)[:, None] < rows) & (
         torch.arange(width, device=device) < columns

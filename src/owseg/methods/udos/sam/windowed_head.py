@@ -13,6 +13,7 @@ from owseg.methods.udos.sam.decoder import Packing, SamDecoder, skip_features
 from owseg.methods.udos.sam.mask_heads import MaskHead, RegionMasks
 from owseg.nn.boxes import sides
 from owseg.nn.encoders.pretrained import Pretrained
+from owseg.nn.precision import upload
 from owseg.nn.pyramid import FeaturePyramid, cell_middles, fold_cells
 from owseg.nn.sizes import as_floats, larger
 
@@ -72,7 +73,7 @@ class SamMaskHead(MaskHead):
         firsts = lengths[order].cumsum(dim=0)[inverse] - lengths
         return RegionMasks(
             cells,
-            iou_logits[inverse.to(cells.device, non_blocking=True)],
+            iou_logits[upload(inverse, cells.device)],
             torch.column_stack([firsts, sides(windows).flip(1)]),
             (windows * CELL).float(),
         )
@@ -102,13 +103,13 @@ class SamMaskHead(MaskHead):
         index, is_padding = _cell_indices(windows, images, lengths, maps[0].shape)
         boxes, cells, device = len(prompts), len(index), maps[0].device
         buckets = [(len(list(same)), length) for length, same in groupby(lengths.tolist())]
-        padding = is_padding.to(device, non_blocking=True) if is_padding.any() else None
+        padding = upload(is_padding, device) if is_padding.any() else None
         if maps[0].is_cpu and torch.is_autocast_enabled("cpu"):
             # In bfloat16 a CPU compiles kernels for each new shape, so dummy boxes round it up.
             spare_boxes, spare_cells = 2 + -(boxes + 2) % 8, 9 + -(cells + 9) % 256
             buckets += [(spare_boxes - 1, 1), (1, spare_cells - spare_boxes + 1)]
             prompts, index = F.pad(prompts, (0, 0, 0, spare_boxes)), F.pad(index, (0, spare_cells))
-        prompts, index = (each.to(device, non_blocking=True) for each in (prompts, index))
+        prompts, index = upload(prompts, device), upload(index, device)
         packed = [each.flatten(0, 2).index_select(0, index) for each in maps]
         logits, iou_logits = self.pretrained(prompts, packed, Packing(buckets, padding))
         return logits[:cells], iou_logits[:boxes]
