@@ -1,4 +1,5 @@
 import io
+import shutil
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from owseg.scenes.canvas import Canvas, Shadow
 from owseg.scenes.compose import compose
 from owseg.scenes.library import Library
 from owseg.scenes.store import SceneStore
+from owseg.training.run_folder import RunFolder
 
 NO_SHADOW = Shadow(0, np.zeros(2))
 
@@ -115,3 +117,28 @@ def test_scenes_lengthen_an_epoch_change_the_weights_and_leave_no_files(
     assert drawn.steps == (4 + 4) / 2
     assert len({(run.model / "model.safetensors").read_bytes() for run in (drawn, cut_out)}) == 2
     assert not (tmp_path / "a/features").exists()
+
+
+def test_a_run_with_scenes_resumes_to_the_same_bits_and_composes_none_once_finished(
+    shapes, tiny_settings, tmp_path, monkeypatch
+):
+    def train(name, **options):
+        settings = tiny_settings | {"scenes": 4, "checkpoint_every": 2, "choose_min_score": False}
+        run = owseg.train(
+            shapes, tmp_path / name, steps=4, settings=settings, device="cpu", **options
+        )
+        return (run.model / "model.safetensors").read_bytes()
+
+    def die_at_step_3(self, step, metrics):
+        if step == 3:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(RunFolder, "add_metrics", die_at_step_3)
+        with pytest.raises(KeyboardInterrupt):
+            train("stopped")
+    shutil.rmtree(tmp_path / "stopped/features")
+    whole = train("whole")
+    assert train("stopped", resume=True) == whole
+    monkeypatch.setattr(SceneStore, "write", lambda *_: pytest.fail("A scene was composed."))
+    assert train("whole", resume=True) == whole

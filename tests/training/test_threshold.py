@@ -1,6 +1,7 @@
 import json
 
 import pytest
+import tomli_w
 
 import owseg
 from builders import instances
@@ -24,6 +25,15 @@ def test_masks_outside_partial_labels_count_less(is_complete, expected):
 
 def test_a_model_that_finds_nothing_has_no_best_threshold():
     assert best_threshold([(instances([ONE]), instances(STRAYS[:1], scores=[0.5]))], True) is None
+
+
+@pytest.mark.parametrize("in_recipe", [False, True])
+def test_a_stated_threshold_is_kept(tiny_run, tiny_settings, shapes, tmp_path, in_recipe):
+    stated, recipe = {"min_score": 0.99}, tmp_path / "recipe.toml"
+    recipe.write_text(tomli_w.dumps(tiny_settings | stated))
+    options = {"recipe": recipe} if in_recipe else {"settings": stated | {"keep_better": False}}
+    run = owseg.train(shapes, tmp_path / "run", init=tiny_run.model, steps=1, **options)
+    assert owseg.load(run.model).settings.min_score == 0.99
 
 
 def test_a_trained_model_stores_its_own_and_answers_by_it(tiny_run, tiny_model, shapes):

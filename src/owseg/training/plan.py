@@ -46,7 +46,7 @@ def plan_new_run(
         recipe = AFRESH.get(method, method) if method in METHODS else "udos"
         log.info(f"With its own {shaping[0]}, the network starts afresh, by the recipe {recipe}.")
     if recipe not in (None, FINE_TUNE):
-        values = read_recipe(recipe)
+        values = _keeping_threshold(read_recipe(recipe))
         start = None if init is None else trainable(find_model(init))
     else:
         start = trainable(find_model(init))
@@ -73,4 +73,10 @@ def plan_resumed_run(
 def changed(values: Mapping[str, Any], changes: Mapping[str, Any]) -> Recipe:
     """Apply `--set` to a recipe. To call the labels complete also drops the recipe's parts."""
     is_completed = changes.get("labels") == "complete" and values.get("labels") != "complete"
-    return resolve({**values, **({"parts": NO_PARTS} if is_completed else {}), **changes})
+    implied = {"parts": NO_PARTS} if is_completed else {}
+    return resolve({**values, **implied, **_keeping_threshold(changes)})
+
+
+def _keeping_threshold(stated: Mapping[str, Any]) -> dict[str, Any]:
+    """Keep training from replacing a `min_score` that the user has stated."""
+    return {"choose_min_score": False, **stated} if "min_score" in stated else dict(stated)

@@ -104,7 +104,8 @@ class Trainer:
         first = self._first_network()
         # Now, so that a scoring which cannot be done stops the run at its start.
         before = self._score(0, first) if first else None
-        self._train(first_step)
+        if first_step < self.schedule.steps:
+            self._train(first_step)
         after = self._score(self.schedule.steps, self.state.result)
         is_worse = bool(self.recipe.loop.keep_better and before and after and before.beats(after))
         outcome = Outcome(before, after, not is_worse)
