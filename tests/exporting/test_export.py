@@ -57,6 +57,7 @@ def test_it_runs_without_torch_or_its_encoders(exported, shapes, tmp_path):
     ("recipe", "steps", "changes"),
     [
         ("udos", 4, {"mask_head": "roi"}),
+        ("udos", 4, {"twin_boost": 0.75, "objectness_power": 0.5}),
         ("udos-paper", 4, {"detections": 40}),
         ("oln-paper", 4, {"detections": 40}),
         # Learned queries need this long to find objects, and until then all score 0.

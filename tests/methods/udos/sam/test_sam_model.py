@@ -53,12 +53,12 @@ def test_parts_and_their_groups_reach_any_refiner(grouping, groups):
     assert sorted(found.regions.tolist()) == sorted(PARTS.tolist() + groups)
 
 
-@pytest.mark.parametrize("mask_head", ["sam", "roi"])
+@pytest.mark.parametrize("settings", [{}, {"mask_head": "roi", "twin_boost": 0.75}])
 @torch.no_grad()
-def test_a_batch_gives_each_image_its_own_masks_and_stages(tiny_sam, tiny_dino, mask_head):
+def test_a_batch_gives_each_image_its_own_masks_and_stages(tiny_sam, tiny_dino, settings):
     torch.manual_seed(0)
     encoder = FrozenEncoder([tiny_sam, tiny_dino], 128)
-    network = build_udos(UdosConfig(width=8, mask_head=mask_head, part_nms=0.2), encoder).eval()
+    network = build_udos(UdosConfig(width=8, part_nms=0.2, **settings), encoder).eval()
     images = torch.randint(256, (3, 64, 96, 3), dtype=torch.uint8)
 
     def results(some):
