@@ -148,7 +148,7 @@ def test_two_uploads_of_one_name_are_never_one_photo(tmp_path):
         {"data": {"image": f"/data/upload/1/{digit * 8}-a.jpg"}, "annotations": [{"result": []}]}
         for digit in "01"
     ]
-    with pytest.raises(InputError, match="is also taken for"):
+    with pytest.raises(InputError, match="may be another's photo"):
         read_dataset(write_json(tmp_path / "export.json", tasks))
 
 
