@@ -13,10 +13,10 @@ from owseg.core.images import network_input
 from owseg.core.instances import Instances
 from owseg.core.masks import Masks
 from owseg.core.regions import Candidates
+from owseg.methods.udos.sam.prompt_decoder import PromptDecoder
 from owseg.nn.encoders.frozen import FrozenEncoder
 from owseg.nn.features import Features
 from owseg.nn.precision import has_fast_bfloat16, reduced_precision
-from owseg.nn.pyramid import cell_middles
 
 REVISION = 1
 """Raise it when the masks change, so that stored ones are not taken for them."""
@@ -42,23 +42,17 @@ class SamParts:
     """Clicks on a photo's blobs, and keeps the clear, whole masks outside its annotations."""
 
     def __init__(self, device: torch.device, name: str = CHECKPOINT) -> None:
-        from transformers import Sam2Model  # It takes a second, which other runs need not wait.
-
         self.device = device
         self.encoder = FrozenEncoder([name], IMAGE_SIZE).to(device)
-        self.sam = self.encoder.checkpoints[0].network(Sam2Model, attn_implementation="eager")
-        self.sam.vision_encoder = None
-        self.sam.to(device)
-        self.dtype = torch.bfloat16 if has_fast_bfloat16(device) else torch.float32
-        self.sam.mask_decoder.to(self.dtype)
+        self.decoder = PromptDecoder(self.encoder).to(device)
 
     @torch.inference_mode()
     def __call__(self, photo: Image.Image, annotations: Masks) -> Masks:
         """Return a photo's parts, best first."""
         pixels = network_input(photo, IMAGE_SIZE)
-        with reduced_precision(self.device, self.dtype == torch.bfloat16):
+        with reduced_precision(self.device, has_fast_bfloat16(self.device)):
             features = self.encoder(torch.from_numpy(pixels)[None].to(self.device))
-        return self._search(features, pixels, annotations)
+            return self._search(features, pixels, annotations)
 
     def _search(self, features: Features, pixels: NDArray[np.uint8], annotations: Masks) -> Masks:
         size, grid = pixels.shape[:2], (len(pixels) // MASK_STRIDE, pixels.shape[1] // MASK_STRIDE)
@@ -90,24 +84,8 @@ class SamParts:
         self, features: Features, points: NDArray[np.float64]
     ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         """Return three masks' logits and IoUs for each of (N, 2) clicks, in long sides."""
-        prompter, embedding = self.sam.prompt_encoder, features["sam.embedding"]
-        grid = (embedding.shape[2], embedding.shape[3])
-        centres = cell_middles(grid, self.device).view(1, *grid, 2) / max(grid)
-        clicks = torch.from_numpy(points * prompter.input_image_size - 0.5).float()
-        clicks = clicks.to(self.device)[None, :, None]
-        prompts, _ = prompter(clicks, torch.ones_like(clicks[..., 0]).int(), None, None)
-        bias = prompter.no_mask_embed.weight + self.sam.no_memory_embedding[0]
-        logits, iou, *_ = self.sam.mask_decoder(
-            image_embeddings=embedding.to(self.dtype),
-            image_positional_embeddings=prompter.shared_embedding(centres)
-            .permute(0, 3, 1, 2)
-            .to(self.dtype),
-            sparse_prompt_embeddings=prompts.to(self.dtype),
-            dense_prompt_embeddings=bias[..., None, None].to(self.dtype),
-            multimask_output=True,
-            high_resolution_features=[features[f"sam.skip{s}"].to(self.dtype) for s in (4, 8)],
-        )
-        return logits.flatten(0, 2).float().cpu().numpy(), iou.flatten().float().cpu().numpy()
+        logits, iou = self.decoder(features, points[:, None], np.ones((len(points), 1), np.int64))
+        return np.concatenate(logits[:, 1:]), iou[:, 1:].flatten()
 
 
 def object_quality(logits: NDArray[np.float32], iou: NDArray[np.float32]) -> NDArray[np.float32]:
