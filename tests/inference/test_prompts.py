@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 import torch
 
+from builders import rectangles
 from owseg import UsageError
 from owseg.inference import torch_runner
 from owseg.inference.model import Model
 from owseg.nn.encoders.frozen import FrozenEncoder
 from owseg.postprocess.settings import ImageSettings
+from runners import FakeRunner
 
 PHOTO = np.random.default_rng(0).integers(0, 256, (150, 200, 3), np.uint8)
 
@@ -24,6 +26,48 @@ def model_on(encoder):
 @pytest.fixture(scope="module")
 def image(tiny_sam):
     return model_on(tiny_sam).encode(PHOTO)
+
+
+class FixedAnswers(FakeRunner):
+    """Offers the same rectangles, on a 24 x 32 grid, for any prompt, and notes the last prompt."""
+
+    def __init__(self, cells, ious):
+        super().__init__(find=None)
+        self.logits = np.where(rectangles(cells, (24, 32)), 8, -8).astype(np.float32)
+        self.ious = np.float32(ious)
+
+    def prompt(self, encoded, points, labels):
+        self.points, self.labels = points, labels
+        return self.logits[None], self.ious[None]
+
+
+def answered_by(runner):
+    """The photo is 400 x 640 and the input 96 x 128, so a cell is 16 2/3 pixels by 20."""
+    photo = np.zeros((400, 640, 3), np.uint8)
+    return Model("fixed", ImageSettings(image_size=136), runner).encode(photo)
+
+
+def test_a_prompt_goes_into_the_frame_of_the_input_and_its_masks_come_back():
+    runner = FixedAnswers([(4, 6, 12, 18)], [0.9])
+    found = answered_by(runner).prompt(box=(-50, 100, 320, 900), points=[(160, 200)], labels=[0])
+    np.testing.assert_allclose(runner.points, [[(0.25, 0.375), (0, 0.1875), (0.5, 0.75)]])
+    assert runner.labels.tolist() == [[0, 2, 3]]
+    assert found.boxes.tolist() == [[80, 100, 240, 300]]
+    assert found.masks.size == (400, 640)
+
+
+def test_alternatives_are_ranked_distinct_and_not_empty():
+    part, whole, nothing = (6, 9, 9, 12), (4, 6, 12, 18), (0, 0, 0, 0)
+    image = answered_by(FixedAnswers([part, whole, nothing, whole], [0.9, 0.7, 1, 0.8]))
+    found = image.prompt(points=[(150, 170)])
+    assert found.boxes.tolist() == [[80, 100, 240, 300], [120, 150, 180, 200]]
+    assert found.scores[0] == pytest.approx(0.9)
+
+
+def test_a_box_without_a_mask_keeps_its_place_among_many():
+    image = answered_by(FixedAnswers([(0, 0, 0, 0)], [0.5]))
+    assert len(image.prompt(box=(1, 1, 9, 9))) == 0
+    assert image.prompt_boxes([(1, 1, 9, 9)] * 2).masks.areas().tolist() == [0, 0]
 
 
 @pytest.mark.parametrize("batch_size", [1, 2])

@@ -1,5 +1,6 @@
-"""Clicks and boxes on a photo: checking them, and ranking the masks that SAM offers for them."""
+"""Clicks and boxes on a photo: checking them, and turning them into masks."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,16 +10,15 @@ from numpy.typing import ArrayLike, NDArray
 from owseg.core.errors import UsageError
 from owseg.core.images import box_scale
 from owseg.core.instances import Instances
+from owseg.core.masks import Masks
 from owseg.core.regions import Candidates
 from owseg.core.types import Size
 from owseg.inference.runner import Runner, View
 from owseg.postprocess.answers import as_instances
+from owseg.postprocess.prompt_scores import BOX_LABELS, prompt_scores
 
 Points = NDArray[np.float64]
 Labels = NDArray[np.int64]
-
-CORNER_LABELS = np.array([2, 3])
-"""SAM reads a box as two points with these labels."""
 
 MOST_POINTS = 100
 REPEAT_IOU = 0.9
@@ -46,42 +46,35 @@ class Prompter:
                 _numbers(box, "box", "(left, top, right, bottom)", 4), "box", self.size
             )
             clicks = np.concatenate([clicks, corners.reshape(2, 2)])
-            marks = np.concatenate([marks, CORNER_LABELS])
+            marks = np.concatenate([marks, BOX_LABELS])
         elif not marks.any():
             raise UsageError("A prompt needs a `box`, or `points` of which one has the label 1.")
-        (found,) = self._decode(clicks[None], marks)
-        ranked = as_instances(found.best(len(found.scores)), self.size)
+        (ranked,) = self._decode(clicks[None], marks)
         is_repeat = (np.tril(ranked.masks.iou(ranked.masks), -1) > REPEAT_IOU).any(axis=1)
         return ranked[~is_repeat & (ranked.masks.areas() > 0)]
 
     def one_for_each(self, boxes: ArrayLike) -> Instances:
         """Return the best mask of each box."""
         values = _numbers(boxes, "boxes", "a list of (left, top, right, bottom)", -1, 4)
-        corners, step = (
-            _clipped(values, "boxes", self.size).reshape(-1, 2, 2),
-            self.runner.batch_size,
-        )
-        best = [
-            found[[int(found.scores.argmax())]]
-            for start in range(0, len(corners), step)
-            for found in self._decode(corners[start : start + step], CORNER_LABELS)
-        ]
-        return (
-            as_instances(Candidates.joined(best), self.size) if best else Instances.empty(self.size)
-        )
+        corners = _clipped(values, "boxes", self.size).reshape(-1, 2, 2)
+        best = [ranked[0] for ranked in self._decode(corners, np.array(BOX_LABELS))]
+        masks = Masks(tuple(each.masks.counts[0] for each in best), self.size)
+        return Instances.from_masks(masks, scores=np.ravel([each.scores for each in best]))
 
-    def _decode(self, prompts: Points, labels: Labels) -> list[Candidates]:
-        """Return the scored masks of each of (N, P, 2) prompts, which share their (P,) labels."""
+    def _decode(self, prompts: Points, labels: Labels) -> Iterator[Instances]:
+        """Yield the ranked masks of each of (N, P, 2) prompts, which share their (P,) labels."""
         height, width = self.view.pixels.shape[:2]
-        in_input = prompts * box_scale(self.size, (height, width))[:2]
-        logits, ious = self.runner.prompt(
-            self.encoded, in_input / max(height, width), np.tile(labels, (len(prompts), 1))
-        )
-        stride, found = height // logits.shape[2], []
-        for grids, iou in zip(logits, ious, strict=True):
-            masks = Candidates.from_grids(grids, stride, iou)
-            found.append(self.view.in_photo(replace(masks, scores=iou * masks.stability())))
-        return found
+        scale = box_scale(self.size, (height, width))[:2] / max(height, width)
+        for start in range(0, len(prompts), self.runner.batch_size):
+            some = prompts[start : start + self.runner.batch_size]
+            logits, ious = self.runner.prompt(
+                self.encoded, some * scale, np.tile(labels, (len(some), 1))
+            )
+            for grids, iou, points in zip(logits, ious, some, strict=True):
+                found = Candidates.from_grids(grids, height // grids.shape[1], iou)
+                offered = as_instances(self.view.in_photo(found), self.size)
+                scores = prompt_scores(offered, found.stability(), points, labels)
+                yield replace(offered, scores=scores).ranked()
 
 
 def _checked_clicks(
