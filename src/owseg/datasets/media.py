@@ -74,11 +74,14 @@ def file_of(source: Source) -> Path | None:
 
 
 def stamp_of(source: Source) -> str | None:
-    """Return the size and time of an image's file, which show cheaply that it has not changed."""
+    """Return the size and times of an image's file, which show cheaply that it has not changed.
+
+    A copy can bring its own modification time, but never its time of last change.
+    """
     if (file := file_of(source)) is None or not file.is_file():
         return None
     stat = file.stat()
-    return f"{stat.st_size} {stat.st_mtime_ns}"
+    return f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
 
 
 def content_hash(source: Source) -> str | None:

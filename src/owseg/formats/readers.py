@@ -14,7 +14,7 @@ from owseg.formats.benchmarks.voc import read_voc
 from owseg.formats.coco.dataset import Packed, is_dataset, read_coco
 from owseg.formats.coco.panoptic import read_panoptic
 from owseg.formats.coco.uvo import read_uvo
-from owseg.formats.listing import Listing, above, split_folders
+from owseg.formats.listing import Listing, above, split_folders, split_named
 from owseg.formats.records import Problems
 from owseg.formats.source import Source
 from owseg.formats.split_files import NoDataset, join_splits, split_of_file
@@ -130,7 +130,7 @@ def _from_folder(source: Source) -> Listing | None:
     # With `images`, any folder of pictures passes for id maps, but not one with annotation files.
     whole = _read(Source(folder) if files or predictions or broken else source)
     if whole and not (files and _is_predicted(whole)):
-        return whole
+        return _labelme_behind(whole, source) or whole
     if not files:
         files, more = _annotation_files(split_folders(folder), broken)
         predictions += more
@@ -147,6 +147,23 @@ def _from_folder(source: Source) -> Listing | None:
     if len(inside) == 1 and inside[0].is_dir():
         return _from_folder(Source(inside[0], source.has_images_elsewhere))
     return None
+
+
+def _labelme_behind(listing: Listing, source: Source) -> Listing | None:
+    """Return a folder's own LabelMe files, if `listing` is a converter's copy in a subfolder."""
+    if listing.format not in ("yolo", "voc") or not listing.entries:
+        return None
+    folder, parents = above(source.path, 0)[0], above(listing.entries[0].file, 99)
+    subfolder = next((each for each in parents if each.parent == folder), None)
+    if not subfolder or split_named(subfolder.name):
+        return None
+    if not any((subfolder / name).is_dir() for name in ("labels", "SegmentationObject")):
+        return None
+    own = read_labelme(source)
+    if not own or all(entry.file.parent != source.path for entry in own.entries):
+        return None
+    own.notes.append(f"The dataset in {subfolder} is passed over. Name it to read it.")
+    return own
 
 
 def _annotation_files(

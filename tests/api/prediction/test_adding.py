@@ -236,3 +236,34 @@ def test_a_batch_that_was_moved_into_a_dataset_is_read(model):
     owseg.predict("friday", "labelled/unchecked", model=model, formats="labelme")
     samples = read_dataset("labelled", photos=True).samples
     assert [sample.names[0] for sample in samples] == ["monday/a.png", "tuesday/a.png"]
+
+
+def test_a_changed_photo_that_is_not_given_keeps_its_labels_and_its_copy(model, caplog):
+    photo("monday/a.bmp", 10)
+    photo("monday/a.png", 11)
+    photo("tuesday/b.png", 20)
+    owseg.predict("monday", "out", model=model, formats="labelme")
+    before = contents("out/labelme")
+    photo("monday/a.bmp", 30)
+    owseg.predict("tuesday", "out", model=model, resume=True)
+    assert [area for *_, area in areas()] == [100, 110, 200]
+    assert before.items() <= contents("out/labelme").items()
+    assert "1 photos, such as a.bmp, have changed" in caplog.text
+
+
+def test_another_photo_of_the_same_size_and_time_is_segmented(model):
+    for width in (10, 20):
+        photo("photos/a.bmp", width)
+        os.utime("photos/a.bmp", (0, 0))
+        owseg.predict("photos", "out", model=model, resume=True)
+        assert areas() == [(1, "a.bmp", 10 * width)]
+
+
+def test_a_moved_output_knows_its_photos_among_new_ones(model):
+    photo("monday/a.png", 10)
+    photo("tuesday/b.png", 20)
+    owseg.predict("monday", "out", model=model)
+    os.renames("out", "deeper/out")
+    owseg.predict(["monday", "tuesday"], "deeper/out", model=model, resume=True)
+    assert areas("deeper/out") == [(1, "a.png", 100), (2, "../tuesday/b.png", 200)]
+    assert owseg.check("deeper/out").errors == 0

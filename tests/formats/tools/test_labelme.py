@@ -11,7 +11,7 @@ from builders import mask_stacks, rectangles, save, write_json
 from owseg import Masks
 from owseg.core import rle
 from owseg.datasets.loading import read_dataset
-from sketches import PHOTO, SIZE, A, B, C, coco, corners, found
+from sketches import PHOTO, SIZE, A, B, C, coco, corners, found, write
 
 
 def shape(label, box, kind="polygon", **more):
@@ -129,3 +129,11 @@ def test_a_class_named_like_the_background_is_not_written_as_a_hole(tmp_path, ca
     owseg.convert(data, tmp_path / "out", formats="labelme")
     assert found(tmp_path / "out") == [[("background", A, False)]]
     assert "1 objects of that class are named background" in caplog.text
+
+
+def test_a_converters_copy_in_a_subfolder_does_not_stand_for_the_folder(tmp_path):
+    labelled(tmp_path, shape("nut", A))
+    save(tmp_path / "YOLODataset/images/train/a.jpg", PHOTO)
+    write(tmp_path / "YOLODataset/labels/train/a.txt", "0 0.1 0.1 0.5 0.1 0.5 0.5")
+    assert found(tmp_path) == [[("nut", A, False)]]
+    assert owseg.check(tmp_path / "YOLODataset").format == "yolo"

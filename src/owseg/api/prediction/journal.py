@@ -29,7 +29,7 @@ class Entry:
     Attributes:
         number: names its files for the page. A later entry has a higher one.
         picture: the name of its overlay.
-        stamp: the size and time of its file.
+        stamp: the size and times of its file.
         sha256: the hash of its file, or of its pixels if it has none. Version 1 stored no hash.
     """
 
@@ -42,7 +42,8 @@ class Entry:
 
     def is_for(self, source: Source) -> bool:
         """Return whether this is certainly the image that was segmented."""
-        if self.stamp and self.stamp == stamp_of(source):
+        # The stamps of version 1 lack the last number.
+        if self.stamp and f"{stamp_of(source)} ".startswith(f"{self.stamp} "):
             return True
         return self.sha256 is not None and self.sha256 == content_hash(source)
 

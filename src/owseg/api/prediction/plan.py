@@ -1,6 +1,7 @@
 """Fitting the photos of one call of `predict` to the results of the calls before it."""
 
 import itertools
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -87,12 +88,30 @@ def _root(photos: Photos, entries: Mapping[str, Entry], earlier: Path | None) ->
     same = [name for name in shared if on_disk[name].may_be_for(photos.images[name])]
     if earlier:
         are_gone = not any(find_source(earlier, name) for name in same)
-        return None if same and same == shared and are_gone else earlier
+        if same and same == shared and are_gone:
+            return None
+        return _moved_root(photos, on_disk, earlier) or earlier
     if not same:  # A journal of version 1 does not say where its photos lie.
         raise UsageError(
             "The stopped call had other sources. Resume it with those, and then add these."
         )
     return None
+
+
+def _moved_root(photos: Photos, entries: Mapping[str, Entry], earlier: Path) -> Path | None:
+    """Find the earlier photos' folder among other given ones, once it or the output has moved."""
+    assert photos.root
+    given_root = photos.root.resolve()
+    gone = {name for name in entries if not find_source(earlier, name)}
+    roots = Counter[Path]()
+    for name, source in photos.images.items():
+        path = given_root / name
+        for root in path.parents:
+            own = path.relative_to(root).as_posix()
+            if own in gone and entries[own].is_for(source):
+                roots[root] += 1
+    # A few photos that were moved out of their folder do not take its name along.
+    return next((root for root, n in roots.most_common(1) if 2 * n > len(entries)), None)
 
 
 def _name_in_memory(

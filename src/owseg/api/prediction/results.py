@@ -37,7 +37,7 @@ class Results:
         self._entries = {name: entries[name] for name in self._ids if name in entries}
         self._sources = {name: self._find(name) for name in self._entries}
         self._lost: list[str] = []
-        self._leave_out_changed_photos()
+        self._set_aside_changed_photos()
 
     def write(self, formats: Sequence[str], export: Export, failures: list[str]) -> tuple[int, int]:
         """Write all files. Return how many images and masks they hold."""
@@ -68,19 +68,25 @@ class Results:
             return self._given.get(name)
         return find_source(self._plan.root, name)
 
-    def _leave_out_changed_photos(self) -> None:
-        """Masks must never be paired with a file that now holds another photo."""
+    def _set_aside_changed_photos(self) -> None:
+        """Never copy a file that now holds another photo beside the earlier one's masks.
+
+        If it was given, it could not be segmented again, and its result goes. Otherwise the
+        result stays, as that of a photo which is gone.
+        """
         changed = [
             name
             for name, source in self._sources.items()
             if source is not None and file_of(source) and not self._entries[name].may_be_for(source)
         ]
         for name in changed:
-            del self._entries[name]
+            self._sources[name] = None
+            if name in self._given:
+                del self._entries[name]
         if changed:
             log.warning(
                 f"{len(changed)} photos, such as {changed[0]}, have changed since they were "
-                "segmented, and are left out. Give them again with `resume=True`."
+                "segmented, and have no new masks. Give them again with `resume=True`."
             )
 
     def _photo(self, name: str, entry: Entry) -> Path | Image.Image | None:
