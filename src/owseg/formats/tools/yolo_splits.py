@@ -146,7 +146,7 @@ class Description:
             (split for split in ("test", "train", "val") if split in self.members),
             key=lambda split: -len(self.members[split]),
         )
-        splits = {photo: split for split in order for photo in self.members[split]}
+        splits: dict[Path, str] = {p: split for split in order for p in self.members[split]}
         # Naming all photos for both is the usual way to say that a dataset is not split.
         return splits | dict.fromkeys(train, "") if train == val else splits
 
