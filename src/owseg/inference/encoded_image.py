@@ -163,8 +163,10 @@ def check_request(
 ) -> None:
     most = MOST_TILED_PROPOSALS if tile else MOST_PROPOSALS
     if proposals is not None and not (isinstance(proposals, int) and 1 <= proposals <= most):
-        raise UsageError(f"`proposals` must be from 1 to {most}, not {proposals}.")
+        raise UsageError(f"`proposals` must be an int from 1 to {most}, not {proposals!r}.")
     if min_score is not None and not 0 <= min_score <= 1:
         raise UsageError(f"`min_score` must be from 0 to 1, not {min_score}.")
     if not isinstance(tile, bool) and not (isinstance(tile, int) and tile >= SMALLEST_TILE):
-        raise UsageError(f"`tile={tile}` is too small. Give at least {SMALLEST_TILE} pixels.")
+        raise UsageError(
+            f"`tile={tile!r}` is no tile size. Give an int of at least {SMALLEST_TILE} pixels."
+        )

@@ -124,4 +124,4 @@ class Model:
 
 def check_threads(threads: int | None) -> None:
     if threads is not None and not (isinstance(threads, int) and threads >= 1):
-        raise UsageError(f"`threads` must be a whole number from 1 up, not {threads!r}.")
+        raise UsageError(f"`threads` must be an int of at least 1, not {threads!r}.")
