@@ -1,4 +1,4 @@
-"""Running a call in other processes: alone, to kill it, or as a team."""
+"""Running a call in other processes: alone, to kill it, or as the ranks of a launcher."""
 
 import multiprocessing
 import os
@@ -33,7 +33,7 @@ class Call:
         self.process.start()
 
     def result(self):
-        """Give what it returned or raised."""
+        """Return what it returned or raised."""
         assert self._receiver.poll(180), "It hangs."
         result = self._receiver.recv()
         self.process.join()
@@ -47,7 +47,7 @@ class Call:
         os.kill(self.process.pid, number)
 
 
-def team(verb, *arguments, size=2, **options):
+def launch(verb, *arguments, size=2, **options):
     """Start the calls as `torchrun` would."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

@@ -35,12 +35,12 @@ Seeds = dict[int, dict]
 
 
 def recall(hits: Counts, objects: Counts) -> Counts:
-    """Give AR in percent from counts with the photos on their last axis."""
+    """Return AR in percent from counts with the photos on their last axis."""
     return 100 * hits.sum(axis=-1) / objects.sum(axis=-1) / THRESHOLDS
 
 
 def difference(hits: Counts, others: Counts, objects: Counts) -> tuple[float, float, float]:
-    """Give the difference in AR, and its 95% paired bootstrap interval."""
+    """Return the difference in AR, and its 95% paired bootstrap interval."""
     draws = np.random.default_rng(0).integers(len(objects), size=(DRAWS, len(objects)))
     draws = draws[objects[draws].any(axis=1)]
     low, high = np.percentile(recall((hits - others)[draws], objects[draws]), [2.5, 97.5])

@@ -1,4 +1,4 @@
-"""`predict` and `parts` after a crash, and `parts` in a team."""
+"""`predict` and `parts` after a crash, and `parts` under a launcher."""
 
 import json
 import shutil
@@ -10,7 +10,7 @@ import pytest
 import owseg
 from owseg import UsageError
 from owseg.inference.model import Model
-from processes import Call, lines_in, team
+from processes import Call, launch, lines_in
 
 
 @pytest.fixture
@@ -73,7 +73,7 @@ def test_each_image_has_an_overlay_of_its_own(tiny_model, shapes, tmp_path):
 
 def test_two_processes_make_the_parts_of_one_and_resuming_makes_none(photos, tmp_path, monkeypatch):
     (photos / "broken.png").write_text("no picture")
-    calls = team("parts", photos, tmp_path / "two", source="grid")
+    calls = launch("parts", photos, tmp_path / "two", source="grid")
     one = owseg.parts(photos, tmp_path / "one", source="grid")
     for two in (call.result() for call in calls):
         assert (two.images, two.parts, two.failures) == (12, one.parts, one.failures)

@@ -102,7 +102,7 @@ def test_every_merge_is_the_cheapest_by_the_pixels(partition, seed):
     assert np.array_equal(tree.areas, masks.sum(axis=(1, 2)))
 
 
-def test_combinations_have_the_merit_that_their_pixels_give():
+def test_combinations_have_the_score_that_their_pixels_give():
     random = np.random.default_rng(0)
     partition = watershed(random.random((20, 24), np.float32))
     contours = random.integers(1, 256, (20, 24)).astype(np.float32) / 256
@@ -110,21 +110,21 @@ def test_combinations_have_the_merit_that_their_pixels_give():
     tree = merge_regions(partition, borders, np.zeros((partition.count, 0), np.float32), 3)
     rounds = list(Combiner(partition, borders, PartSettings(part_max_area=0.9)).combine(tree))
     assert [len(sets) > 10 for sets, _ in rounds] == [True] * 4
-    for extra, (sets, merits) in enumerate(rounds):
+    for extra, (sets, scores) in enumerate(rounds):
         assert len(np.unique(sets, axis=0)) == len(sets)
-        for mask, merit in zip(sets[:, partition.labels], merits, strict=True):
+        for mask, score in zip(sets[:, partition.labels], scores, strict=True):
             strengths = sides_between(mask, ~mask, contours)
             frame = mask[[0, -1]].sum() + mask[:, [0, -1]].sum()
             outline = len(strengths) + frame
             shape = 0.9 * np.log(mask.sum() / outline**2) - 1.4 * frame / outline
             expected = 4.4 * np.log(strengths.mean() + 0.01) + shape - 0.5 * extra
-            assert merit == pytest.approx(expected, abs=1e-4)
+            assert score == pytest.approx(expected, abs=1e-4)
             assert ndimage.label(mask)[1] == 1
 
 
 def test_a_set_that_overlaps_a_better_one_moves_down_and_a_copy_goes():
     sets = np.array([[1, 1, 0, 0], [1, 0, 0, 0], [0, 0, 1, 0], [1, 1, 0, 1]], bool)
-    # Their IoUs with the first are 0.5, 0 and 20 / 21. An IoU of 0.5 costs a merit of 1.
+    # Their IoUs with the first are 0.5, 0 and 20 / 21. An IoU of 0.5 costs a score of 1.
     areas = np.array([10, 10, 10, 1])
     assert diverse_order(sets, np.array([5, 4.5, 3.6, 4.9]), areas, 10) == [0, 2, 1]
     assert diverse_order(sets, np.array([5, 4.5, 3.4, 4.9]), areas, 10) == [0, 1, 2]

@@ -18,7 +18,7 @@ from builders import coco_rle, write_json
 from owseg import OwsegError
 from owseg.methods import METHODS
 from owseg.training.gradients import Backpropagation
-from processes import Call, lines_in, team
+from processes import Call, launch, lines_in
 
 STEPS = 10
 STATEFUL = {"ema": 0.9, "flip": True, "parts": "grid", "batch_size": 2, "checkpoint_every": 3}
@@ -139,7 +139,7 @@ def test_two_processes_give_the_gradient_of_one(
     """The second process has no image, or a padded half, or one pass fewer than the first."""
     options = plain_sgd(options, batch_size)
     in_passes = with_settings(options, images_per_pass=images_per_pass)
-    calls = team("train", uneven, tmp_path / "two", **in_passes)
+    calls = launch("train", uneven, tmp_path / "two", **in_passes)
     owseg.train(uneven, tmp_path / "one", **options)
     assert [call.result().steps for call in calls] == [2, 2]
     assert_same_gradients(tmp_path / "one", tmp_path / "two")
@@ -165,12 +165,12 @@ def test_a_setting_reaches_the_loss(shapes, options, whole, tmp_path, change):
 
 @pytest.mark.parametrize("options", ["udos"], indirect=True)
 def test_a_job_that_loses_a_process_says_so_and_resumes(shapes, options, tmp_path):
-    first, other = team("train", shapes, tmp_path / "cut", steps=STEPS, **options)
+    first, other = launch("train", shapes, tmp_path / "cut", steps=STEPS, **options)
     other.signal_when(lambda: lines_in(tmp_path / "cut/metrics.jsonl") >= 4, signal.SIGKILL)
     assert "Another process has stopped" in str(first.result())
     for name, arguments in (("cut", {"resume": True}), ("whole", {"steps": STEPS, **options})):
         assert all(
-            call.result().steps for call in team("train", shapes, tmp_path / name, **arguments)
+            call.result().steps for call in launch("train", shapes, tmp_path / name, **arguments)
         )
     assert_same_bits(tmp_path / "cut", tmp_path / "whole")
 
@@ -182,7 +182,7 @@ def test_a_step_that_one_process_spoils_is_skipped_by_both(shapes, options, tmp_
     owseg.train(shapes, tmp_path / "filling", **options)
     one_image = next((tmp_path / "cache").glob("*/*"))
     save_file({name: maps * torch.nan for name, maps in load_file(one_image).items()}, one_image)
-    calls = team("train", shapes, tmp_path / "two", **options)
+    calls = launch("train", shapes, tmp_path / "two", **options)
     owseg.train(shapes, tmp_path / "one", **options)
     assert [call.result().steps for call in calls] == [4, 4]
     assert [lines_in(tmp_path / name / "metrics.jsonl") for name in ("one", "two")] == [2, 2]
@@ -240,7 +240,7 @@ def test_two_processes_predict_and_evaluate_as_one_does(shapes, whole, tmp_path)
     photos = shutil.copytree(shapes.parent / "train", tmp_path / "photos")
     (photos / "10.png").write_text("no picture")
     asked = {"model": whole, "proposals": 5}
-    calls = team("predict", photos, tmp_path / "two", **asked)
+    calls = launch("predict", photos, tmp_path / "two", **asked)
     one = owseg.predict(photos, tmp_path / "one", **asked)
     assert one.objects
     for two in (call.result() for call in calls):
@@ -248,5 +248,5 @@ def test_two_processes_predict_and_evaluate_as_one_does(shapes, whole, tmp_path)
         assert two.instances.read_bytes() == one.instances.read_bytes()
         assert two.page.read_bytes() == one.page.read_bytes()
     assert [lines_in(path) for path in tmp_path.glob("two/.owseg-progress/*.jsonl")] == [2, 2]
-    calls = team("evaluate", shapes, size=3, **asked)
+    calls = launch("evaluate", shapes, size=3, **asked)
     assert [call.result() for call in calls] == [owseg.evaluate(shapes, **asked)] * 3

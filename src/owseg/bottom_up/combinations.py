@@ -1,4 +1,4 @@
-"""MCG's second half: joining the regions of a hierarchy, and ranking the results."""
+"""MCG's combinatorial grouping: joining the regions of a hierarchy, and ranking the unions."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -15,11 +15,11 @@ Sets = NDArray[np.bool_]
 """(N, regions): the regions that each of N candidates holds."""
 
 MOST_MEMBERS = 4
-BEAM = 120
+BEAM_WIDTH = 120
 SMALLEST_SHARE = 0.2
-"""What either side must make up of a union. With less it would only repeat the other side."""
+"""Each of the two members of a union has this share of its area, or the union repeats the other."""
 
-# These five were fitted to the Pascal VOC classes in 80 photos of COCO, and to no other class.
+# The ranking's weights, fitted to the Pascal VOC classes alone, in 80 photos of COCO.
 CONTRAST = 4.4
 COMPACTNESS = 0.9
 ON_FRAME = -1.4
@@ -30,7 +30,7 @@ CANDIDATES = 1500
 MOST_PARTS = 500
 SAME_IOU = 0.85
 STRENGTH_UNIT = 256
-"""Strengths are whole numbers of this, so that sums are exact in any order and on any machine."""
+"""Strengths are rounded to 1 / this, so that their sums are exact in any order."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,8 @@ class Shapes:
     """The measures of N sets of regions.
 
     Attributes:
-        sums: (N, 4) area, outline on the image's frame, other outline, and the strength along it.
+        sums: (N, 4) the area, the outline's length on the image's border, its length elsewhere,
+            and the sum of the contour strength along the latter.
         boxes: (N, 4) xyxy.
     """
 
@@ -50,11 +51,11 @@ class Shapes:
 
     @property
     def contrasts(self) -> Floats:
-        """The mean strength along each outline, away from the frame."""
+        """The mean contour strength along each outline, apart from the image's border."""
         return self.sums[:, 3] / STRENGTH_UNIT / np.maximum(self.sums[:, 2], 1)
 
-    def merits(self) -> Floats:
-        """Favour a strong outline around a compact shape, away from the frame."""
+    def scores(self) -> Floats:
+        """Score highest a strong outline around a compact shape, away from the image's border."""
         area, frame, length, _ = self.sums.T
         return (
             CONTRAST * np.log(self.contrasts + 0.01)
@@ -79,7 +80,7 @@ class Combiner:
         self._sums = np.column_stack([partition.areas, on_frame, *outlines]).astype(np.float64)
 
     def measure(self, tree: Hierarchy) -> tuple[Sets, Shapes]:
-        """Give the regions and the measures of each of a tree's nodes."""
+        """Return the regions and the measures of each of a tree's nodes."""
         nodes = tree.members(np.arange(len(tree.areas)))
         sums, flags = nodes @ self._sums, sparse.csr_array(nodes)
         inner = [((flags @ sides) * flags).sum(axis=1) for sides in self._sides]
@@ -87,26 +88,28 @@ class Combiner:
         return nodes, Shapes(sums, tree.boxes)
 
     def combine(self, tree: Hierarchy) -> Iterator[tuple[Sets, Floats]]:
-        """Yield a tree's nodes with their merits, then its best pairs, triples and fours."""
+        """Yield a tree's nodes with their scores, then its best unions of two, three and four."""
         nodes, measures = self.measure(tree)
         best = self._best(measures, len(nodes))
-        sets, shapes = singles, theirs = nodes[best], measures[best]
-        flags = sparse.csr_array(singles)
-        yield sets, shapes.merits()
+        singles, single_shapes = nodes[best], measures[best]
+        sets, shapes, flags = singles, single_shapes, sparse.csr_array(singles)
+        yield sets, shapes.scores()
         for extra in range(1, MOST_MEMBERS):
-            i, j, unions = self._unions(sets[:BEAM], shapes[:BEAM], flags, theirs)
-            kept = self._best(unions, BEAM)
+            i, j, unions = self._unions(
+                sets[:BEAM_WIDTH], shapes[:BEAM_WIDTH], flags, single_shapes
+            )
+            kept = self._best(unions, BEAM_WIDTH)
             sets, shapes = sets[i[kept]] | singles[j[kept]], unions[kept]
-            yield sets, shapes.merits() + EXTRA_MEMBER * extra
+            yield sets, shapes.scores() + EXTRA_MEMBER * extra
 
     def _unions(
         self, sets: Sets, ours: Shapes, others: sparse.csr_array, theirs: Shapes
     ) -> tuple[Ints, Ints, Shapes]:
-        """Give each pair that touches without overlapping, and the measures of its union."""
+        """Return each pair that touches without overlapping, and the measures of its union."""
         length, strength = ((others @ (sides @ sets.T)).T for sides in self._sides)
         share = ours.sums[:, :1] / (ours.sums[:, :1] + theirs.sums[:, 0])
-        is_even = np.minimum(share, 1 - share) >= SMALLEST_SHARE
-        i, j = np.nonzero(is_even & (length > 0) & ~(others @ sets.T).T)
+        is_balanced = np.minimum(share, 1 - share) >= SMALLEST_SHARE
+        i, j = np.nonzero(is_balanced & (length > 0) & ~(others @ sets.T).T)
         sums = ours.sums[i] + theirs.sums[j]
         sums[:, 2:] -= 2 * np.column_stack([length[i, j], strength[i, j]])
         both = np.stack([ours.boxes[i], theirs.boxes[j]])
@@ -116,8 +119,8 @@ class Combiner:
         admitted = np.flatnonzero(
             self._settings.admits(shapes.sums[:, 0] / self._pixels, shapes.boxes)
         )
-        ranked = admitted[np.argsort(-shapes[admitted].merits(), kind="stable")]
-        # A set is reached once for each order of its members.
+        ranked = admitted[np.argsort(-shapes[admitted].scores(), kind="stable")]
+        # The search finds a union several times, and its copies have equal measures.
         some = ranked[: count * MOST_MEMBERS]
         measures = np.hstack([shapes.sums[some], shapes.boxes[some]])
         return some[np.sort(np.unique(measures, axis=0, return_index=True)[1])][:count]
@@ -126,24 +129,24 @@ class Combiner:
 def ranked_combinations(
     partition: Partition, borders: Borders, trees: Sequence[Hierarchy], settings: PartSettings
 ) -> Sets:
-    """Give the best and most varied sets of up to four touching nodes of one tree, best first."""
+    """Return the best and most varied unions of up to four adjacent nodes, best first."""
     combiner = Combiner(partition, borders, settings)
     found = [each for tree in trees for each in combiner.combine(tree)]
-    sets, merits = (np.concatenate(each) for each in zip(*found, strict=True))
+    sets, scores = (np.concatenate(each) for each in zip(*found, strict=True))
     firsts: dict[bytes, int] = {}
-    for i in np.argsort(-merits, kind="stable").tolist():
+    for i in np.argsort(-scores, kind="stable").tolist():
         firsts.setdefault(sets[i].tobytes(), i)
     best = list(firsts.values())[:CANDIDATES]
-    return sets[best][diverse_order(sets[best], merits[best], partition.areas, MOST_PARTS)]
+    return sets[best][diverse_order(sets[best], scores[best], partition.areas, MOST_PARTS)]
 
 
-def diverse_order(sets: Sets, merits: Floats, areas: Ints, count: int) -> list[int]:
-    """Rank by maximal marginal relevance: each set's merit, less its overlap with better ones."""
+def diverse_order(sets: Sets, scores: Floats, areas: Ints, count: int) -> list[int]:
+    """Rank by maximal marginal relevance: each set's score, less its overlap with better ones."""
     pixels = np.ascontiguousarray((sets * areas).T, np.int32)
     own, overlap = pixels.sum(axis=0), np.zeros(len(sets))
     order: list[int] = []
     while len(order) < count and (overlap < SAME_IOU).any():
-        best = int(np.where(overlap < SAME_IOU, merits + OVERLAP * overlap, -np.inf).argmax())
+        best = int(np.where(overlap < SAME_IOU, scores + OVERLAP * overlap, -np.inf).argmax())
         shared = pixels[sets[best]].sum(axis=0, dtype=np.int32)
         overlap = np.maximum(overlap, shared / (own + own[best] - shared))
         order.append(best)

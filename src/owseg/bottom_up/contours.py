@@ -1,4 +1,4 @@
-"""Contours without learning, and the regions that they enclose."""
+"""A contour detector that needs no training, and the watershed of its map."""
 
 import numpy as np
 from numba import njit
@@ -15,9 +15,9 @@ RGB_TO_XYZ = np.array(
 """From linear sRGB, with each row divided by the D65 white's value."""
 
 CHROMA_GAIN = 3
-SURROUND = 4
-INHIBITION = 0.3
-FAINTEST = 10
+SURROUND_SIGMAS = 4
+SURROUND_INHIBITION = 0.3
+HALF_STRENGTH_GRADIENT = 10
 LEVELS = 1024
 
 
@@ -32,9 +32,9 @@ def to_lab(pixels: NDArray[np.uint8]) -> NDArray[np.float32]:
 
 
 def contour_strength(lab: NDArray[np.float32], sigma: float) -> Plane:
-    """Give the colour gradient at a scale, from 0 to 1 and relative to the gradients around it.
+    """Return the colour gradient at a scale, from 0 to 1 and relative to those around it.
 
-    An edge amid many others is texture, and so counts for less than a lone one of its contrast.
+    An edge among many others is texture, so it gets less than an isolated one of equal contrast.
     """
     squared = np.zeros(lab.shape[1:], np.float32)
     for plane, gain in zip(lab, (1, CHROMA_GAIN, CHROMA_GAIN), strict=True):
@@ -42,12 +42,14 @@ def contour_strength(lab: NDArray[np.float32], sigma: float) -> Plane:
         squared += (smooth[2:, 1:-1] - smooth[:-2, 1:-1]) ** 2
         squared += (smooth[1:-1, 2:] - smooth[1:-1, :-2]) ** 2
     gradient = np.sqrt(squared) * sigma
-    around = ndimage.uniform_filter(gradient, round(2 * SURROUND * sigma) + 1)
-    return gradient / (gradient + INHIBITION * np.maximum(around, 0) + FAINTEST)
+    around = ndimage.uniform_filter(gradient, round(2 * SURROUND_SIGMAS * sigma) + 1)
+    return gradient / (
+        gradient + SURROUND_INHIBITION * np.maximum(around, 0) + HALF_STRENGTH_GRADIENT
+    )
 
 
 def watershed(contours: Plane, window: int = 5) -> Partition:
-    """Flood a map of values from 0 to 1, from the points that are lowest in their window."""
+    """Segment a map of values from 0 to 1, with its minima within `window` as the markers."""
     levels = (contours * (LEVELS - 1)).astype(np.int16)
     seeds, _ = ndimage.label(levels == ndimage.minimum_filter(levels, window))
     return Partition(_flood(levels, seeds.astype(np.int32) - 1))

@@ -10,9 +10,9 @@ from scipy import ndimage
 from owseg.bottom_up.partition import Partition
 
 STEPS = 128
-"""Colour distances are rounded to this many steps a grey level, so that they sort in one pass.
+"""Colour distances are rounded to this many steps per grey level, to allow a counting sort.
 
-A flat region of thousands of pixels tolerates less than a step, and so may come in pieces.
+The merge threshold of a very large flat region is below one step, so it may come out in pieces.
 """
 
 
@@ -29,11 +29,11 @@ def segment(
 
 @njit(cache=True)
 def _sorted_edges(image: NDArray[np.float32]) -> tuple[NDArray[np.uint32], NDArray[np.uint16]]:
-    """Join each pixel to its eight neighbours, and sort the edges by counting their weights."""
+    """Join each pixel to its eight neighbours, and return the edges in order of their weights."""
     height, width, channels = image.shape
     ends = np.empty((4 * height * width, 2), np.uint32)
     weights = np.empty(len(ends), np.uint16)
-    places = np.zeros(2**16 + 1, np.int64)
+    offsets = np.zeros(2**16 + 1, np.int64)
     count = 0
     for y in range(height):
         for x in range(width):
@@ -44,15 +44,15 @@ def _sorted_edges(image: NDArray[np.float32]) -> tuple[NDArray[np.uint32], NDArr
                         squared += (image[y, x, channel] - image[v, u, channel]) ** 2
                     weights[count] = np.sqrt(squared) * STEPS + 0.5
                     ends[count, 0], ends[count, 1] = y * width + x, v * width + u
-                    places[weights[count] + 1] += 1
+                    offsets[weights[count] + 1] += 1
                     count += 1
-    places = places.cumsum()
+    offsets = offsets.cumsum()
     sorted_ends, sorted_weights = np.empty_like(ends[:count]), np.empty_like(weights[:count])
     for edge in range(count):
-        place = places[weights[edge]]
-        places[weights[edge]] += 1
-        sorted_ends[place, 0], sorted_ends[place, 1] = ends[edge, 0], ends[edge, 1]
-        sorted_weights[place] = weights[edge]
+        offset = offsets[weights[edge]]
+        offsets[weights[edge]] += 1
+        sorted_ends[offset, 0], sorted_ends[offset, 1] = ends[edge, 0], ends[edge, 1]
+        sorted_weights[offset] = weights[edge]
     return sorted_ends, sorted_weights
 
 
@@ -80,7 +80,8 @@ def _merge(
                 continue
             if sizes[a] < sizes[b]:
                 a, b = b, a
-            if weights[edge] < min(limits[a], limits[b]) if is_first else sizes[b] < min_size:
+            is_similar = weights[edge] < min(limits[a], limits[b])
+            if is_similar if is_first else sizes[b] < min_size:
                 parents[b] = a
                 sizes[a] += sizes[b]
                 limits[a] = weights[edge] + scale / sizes[a]

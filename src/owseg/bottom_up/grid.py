@@ -8,14 +8,14 @@ from owseg.core import rle
 from owseg.core.images import size_of
 from owseg.core.masks import Masks
 
-STATED_AT = 640
+REFERENCE_SIDE = 640
 """The long side at which a cell is `part_cell` pixels wide."""
 
 
 def grid(photo: Image.Image, settings: PartSettings) -> Masks:
-    """Give the cells row by row. Those of the last row and column may be cut short."""
+    """Return the cells row by row. Those of the last row and column may be cut short."""
     height, width = size = size_of(photo)
-    cell = max(1, round(settings.part_cell * max(size) / STATED_AT))
+    cell = max(1, round(settings.part_cell * max(size) / REFERENCE_SIDE))
     whole = np.ones((cell, cell), bool)
     counts = [
         rle.encode_crop(whole[: height - top, : width - left], top, left, size)

@@ -30,13 +30,13 @@ class Hierarchy:
     boxes: Ints
 
     def members(self, nodes: Ints) -> NDArray[np.bool_]:
-        """Give (nodes, L): which regions each node holds."""
+        """Return (nodes, L) flags for the regions that each node holds."""
         starts, counts = _spans(self.children)
-        places = starts[: len(self.children) + 1] - starts[nodes, None]
-        return (places >= 0) & (places < counts[nodes, None])
+        offsets = starts[: len(self.children) + 1] - starts[nodes, None]
+        return (offsets >= 0) & (offsets < counts[nodes, None])
 
     def cut(self, count: int) -> NDArray[np.int32]:
-        """Stop merging at `count` regions, and give the one that each of the L lies in."""
+        """Stop merging at `count` regions, and return the one that each of the L lies in."""
         leaves = len(self.children) + 1
         tops = np.arange(2 * leaves - 1)
         for merge in reversed(range(leaves - count)):
@@ -52,9 +52,9 @@ def merge_regions(
 ) -> Hierarchy:
     """Build the hierarchy of a partition.
 
-    Two regions cost the mean strength of their border, less the intersection of their histograms,
-    plus the weighted share of the image that their joint box covers. That share is the sum of
-    selective search's two terms: what they cover (size) and what their box leaves empty (fill).
+    The cost of merging two regions is the mean strength of their border, minus the intersection of
+    their histograms, plus the weighted share of the image that their joint box covers. That share
+    is the sum of selective search's size and fill terms.
     """
     edges = (borders.pairs, borders.lengths, borders.strengths)
     regions = (partition.areas, partition.boxes, (histograms * UNIT).astype(np.int32))
@@ -76,9 +76,9 @@ def _merge(
     boxes = np.concatenate((leaf_boxes, leaf_boxes[1:]))
     histograms = np.concatenate((leaf_histograms, leaf_histograms[1:]))
     children = np.zeros((leaves - 1, 2), np.int64)
-    # Each edge's two ends are renamed as its regions merge. One of no length has been absorbed.
+    # As regions merge, their edges pass to the new node. One that joins another gets the length 0.
     pairs, lengths, strengths = pairs.copy(), lengths.copy(), strengths.copy()
-    edges_of = [[0][:0] for _ in areas]
+    edges_of = [[0][:0] for _ in areas]  # Numba cannot infer the type of a plain [].
     for edge, side in np.ndindex(pairs.shape):
         edges_of[pairs[edge, side]].append(edge)
 
@@ -87,7 +87,7 @@ def _merge(
         width = max(boxes[a, 2], boxes[b, 2]) - min(boxes[a, 0], boxes[b, 0])
         height = max(boxes[a, 3], boxes[b, 3]) - min(boxes[a, 1], boxes[b, 1])
         extent = extent_weight * width * height / pixels
-        return strengths[edge] / lengths[edge] - _shared(histograms, a, b) + extent, a, b
+        return strengths[edge] / lengths[edge] - _intersection(histograms, a, b) + extent, a, b
 
     queue = [entry(edge) for edge in range(len(pairs))]
     heapq.heapify(queue)
@@ -126,7 +126,7 @@ def _merge(
 
 
 @njit(cache=True)
-def _shared(histograms: NDArray[np.int32], a: int, b: int) -> float:
+def _intersection(histograms: NDArray[np.int32], a: int, b: int) -> float:
     total = 0
     for i in range(histograms.shape[1]):
         total += min(histograms[a, i], histograms[b, i])
@@ -135,7 +135,7 @@ def _shared(histograms: NDArray[np.int32], a: int, b: int) -> float:
 
 @njit(cache=True)
 def _spans(children: Ints) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
-    """Line the regions up so that each node's are a run, and give each run's start and length."""
+    """Order the regions so that each node's are consecutive, and return its start and count."""
     leaves = len(children) + 1
     starts, counts = np.zeros(2 * leaves - 1, np.int32), np.ones(2 * leaves - 1, np.int32)
     for merge in range(leaves - 1):

@@ -17,21 +17,21 @@ REGIONS = 600
 COLOUR_BINS = 16
 COLOUR_WEIGHT = 0.15
 EXTENT_WEIGHT = 3
-"""Without a cost for size and fill, one region swallows the image through its weakest borders."""
+"""Without a cost for size and fill, one region would grow over the whole image."""
 
 
 def mcg(photo: Image.Image, settings: PartSettings) -> Masks:
     """Build a hierarchy for each scale and one for them all, combine their regions, and rank.
 
-    Coarse contours find the right regions and misplace their outlines. So every scale merges the
+    Coarse contours find the right regions, but not their outlines. So every scale merges the
     regions of the finest one, which aligns the hierarchies and lets their strengths be averaged.
     """
     lab = to_lab(working_pixels(photo))
     colours = _colour_bins(lab)
     scales = [contour_strength(lab, sigma) for sigma in SIGMAS]
     mean, finest = np.mean(scales, axis=0), watershed(scales[0])
-    lies_in = _hierarchy(finest, finest.borders(mean), colours).cut(REGIONS)
-    partition = Partition(lies_in[finest.labels])
+    merged = _hierarchy(finest, finest.borders(mean), colours).cut(REGIONS)
+    partition = Partition(merged[finest.labels])
     borders = [partition.borders(contours) for contours in (mean, *scales)]
     trees = [_hierarchy(partition, each, colours) for each in borders]
     chosen = ranked_combinations(partition, borders[0], trees, settings)

@@ -20,7 +20,7 @@ Ints = NDArray[np.int64]
 
 
 def working_pixels(photo: Image.Image) -> NDArray[np.uint8]:
-    """Give an RGB photo as an (H, W, 3) array of at most about `WORKING_PIXELS`."""
+    """Return an RGB photo as an (H, W, 3) array of at most about `WORKING_PIXELS`."""
     scale = min(1, math.sqrt(WORKING_PIXELS / (photo.width * photo.height)))
     width, height = (max(1, round(side * scale)) for side in photo.size)
     return np.array(photo.resize((width, height), Image.Resampling.BICUBIC))
@@ -78,7 +78,7 @@ class Partition:
     def candidates(
         self, members: NDArray[np.bool_], size: Size, scores: NDArray[np.float64]
     ) -> Candidates:
-        """Give the union of each row of (N, regions) `members` as a network's masks of `size`."""
+        """Return the union of each row of (N, regions) `members` as logits in a frame of `size`."""
         logits, regions = [], np.zeros((len(members), 4), np.float32)
         for own, region in zip(members, regions, strict=True):
             left, top = (self.boxes[own, :2].min(axis=0) - 1).clip(0)
@@ -158,11 +158,11 @@ def _runs(
     sources: Ints,
     height: int,
 ) -> Ints:
-    """Give a mask's run lengths from the label map's own runs, which each column lists in order."""
+    """Return a mask's run lengths, given the runs of the label map, column after column."""
     own = boxes[is_member]
     left, right = own[:, 0].min(), own[:, 2].max()
     edges, inside = [0], False
-    # The column past the box closes a run that reaches its foot.
+    # One more column is read, to close a run that reaches the bottom of the box's last one.
     for x in range(np.searchsorted(sources, left), np.searchsorted(sources, right, "right")):
         for run in range(firsts[sources[x]], firsts[sources[x] + 1]):
             if is_member[regions[run]] != inside:

@@ -1,4 +1,4 @@
-"""Selective search (Uijlings et al., 2013), giving masks."""
+"""Selective search (Uijlings et al., 2013), with masks in place of boxes."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +18,7 @@ TEXTURE_BINS = 10
 def selective_search(photo: Image.Image, settings: PartSettings) -> Masks:
     """Merge each scale's regions by colour, texture, size and fill, and rank every level.
 
-    As in the original, a region ranks by how many merges follow it times a random number. That
+    As in the original, a region's rank is the count of later merges times a random number. That
     favours the top of each hierarchy without leaving all small regions for last.
     """
     pixels = working_pixels(photo)
@@ -42,18 +42,17 @@ def selective_search(photo: Image.Image, settings: PartSettings) -> Masks:
             if (box := tree.boxes[node].tobytes()) not in found:
                 firsts.setdefault(box, node)
         nodes = np.array(list(firsts.values()), np.int64)
-        ranks = (len(tree.areas) - np.maximum(nodes, partition.count - 1)) * random.random(
-            len(nodes)
-        )
+        levels = len(tree.areas) - np.maximum(nodes, partition.count - 1)
+        ranks = levels * random.random(len(nodes))
         counts = partition.encode(tree.members(nodes), size_of(photo))
         found |= zip(firsts, zip(ranks.tolist(), counts, strict=True), strict=True)
     return Masks(tuple(counts for _, counts in sorted(found.values())), size_of(photo))
 
 
 def local_patterns(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    """Give each channel's rotation-invariant local binary pattern over 8 neighbours.
+    """Return each channel's rotation-invariant local binary pattern over 8 neighbours.
 
-    That is how many of them are at least as bright as the pixel if those form one arc, else 9.
+    It is the count of neighbours at least as bright as the pixel if those form one arc, or else 9.
     """
     codes = np.arange(256)
     bits = (codes[:, None] >> np.arange(8)) & 1
@@ -63,5 +62,5 @@ def local_patterns(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
     padded = np.pad(pixels, ((1, 1), (1, 1), (0, 0)), "edge")
     patterns = np.zeros_like(pixels)
     for y, x in ((0, 0), (0, 1), (0, 2), (1, 2), (2, 2), (2, 1), (2, 0), (1, 0)):
-        patterns += patterns + (padded[y : y + height, x : x + width] >= pixels)
+        patterns = 2 * patterns + (padded[y : y + height, x : x + width] >= pixels)
     return bins.take(patterns)

@@ -27,5 +27,5 @@ class PartSettings(BaseModel):
     def admits(self, shares: NDArray[np.float64], boxes: NDArray[np.int64]) -> NDArray[np.bool_]:
         """Say which regions, given their shares of the image and xyxy boxes, may be parts."""
         sides = boxes[:, 2:] - boxes[:, :2]
-        is_stout = sides.max(axis=1) <= LONGEST_ASPECT * sides.min(axis=1)
-        return is_stout & (shares >= self.part_min_area) & (shares <= self.part_max_area)
+        has_aspect = sides.max(axis=1) <= LONGEST_ASPECT * sides.min(axis=1)
+        return has_aspect & (shares >= self.part_min_area) & (shares <= self.part_max_area)

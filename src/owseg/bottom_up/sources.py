@@ -27,9 +27,9 @@ class Algorithm:
     """A way to make parts from a photo alone.
 
     Attributes:
-        run: gives a photo's parts, best first.
+        run: returns a photo's parts, best first.
         reads: the settings that it depends on.
-        revision: raise it when the masks change, so that stored ones are not taken for them.
+        revision: raise it when the masks change, so that stored ones are made again.
     """
 
     run: Callable[[Image.Image, PartSettings], Masks]
@@ -44,7 +44,6 @@ ALGORITHMS = {
     "mcg": Algorithm(mcg, _AREAS, 1),
     "grid": Algorithm(grid, ("part_cell",), 1),
 }
-
 
 SAM = "sam"
 """The source that looks for what a sample's annotations leave out, and so depends on them."""

@@ -25,7 +25,7 @@ STORE = "store"
 
 @dataclass(frozen=True)
 class PartStore:
-    """A source's parts under `folder`, by image content and settings, so that none is stale."""
+    """A source's parts under `folder`. They are keyed by image content and settings."""
 
     folder: Path
     source: Source
@@ -37,11 +37,11 @@ class PartStore:
     def fill(
         self, samples: Sequence[Sample], dataset: Dataset, workers: int | None = None
     ) -> dict[str, InputError]:
-        """Store the parts that are not stored yet, and give each unreadable image's error, by id.
+        """Store the parts that are not stored yet, and return each unreadable image's error, by id.
 
         Args:
             samples: those of `dataset` that need parts.
-            dataset: all the images that a file of parts may speak of.
+            dataset: all the images that a file of parts may refer to.
             workers: how many processes to use. By default one for each core.
         """
         check_same_job(
@@ -70,7 +70,7 @@ class PartStore:
         return {sample.id: error for sample, error in outcomes if error}
 
     def read(self, sample: Sample) -> Instances:
-        """Give a sample's best `part_limit` parts, best first."""
+        """Return a sample's best `part_limit` parts, best first."""
         path, limit = self._path(sample), self.source.settings.part_limit
         stored = read_json(path)
         with reading(path, "its parts"):

@@ -19,7 +19,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 LONGEST_WAIT = timedelta(hours=24)
-"""One process may be hours behind at the end of a large folder. A dead one is noticed at once."""
+"""A process may finish a large folder hours after the others. A dead one is noticed at once."""
 
 ITEMS_PER_ROUND = 8
 

@@ -51,7 +51,7 @@ class Masks:
         return f"Masks({len(self)}, size={self.size})"
 
     def __add__(self, other: "Masks") -> "Masks":
-        """List our masks, then those of `other`."""
+        """List these masks, then those of `other`."""
         if other.size != self.size:
             raise ValueError(f"Masks of size {self.size} and {other.size} cannot be joined.")
         return Masks(self.counts + other.counts, self.size)
@@ -76,7 +76,7 @@ class Masks:
     def sampled(
         self, rows: NDArray[np.int64], columns: NDArray[np.int64]
     ) -> Iterator[tuple[int, int, NDArray[np.bool_]]]:
-        """Yield `crops()` of the image that is made of these rising rows and columns of ours."""
+        """Yield `crops()` after resampling the image to these ascending rows and columns."""
         for top, left, crop in self.crops():
             y0, y1 = np.searchsorted(rows, [top, top + crop.shape[0]])
             x0, x1 = np.searchsorted(columns, [left, left + crop.shape[1]])
@@ -96,7 +96,7 @@ class Masks:
     def iou(self, other: "Masks", crowd: ArrayLike = False) -> NDArray[np.float64]:
         """Return the (N, M) IoUs with `other`.
 
-        Where `crowd` marks one of `other`, the intersection is divided by our mask's area instead.
+        Where `crowd` marks one of `other`, the union is replaced by the area of the row's mask.
         """
         if other.size != self.size:
             raise ValueError(f"Masks of size {self.size} and {other.size} cannot be compared.")
@@ -106,7 +106,7 @@ class Masks:
         return coco_mask.iou(self.to_coco(), other.to_coco(), flags)
 
     def share_inside(self, other: "Masks") -> NDArray[np.float64]:
-        """Return the (N, M) share of each of our masks that lies inside each of `other`."""
+        """Return the (N, M) share of each of these masks that lies inside each of `other`."""
         return self.iou(other, crowd=True)
 
     def union(self) -> "Masks":
@@ -128,10 +128,7 @@ class Masks:
         for rank, i in enumerate(order):
             smaller = order[rank + 1 :]
             if len(overlapping := smaller[overlaps[i, smaller]]):
-                # The edges of what is lost cancel those of the mask, or open a hole in it.
-                both = self[i] + self[i].within(self[overlapping].union())
-                edges = np.concatenate([rle.expand(each).cumsum() for each in both.counts])
-                counts[i] = rle.encode_edges(edges, self.size)
+                counts[i] = rle.subtract(counts[i], self[overlapping].union().counts[0], self.size)
         return Masks(tuple(counts), self.size)
 
     def coverage(self, shape: Size) -> NDArray[np.float32]:

@@ -14,7 +14,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 FEWEST_TO_SHARE = 16
-"""Starting the processes takes about as long as this many images."""
+"""Starting the processes takes about as long as working on this many images."""
 
 
 def in_parallel(

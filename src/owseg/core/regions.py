@@ -1,4 +1,4 @@
-"""Masks as networks give them: a small grid of logits over a region of the image."""
+"""Masks as networks predict them: a small grid of logits over a region of the image."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from owseg.core.masks import Masks
 from owseg.core.types import Size
 
 OUTSIDE = -4.0
-"""The logit where no member of a union has one."""
+"""The logit of the cells that are known to lie outside a mask."""
 
 SPECK_SHARE = 0.05
 """A detached piece below this share of a mask's largest piece is noise, and would spoil its box."""

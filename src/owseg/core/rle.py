@@ -28,8 +28,8 @@ def expand(counts: bytes) -> NDArray[np.int64]:
     ends = np.flatnonzero(codes < 32) + 1
     lengths = np.diff(ends, prepend=0)
     starts = ends - lengths
-    places = np.arange(len(codes)) - np.repeat(starts, lengths)
-    runs = np.add.reduceat((codes & 31) << (5 * places), starts)
+    digits = np.arange(len(codes)) - np.repeat(starts, lengths)
+    runs = np.add.reduceat((codes & 31) << (5 * digits), starts)
     runs -= (codes[ends - 1] >> 4) << (5 * lengths)
     runs[1::2] = runs[1::2].cumsum()
     runs[2::2] = runs[2::2].cumsum()
@@ -39,9 +39,9 @@ def expand(counts: bytes) -> NDArray[np.int64]:
 def encode_edges(edges: NDArray[np.int64], size: Size) -> bytes:
     """Encode the mask that flips at each of these pixel positions. Two flips at one cancel."""
     pixels = size[0] * size[1]
-    places, repeats = np.unique(edges, return_counts=True)
-    places = places[(repeats % 2 == 1) & (places < pixels)]
-    return compress(np.diff(places, prepend=0, append=pixels), size)
+    flips, repeats = np.unique(edges, return_counts=True)
+    flips = flips[(repeats % 2 == 1) & (flips < pixels)]
+    return compress(np.diff(flips, prepend=0, append=pixels), size)
 
 
 def subtract(counts: bytes, other: bytes, size: Size) -> bytes:
@@ -54,7 +54,7 @@ def subtract(counts: bytes, other: bytes, size: Size) -> bytes:
 def encode_crop(crop: NDArray[np.bool_], top: int, left: int, size: Size) -> bytes:
     """Encode the mask that is `crop` at (top, left) and empty elsewhere, without building it."""
     column, row = np.nonzero(np.diff(crop.T, axis=1, prepend=False, append=False))
-    # A run that passes from the foot of one column to the head of the next flips twice there.
+    # A run that passes from the bottom of one column to the top of the next flips twice there.
     return encode_edges((column + left) * size[0] + row + top, size)
 
 

@@ -73,7 +73,7 @@ def tallies(
     seen: Sequence[str] = (),
     has_masks: bool = True,
 ) -> tuple["Tally", "Tally"]:
-    """Give the counts behind `score`, for masks and for boxes."""
+    """Return the counts behind `score`, for masks and for boxes."""
     masks, boxes = Tally(protocol, seen), Tally(protocol, seen)
     for truth, predicted in pairs:
         truth = truth if protocol.keeps_crowds else truth[~truth.is_crowd]
@@ -85,7 +85,7 @@ def tallies(
 
 
 class Tally:
-    """The running counts for one kind of overlap."""
+    """The running counts for either masks or boxes."""
 
     def __init__(self, protocol: Protocol, seen: Sequence[str]) -> None:
         self.protocol = protocol
@@ -93,7 +93,7 @@ class Tally:
         self.objects_by_image: list[int] = []
         self.proposals = 0
         # By size, then by class, or under "" where classes are pooled.
-        self._wanted: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
+        self._totals: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
         self._found: dict[tuple[str, str], Any] = defaultdict(lambda: np.zeros(len(BUDGETS)))
         self._scores: list[NDArray[np.float64]] = []
         self._matches: list[Matches] = []
@@ -109,7 +109,7 @@ class Tally:
             for group in np.unique(groups[~ignored]):
                 own = groups == group
                 matches = match(iou[:, own], ignored[own], crowd[own], seen[own])
-                self._wanted[size][group] += int((own & ~ignored).sum())
+                self._totals[size][group] += int((own & ~ignored).sum())
                 self._found[size, group] += _hits_within(matches.hit)
         matches = match(iou, crowd | seen, crowd, seen)
         scores = np.ones(len(ranked)) if ranked.scores is None else ranked.scores
@@ -132,15 +132,15 @@ class Tally:
         return by_budget | by_size | self._precisions()
 
     def curve(self) -> dict[int, float]:
-        """Give the recall at each budget, up to the first that every image's predictions fit."""
+        """Return the recall at each budget, up to the first that no image exceeds."""
         budgets = BUDGETS[: np.searchsorted(BUDGETS, self.proposals) + 1]
         return {k: recall for k in budgets if (recall := self._recall("all", k)) is not None}
 
     def _recall(self, size: str, budget: int) -> float | None:
-        if not self._wanted[size] or budget > self.protocol.largest_budget:
+        if not self._totals[size] or budget > self.protocol.largest_budget:
             return None
         column = BUDGETS.index(budget)
-        found = [self._found[size, group][column] / n for group, n in self._wanted[size].items()]
+        found = [self._found[size, group][column] / n for group, n in self._totals[size].items()]
         return float(100 * np.mean(found) / len(THRESHOLDS))
 
     def _precisions(self) -> Figures:
@@ -148,10 +148,10 @@ class Tally:
             return dict.fromkeys(("AP", "AP50", "AP75"))
         order = np.argsort(-np.concatenate(self._scores), kind="stable")
         hits = np.hstack([each.hit[:, :AP_BUDGET] for each in self._matches])[:, order]
-        excused = np.hstack([each.excused[:, :AP_BUDGET] for each in self._matches])[:, order]
+        ignored = np.hstack([each.ignored[:, :AP_BUDGET] for each in self._matches])[:, order]
         aps = [
             100 * average_precision(hit[~skip], self.objects)
-            for hit, skip in zip(hits, excused, strict=True)
+            for hit, skip in zip(hits, ignored, strict=True)
         ]
         return {"AP": float(np.mean(aps)), "AP50": aps[0], "AP75": aps[5]}
 
@@ -161,7 +161,7 @@ def _hits_within(hit: NDArray[np.bool_]) -> NDArray[np.int64]:
 
 
 def average_precision(hits: NDArray[np.bool_], objects: int) -> float:
-    """Average, over 101 recall levels, the best precision of a ranked list at or past each."""
+    """Return COCO's AP of a ranked list: the interpolated precision at 101 recall levels."""
     found = hits.cumsum()
     precision = found / np.arange(1, len(hits) + 1)
     envelope = np.append(np.maximum.accumulate(precision[::-1])[::-1], 0)

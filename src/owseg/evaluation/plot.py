@@ -1,4 +1,4 @@
-"""Recall against budget, as a picture."""
+"""A plot of recall against the number of predictions per image."""
 
 import io
 from pathlib import Path
@@ -22,7 +22,7 @@ def plot_recall(path: Path, masks: Tally, boxes: Tally) -> None:
 
     figure = Figure((6, 4), dpi=150, layout="constrained")
     axes = figure.add_subplot(
-        xscale="log", xlabel="Predictions an image", ylabel="Average recall (%)"
+        xscale="log", xlabel="Predictions per image", ylabel="Average recall (%)"
     )
     for name, tally in (("Masks", masks), ("Boxes", boxes)):
         if curve := tally.curve():

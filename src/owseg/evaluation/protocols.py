@@ -1,4 +1,4 @@
-"""The ways in which published figures were computed. docs/evaluation.md compares them."""
+"""The ways in which published figures were computed. docs/evaluating.md compares them."""
 
 from dataclasses import dataclass
 

@@ -18,16 +18,9 @@ RENAMED_WEIGHTS: list[tuple[str, str, str]] = [
     (EVERY_METHOD, rf"{_STAGE}.[12].(\d+)", r"\1.stage.blocks.\2"),
     (EVERY_METHOD, rf"{_STAGE}.(stage.blocks.\d+.mlp).0", r"\1.\2.fc1"),
     (EVERY_METHOD, rf"{_STAGE}.(stage.blocks.\d+.mlp).3", r"\1.\2.fc2"),
-    # Shared by several methods.
-    #
-    # udos
     ("udos", "mask_head.advice", "mask_head.lateral"),
-    #
-    # rcnn
     ("rcnn", "part_heads", "roi_heads"),
     ("rcnn", "own_refiner", "refiner"),
-    #
-    # tois
     ("tois", "fine", "lateral"),
     ("tois", "(pixel_decoder|decoder).level_codes", r"\1.level_embeddings"),
     ("tois", "pixel_decoder.narrow", "pixel_decoder.projection"),
@@ -37,8 +30,6 @@ RENAMED_WEIGHTS: list[tuple[str, str, str]] = [
     ("tois", "start.codes", "start.positions"),
     ("tois", "decoder.reader", "decoder.mask_embedding"),
     ("tois", "decoder.judge", "decoder.class_head"),
-    #
-    # affinity and ssn
 ]
 """(method, old prefix, new prefix) for each module whose weights have another name now.
 

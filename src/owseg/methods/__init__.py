@@ -26,7 +26,7 @@ class Method:
     Attributes:
         config: its settings.
         network: builds the network from them, on an encoder.
-        objective: wraps the network in a module that maps an `Example` to named losses.
+        objective: wraps the network in a module that maps a `Batch` to named losses.
     """
 
     config: type[NetworkConfig]

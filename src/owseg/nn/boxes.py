@@ -42,7 +42,8 @@ def apply_deltas(boxes: Tensor, deltas: Tensor) -> Tensor:
 def clip(boxes: Tensor, size: Size) -> Tensor:
     """Keep boxes inside an image, and at least a pixel wide and high.
 
-    NaN boxes are mended too, so that a network which has overflowed gets as far as a NaN loss.
+    NaNs become numbers too, so that a network which has overflowed ends in a NaN loss, and not in
+    an indexing error.
     """
     x0, y0, x1, y1 = boxes.nan_to_num().unbind(dim=-1)
     x0, y0 = x0.clamp(min=0).clamp(max=size[1] - 1), y0.clamp(min=0).clamp(max=size[0] - 1)

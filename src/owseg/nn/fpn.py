@@ -57,10 +57,10 @@ class Fpn(nn.Module):
 
 
 def _nearest(taps: dict[str, FeatureInfo], stride: int) -> list[str]:
-    distances = {name: abs(math.log2(tap.stride / stride)) for name, tap in taps.items()}
+    distances = {name: abs(math.log2(info.stride / stride)) for name, info in taps.items()}
     return [name for name, distance in distances.items() if distance == min(distances.values())]
 
 
-def _lateral(tap: FeatureInfo, stride: int, width: int) -> nn.Module:
-    factor = max(1, tap.stride // stride)
-    return nn.Sequential(nn.Conv2d(tap.channels, width * factor**2, 1), nn.PixelShuffle(factor))
+def _lateral(info: FeatureInfo, stride: int, width: int) -> nn.Module:
+    factor = max(1, info.stride // stride)
+    return nn.Sequential(nn.Conv2d(info.channels, width * factor**2, 1), nn.PixelShuffle(factor))

@@ -82,7 +82,7 @@ class Pyramid(nn.Module):
         self.taps = taps
         self.dropout = dropout
         self.laterals = nn.ModuleList(
-            nn.Linear(tap.channels * _fold(tap) ** 2, width) for tap in taps.values()
+            nn.Linear(info.channels * _fold(info) ** 2, width) for info in taps.values()
         )
         self.stacks = nn.ModuleList(
             nn.Sequential(*(Block(width) for _ in range(depth))) for depth in self.DEPTHS
@@ -91,9 +91,9 @@ class Pyramid(nn.Module):
     def forward(self, features: Features, size: Size) -> FeaturePyramid:
         features = self.pretrained(features)
         inputs: dict[int, list[Tensor]] = {stride: [] for stride in STRIDES}
-        for (name, tap), lateral in zip(self.taps.items(), self.laterals, strict=True):
-            stride = tap.stride * _fold(tap)
-            projected = self._project(fold_cells(features[name], _fold(tap)), lateral)
+        for (name, info), lateral in zip(self.taps.items(), self.laterals, strict=True):
+            stride = info.stride * _fold(info)
+            projected = self._project(fold_cells(features[name], _fold(info)), lateral)
             inputs[stride].append(_resized(projected, size, stride))
         # The coarsest level also sees the middle one, where the semantic encoder comes in.
         inputs[32] += [_resized(maps, size, 32) for maps in inputs[16]]
@@ -134,9 +134,9 @@ def fold_cells(maps: Tensor, factor: int) -> Tensor:
     return blocks.transpose(2, 3).flatten(3)
 
 
-def _fold(tap: FeatureInfo) -> int:
+def _fold(info: FeatureInfo) -> int:
     """Count how many of a map's cells lie along one side of a cell of the finest level."""
-    return max(1, STRIDES[0] // tap.stride)
+    return max(1, STRIDES[0] // info.stride)
 
 
 def _resized(maps: Tensor, size: Size, stride: int) -> Tensor:

@@ -13,7 +13,10 @@ from owseg.core.sample import Sample
 
 LEAST_VISIBLE = 0.25
 FEWEST_PIXELS = 20
+"""An object with less than this share, or fewer pixels, in view counts as a crowd."""
+
 LEAST_CONTRAST = 12
+"""The least mean difference, in grey levels, between a pasted object and what it covers."""
 
 
 @dataclass(frozen=True)
@@ -47,9 +50,12 @@ class Shadow:
 
 
 class Canvas:
+    """A scene while it is composed. Each object that is pasted hides those before it."""
+
     def __init__(self, image: Image.Image, shadow: Shadow) -> None:
         self.image, self.shadow = image, shadow
         self._layers: list[Layer] = []
+        # For each pixel, the number of the last object pasted there, counting layers from 1.
         self._topmost = np.zeros((image.height, image.width), np.int32)
 
     def show_photo(
@@ -74,19 +80,10 @@ class Canvas:
                 if (stop <= start).any():
                     continue
                 region = (np.stack([start, stop]) - corner) / scale
-                resized = (
-                    Image.fromarray(mask)
-                    .convert("L")
-                    .transform(
-                        (stop - start).astype(int).tolist(),
-                        Image.Transform.EXTENT,
-                        region.ravel().tolist(),
-                        Image.Resampling.BILINEAR,
-                    )
-                )
+                resized = _resampled(mask, region.ravel(), stop - start)
                 x, y = (start + target[:2]).astype(int)
                 area = mask.sum() * scale.prod()
-                self._layers.append(Layer(y, x, np.asarray(resized) > 127, area, is_part, is_crowd))
+                self._layers.append(Layer(y, x, resized, area, is_part, is_crowd))
 
     def paste(self, cutout: Image.Image, centre: NDArray[np.float64]) -> None:
         """Put an RGBA object on top, around the xy `centre`, unless it would not show there."""
@@ -99,8 +96,8 @@ class Canvas:
         paste_with_shadow(self.image, cutout, (left, top), self.shadow)
         height, width = self._topmost.shape
         mask = whole[max(-top, 0) : max(height - top, 0), max(-left, 0) : max(width - left, 0)]
-        self._layers.append(Layer(max(top, 0), max(left, 0), mask, whole.sum()))
         if mask.size:
+            self._layers.append(Layer(max(top, 0), max(left, 0), mask, whole.sum()))
             self._topmost[self._layers[-1].window][mask] = len(self._layers)
 
     def labels(self) -> tuple[Instances, Instances]:
@@ -108,11 +105,7 @@ class Canvas:
         size = (self.image.height, self.image.width)
         counts, is_crowd, is_part = [], [], []
         for number, layer in enumerate(self._layers, start=1):
-            visible = (
-                layer.mask & (self._topmost[layer.window] <= number)
-                if layer.mask.size
-                else layer.mask
-            )
+            visible = layer.mask & (self._topmost[layer.window] <= number)
             is_hidden = visible.sum() < max(LEAST_VISIBLE * layer.area, FEWEST_PIXELS)
             if visible.any() and not (is_hidden and layer.is_part):
                 counts.append(encode_crop(visible, layer.top, layer.left, size))
@@ -123,17 +116,23 @@ class Canvas:
         return found[~parts], found[parts]
 
 
+def _resampled(
+    mask: NDArray[np.bool_], region: NDArray[np.float64], extent: NDArray[np.float64]
+) -> NDArray[np.bool_]:
+    """Resize an xyxy `region` of a mask, which may reach beyond it, to the xy `extent`."""
+    grey, size = Image.fromarray(mask).convert("L"), extent.astype(int).tolist()
+    method, bilinear = Image.Transform.EXTENT, Image.Resampling.BILINEAR
+    return np.asarray(grey.transform(size, method, region.tolist(), bilinear)) > 127
+
+
 def paste_with_shadow(
     image: Image.Image, cutout: Image.Image, corner: tuple[int, int], shadow: Shadow
 ) -> None:
     if shadow.darkness:
         length = np.sqrt(cutout.width * cutout.height)
         margin = round(0.15 * length) + 1
-        alpha = ImageOps.expand(cutout.getchannel("A"), margin).filter(
-            ImageFilter.BoxBlur(float(margin) / 3)
-        )
-        shade = alpha.point(lambda value: value * shadow.darkness)
-        image.paste(
-            "black", np.rint(corner + shadow.offset * length - margin).astype(int).tolist(), shade
-        )
+        alpha = ImageOps.expand(cutout.getchannel("A"), margin)
+        blurred = alpha.filter(ImageFilter.BoxBlur(float(margin) / 3))
+        shifted = np.rint(corner + shadow.offset * length - margin).astype(int).tolist()
+        image.paste("black", shifted, blurred.point(lambda value: value * shadow.darkness))
     image.paste(cutout, corner, cutout)

@@ -13,7 +13,7 @@ from owseg.core.instances import Instances
 from owseg.core.types import Size
 from owseg.scenes.backgrounds import background, smooth_noise
 from owseg.scenes.canvas import Canvas, Shadow
-from owseg.scenes.families import scatter, serve
+from owseg.scenes.families import scatter, serve_dishes
 from owseg.scenes.library import Library
 
 KINDS = {"pile": 0.47, "dishes": 0.15, "zoom": 0.2, "mosaic": 0.18}
@@ -49,7 +49,7 @@ def compose(library: Library, random: Generator, long_side: int, drawn_share: fl
         for _ in range(families):
             scatter(canvas, library, random, drawn_share, room=1 / families)
     elif kind == "dishes":
-        serve(canvas, library, random, drawn_share)
+        serve_dishes(canvas, library, random, drawn_share)
         scatter(canvas, library, random, drawn_share, room=0.1)
     else:
         _show_photos(canvas, library, random, size, kind == "mosaic")

@@ -70,7 +70,7 @@ def scatter(
         canvas.paste(varied(members, random, np.clip(own_length, 6, size.max()), own_angle), centre)
 
 
-def serve(canvas: Canvas, library: Library, random: Generator, drawn_share: float) -> None:
+def serve_dishes(canvas: Canvas, library: Library, random: Generator, drawn_share: float) -> None:
     """Paste a few large objects that consist of many pieces, most of them on a plate."""
     size = np.array(canvas.image.size)
     length = size.max() * random.uniform(0.25, 0.55)
@@ -78,12 +78,11 @@ def serve(canvas: Canvas, library: Library, random: Generator, drawn_share: floa
         centre = centre + size * 0.15
         if random.random() < 0.75:
             canvas.paste(tray(library, random, round(1.15 * length)), centre)
-        sides = random.integers(1, 3)
-        for place in _apart(random, np.full(2, 0.4 * length), 0.4 * length, sides):
-            heap = _heap(
-                library, random, drawn_share, length * random.uniform(0.6, 1.1) / sides**0.5
-            )
-            canvas.paste(heap, centre + (place - 0.2 * length) * (sides - 0.7))
+        heaps = random.integers(1, 3)
+        for position in _apart(random, np.full(2, 0.4 * length), 0.4 * length, heaps):
+            heap_length = length * random.uniform(0.6, 1.1) / heaps**0.5
+            heap = _heap(library, random, drawn_share, heap_length)
+            canvas.paste(heap, centre + (position - 0.2 * length) * (heaps - 0.7))
 
 
 def _heap(library: Library, random: Generator, drawn_share: float, length: float) -> Image.Image:
@@ -110,7 +109,7 @@ def _heap(library: Library, random: Generator, drawn_share: float, length: float
 
 
 def _apart(random: Generator, size: Points, length: float, count: int) -> Iterator[Points]:
-    """Yield random places, each the farthest of a few tries from the earlier ones."""
+    """Yield random positions, each the farthest of a few tries from the earlier ones."""
     taken = np.full((1, 2), -1e6)
     for _ in range(count):
         tries = random.uniform(0.04 * size, 0.96 * size, (8, 2))
@@ -120,7 +119,7 @@ def _apart(random: Generator, size: Points, length: float, count: int) -> Iterat
 
 
 def _heaped(random: Generator, size: Points, length: float, count: int) -> Iterator[Points]:
-    """Yield places in clusters, where each object touches or partly hides an earlier one."""
+    """Yield positions in clusters, where each object touches or partly hides an earlier one."""
     taken = random.uniform(0.1 * size, 0.9 * size, (random.integers(1, 2 + count // 8), 2))
     reach = length * random.uniform(0.45, 0.9)
     for _ in range(count):
@@ -133,12 +132,10 @@ def _heaped(random: Generator, size: Points, length: float, count: int) -> Itera
 
 
 def _rows(random: Generator, size: Points, length: float, count: int) -> Iterator[Points]:
+    """Yield the positions of a regular grid, which is turned at random."""
     columns = random.integers(max(1, int(count**0.5)), min(count, 14) + 1)
-    cells = (
-        np.stack(np.divmod(np.arange(count), columns), axis=1)
-        * length
-        * random.uniform(0.7, 1.5, 2)
-    )
+    grid = np.stack(np.divmod(np.arange(count), columns), axis=1)
+    cells = grid * length * random.uniform(0.7, 1.5, 2)
     angle = random.choice([0, np.pi / 2, random.uniform(0, np.pi)])
     turn = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
     yield from (cells - cells.mean(axis=0)) @ turn + size * random.uniform(0.35, 0.65, 2)

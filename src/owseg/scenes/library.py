@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 from numpy.random import Generator
+from numpy.typing import NDArray
 from PIL import Image, ImageFilter
 from scipy import ndimage
 
@@ -16,6 +17,8 @@ from owseg.core.sample import Sample
 SMALLEST_CUTOUT = 40
 LEAST_BOX_FILL = 0.2
 PART_SHARE = 0.35
+"""The share of the cut-outs that are parts, and not annotations."""
+
 PATCH_TRIES = 40
 
 
@@ -53,7 +56,7 @@ class Library:
         return cutouts
 
     def empty_patch(self, random: Generator, share: float) -> Image.Image | None:
-        """Find a square without any known object, whose side is `share` of its photo's shorter."""
+        """Find a square without any known object, whose side is `share` of the short side."""
         for _ in range(PATCH_TRIES):
             sample = self.sample(random)
             side = max(1, round(share * min(sample.size)))
@@ -84,8 +87,8 @@ class Library:
         return [found[name] for name in sorted(found)]
 
 
-def _is_whole(objects: Instances) -> np.typing.NDArray[np.bool_]:
-    """Tell which objects are large enough to paste, and not cut off by the photo's border."""
+def _is_whole(objects: Instances) -> NDArray[np.bool_]:
+    """Say which objects are large enough to paste, and not cut off by the photo's border."""
     boxes = objects.masks.boxes()
     sides = boxes[:, 2:] - boxes[:, :2]
     is_inside = (boxes[:, :2] > 1) & (boxes[:, 2:] < np.subtract(objects.masks.size[::-1], 1))

@@ -33,9 +33,8 @@ def _slab(random: Generator) -> Outline:
 
 def _polygon(random: Generator) -> Outline:
     corners = random.integers(3, 9)
-    return CIRCLE[
-        ((np.arange(corners) + random.uniform(0, 0.6, corners)) * 64 / corners).astype(int)
-    ]
+    steps = np.arange(corners) + random.uniform(0, 0.6, corners)
+    return CIRCLE[(steps * len(CIRCLE) / corners).astype(int)]
 
 
 def _rod(random: Generator) -> list[Outline]:
@@ -66,11 +65,11 @@ OUTLINES: dict[Callable[[Generator], list[Outline]], float] = {
 
 
 @dataclass(frozen=True)
-class Look:
+class Appearance:
     """What the drawn objects of one kind share.
 
     Attributes:
-        texture: a photo's patch, less its mean, that is added to the colour.
+        texture: a photo's patch, minus its mean, that is added to the colour.
         grain: the strength of a random mottling.
         relief: how strongly the shape is shaded as a dome. At 0 it is flat.
         softness: the blur of its edge, as a share of its side.
@@ -83,7 +82,7 @@ class Look:
     softness: float
 
     @classmethod
-    def drawn(cls, library: Library, random: Generator, side: int) -> "Look":
+    def drawn(cls, library: Library, random: Generator, side: int) -> "Appearance":
         patch = np.asarray(library.texture(random, side), np.float32)
         return cls(
             np.stack([random_colour(random) for _ in range(random.integers(1, 4))]),
@@ -97,8 +96,8 @@ class Look:
 def drawn_objects(library: Library, random: Generator, side: int, count: int) -> list[Image.Image]:
     """Draw `count` RGBA objects of one kind, about `side` pixels long."""
     outlines = list(OUTLINES)[random.choice(len(OUTLINES), p=list(OUTLINES.values()))]
-    look = Look.drawn(library, random, side)
-    return [_painted(outlines(random), look, random) for _ in range(count)]
+    appearance = Appearance.drawn(library, random, side)
+    return [_painted(outlines(random), appearance, random) for _ in range(count)]
 
 
 def tray(library: Library, random: Generator, side: int) -> Image.Image:
@@ -106,30 +105,30 @@ def tray(library: Library, random: Generator, side: int) -> Image.Image:
     outline = CIRCLE if random.random() < 0.7 else _slab(random)
     colour = random_colour(random) if random.random() < 0.5 else np.full(3, 225, np.float32)
     colours = np.stack([colour, colour * random.uniform(0.8, 1)])
-    look = Look(colours, np.zeros((side, side, 3), np.float32), 0.01, 0.2, 0)
-    return _painted([outline, outline * random.uniform(0.7, 0.93)], look, random)
+    appearance = Appearance(colours, np.zeros((side, side, 3), np.float32), 0.01, 0.2, 0)
+    return _painted([outline, outline * random.uniform(0.7, 0.93)], appearance, random)
 
 
-def _painted(pieces: list[Outline], look: Look, random: Generator) -> Image.Image:
-    side = len(look.texture)
+def _painted(pieces: list[Outline], appearance: Appearance, random: Generator) -> Image.Image:
+    """Fill outlines as one RGBA object, with a texture and the shading of a lit dome."""
+    side = len(appearance.texture)
     numbers = Image.new("L", (2 * side, 2 * side))
     for number, outline in enumerate(pieces, start=1):
         ImageDraw.Draw(numbers).polygon(((outline * 0.92 + 1) * side).ravel().tolist(), number)
     alpha = numbers.point(lambda number: 255 * (number > 0)).reduce(2)
     piece = np.asarray(numbers.resize((side, side), Image.Resampling.NEAREST), int) - 1
-    pixels = look.colours[piece.clip(0) % len(look.colours)] + np.rot90(
-        look.texture, random.integers(4)
-    )
+    colours = appearance.colours[piece.clip(0) % len(appearance.colours)]
+    pixels = colours + np.rot90(appearance.texture, random.integers(4))
     grain = smooth_noise(random, (side, side), max(2, side / random.uniform(5, 25)))
-    pixels *= np.exp(look.grain * grain)
-    if look.relief:
+    pixels *= np.exp(appearance.grain * grain)
+    if appearance.relief:
         depth = ndimage.distance_transform_edt(piece >= 0)
         radius = max(depth.max(), 1)
         dome = ndimage.gaussian_filter(np.sqrt(depth * (2 * radius - depth)), 1 + radius / 8)
         down, across = np.gradient(dome)
         light = ((0.5 * down + 0.4 * across + 0.77) / np.sqrt(down**2 + across**2 + 1)).clip(0, 1)
-        pixels *= (1 + look.relief * (light - 0.8))[..., None]
+        pixels *= (1 + appearance.relief * (light - 0.8))[..., None]
         pixels += (random.choice([0, 120]) * light**60)[..., None]
     image = Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
-    image.putalpha(alpha.filter(ImageFilter.GaussianBlur(float(look.softness * side))))
+    image.putalpha(alpha.filter(ImageFilter.GaussianBlur(float(appearance.softness * side))))
     return image.crop(image.getbbox())

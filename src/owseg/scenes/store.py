@@ -20,7 +20,7 @@ from owseg.scenes.compose import Scene, compose
 from owseg.scenes.library import Library
 
 REVISION = 1
-"""Raise it when the scenes change, so that stored ones are not taken for them."""
+"""Raise it when the scenes change, so that stored ones are composed again."""
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,8 @@ LEARNED = {"ggn": "affinity", "ssn": "ssn"}
 """The recipe that each learned source of parts is trained by."""
 
 SHARED = ("encoders", "image_size", "short_side", "trained_stages")
+"""The network settings that a part model takes from its run."""
+
 PLAIN = {
     "parts": NO_PARTS,
     "cutout": "none",
@@ -26,6 +28,7 @@ PLAIN = {
     "scenes": 0,
     "choose_min_score": False,
 }
+"""The loop settings that a part model does not take from its run."""
 
 
 def check_parts(recipe: Recipe) -> None:

@@ -9,7 +9,7 @@ from owseg.core.instances import Instances
 
 MATCH_IOU = 0.5
 UNLABELLED_WEIGHT = 0.25
-"""With partial labels, a mask outside all annotations may be right, and counts this much."""
+"""With partial labels a mask outside all annotations may be right, so it is a smaller error."""
 
 F1_TOLERANCE = 0.01
 
@@ -38,11 +38,12 @@ def best_threshold(pairs: Iterable[tuple[Instances, Instances]], is_complete: bo
 def _judge(
     truth: Instances, found: Instances, is_complete: bool
 ) -> tuple[NDArray[np.bool_], NDArray[np.float64]]:
-    """Return which masks are the first to match an object, and how surely each other is wrong."""
+    """Return which masks are true positives, and the weight of each as a false positive."""
     objects, crowds = truth.masks[~truth.is_crowd], truth.masks[truth.is_crowd]
     matches = found.masks.iou(objects) >= MATCH_IOU
     is_hit = (matches & (matches.cumsum(axis=0) == 1)).any(axis=1)
     on_object, in_crowd = (
         found.masks.share_inside(some.union())[:, 0] > 0.5 for some in (objects, crowds)
     )
-    return is_hit, np.where(on_object | is_complete, 1, UNLABELLED_WEIGHT) * ~is_hit * ~in_crowd
+    weights = np.where(on_object | is_complete, 1, UNLABELLED_WEIGHT)
+    return is_hit, np.where(is_hit | in_crowd, 0, weights)

@@ -20,8 +20,8 @@ ANY_LARGE_PART = PartSettings.model_validate({"part_max_area": 1})
 def ranked_regions(affinity: Plane, size: Size, count: int) -> Candidates:
     """Flood a map from 0 to 1, merge across the weakest borders, and rank every region on the way.
 
-    A region's merit is its mean affinity less the mean along its outline. Its score is that,
-    brought from between -1 and 1 to between 0 and 1.
+    A region's score is its mean affinity minus the mean along its outline, rescaled to lie between
+    0 and 1.
     """
     contours = 1 - affinity
     partition = watershed(contours, round(PEAK_WINDOW * len(affinity) / size[0]) | 1)

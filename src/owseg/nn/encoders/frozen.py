@@ -122,7 +122,7 @@ class FrozenEncoder(nn.Module):
             raise UsageError("trained_stages needs a single encoder, which is a ResNet or Swin.")
         self.trained_stages = trained_stages
         self.members = nn.ModuleList(members)
-        self.taps = {name: tap for member in members for name, tap in member.taps.items()}
+        self.taps = {name: info for member in members for name, info in member.taps.items()}
         self.mean = nn.Buffer(torch.tensor(MEAN), persistent=False)
         self.std = nn.Buffer(torch.tensor(STD), persistent=False)
         self.requires_grad_(False).eval()
@@ -149,7 +149,7 @@ class FrozenEncoder(nn.Module):
                 layer.bfloat16()
 
     def trained(self) -> nn.Module:
-        """Return the stages that were left out, for a network to own. They add the missing taps."""
+        """Return the stages that were left out, for a network to own. They add their maps."""
         first = self.members[0]
         if self.trained_stages and isinstance(first, StagedEncoder):
             return first.last_stages()

@@ -30,7 +30,6 @@ LAYOUT_VERSION = 1
 SPARE_BYTES = 2 * 10**9
 """The cache never takes the last of a disk, which checkpoints need."""
 
-
 Pixels = NDArray[np.uint8]
 
 

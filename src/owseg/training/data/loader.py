@@ -64,7 +64,7 @@ def load_steps(
 
 
 def collate(examples: list[Example | OwsegError]) -> list[list[Example]] | OwsegError:
-    """Part the labelled examples from the unlabelled ones."""
+    """Separate the labelled examples from the unlabelled ones."""
     kinds: dict[bool, list[Example]] = {}
     for example in examples:
         if isinstance(example, OwsegError):
@@ -107,16 +107,16 @@ def _batch(examples: list[Example], encoder: FeatureCache, progress: float) -> B
         new = iter(encoder.encode(pixels, [each.file for each in missing]))
         return [encoder.unpacked(each.stored) if each.stored else next(new) for each in examples]
 
-    if erased := [each.erased for each in examples if each.erased is not None]:
-        seen = encoder.encode(erased)
-    else:
-        pairs = zip(examples, intact(), strict=True)
-        seen = [each.cutout.from_features(own) if each.cutout else own for each, own in pairs]
     encode_intact = cache(lambda: stack_features(intact(), sizes, first.padded))
+    if erased := [each.erased for each in examples if each.erased is not None]:
+        features = stack_features(encoder.encode(erased), sizes, first.padded)
+    elif cutouts := [each.cutout for each in examples if each.cutout]:
+        cut = [cutout.from_features(own) for cutout, own in zip(cutouts, intact(), strict=True)]
+        features = stack_features(cut, sizes, first.padded)
+    else:
+        features = encode_intact()
     return Batch(
-        stack_features(seen, sizes, first.padded)
-        if erased or examples[0].cutout
-        else encode_intact(),
+        features,
         first.padded or first.size,
         to_device([each.target for each in examples], encoder.device),
         first.is_labelled,

@@ -46,8 +46,8 @@ class Epochs:
 
     def batch(self, number: int) -> list[int]:
         draws = range(number * self.batch_size, (number + 1) * self.batch_size)
-        places = (divmod(draw, len(self.sizes)) for draw in draws)
-        return [int(self._order(epoch)[i]) for epoch, i in places]
+        positions = (divmod(draw, len(self.sizes)) for draw in draws)
+        return [int(self._order(epoch)[i]) for epoch, i in positions]
 
     def _shuffled(self, epoch: int) -> NDArray[np.int64]:
         random = np.random.default_rng([self.seed, epoch])

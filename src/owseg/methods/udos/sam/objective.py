@@ -40,10 +40,8 @@ class UdosObjective(Objective[Udos]):
         refined = network.refine(pyramid, proposals)
         objectness = values_by_source(batch, annotated, config.refined_part_objectness)
         box_losses = refiner_losses(proposals, refined, batch.targets, weight, objectness)
-        boxes, odds = (
-            [own.boxes.detach() for own in refined],
-            values_by_source(batch, annotated, PART_ODDS),
-        )
+        boxes = [own.boxes.detach() for own in refined]
+        odds = values_by_source(batch, annotated, PART_ODDS)
         mask_losses = self._mask_losses(pyramid, boxes, batch, odds)
         return prefixed("part", part_losses) | box_losses | mask_losses | metrics
 
@@ -115,7 +113,7 @@ def refiner_losses(
         given_iou, matched = best_match(given, target.boxes)
         giou = generalized_iou(own.boxes, target.boxes[matched] if len(target.boxes) else given)
         iou, found = best_match(own.boxes.detach(), target.boxes)
-        wanted = (iou >= 0.5) * (sure[found] if len(sure) else iou)
+        wanted = torch.where(iou >= 0.5, sure[found], 0) if len(sure) else torch.zeros_like(iou)
         weights = torch.where(iou >= 0.5, 1.0, negative_weights(given, target, unlabelled_weight))
         errors = F.binary_cross_entropy_with_logits(own.object_logits, wanted, reduction="none")
         images.append((errors * weights, own.iou_logits, given_iou, giou, iou))
@@ -137,9 +135,11 @@ def boxes_for_masks(
     """
     iou, matched = best_match(boxes, target.boxes)
     near = torch.nonzero(iou >= 0.4)[:, 0]
-    rivals = (matched[near, None] == matched[near]).sum(dim=1)
-    # The largest of these keys are a draw without replacement, with weights of odds / rivals.
-    keys = target.rand("boxes for masks", len(boxes))[near].log() * rivals / odds[matched[near]]
+    boxes_of_object = (matched[near, None] == matched[near]).sum(dim=1)
+    # The largest of these keys are a draw without replacement, in which an object's boxes share its
+    # odds (Efraimidis and Spirakis).
+    uniform = target.rand("boxes for masks", len(boxes))[near]
+    keys = uniform.log() * boxes_of_object / odds[matched[near]]
     # Few objects mostly means large ones, whose masks cost the most and teach the least.
     chosen = near[keys.topk(min(count, len(near), len(target.boxes) + 1)).indices]
     return boxes[chosen], matched[chosen]
