@@ -201,3 +201,69 @@ def test_coco_names_give_their_ids_in_every_call(model):
     photo("other/a.png", 10)
     owseg.predict("other", "out", model=model, resume=True)
     assert [number for number, _, _ in areas()] == [139, 7, 140]
+
+
+def test_photos_that_are_gone_for_a_new_format_are_counted(model, caplog):
+    photo("monday/a.png", 10)
+    photo("tuesday/b.png", 20)
+    owseg.predict("monday", "out", model=model)
+    shutil.rmtree("monday")
+    owseg.predict("tuesday", "out", model=model, formats="labelme", resume=True)
+    assert "1 earlier photos, such as a.png, are gone" in caplog.text
+    assert Path("out/labelme/a.json").exists()
+
+
+def test_photos_that_share_only_the_top_folder_spell_out_no_path(model, tmp_path):
+    photo("monday/a.png", 10)
+    photo("tuesday/b.png", 20)
+    owseg.predict("monday", "out", model=model)
+    # As if the first photo had come from another disk, which is now unplugged.
+    request = Path("out/.owseg-progress/request.json")
+    request.write_text(json.dumps(json.loads(request.read_text()) | {"root": "/no/such/disk"}))
+    owseg.predict("tuesday", "out", model=model, resume=True)
+    assert tmp_path.name in Path("out/instances.json").read_text()
+    assert tmp_path.name not in Path("out/index.html").read_text()
+    assert Path("out/overlays/tuesday/b.jpg").exists()
+
+
+def test_a_batch_that_was_moved_into_a_dataset_is_read(model):
+    for day in ("monday", "tuesday", "friday"):
+        photo(f"{day}/a.png", 10)
+    Path("labelled").mkdir()
+    for day in ("monday", "tuesday"):
+        owseg.predict(day, f"out-{day}", model=model, formats="labelme")
+        shutil.move(f"out-{day}/labelme", f"labelled/{day}")
+    owseg.predict("friday", "labelled/unchecked", model=model, formats="labelme")
+    samples = read_dataset("labelled", photos=True).samples
+    assert [sample.names[0] for sample in samples] == ["monday/a.png", "tuesday/a.png"]
+
+
+def test_a_changed_photo_that_is_not_given_keeps_its_labels_and_its_copy(model, caplog):
+    photo("monday/a.bmp", 10)
+    photo("monday/a.png", 11)
+    photo("tuesday/b.png", 20)
+    owseg.predict("monday", "out", model=model, formats="labelme")
+    before = contents("out/labelme")
+    photo("monday/a.bmp", 30)
+    owseg.predict("tuesday", "out", model=model, resume=True)
+    assert [area for *_, area in areas()] == [100, 110, 200]
+    assert before.items() <= contents("out/labelme").items()
+    assert "1 photos, such as a.bmp, have changed" in caplog.text
+
+
+def test_another_photo_of_the_same_size_and_time_is_segmented(model):
+    for width in (10, 20):
+        photo("photos/a.bmp", width)
+        os.utime("photos/a.bmp", (0, 0))
+        owseg.predict("photos", "out", model=model, resume=True)
+        assert areas() == [(1, "a.bmp", 10 * width)]
+
+
+def test_a_moved_output_knows_its_photos_among_new_ones(model):
+    photo("monday/a.png", 10)
+    photo("tuesday/b.png", 20)
+    owseg.predict("monday", "out", model=model)
+    os.renames("out", "deeper/out")
+    owseg.predict(["monday", "tuesday"], "deeper/out", model=model, resume=True)
+    assert areas("deeper/out") == [(1, "a.png", 100), (2, "../tuesday/b.png", 200)]
+    assert owseg.check("deeper/out").errors == 0
