@@ -74,11 +74,11 @@ def serve_dishes(canvas: Canvas, library: Library, random: Generator, drawn_shar
     """Paste a few large objects that consist of many pieces, most of them on a plate."""
     size = np.array(canvas.image.size)
     length = size.max() * random.uniform(0.25, 0.55)
-    for centre in _apart(random, size * 0.7, 1.2 * length, random.integers(1, 5)):
+    for centre in _apart(random, size * 0.7, 1.2 * length, int(random.integers(1, 5))):
         centre = centre + size * 0.15
         if random.random() < 0.75:
             canvas.paste(tray(library, random, round(1.15 * length)), centre)
-        heaps = random.integers(1, 3)
+        heaps = int(random.integers(1, 3))
         for position in _apart(random, np.full(2, 0.4 * length), 0.4 * length, heaps):
             heap_length = length * random.uniform(0.6, 1.1) / heaps**0.5
             heap = _heap(library, random, drawn_share, heap_length)

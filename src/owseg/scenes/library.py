@@ -30,7 +30,7 @@ class Library:
     parts: Callable[[Sample], Instances]
 
     def sample(self, random: Generator) -> Sample:
-        return self.samples[random.integers(len(self.samples))]
+        return self.samples[int(random.integers(len(self.samples)))]
 
     def cutouts(self, random: Generator, count: int) -> list[Image.Image]:
         """Cut a photo's best part, or up to `count` of its objects of one class, out as RGBA.

@@ -118,7 +118,7 @@ def _painted(pieces: list[Outline], appearance: Appearance, random: Generator) -
     alpha = numbers.point(lambda number: 255 * (number > 0)).reduce(2)
     piece = np.asarray(numbers.resize((side, side), Image.Resampling.NEAREST), int) - 1
     colours = appearance.colours[piece.clip(0) % len(appearance.colours)]
-    pixels = colours + np.rot90(appearance.texture, random.integers(4))
+    pixels = colours + np.rot90(appearance.texture, int(random.integers(4)))
     grain = smooth_noise(random, (side, side), max(2, side / random.uniform(5, 25)))
     pixels *= np.exp(appearance.grain * grain)
     if appearance.relief:

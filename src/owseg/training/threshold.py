@@ -23,7 +23,9 @@ def best_threshold(pairs: Iterable[tuple[Instances, Instances]], is_complete: bo
     """
     tables, objects = [np.zeros((0, 3))], 0
     for truth, found in pairs:
-        tables.append(np.column_stack([found.scores, *_judge(truth, found, is_complete)]))
+        assert found.scores is not None
+        is_hit, weights = _judge(truth, found, is_complete)
+        tables.append(np.column_stack([found.scores, is_hit, weights]))
         objects += int((~truth.is_crowd).sum())
     table = np.concatenate(tables)
     scores, hits, errors = table[np.argsort(-table[:, 0], kind="stable")].T
