@@ -14,7 +14,7 @@ from owseg.formats.benchmarks.voc import read_voc
 from owseg.formats.coco.dataset import Packed, is_dataset, read_coco
 from owseg.formats.coco.panoptic import read_panoptic
 from owseg.formats.coco.uvo import read_uvo
-from owseg.formats.listing import Listing, above, split_folders
+from owseg.formats.listing import Listing, above, split_folders, split_named
 from owseg.formats.project import read_project
 from owseg.formats.records import Problems
 from owseg.formats.source import Source
@@ -24,6 +24,7 @@ from owseg.formats.tools.id_maps import read_id_maps
 from owseg.formats.tools.label_studio import is_tasks, read_tasks
 from owseg.formats.tools.labelme import read_labelme
 from owseg.formats.tools.yolo import find_yolo, read_yolo
+from owseg.formats.tools.yolo_config import NoConfig
 
 __all__ = ["READERS", "NoDataset", "list_dataset"]
 
@@ -81,9 +82,12 @@ def list_dataset(path: Path, has_images_elsewhere: bool = False) -> Listing:
         raise InputError(f"{path} is an archive. Unpack it, and name its folder.")
     if not path.exists():
         raise InputError(f"{path} cannot be read: No such file or directory.")
-    if listing := _from_folder(source) if source.is_folder else _read(source):
-        return listing
     known = f"owseg reads {', '.join(READERS)}."
+    try:
+        if listing := _from_folder(source) if source.is_folder else _read(source):
+            return listing
+    except NoConfig as error:
+        raise InputError(f"{error}\n{known}") from error
     if source.is_folder:
         raise NoDataset(
             f"{path} holds no annotations in a known format. "
@@ -130,7 +134,7 @@ def _from_folder(source: Source) -> Listing | None:
     # With `images`, any folder of pictures passes for id maps, but not one with annotation files.
     whole = _read(Source(folder) if files or predictions or broken else source)
     if whole and not (files and _is_predicted(whole)):
-        return whole
+        return _labelme_behind(whole, source) or whole
     if not files:
         files, more = _annotation_files(split_folders(folder), broken)
         predictions += more
@@ -147,6 +151,23 @@ def _from_folder(source: Source) -> Listing | None:
     if len(inside) == 1 and inside[0].is_dir():
         return _from_folder(Source(inside[0], source.has_images_elsewhere))
     return None
+
+
+def _labelme_behind(listing: Listing, source: Source) -> Listing | None:
+    """Return a folder's own LabelMe files, if `listing` is a converter's copy in a subfolder."""
+    if listing.format not in ("yolo", "voc") or not listing.entries:
+        return None
+    folder, parents = above(source.path, 0)[0], above(listing.entries[0].file, 99)
+    subfolder = next((each for each in parents if each.parent == folder), None)
+    if not subfolder or split_named(subfolder.name):
+        return None
+    if not any((subfolder / name).is_dir() for name in ("labels", "SegmentationObject")):
+        return None
+    own = read_labelme(source)
+    if not own or all(entry.file.parent != source.path for entry in own.entries):
+        return None
+    own.notes.append(f"The dataset in {subfolder} is passed over. Name it to read it.")
+    return own
 
 
 def _annotation_files(
@@ -176,10 +197,12 @@ def _annotation_files(
 
 
 def _is_predicted(listing: Listing) -> bool:
-    """Tell from the first image that has objects whether they all have scores."""
-    ignored = Problems()
+    """Tell from the first images whether all objects have scores, and nobody has checked them."""
+    ignored, has_objects = Problems(), False
     for entry in listing.entries[:100]:
         with ignored.reading(entry.file):
-            if entry.size and (objects := entry.load(entry.size, ignored)):
-                return all(each.score is not None for each in objects)
-    return False
+            objects = entry.load(entry.size, ignored) if entry.size else []
+            if entry.is_finished or any(each.score is None for each in objects):
+                return False
+            has_objects |= bool(objects)
+    return has_objects
