@@ -76,7 +76,7 @@ function showAll() {
   byId("suggested").textContent = `${suggested} suggested`;
   const plainWords = photo.finished ? "Next unfinished photo" : "Finish this photo";
   byId("finish-words").textContent = suggested ? `Accept ${suggested} and finish` : plainWords;
-  button("finish").disabled = isPreparing() && !photo.finished;
+  button("finish").disabled = !photo.width || (isPreparing() && !photo.finished);
   button("reopen").hidden = !photo.finished;
   button("selectAll").hidden = !photo.objects.length;
   button("undo").disabled = !photo.can_undo;

@@ -208,7 +208,7 @@ stage.onclick = (point, event) => tool().click?.(point, event);
 stage.ondrag = (point, event) => tool().drag?.(point, event);
 stage.onmove = () => {
   if (!editor.photo) return;
-  byId("zoom").textContent = `${Math.round(stage.scale * 100)}%`;
+  byId("zoom").textContent = editor.photo.width ? `${Math.round(stage.scale * 100)}%` : "";
   showPictures();
   showClicks();
   showPointer();
