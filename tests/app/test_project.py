@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import signal
 import sqlite3
 import subprocess
 import sys
@@ -54,7 +55,9 @@ def server_process(*arguments):
     command = [sys.executable, HERE / "fake_server.py", *arguments]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
-            yield Client(process.stdout.readline().strip())
+            client = Client(process.stdout.readline().strip())
+            client.process = process
+            yield client
         finally:
             process.kill()
 
@@ -72,6 +75,14 @@ def test_only_accepted_objects_of_finished_photos_are_labels(api, tmp_path):
     assert (sample.path.name, sample.objects.categories.tolist()) == ("000.png", ["square"])
     assert np.array_equal(sample.objects.masks.dense(), rectangles([(194, 42, 254, 102)], SIZE))
     assert (sample.objects.scores, dataset.class_ids) == (None, {"disc": 1, "square": 2, "dot": 3})
+
+
+def test_the_other_verbs_take_a_project(api, tmp_path):
+    for photo in (1, 2):
+        finish_with_square(api, photo)
+    report = owseg.check(tmp_path / "project")
+    assert (report.format, report.images, report.instances) == ("project", 2, 2)
+    assert owseg.view(tmp_path / "project", tmp_path / "page").images == 2
 
 
 def test_each_export_goes_to_a_new_folder(api):
@@ -200,6 +211,14 @@ def test_a_file_name_that_is_no_text_is_kept(serve, shapes, tmp_path):
         finish_with_square(api, 4)
         assert api.photo["name"] == name
     assert read_dataset(tmp_path / "project", photos=True).samples[0].path == shapes / name
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
+def test_ctrl_c_ends_the_command_as_done(shapes, tmp_path):
+    with server_process(shapes, "-o", tmp_path / "project") as api:
+        api.open(1)
+        api.process.send_signal(signal.SIGINT)
+        assert api.process.wait(120) == 0
 
 
 def test_a_killed_server_loses_no_edit_and_a_second_one_is_refused(serve, shapes, tmp_path):

@@ -34,7 +34,7 @@ MEDIA_TYPES = {
 }
 """Stated here, since Windows may register another type for scripts, which browsers then refuse."""
 
-STATUSES = {NotFound: 404, Conflict: 409, UsageError: 400}
+STATUSES: dict[type[Exception], int] = {NotFound: 404, Conflict: 409, UsageError: 400}
 
 
 @dataclass(frozen=True)

@@ -167,7 +167,7 @@ def _add_classes(project: Project, classes: dict[str, int | None]) -> None:
 def _store(project: Project, new: NewPhoto, moved: int | None) -> int:
     """Add a photo, or note the new place of one that has moved, and return its id."""
     folder = new.folder.resolve()
-    place = tuple(map(os.fsencode, (new.name, folder, relative_path(folder, project.folder))))
+    place = list(map(os.fsencode, [new.name, str(folder), relative_path(folder, project.folder)]))
     if moved:
         query = "UPDATE photos SET name = ?, folder = ?, relative_folder = ? WHERE id = ?"
         project.run(query, *place, moved)
