@@ -11,8 +11,10 @@ BASELINE, HEADLINE, BEST_SINGLE = "maskrcnn", "udos", "ggn"
 
 ONE_STAGE = {"grouping": False, "refinement": False}
 NO_IOU = {"box_iou": False, "mask_iou": False}
-SELECTIVE_SEARCH = {"parts": "selective-search"}
-MCG = {"parts": "mcg"}
+# Selective search ranks its parts partly at random, so it needs many to cover the objects.
+SELECTIVE_SEARCH = {"parts": "selective-search", "part_limit": 340}
+MCG = {"parts": "mcg", "part_limit": 30}
+AUTHORS_GROUPING = {"grouping_affinity": "cosine", "grouping_distance": 0.5}
 
 OLN = {"class_score": "centerness", "anchor_aspects": [1], "part_nms": 0.7}
 LDET = {"cutout": "background", "intact_masks": True, "ema": "rate"}
@@ -52,6 +54,7 @@ TRAININGS = {
     "udos": Training(SELECTIVE_SEARCH),
     "udos-shared": Training(SELECTIVE_SEARCH | {"shared_weights": True}),
     "udos-refiner-class": Training(SELECTIVE_SEARCH | {"class_score": "last"}),
+    "udos-positive-iou": Training(SELECTIVE_SEARCH | {"box_iou_samples": "positive"}),
     "udos-grid": Training({"parts": "grid", "part_limit": 100}),
     "udos-mcg": Training(MCG),
     "mask2former": Training(MASK2FORMER, "tois"),
@@ -141,6 +144,8 @@ UDOS_ROWS = {
     "no-iou": Row("neither IoU", changes=NO_IOU, paper=(29.0, 24.3)),
     "delta-0": Row("δ = 0", changes={"grouping_growth": 0}),
     "delta-0.3": Row("δ = 0.3", changes={"grouping_growth": 0.3}),
+    "authors-grouping": Row("the authors' grouping", changes=AUTHORS_GROUPING),
+    "positive-iou": Row("box IoU from positives", training="udos-positive-iou"),
     "no-class": Row("no class score", changes={"class_score": "none"}),
     "refiner-class": Row("refiner's class score", training="udos-refiner-class"),
     "shared": Row("shared weights", training="udos-shared", paper=(33.5, 28.3)),

@@ -79,6 +79,9 @@ def test_every_network_agrees_with_its_original(
     assert len(best) >= 2
     assert best.masks.iou(exported.masks).max(axis=1).min() > 0.98
     assert exported.scores[: len(best)] == pytest.approx(best.scores, abs=1e-3)
+    if recipe in ("udos-paper", "oln-paper"):
+        distances = np.abs(best.head_boxes[:, None] - exported.head_boxes).max(axis=2)
+        assert distances.min(axis=1).max() < 0.1
 
 
 def test_a_model_that_finds_nothing_does_not_pass_the_check():

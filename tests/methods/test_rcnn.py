@@ -21,10 +21,12 @@ SLIM = {"width": 8, "box_width": 8, "iou_width": 8, "mask_width": 8, "mask_layer
 SLIM |= {"roi_samples": 32, "detections": 20, "affinity_width": 8}
 ONE_STAGE = {"grouping": False, "refinement": False}
 MASK_RCNN = ONE_STAGE | {"box_iou": False, "mask_iou": False}
+COARSE = {"finest_stride": 8, "anchor_sizes": [32, 64, 128, 256]}
 VARIANTS = {
     "udos": {},
     "first class score": {"class_score": "first"},
     "no class score": {"class_score": "none"},
+    "the authors' rules": {"box_iou_samples": "positive", "grouping_affinity": "cosine"},
     "shared weights": {"shared_weights": True},
     "unions": {"refinement": False, "class_score": "none"},
     "mask r-cnn": MASK_RCNN,
@@ -170,6 +172,25 @@ def test_a_mask_that_fills_its_box_has_the_pixels_whose_centres_are_inside(build
     boxes = Detections.of(torch.tensor([[10.3, 5.7, 30.7, 20.3], [0, 0, 96, 64]]), 0)
     (found,) = by_image(network.segment(network.roi_heads, network.pyramid(features, SIZE), boxes))
     assert found.masks(SIZE, SIZE).boxes().tolist() == [[10, 6, 31, 20], [0, 0, 96, 64]]
+
+
+@pytest.mark.parametrize(
+    ("settings", "strides"),
+    [
+        ({}, [4, 8, 16, 32]),
+        (COARSE, [8, 8, 16, 32]),
+        (COARSE | {"finest_level_below": 112}, [8, 16, 32, 32]),
+    ],
+)
+@torch.no_grad()
+def test_a_box_is_pooled_from_the_level_of_fpns_rule(build, features, settings, strides):
+    pyramid = build(**settings).pyramid(features, SIZE)
+    levels = [
+        torch.full((1, 1, 512 // stride, 512 // stride), stride) for stride in pyramid.strides
+    ]
+    boxes = torch.tensor([[0.0, 0, side, side] for side in (100, 200, 400, 500)])
+    pooled = replace(pyramid, levels=levels).pool(boxes, torch.zeros(4).long(), 1)
+    assert pooled.flatten().tolist() == strides
 
 
 def test_the_mask_losses_of_a_batch_by_hand(build, three_images):

@@ -7,6 +7,7 @@ from PIL import Image
 import owseg
 from builders import SHARED, needs_shared, write_json
 from owseg import InputError, UsageError
+from owseg.core.hub import PINS
 from owseg.core.images import input_size
 from owseg.methods.mask_rcnn.heads import RoiHeads
 from owseg.training.data.sampler import StepSampler
@@ -59,6 +60,13 @@ def test_every_recipe_trains_and_predicts(train, shapes, recipe):
     assert len(model.predict(shapes.parent / "train/0.png", proposals=5).scores) == 5
 
 
+@pytest.mark.parametrize("name", PAPER_RECIPES)
+def test_every_recipe_has_pinned_weights_and_no_class_loss_for_a_refiner(name):
+    network = resolve(read_recipe(name)).network
+    assert set(network.encoders) <= set(PINS)
+    assert not (network.refinement and network.class_score == "last")
+
+
 def test_the_papers_schedule_and_image_size():
     recipe = resolve(read_recipe("udos-paper"))
     schedule = Schedule(recipe.loop, samples=16000)
@@ -71,9 +79,9 @@ def test_the_papers_schedule_and_image_size():
     assert sizes == [(800, 1056), (1344, 448)]
 
 
-def test_a_head_can_be_switched_off_after_training_but_not_on(tiny_udos, train, shapes):
+def test_a_head_can_be_switched_off_after_training_but_not_on(tiny_udos, shapes):
     photo = shapes.parent / "train/0.png"
-    changes = [{}, {"refinement": False}, {"box_iou": False}, {"class_score": "none"}]
+    changes = [{}, {"refinement": False}, {"box_iou": False}, {"class_score": "first"}]
     changes.append({"grouping": False, "refinement": False, "mask_iou": False})
     best = {
         owseg.load(tiny_udos.model, settings=each).predict(photo, 9).scores[0] for each in changes
@@ -82,7 +90,7 @@ def test_a_head_can_be_switched_off_after_training_but_not_on(tiny_udos, train, 
     with pytest.raises(InputError, match="do not fit"):
         owseg.load(tiny_udos.model, settings={"mask_layers": 1})
     with pytest.raises(InputError, match=r"refiner\.classifier"):
-        owseg.load(train(settings={"class_score": "none"}).model, settings={"class_score": "last"})
+        owseg.load(tiny_udos.model, settings={"class_score": "last"})
 
 
 def test_sgd_with_flips_parts_and_a_trained_stage_resumes_to_the_same_bits(train, monkeypatch):

@@ -34,8 +34,12 @@ PINS = {
         "ed25f3a31f01632728cabb09d1542f84ab7b0056",
         "ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1",
     ),
+    "timm/resnet50.tv_in1k": Pin(
+        "78f3ecfdb38e06d9b8397f662e7ab8fee96026fa",
+        "5d061a3c593d795bfe682d9b152bafbcf550579873492def3515b46db1189888",
+    ),
 }
-"""The encoders of the shipped models, which an upload to their repositories must not change."""
+"""The encoders of the shipped models and the papers' recipes, which an upload must not change."""
 
 
 def fetch(

@@ -23,6 +23,8 @@ class Instances:
         categories: (N,) class names, for annotations.
         crowd: (N,) true for a region that covers many objects, and counts as none of them.
         stated_areas: (N,) the areas in the annotation file, by which COCO sorts objects into sizes.
+        head_boxes: (N, 4) the boxes that an R-CNN predicted its masks in, which may be looser
+            than `boxes`. Box recall is scored on these, as in the papers.
     """
 
     masks: Masks
@@ -31,10 +33,11 @@ class Instances:
     categories: NDArray[np.str_] | None = None
     crowd: NDArray[np.bool_] | None = None
     stated_areas: NDArray[np.float64] | None = None
+    head_boxes: NDArray[np.float64] | None = None
 
     def __post_init__(self) -> None:
         for name, values in self._present().items():
-            expected = (len(self), 4) if name == "boxes" else (len(self),)
+            expected = (len(self), 4) if name.endswith("boxes") else (len(self),)
             if name != "masks" and values.shape != expected:
                 raise ValueError(f"Expected {name} of shape {expected}, got {values.shape}.")
 

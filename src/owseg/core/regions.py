@@ -23,6 +23,9 @@ SPECK_SHARE = 0.05
 MOST_DRAWN_ZOOM = 8
 """Beyond this many pixels to a cell, finding a mask's outline is faster than drawing its pixels."""
 
+ROI_BORDER = 2
+"""Cells around an R-CNN's mask, so that a pixel which its box half covers can be drawn."""
+
 Array = TypeVar("Array")
 
 
@@ -61,11 +64,21 @@ class Candidates:
         logits: N grids, of any shapes.
         regions: (N, 4) xyxy pixels that each grid spans.
         scores: (N,) from 0 to 1.
+        head_boxes: (N, 4) the boxes that an R-CNN's box head gave, and NaN for any other mask.
     """
 
     logits: Sequence[NDArray[np.float32]]
     regions: NDArray[np.floating]
     scores: NDArray[np.float32]
+    head_boxes: NDArray[np.floating] | None = None
+
+    @classmethod
+    def from_rois(
+        cls, logits: NDArray[np.float32], regions: NDArray[np.float32], scores: NDArray[np.float32]
+    ) -> "Candidates":
+        """Take an R-CNN's (N, S, S) logits, which span each box and `ROI_BORDER` cells around."""
+        border = (regions[:, 2:] - regions[:, :2]) * ROI_BORDER / logits.shape[1]
+        return cls(list(logits), regions, scores, regions + np.hstack([border, -border]))
 
     @classmethod
     def from_grids(
@@ -81,10 +94,17 @@ class Candidates:
 
     @classmethod
     def joined(cls, some: Sequence["Candidates"]) -> "Candidates":
+        has_boxes = any(each.head_boxes is not None for each in some)
         return cls(
             [grid for each in some for grid in each.logits],
             np.concatenate([each.regions for each in some]),
             np.concatenate([each.scores for each in some]),
+            np.concatenate([each._boxes_or_nan() for each in some]) if has_boxes else None,
+        )
+
+    def _boxes_or_nan(self) -> NDArray[np.floating]:
+        return (
+            np.full((len(self.scores), 4), np.nan) if self.head_boxes is None else self.head_boxes
         )
 
     def stability(self) -> NDArray[np.float64]:
@@ -96,8 +116,9 @@ class Candidates:
 
     def __getitem__(self, index: Sequence[int]) -> "Candidates":
         chosen = list(index)
+        boxes = None if self.head_boxes is None else self.head_boxes[chosen]
         return Candidates(
-            [self.logits[i] for i in chosen], self.regions[chosen], self.scores[chosen]
+            [self.logits[i] for i in chosen], self.regions[chosen], self.scores[chosen], boxes
         )
 
     def best(self, count: int) -> "Candidates":
@@ -107,23 +128,20 @@ class Candidates:
 
     def with_unions(self, groups: Sequence[Sequence[int]]) -> "Candidates":
         """Append the union of each group of masks, with the mean of their scores."""
-        logits, regions, scores = list(self.logits), list(self.regions), list(self.scores)
-        for members in (self[group] for group in groups):
-            start = np.floor(members.regions[:, :2].min(axis=0))
-            width, height = np.ceil(members.regions[:, 2:].max(axis=0) - start).astype(int)
-            union = np.full((height, width), OUTSIDE, np.float32)
-            for grid, region in zip(
-                members.logits, members.regions - np.tile(start, 2), strict=True
-            ):
-                top, left, own = _enlarged(grid, region, (height, width))
-                window = union[top : top + own.shape[0], left : left + own.shape[1]]
-                np.maximum(window, own, out=window)
-            logits.append(union)
-            regions.append(np.concatenate([start, np.add(start, (width, height))]))
-            scores.append(members.scores.mean())
-        return Candidates(
-            logits, np.array(regions, np.float32).reshape(-1, 4), np.array(scores, np.float32)
-        )
+        return Candidates.joined([self, *(self[group]._union() for group in groups)])
+
+    def _union(self) -> "Candidates":
+        start = np.floor(self.regions[:, :2].min(axis=0))
+        width, height = np.ceil(self.regions[:, 2:].max(axis=0) - start).astype(int)
+        union = np.full((height, width), OUTSIDE, np.float32)
+        for grid, region in zip(self.logits, self.regions - np.tile(start, 2), strict=True):
+            top, left, own = _enlarged(grid, region, (height, width))
+            window = union[top : top + own.shape[0], left : left + own.shape[1]]
+            np.maximum(window, own, out=window)
+        regions = np.array([[*start, *np.add(start, (width, height))]], np.float32)
+        if (boxes := self.head_boxes) is not None:
+            boxes = np.array([[*boxes[:, :2].min(axis=0), *boxes[:, 2:].max(axis=0)]])
+        return Candidates([union], regions, self.scores.mean(keepdims=True), boxes)
 
     def masks(self, input_size: Size, size: Size) -> Masks:
         """Enlarge the logits to an image of `size`, then threshold and encode them."""

@@ -171,5 +171,6 @@ def average_precision(hits: NDArray[np.bool_], objects: int) -> float:
 def _box_iou(ranked: Instances, truth: Instances) -> NDArray[np.float64]:
     if not len(ranked) or not len(truth):
         return np.zeros((len(ranked), len(truth)))
-    xywh = [np.hstack([b[:, :2], b[:, 2:] - b[:, :2]]) for b in (ranked.boxes, truth.boxes)]
+    boxes = ranked.boxes if ranked.head_boxes is None else ranked.head_boxes
+    xywh = [np.hstack([b[:, :2], b[:, 2:] - b[:, :2]]) for b in (boxes, truth.boxes)]
     return coco_mask.iou(*xywh, truth.is_crowd.astype(np.uint8).tolist())

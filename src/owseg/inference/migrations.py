@@ -46,7 +46,14 @@ The rows apply in order, each to the result of the last. A prefix is whole parts
 It is a regular expression, so that a group can carry a layer's number into the new prefix.
 """
 
-OLD_DEFAULTS: dict[str, dict[str, Any]] = {}
+OLD_DEFAULTS: dict[str, dict[str, Any]] = {
+    "rcnn": {
+        "box_iou_samples": "positive",
+        "finest_level_below": 112.0,
+        "grouping_affinity": "cosine",
+        "grouping_distance": 0.5,
+    },
+}
 """By method, the value in version 1 of each network setting whose default is now another.
 
 A new setting belongs here too, unless its default does what version 1 did. Values are as in JSON.

@@ -143,7 +143,7 @@ class OnnxRunner:
         return Candidates.from_grids(logits, size[0] // logits.shape[1], scores).best(count)
 
     def _from_regions(self, outputs: Arrays, size: Size, count: int) -> Candidates:
-        return _region_masks(outputs).best(count)
+        return Candidates.from_rois(*RegionOutputs(**outputs)).best(count)
 
     def _from_boxes(self, outputs: Arrays, size: Size, count: int) -> Candidates:
         boxes, scores = outputs.pop("boxes"), outputs.pop("scores")

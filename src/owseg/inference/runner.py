@@ -61,7 +61,9 @@ class View:
         left, top, right, bottom = self.window
         size = (self.pixels.shape[0], self.pixels.shape[1])
         scale = box_scale(size, (bottom - top, right - left))
-        return replace(found, regions=found.regions * scale + (left, top, left, top))
+        shift = (left, top, left, top)
+        boxes = None if found.head_boxes is None else found.head_boxes * scale + shift
+        return replace(found, regions=found.regions * scale + shift, head_boxes=boxes)
 
 
 def views_of(photo: Image.Image, settings: ImageSettings, tile: Window | None = None) -> list[View]:

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from owseg.core.types import Size
 from owseg.nn.features import FeatureInfo, Features
-from owseg.nn.pyramid import FeaturePyramid
+from owseg.nn.pyramid import FINEST_LEVEL_BELOW, FeaturePyramid
 
 
 class Fpn(nn.Module):
@@ -19,6 +19,7 @@ class Fpn(nn.Module):
     Args:
         stages: the encoder's stages that train, from features to more features.
         samples: how many points RoIAlign takes along each side of a bin.
+        finest_below: as in `FeaturePyramid`.
     """
 
     def __init__(
@@ -28,11 +29,12 @@ class Fpn(nn.Module):
         width: int,
         finest_stride: int,
         samples: int,
+        finest_below: float = FINEST_LEVEL_BELOW,
     ) -> None:
         super().__init__()
         self.pretrained = stages
         self.strides = tuple(stride for stride in (4, 8, 16, 32) if stride >= finest_stride)
-        self.samples = samples
+        self.samples, self.finest_below = samples, finest_below
         self.sources = [_nearest(taps, stride) for stride in self.strides]
         self.laterals = nn.ModuleList(
             nn.ModuleList(_lateral(taps[name], stride, width) for name in names)
@@ -53,7 +55,7 @@ class Fpn(nn.Module):
             maps += [F.interpolate(coarser, grid) for coarser in merged[:1]]
             merged.insert(0, sum(maps[1:], start=maps[0]))
         levels = [output(maps) for output, maps in zip(self.outputs, merged, strict=True)]
-        return FeaturePyramid(features, levels, size, self.strides, self.samples)
+        return FeaturePyramid(features, levels, size, self.strides, self.samples, self.finest_below)
 
 
 def _nearest(taps: dict[str, FeatureInfo], stride: int) -> list[str]:

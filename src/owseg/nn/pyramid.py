@@ -15,7 +15,6 @@ from owseg.nn.features import FeatureInfo, Features
 STRIDES = (8, 16, 32)
 
 FINEST_LEVEL_BELOW = 112
-"""Smaller boxes are pooled from the finest level. Each doubling moves one level up."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +26,8 @@ class FeaturePyramid:
         levels: the pyramid, as (B, C, H / stride, W / stride) for each of `strides`.
         size: the input's (H, W).
         samples: how many points `pool` takes along each side of a bin.
+        finest_below: boxes with a smaller side are pooled from the finest level. Each doubling
+            moves one level up.
     """
 
     features: Features
@@ -34,6 +35,7 @@ class FeaturePyramid:
     size: Size
     strides: tuple[int, ...] = STRIDES
     samples: int = 1
+    finest_below: float = FINEST_LEVEL_BELOW
 
     def pool(self, boxes: Tensor, images: Tensor, bins: int) -> Tensor:
         """RoIAlign boxes to (N, C, bins, bins), each from the level that suits its size.
@@ -46,7 +48,7 @@ class FeaturePyramid:
         sizes = sides(boxes).prod(dim=1).sqrt()
         level = torch.zeros_like(images)
         for i in range(len(self.levels) - 1):
-            level = level + (sizes >= FINEST_LEVEL_BELOW * 2**i)
+            level = level + (sizes >= self.finest_below * 2**i)
         members = [torch.nonzero(level == i)[:, 0] for i in range(len(self.levels))]
         pooled = [
             roi_align(maps.float(), rois[own], bins, 1 / stride, self.samples, aligned=True)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -90,7 +90,10 @@ Answer = Objects | Proposals
 
 def as_instances(found: Candidates, size: Size) -> Instances:
     """Draw candidates that are in the frame of a photo of `size`."""
-    return Instances.from_masks(found.masks(size, size), scores=found.scores.astype(np.float64))
+    drawn = Instances.from_masks(found.masks(size, size), scores=found.scores.astype(np.float64))
+    if (boxes := found.head_boxes) is None:
+        return drawn
+    return replace(drawn, head_boxes=np.where(np.isnan(boxes), drawn.boxes, boxes))
 
 
 def _at_least(objects: Instances, min_score: float) -> Instances:

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +10,7 @@ from owseg.methods.udos.grouping import (
     GroupingConfig,
     cluster,
     group_parts,
+    local_affinity,
     part_affinity,
 )
 from owseg.nn.pyramid import FeaturePyramid
@@ -31,6 +34,29 @@ def grouped(pyramid, boxes, is_valid=None, bins=5, **settings):
 def test_affinity_is_the_cosine():
     affinity = part_affinity(torch.tensor([[3.0, 4], [8, 6], [-4, 3]]))
     assert affinity[0].tolist() == pytest.approx([1, 0.96, 0], abs=1e-6)
+
+
+def test_the_local_affinity_is_centred_on_the_real_parts_and_needs_touching_boxes():
+    # Less their mean of (10, 10), the three parts are (3, 4), (4, 3) and (-7, -7).
+    descriptors = torch.tensor([[[13.0, 14], [14, 13], [3, 3], [99, -99]]])
+    # The first two share an edge. The third overlaps the second, and lies below the first.
+    boxes = torch.tensor([[[0.0, 0, 10, 10], [10, 0, 20, 20], [0, 12, 15, 30], [0, 0, 0, 0]]])
+    affinity = local_affinity(descriptors, boxes, torch.tensor([[True, True, True, False]]))
+    opposite = -0.7 * 2**0.5
+    expected = torch.tensor([[1, 0.96, 0], [0.96, 1, opposite], [0, opposite, 1]])
+    torch.testing.assert_close(affinity[0, :3, :3], expected)
+
+
+def test_only_the_local_affinity_separates_objects_whose_features_share_an_offset(pyramid):
+    pyramid = replace(pyramid, levels=[maps[:1] + 3 for maps in pyramid.levels])
+    # Two pairs of parts look alike in the left half, and one pair lies in the right half.
+    corners = torch.tensor([[[4.0, 4], [16, 4], [4, 44], [16, 44], [90, 20], [102, 20]]])
+    boxes, is_valid = torch.cat([corners, corners + 12], dim=2), torch.ones(1, 6).bool()
+    groups = [
+        group_parts(pyramid, boxes, is_valid, GroupingConfig(), 5, is_local).groups()
+        for is_local in (False, True)
+    ]
+    assert groups == [[[[0, 1, 2, 3, 4, 5]]], [[[0, 1], [2, 3], [4, 5]]]]
 
 
 def test_clustering_uses_average_linkage():

@@ -12,6 +12,7 @@ class MaskRcnnConfig(NetworkConfig):
     learn_annotations: bool = True
     class_score: Literal["last", "first", "centerness", "none"] = "last"
     box_iou: bool = True
+    box_iou_samples: Literal["overlapping", "positive"] = "overlapping"
     mask_iou: bool = True
     intact_masks: bool = False
 
@@ -19,6 +20,7 @@ class MaskRcnnConfig(NetworkConfig):
     finest_stride: int = 4
     anchor_sizes: tuple[PositiveFloat, ...] = (16.0, 32.0, 64.0, 128.0, 256.0)
     anchor_aspects: tuple[PositiveFloat, ...] = Field((0.5, 1.0, 2.0), min_length=1)
+    finest_level_below: PositiveFloat | None = None
     bin_samples: int = Field(2, ge=1)
     box_width: int = Field(1024, ge=4)
     iou_width: int = Field(256, ge=4)

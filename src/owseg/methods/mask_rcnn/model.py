@@ -5,9 +5,9 @@ from itertools import accumulate, pairwise
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
-from owseg.core.regions import Candidates, RegionOutputs
+from owseg.core.regions import ROI_BORDER, Candidates, RegionOutputs
 from owseg.core.types import Size
 from owseg.methods.mask_rcnn.config import MaskRcnnConfig
 from owseg.methods.mask_rcnn.heads import Detections, RoiHeads
@@ -21,8 +21,8 @@ from owseg.nn.network import Network
 from owseg.nn.precision import as_float32, in_float32
 from owseg.nn.pyramid import FeaturePyramid
 
-BORDER = 2
-"""Cells around a mask's grid, so that a pixel which its box half covers can be drawn."""
+FINEST_LEVEL_CELLS = 28
+"""By FPN's rule, a box is pooled from the finest level on which its side is under this many."""
 
 MASKS_PER_PASS = 2400
 """Bounds the images that are predicted at once. At the papers' width a mask takes about 1 MB."""
@@ -36,9 +36,7 @@ class MaskRcnn(Network):
 
     def __init__(self, config: MaskRcnnConfig, encoder: FrozenEncoder) -> None:
         super().__init__(config)
-        self.pyramid = Fpn(
-            encoder.taps, encoder.trained(), config.width, config.finest_stride, config.bin_samples
-        )
+        self.pyramid = _fpn(config, encoder)
         rpn = CenternessRpn if config.class_score == "centerness" else Rpn
         self.rpn = rpn(config.width, config.anchor_sizes, config.anchor_aspects)
         self.roi_heads = RoiHeads(config, config.first_stage_classifies)
@@ -69,9 +67,9 @@ class MaskRcnn(Network):
         if self.config.class_score == "none":
             scores.pop("objectness", None)
         # The border mirrors the edge in sign, so a mask that fills its box ends at the box's edge.
-        logits = F.pad(outputs["logits"][:, None], (BORDER,) * 4, "replicate")[:, 0]
-        is_inner = F.pad(logits.new_ones(outputs["logits"].shape[1:]), (BORDER,) * 4) > 0
-        regions = grow(found.boxes, 2 * BORDER / outputs["logits"].shape[1])
+        logits = F.pad(outputs["logits"][:, None], (ROI_BORDER,) * 4, "replicate")[:, 0]
+        is_inner = F.pad(logits.new_ones(outputs["logits"].shape[1:]), (ROI_BORDER,) * 4) > 0
+        regions = grow(found.boxes, 2 * ROI_BORDER / outputs["logits"].shape[1])
         logits = torch.where(is_inner, logits, -logits.abs())
         return RegionOutputs(logits, regions, geometric_mean(scores.values())), found.images
 
@@ -95,6 +93,18 @@ class MaskRcnn(Network):
         return (*branches, *self.config.absent_stages)
 
 
+def _fpn(config: MaskRcnnConfig, encoder: FrozenEncoder) -> Fpn:
+    """Build the pyramid, with the initial weights that Detectron and torchvision give it."""
+    stride = config.finest_stride
+    below = config.finest_level_below or FINEST_LEVEL_CELLS * stride
+    fpn = Fpn(encoder.taps, encoder.trained(), config.width, stride, config.bin_samples, below)
+    for layer in (*fpn.laterals.modules(), *fpn.outputs):
+        if isinstance(layer, nn.Conv2d):
+            nn.init.kaiming_uniform_(layer.weight, a=1)
+            nn.init.zeros_(layer.get_parameter("bias"))
+    return fpn
+
+
 def geometric_mean(factors: Collection[Tensor]) -> Tensor:
     return torch.stack(list(factors)).prod(dim=0) ** (1 / len(factors))
 
@@ -102,5 +112,5 @@ def geometric_mean(factors: Collection[Tensor]) -> Tensor:
 def by_image(prediction: Prediction) -> list[Candidates]:
     """Bring a batch's masks to the host, and split them. Every image has at least one."""
     logits, regions, scores, images = (t.cpu().numpy() for t in (*prediction[0], prediction[1]))
-    found = Candidates(list(logits), regions, scores)
+    found = Candidates.from_rois(logits, regions, scores)
     return [found.where(images == i) for i in range(images.max() + 1)]

@@ -17,6 +17,7 @@ from owseg.nn.pyramid import FeaturePyramid
 
 POSITIVE_IOU = 0.5
 POSITIVE_SHARE = 0.25
+OVERLAPPING_IOU = 0.1
 
 N = TypeVar("N", bound=MaskRcnn)
 Rois = tuple[Tensor, Tensor]
@@ -77,22 +78,38 @@ class MaskRcnnObjective(Objective[N]):
         boxes, iou, matched = sample.of(boxes), sample.of(iou), sample.of(matched)
 
         positives = sample.is_positive.nonzero()
-        drawn = torch.cat([positives, sample.is_negative.nonzero()]) if classify else positives
+        teaches_iou = self.box_iou_samples(sample, iou)
+        negatives = sample.is_negative if classify else sample.is_negative & teaches_iou
+        drawn = torch.cat([positives, negatives.nonzero()])
         outputs = heads.boxes(pyramids.boxes, boxes[drawn.unbind(1)], drawn[:, 0], classify)
         count, slots = len(positives), positives.unbind(1)
         deltas = deltas_between(boxes[slots], objects.boxes[matched[slots]])
         errors = (outputs["deltas"][:count] - deltas) * heads.delta_scales
         losses = {"box": Mean(delta_loss(errors), sample.count)}
+        slots = drawn.unbind(1)
         if classify:
-            losses["object"] = _cross_entropy(
-                outputs["logits"], sample.is_positive[drawn.unbind(1)]
-            )
+            losses["object"] = _cross_entropy(outputs["logits"], sample.is_positive[slots])
         if "iou" in outputs:
-            losses["box_iou"] = Mean.of((outputs["iou"][:count] - iou[slots]).abs())
+            losses["box_iou"] = Mean.of((outputs["iou"] - iou[slots]).abs(), teaches_iou[slots])
+            if config.class_score == "centerness" and config.box_iou_samples == "overlapping":
+                # OLN divides by all sampled boxes, as for the box loss.
+                losses["box_iou"] = Mean(losses["box_iou"].total, sample.count)
 
         slots = sample.is_positive[:, : config.masks_per_image].nonzero(as_tuple=True)
         outputs = heads.masks(pyramids.masks, boxes[slots], slots[0])
         return losses | _mask_losses(outputs, boxes[slots], objects[matched[slots]])
+
+    def box_iou_samples(self, sample: BoxSample, iou: Tensor) -> Tensor:
+        """Say which of the (B, S) sampled boxes the box-IoU head learns from.
+
+        The authors take the positives, so the head never sees an IoU under 0.5. While the RPN is
+        weak, many of those are the targets' own boxes too, and it rates background as highly as
+        objects. By default it skips those exact boxes, and also learns from poor ones. Boxes far
+        from all targets teach it nothing, since they may hold unlabelled objects.
+        """
+        if self.network.config.box_iou_samples == "positive":
+            return sample.is_positive
+        return (sample.is_positive | sample.is_negative) & (iou >= OVERLAPPING_IOU) & (iou < 1)
 
 
 def _mask_losses(outputs: dict[str, Tensor], boxes: Tensor, objects: Objects) -> Losses:

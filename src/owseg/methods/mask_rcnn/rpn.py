@@ -51,8 +51,9 @@ class Rpn(nn.Module):
         self.anchor_sizes, self.aspects = anchor_sizes, aspects
         self.hidden = nn.Conv2d(width, width, 3, padding=1)
         self.outputs = nn.Conv2d(width, 5 * len(aspects), 1)
-        nn.init.normal_(self.outputs.weight, std=0.01)
-        nn.init.zeros_(self.outputs.get_parameter("bias"))
+        for layer in (self.hidden, self.outputs):
+            nn.init.normal_(layer.weight, std=0.01)
+            nn.init.zeros_(layer.get_parameter("bias"))
 
     def forward(self, pyramid: FeaturePyramid, sizes: Sequence[Size]) -> AnchorOutputs:
         """Predict for every anchor. `sizes` are those of the images without their padding."""

@@ -1,6 +1,6 @@
 """The settings of the method `rcnn`: Mask R-CNN's, and what UDOS and GGN add to it."""
 
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -9,6 +9,8 @@ from owseg.methods.udos.grouping import GroupingConfig
 
 
 class RcnnConfig(MaskRcnnConfig, GroupingConfig):
+    grouping_affinity: Literal["local", "cosine"] = "local"
+    grouping_distance: float = Field(0.7, ge=0, le=2)
     refinement: bool = True
     refinement_weight: float = Field(3, gt=0)
     shared_weights: bool = False

@@ -34,6 +34,28 @@ def part_affinity(descriptors: Tensor) -> Tensor:
     return unit @ unit.transpose(-1, -2)
 
 
+def local_affinity(descriptors: Tensor, boxes: Tensor, is_valid: Tensor) -> Tensor:
+    """Compare parts by how they differ from their image's mean part, and only where they touch.
+
+    Pooled features share a large common component, so that by eq. 1 nearly all parts are alike,
+    and a few groups span the image.
+
+    Args:
+        descriptors: (B, N, C) pooled features.
+        boxes: (B, N, 4).
+        is_valid: (B, N) false for padding.
+
+    Returns:
+        (B, N, N) cosines of the centred descriptors, and 0 for boxes that lie apart.
+    """
+    weights = is_valid[..., None].float()
+    total = (descriptors * weights).sum(dim=1, keepdim=True)
+    centred = descriptors - total / weights.sum(dim=1, keepdim=True).clamp(min=1)
+    starts, stops = boxes[:, :, None, :2], boxes[:, None, :, 2:]
+    reaches = (stops - starts).amin(dim=3) >= 0
+    return part_affinity(centred) * (reaches & reaches.transpose(1, 2))
+
+
 @torch.library.custom_op("owseg::cluster", mutates_args=())
 def cluster(affinity: Tensor, distance: float) -> Tensor:
     """Cluster by average linkage on 1 - (B, N, N) `affinity`, up to `distance` (eq. 2).
@@ -112,9 +134,17 @@ class Grouping:
 
 
 def group_parts(
-    pyramid: FeaturePyramid, boxes: Tensor, is_valid: Tensor, config: GroupingConfig, bins: int
+    pyramid: FeaturePyramid,
+    boxes: Tensor,
+    is_valid: Tensor,
+    config: GroupingConfig,
+    bins: int,
+    is_local: bool = False,
 ) -> Grouping:
-    """Pool features from the expanded (B, N, 4) boxes, and cluster them if `grouping` is on."""
+    """Pool features from the expanded (B, N, 4) boxes, and cluster them if `grouping` is on.
+
+    The affinity is the paper's, or with `is_local` that of `local_affinity`.
+    """
     slots = torch.ones_like(is_valid, dtype=torch.long)
 
     @cache
@@ -123,7 +153,11 @@ def group_parts(
         expanded, images = grow(boxes, config.grouping_growth), slots.cumsum(dim=0) - 1
         pooled = pyramid.pool(expanded.flatten(0, 1), images.flatten(), bins)
         with in_float32(boxes):
-            cosines = part_affinity(pooled.mean(dim=(2, 3)).unflatten(0, is_valid.shape))
+            descriptors = pooled.mean(dim=(2, 3)).unflatten(0, is_valid.shape)
+            if is_local:
+                cosines = local_affinity(descriptors, expanded, is_valid)
+            else:
+                cosines = part_affinity(descriptors)
         return torch.where(is_valid[:, None] & is_valid[:, :, None], cosines, PADDING_AFFINITY)
 
     if config.grouping:

@@ -35,8 +35,11 @@ class Udos(MaskRcnn):
         return self.segment(heads, pyramid, refined)
 
     def group(self, pyramid: FeaturePyramid, parts: list[Detections]) -> Grouping:
-        boxes, is_valid = padded([own.boxes for own in parts])
-        return group_parts(pyramid, boxes, is_valid, self.config, GROUPING_BINS)
+        return self.group_boxes(pyramid, *padded([own.boxes for own in parts]))
+
+    def group_boxes(self, pyramid: FeaturePyramid, boxes: Tensor, is_valid: Tensor) -> Grouping:
+        is_local = self.config.grouping_affinity == "local"
+        return group_parts(pyramid, boxes, is_valid, self.config, GROUPING_BINS, is_local)
 
     def candidates(self, features: Features, size: Size) -> list[Candidates]:
         """Without refinement (table 5a), a group's mask is the union of its members' masks."""

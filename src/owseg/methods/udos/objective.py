@@ -1,8 +1,7 @@
 """The published UDOS's losses. All stages train together."""
 
 from owseg.methods.mask_rcnn.objective import MaskRcnnObjective
-from owseg.methods.udos.grouping import group_parts
-from owseg.methods.udos.model import GROUPING_BINS, Udos
+from owseg.methods.udos.model import Udos
 from owseg.methods.udos.parts import sample_parts
 from owseg.nn.batch import Batch
 from owseg.nn.mean import Losses, prefixed
@@ -16,7 +15,7 @@ class UdosObjective(MaskRcnnObjective[Udos]):
         losses, proposals = self.first_stage_losses(pyramids, augmented)
         # 3.2: grouping has nothing to learn.
         parts, is_valid = sample_parts(proposals, augmented)
-        grouping = group_parts(pyramids.boxes, parts, is_valid, config, GROUPING_BINS)
+        grouping = network.group_boxes(pyramids.boxes, parts, is_valid)
         # 3.3: the refiner learns what a whole object is from the annotations alone.
         rois = grouping.with_boxes(parts), grouping.is_valid
         heads, classify = network.refiner or network.roi_heads, config.class_score == "last"
