@@ -79,7 +79,8 @@ class MaskRcnnObjective(Objective[N]):
 
         positives = sample.is_positive.nonzero()
         teaches_iou = self.box_iou_samples(sample, iou)
-        negatives = sample.is_negative if classify else sample.is_negative & teaches_iou
+        # Negatives that no loss reads are not pooled.
+        negatives = sample.is_negative & (classify | (teaches_iou & config.box_iou))
         drawn = torch.cat([positives, negatives.nonzero()])
         outputs = heads.boxes(pyramids.boxes, boxes[drawn.unbind(1)], drawn[:, 0], classify)
         count, slots = len(positives), positives.unbind(1)
