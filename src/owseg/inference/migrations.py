@@ -46,7 +46,9 @@ The rows apply in order, each to the result of the last. A prefix is whole parts
 It is a regular expression, so that a group can carry a layer's number into the new prefix.
 """
 
-OLD_DEFAULTS: dict[str, dict[str, Any]] = {}
+OLD_DEFAULTS: dict[str, dict[str, Any]] = {
+    "tois": {"architecture": "version-1", "decoder_layers": 3, "mask_points": 0},
+}
 """By method, the value in version 1 of each network setting whose default is now another.
 
 A new setting belongs here too, unless its default does what version 1 did. Values are as in JSON.

@@ -69,6 +69,10 @@ class Network(nn.Module, ABC):
         """Return what a model folder stores. Whatever is frozen comes from the Hub."""
         return {name: value for name, value in self.named_parameters() if value.requires_grad}
 
+    def undecayed_weights(self) -> tuple[str, ...]:
+        """Return the names of the matrices that AdamW must not decay, such as embeddings."""
+        return ()
+
     def unused_weights(self) -> tuple[str, ...]:
         """Return the key prefixes of the heads that the settings switch off."""
         return ()

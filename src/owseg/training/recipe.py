@@ -32,6 +32,7 @@ class LoopSettings(BaseModel):
     max_steps: int | None = Field(None, ge=1)
     batch_size: int = Field(2, ge=1)
     optimizer: Literal["adamw", "sgd"] = "adamw"
+    adam_beta2: float = Field(0.99, ge=0, lt=1)
     learning_rate: float = Field(0.002, gt=0)
     pretrained_rate: float = Field(0.1, ge=0)
     weight_decay: float = Field(0.1, ge=0)

@@ -78,8 +78,9 @@ def make_optimizer(network: Network, settings: LoopSettings) -> Optimizer:
     for name, weight in network.trained_weights().items():
         is_new = "pretrained" not in name.split(".")
         peak = settings.learning_rate * (1 if is_new else settings.pretrained_rate)
+        is_matrix = weight.ndim > 1 and name not in network.undecayed_weights()
         decays = settings.optimizer == "sgd" or (
-            weight.ndim > 1 and (is_new or settings.decay_pretrained)
+            is_matrix and (is_new or settings.decay_pretrained)
         )
         groups[peak, settings.weight_decay if decays else 0].append(weight)
     described = [
@@ -88,7 +89,7 @@ def make_optimizer(network: Network, settings: LoopSettings) -> Optimizer:
     ]
     if settings.optimizer == "sgd":
         return SGD(described, momentum=0.9)
-    return AdamW(described, betas=(0.9, 0.99), fused=True)
+    return AdamW(described, betas=(0.9, settings.adam_beta2), fused=True)
 
 
 def save_model(folder: Path, network: Network, record: ModelRecord) -> None:

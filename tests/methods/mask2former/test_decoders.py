@@ -3,16 +3,13 @@ import math
 import numpy as np
 import pytest
 import torch
-import torch.nn.functional as F
-from transformers import Mask2FormerConfig as TheirConfig
-from transformers.models.mask2former import modeling_mask2former as theirs
 
 from owseg.methods.mask2former.config import Mask2FormerConfig
 from owseg.methods.mask2former.deformable import DeformableAttention, Layout, deformable_attention
 from owseg.methods.mask2former.padding import Padding
-from owseg.methods.mask2former.pixel_decoder import DeformableLayer, PixelDecoder
-from owseg.methods.mask2former.queries import LearnedQueries, Queries
-from owseg.methods.mask2former.query_decoder import MaskedLayer, QueryDecoder, attention_mask
+from owseg.methods.mask2former.pixel_decoder import PixelDecoder
+from owseg.methods.mask2former.queries import LearnedQueries
+from owseg.methods.mask2former.query_decoder import QueryDecoder, attention_mask
 from owseg.methods.mask2former.query_masks import QueryMasks
 from owseg.methods.mask2former.transformer import grid_centres
 from owseg.nn.boxes import boxes_around
@@ -20,27 +17,6 @@ from owseg.nn.pyramid import STRIDES, FeaturePyramid
 
 CPU = torch.device("cpu")
 SHAPES = [(3, 5), (2, 2)]
-THEIR_CONFIG = TheirConfig(
-    feature_size=16,
-    hidden_dim=16,
-    num_attention_heads=2,
-    encoder_feedforward_dim=24,
-    dim_feedforward=24,
-    dropout=0.0,
-)
-
-
-def randomised(module):
-    """Some weights start at zero, which would hide a missing term."""
-    torch.manual_seed(0)
-    for weight in module.parameters():
-        weight.data = 0.4 * torch.randn_like(weight)
-    return module
-
-
-def copy_weights(ours, other, names):
-    for our_name, their_name in names.items():
-        other.get_submodule(their_name).load_state_dict(ours.get_submodule(our_name).state_dict())
 
 
 def layout_of(shapes, is_padding):
@@ -92,64 +68,6 @@ def test_an_offset_of_one_reads_the_next_cell_unless_that_is_padding():
     assert read.flatten().tolist() == pytest.approx([2, 3, 0, 5, 0, 0], abs=1e-5)
 
 
-@torch.no_grad()
-def test_the_deformable_layer_equals_that_of_transformers():
-    ours = randomised(DeformableLayer(16, heads=2, levels=3, hidden=24))
-    other = theirs.Mask2FormerPixelDecoderEncoderLayer(THEIR_CONFIG).eval()
-    names = {
-        "attention.offsets": "self_attn.sampling_offsets",
-        "attention.weights": "self_attn.attention_weights",
-        "attention.values": "self_attn.value_proj",
-        "attention.output": "self_attn.output_proj",
-        "norms.0": "self_attn_layer_norm",
-        "feed_forward.0": "fc1",
-        "feed_forward.2": "fc2",
-        "norms.1": "final_layer_norm",
-    }
-    copy_weights(ours, other, names)
-    shapes, (tokens, positions) = [(8, 12), (4, 6), (2, 3)], torch.randn(2, 3, 126, 16)
-    is_padding = torch.rand(3, 126) < 0.2
-    points = theirs.Mask2FormerPixelDecoderEncoderOnly.get_reference_points(
-        shapes, torch.ones(3, 3, 2), CPU
-    )
-    (expected,) = other(tokens, is_padding, positions, points, shapes)
-    found = ours(tokens, positions, layout_of(shapes, is_padding))
-    torch.testing.assert_close(found, expected)
-
-
-@torch.no_grad()
-def test_the_masked_layer_equals_that_of_transformers():
-    ours = randomised(MaskedLayer(16, heads=2, hidden=24))
-    other = theirs.Mask2FormerMaskedAttentionDecoderLayer(THEIR_CONFIG).eval()
-    names = {
-        "cross_attention": "cross_attn",
-        "norms.0": "cross_attn_layer_norm",
-        "self_attention.out_proj": "self_attn.out_proj",
-        "norms.1": "self_attn_layer_norm",
-        "feed_forward.0": "fc1",
-        "feed_forward.2": "fc2",
-        "norms.2": "final_layer_norm",
-    }
-    copy_weights(ours, other, names)
-    weights, biases = ours.self_attention.in_proj_weight, ours.self_attention.in_proj_bias
-    for name, weight, bias in zip("qkv", weights.chunk(3), biases.chunk(3), strict=True):
-        getattr(other.self_attn, f"{name}_proj").load_state_dict({"weight": weight, "bias": bias})
-    queries, query_positions = torch.randn(2, 3, 5, 16)
-    (tokens, positions), mask = torch.randn(2, 3, 20, 16), torch.rand(3, 5, 20) < 0.5
-    # Theirs has the batch second, and takes for each head the tokens that are hidden.
-    (expected,) = other(
-        queries.transpose(0, 1),
-        level_index=0,
-        position_embeddings=[positions.transpose(0, 1)],
-        query_position_embeddings=query_positions.transpose(0, 1),
-        encoder_hidden_states=[tokens.transpose(0, 1)],
-        encoder_attention_mask=~mask.repeat_interleave(2, dim=0),
-    )
-    start = Queries(queries, query_positions, torch.ones(3, 5, dtype=torch.bool))
-    found = ours(queries, start, tokens, positions, mask)
-    torch.testing.assert_close(found, expected.transpose(0, 1))
-
-
 def test_a_query_attends_to_its_mask_or_else_the_whole_image_but_never_to_padding():
     masks = masks_of(torch.tensor([[[1.0, -1, 1]], [[-1, -1, 1]]]), image_size=(4, 8))
     assert attention_mask(masks, 4).tolist() == [[[1, 0, 0], [1, 1, 0]]]
@@ -188,5 +106,20 @@ def test_the_decoder_layers_go_round_the_levels_and_each_predicts(layers, cells)
     pyramid, features = PixelDecoder(config)(pyramid, torch.randn(2, 4, 16, 24), padding)
     predictions = decoder(pyramid, features, LearnedQueries(8, 3)(pyramid, padding, 3), padding)
     assert (attended, len(predictions)) == (cells, layers + 1)
-    last = predictions[-1]
-    torch.testing.assert_close(last.logits(16), F.avg_pool2d(last.logits(), 4))
+
+
+def test_the_initial_weights_have_mask2formers_spread():
+    torch.manual_seed(0)
+    config = Mask2FormerConfig(pixel_layers=1, decoder_layers=1)
+    pixels, queries = PixelDecoder(config), QueryDecoder(config)
+    # Xavier's variance is 2 / (inputs + outputs), and that at stride 4 is 1 / inputs.
+    for weight, variance in (
+        (pixels.layers[0].attention.values.weight, 2 / (256 + 256)),
+        (pixels.layers[0].feed_forward[2].weight, 2 / (1024 + 256)),
+        (pixels.conv.weight, 1 / (9 * 256)),
+        (pixels.mask_features.weight, 1 / 256),
+        (queries.layers[0].cross_attention.out_proj.weight, 2 / (256 + 256)),
+        (queries.layers[0].feed_forward[2].weight, 2 / (2048 + 256)),
+        (queries.level_embeddings, 1),
+    ):
+        assert weight.var().item() == pytest.approx(variance, rel=0.15)

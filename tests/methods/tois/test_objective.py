@@ -13,6 +13,8 @@ from owseg.methods.tois.config import ToisConfig
 from owseg.methods.tois.model import Tois
 from owseg.methods.tois.objective import ToisObjective
 from owseg.nn.pyramid import STRIDES, FeaturePyramid
+from owseg.training.recipe import read_recipe, resolve
+from owseg.training.state import make_optimizer
 
 SIZE = (64, 96)
 GRID = [(x, y, x + 16, y + 16) for x in range(0, 64, 16) for y in range(0, 64, 16)]
@@ -89,10 +91,11 @@ def test_the_losses_of_a_batch_add_up_those_of_its_images(build, start, objectne
     assert_adds_up(objective, features, [crowded, make_target([]), make_target(GRID)])
 
 
+@pytest.mark.parametrize("changes", [{}, {"architecture": "version-1", "mask_points": 0}])
 @pytest.mark.parametrize("is_labelled", [True, False])
 @torch.no_grad()
-def test_padding_changes_no_loss(build, is_labelled):
-    objective, features = build(images=2)
+def test_padding_changes_no_loss(build, is_labelled, changes):
+    objective, features = build(images=2, **changes)
     network, fpn = objective.network, objective.network.pyramid
     for weight in network.pixel_decoder.layers.parameters():
         weight.normal_(std=0.3)
@@ -173,11 +176,20 @@ def test_an_unlabelled_image_trains_both_branches_by_consistency_alone(build):
     assert objective.network.decoder.class_head.weight.grad.any()
 
 
+def test_the_papers_optimiser_decays_no_embedding(build):
+    network = build()[0].network
+    optimizer = make_optimizer(network, resolve(read_recipe("tois-paper")).loop)
+    decays = {w: group["weight_decay"] for group in optimizer.param_groups for w in group["params"]}
+    embeddings = network.start.contents, network.start.positions, network.decoder.level_embeddings
+    assert [decays[w] for w in (*embeddings, network.lateral.weight)] == [0, 0, 0, 0.05]
+    assert optimizer.defaults["betas"] == (0.9, 0.999)
+
+
 @torch.no_grad()
 def test_the_teacher_copies_the_student_and_then_trails_it(build):
     objective, _ = build(teacher=True, teacher_after=0.5, teacher_decay=0.9)
     student, teacher = (
-        each.lateral.bias for each in (objective.network, objective.teacher.network)
+        each.decoder.norm.bias for each in (objective.network, objective.teacher.network)
     )
     seen = []
     for progress, value in ((0.4, 10), (0.5, 20), (0.6, 1)):

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from owseg.core.types import Size
+from owseg.methods.mask2former.transformer import init_xavier
 
 POINTS = 4
 
@@ -70,8 +71,11 @@ class DeformableAttention(nn.Module):
         directions = directions / directions.abs().amax(dim=1, keepdim=True)
         rays = directions[:, None, None] * torch.arange(1, POINTS + 1)[:, None]
         self.offsets.bias.data = rays.expand(*self.points, 2).flatten().clone()
-        for start_at_zero in (self.offsets.weight, self.weights.weight, self.weights.bias):
-            nn.init.zeros_(start_at_zero)
+        for layer in (self.offsets, self.weights):
+            nn.init.zeros_(layer.weight)
+        for layer in (self.weights, self.values, self.output):
+            nn.init.zeros_(layer.bias)
+        init_xavier(self.values, self.output)
 
     def forward(self, queries: Tensor, tokens: Tensor, layout: Layout) -> Tensor:
         """Let (B, S, C) queries, one at each reference point, attend to (B, S, C) tokens."""

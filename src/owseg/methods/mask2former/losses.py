@@ -15,9 +15,6 @@ from owseg.nn.mean import Losses, Mean, prefixed
 
 NO_OBJECT_WEIGHT = 0.1
 
-DENSE_WEIGHT = 4
-"""The dense head's losses apply once, where those of the queries apply four times."""
-
 
 def instance_losses(
     prediction: Prediction, targets: GridTargets, config: Mask2FormerConfig
@@ -27,7 +24,11 @@ def instance_losses(
     is_matched = targets.masks.new_zeros(len(layers), *layers[0].is_valid.shape)
     for i, (images, queries, objects, counts) in enumerate(match(layers, targets, config)):
         logits = layers[i].logits_of(images, queries, counts)
-        mask_losses.append(overlap_loss(logits, targets.masks[objects], targets.weights[images]))
+        if targets.points:
+            compared = targets.points.most_uncertain(logits, images, objects)
+        else:
+            compared = logits, targets.masks[objects], targets.weights[images]
+        mask_losses.append(overlap_loss(*compared))
         is_matched[i, images, queries] = is_matched.new_ones(())
     if config.objectness == "iou":
         objectness = iou_loss(layers, is_matched, targets)
@@ -40,7 +41,8 @@ def instance_losses(
     if cells := prediction.queries.cells:
         centres = cell_centres(prediction.pyramid)[0]
         dense = dense_box_losses(cells, centres, targets.images, config.unlabelled_weight)
-        losses |= prefixed("start", dense, DENSE_WEIGHT)
+        # These apply once, where the losses of the queries apply after every layer.
+        losses |= prefixed("start", dense, len(layers))
     return losses
 
 

@@ -11,12 +11,13 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from owseg.methods.mask2former.config import Mask2FormerConfig
+from owseg.methods.mask2former.points import PointTargets
 from owseg.methods.mask2former.query_masks import MASK_STRIDE, QueryMasks
 from owseg.nn.batch import Batch
 from owseg.nn.boxes import cells_within, pairwise_iou
 
 COARSE_STRIDE = 8
-"""Where every query's mask is needed. At 1024 px it has about Mask2Former's 12,544 points."""
+"""The grid on which a loss reads the masks of all queries, and not only the matched ones."""
 
 NEAR_IOU = 0.2
 HIGHEST_COST = 1e6
@@ -30,19 +31,20 @@ class GridTargets:
         coarse: the same as (B, T, cells) at `COARSE_STRIDE`, padded with empty masks.
         union: (B, h, w) of each image's masks.
         weights: (B, h, w), 0 on padding and where a crowd may lie, and 1 elsewhere.
+        points: the objects at random points, unless `mask_points` is 0 and the cells serve.
     """
 
-    def __init__(self, batch: Batch) -> None:
+    def __init__(self, batch: Batch, mask_points: int = 0) -> None:
         shape = (batch.size[0] // MASK_STRIDE, batch.size[1] // MASK_STRIDE)
         self.images, self.counts = batch.targets, [len(each.objects) for each in batch.targets]
         self.masks = batch.objects().masks.on_grid(batch.size, shape)
         coarse = F.avg_pool2d(self.masks[:, None], COARSE_STRIDE // MASK_STRIDE).flatten(1)
         self.coarse = pad_sequence(list(coarse.split(self.counts)), batch_first=True)
-        self.union = torch.stack([own.sum(dim=0) for own in self.masks.split(self.counts)]).clamp(
-            max=1
-        )
+        sums = [own.sum(dim=0) for own in self.masks.split(self.counts)]
+        self.union = torch.stack(sums).clamp(max=1)
         crowds = [cells_within(each.crowd_boxes / MASK_STRIDE, shape) for each in self.images]
         self.weights = ((~torch.stack(crowds) | (self.union > 0)) & batch.on_images(shape)).float()
+        self.points = PointTargets(batch, self.weights, mask_points) if mask_points else None
 
 
 class Matches(NamedTuple):
@@ -58,12 +60,12 @@ def mask_costs(logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
     """Return the (B, N, T) cross-entropy plus Dice of each mask with each target.
 
     Args:
-        logits: (B, N, cells).
-        targets: (B, T, cells).
-        weights: (B, cells, 1), 1 for the cells that count, as all of a target's do, or else 0.
+        logits: (B, N, K) at K points or cells.
+        targets: (B, T, K).
+        weights: (B, K, 1), 1 for the points that count, as all of a target's do, or else 0.
     """
-    probabilities, cells = logits.sigmoid(), weights.sum(dim=1, keepdim=True).clamp(min=1)
-    entropy = (F.softplus(logits) @ weights - logits @ targets.mT) / cells
+    probabilities, count = logits.sigmoid(), weights.sum(dim=1, keepdim=True).clamp(min=1)
+    entropy = (F.softplus(logits) @ weights - logits @ targets.mT) / count
     sizes = probabilities @ weights + targets.sum(dim=2)[:, None]
     return entropy + 1 - (2 * probabilities @ targets.mT + 1) / (sizes + 1)
 
@@ -81,8 +83,11 @@ def match(
 
 def _costs(masks: QueryMasks, targets: GridTargets, config: Mask2FormerConfig) -> Tensor:
     """Return (2, B, N, T): the cost of each pair, and whether it may be kept."""
-    weights = F.max_pool2d(targets.weights, COARSE_STRIDE // MASK_STRIDE).flatten(1)[..., None]
-    costs = mask_costs(masks.logits(COARSE_STRIDE).flatten(2), targets.coarse, weights)
+    if targets.points:
+        costs = mask_costs(*targets.points.uniform(masks.logits()))
+    else:
+        weights = F.max_pool2d(targets.weights, COARSE_STRIDE // MASK_STRIDE).flatten(1)[..., None]
+        costs = mask_costs(masks.logits(COARSE_STRIDE).flatten(2), targets.coarse, weights)
     costs = (
         config.mask_weight * costs - config.object_weight * masks.object_logits.sigmoid()[..., None]
     )

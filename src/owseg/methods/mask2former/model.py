@@ -14,6 +14,7 @@ from owseg.methods.mask2former.pixel_decoder import PixelDecoder
 from owseg.methods.mask2former.queries import DenseQueries, LearnedQueries, Queries
 from owseg.methods.mask2former.query_decoder import QueryDecoder
 from owseg.methods.mask2former.query_masks import MASK_STRIDE, QueryMasks
+from owseg.methods.mask2former.transformer import init_fan_in
 from owseg.nn.encoders.frozen import FrozenEncoder
 from owseg.nn.features import Features
 from owseg.nn.fpn import Fpn
@@ -50,10 +51,12 @@ class Mask2Former(Network):
             else Pyramid(taps, encoder.trained(), width, config.channel_dropout)
         )
         self.finest = min(taps, key=lambda name: taps[name].stride)
-        self.lateral = nn.Linear(taps[self.finest].channels, config.mask_width)
+        channels = taps[self.finest].channels
+        self.lateral = nn.Linear(channels, config.mask_width, bias=not config.is_published)
+        init_fan_in(self.lateral)
         self.pixel_decoder = PixelDecoder(config)
         is_dense = config.query_start == "dense"
-        self.start = DenseQueries(width) if is_dense else LearnedQueries(width, config.queries)
+        self.start = DenseQueries(config) if is_dense else LearnedQueries(width, config.queries)
         self.decoder = QueryDecoder(config)
 
     def forward(
@@ -75,8 +78,14 @@ class Mask2Former(Network):
         logits, scores = self(features, size, count).layers[-1].scored()
         return GridOutputs(logits[0], scores[0])
 
+    def undecayed_weights(self) -> tuple[str, ...]:
+        embeddings = ("start.contents", "start.positions", "decoder.level_embeddings")
+        return embeddings if self.config.is_published else ()
+
     def _finest_map(self, backbone: FeaturePyramid) -> Tensor:
         cells = backbone.features[self.finest].permute(0, 2, 3, 1)
-        maps = self.lateral(normed(cells)).permute(0, 3, 1, 2)
+        maps = self.lateral(cells if self.config.is_published else normed(cells)).permute(
+            0, 3, 1, 2
+        )
         grid = (backbone.size[0] // MASK_STRIDE, backbone.size[1] // MASK_STRIDE)
         return maps if maps.shape[2:] == grid else F.interpolate(maps, grid, mode="bilinear")

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from owseg.methods.mask2former.config import Mask2FormerConfig
 from owseg.methods.mask2former.padding import Padding
 from owseg.methods.mask2former.transformer import positional_encoding
 from owseg.nn.box_heads import DenseBoxHead, ScoredBoxes
@@ -53,8 +54,9 @@ class LearnedQueries(nn.Module):
 class DenseQueries(nn.Module):
     """A query for each of the best `count` boxes of a dense head, after NMS."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, config: Mask2FormerConfig) -> None:
         super().__init__()
+        self.config, width = config, config.width
         self.head = DenseBoxHead(width)
         self.content = nn.Sequential(nn.Linear(width * BINS**2 + 4, width), nn.LayerNorm(width))
 
@@ -69,7 +71,7 @@ class DenseQueries(nn.Module):
         contents = self.content(torch.cat([pooled, (extents / 64).log(), logits], dim=2))
         x, y = (boxes[..., :2] + extents / 2).unbind(dim=2)
         centres = torch.stack([x / pyramid.size[1], y / pyramid.size[0]], dim=2)
-        positions = positional_encoding(centres * padding.scales, contents.shape[2])
+        positions = positional_encoding(centres * padding.scales, self.config)
         return Queries(contents, positions, is_valid, proposals, cells)
 
 

@@ -8,7 +8,12 @@ from owseg.methods.mask2former.config import Mask2FormerConfig
 from owseg.methods.mask2former.padding import Padding
 from owseg.methods.mask2former.queries import Queries
 from owseg.methods.mask2former.query_masks import MASK_STRIDE, QueryMasks
-from owseg.methods.mask2former.transformer import as_tokens, feed_forward, positional_encoding
+from owseg.methods.mask2former.transformer import (
+    as_tokens,
+    cell_encoding,
+    feed_forward,
+    init_xavier,
+)
 from owseg.nn.boxes import move_edges, sides
 from owseg.nn.pyramid import STRIDES, FeaturePyramid, cell_middles
 
@@ -22,6 +27,7 @@ class MaskedLayer(nn.Module):
         self.self_attention = nn.MultiheadAttention(width, heads)
         self.feed_forward = feed_forward(width, hidden)
         self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(3))
+        init_xavier(self)
 
     def forward(
         self, queries: Tensor, start: Queries, tokens: Tensor, positions: Tensor, mask: Tensor
@@ -52,28 +58,26 @@ class QueryDecoder(nn.Module):
 
     def __init__(self, config: Mask2FormerConfig) -> None:
         super().__init__()
-        width, hidden = config.width, config.decoder_hidden
+        self.config, width, hidden = config, config.width, config.decoder_hidden
         self.layers = nn.ModuleList(
             MaskedLayer(width, config.heads, hidden) for _ in range(config.decoder_layers)
         )
-        self.level_embeddings = nn.Parameter(0.02 * torch.randn(3, width))
+        self.level_embeddings = nn.Parameter(torch.randn(3, width))
         self.norm = nn.LayerNorm(width)
         self.mask_embedding = nn.Sequential(
             feed_forward(width, width), nn.ReLU(), nn.Linear(width, config.mask_width)
         )
         # Its outputs are the objectness and, for a query with a box, a shift of each edge.
         self.class_head = nn.Linear(width, 5)
-        nn.init.normal_(self.class_head.weight, std=0.01)
-        nn.init.zeros_(self.class_head.bias)
+        if config.query_start == "dense":  # It starts by agreeing with the dense head.
+            nn.init.normal_(self.class_head.weight, std=0.01)
+            nn.init.zeros_(self.class_head.bias)
 
     def forward(
         self, pyramid: FeaturePyramid, mask_features: Tensor, start: Queries, padding: Padding
     ) -> list[QueryMasks]:
         """Return the prediction of the initial queries, and that after each layer."""
-        # A mask is linear in the features, so averaging those gives the coarse masks.
-        features = {MASK_STRIDE: mask_features.float()}
-        for stride in STRIDES:
-            features[stride] = F.avg_pool2d(features[stride // 2], 2)
+        features = self._by_stride(mask_features.float())
 
         def predict(queries: Tensor) -> QueryMasks:
             queries = self.norm(queries)
@@ -92,11 +96,22 @@ class QueryDecoder(nn.Module):
             level = 2 - i % 3
             maps = pyramid.levels[level]
             tokens = as_tokens(maps) + self.level_embeddings[level]
-            positions = positional_encoding(padding.centres(maps), maps.shape[1])
+            positions = cell_encoding(padding.centres(maps), self.config)
             mask = attention_mask(predictions[-1], STRIDES[level])
             queries = layer(queries, start, tokens, positions, mask)
             predictions.append(predict(queries))
         return predictions
+
+    def _by_stride(self, mask_features: Tensor) -> dict[int, Tensor]:
+        """Shrink the mask features. A mask is linear in them, so that shrinks every mask."""
+        features = {MASK_STRIDE: mask_features}
+        for stride in STRIDES:
+            features[stride] = (
+                F.interpolate(mask_features, scale_factor=MASK_STRIDE / stride, mode="bilinear")
+                if self.config.is_published
+                else F.avg_pool2d(features[stride // 2], 2)
+            )
+        return features
 
 
 @torch.no_grad()

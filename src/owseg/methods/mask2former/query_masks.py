@@ -20,7 +20,7 @@ class QueryMasks:
     """The prediction of N queries in each of B images. Masks are computed only on request.
 
     Attributes:
-        features: the (B, C, h, w) mask features, and their averages, by stride.
+        features: the (B, C, h, w) mask features, and their shrunken copies, by stride.
         embeddings: (B, N, C).
         object_logits: (B, N).
         is_valid: (B, N), as in `Queries`.

@@ -59,7 +59,7 @@ class ToisObjective(Objective[Tois]):
 
     def _losses(self, prediction: Prediction, foreground: Tensor | None, batch: Batch) -> Losses:
         """Return the terms of alpha * L_m + beta * L_p + gamma * L_c + omega * L_o."""
-        config, targets = self.config, GridTargets(batch)
+        config, targets = self.config, GridTargets(batch, self.config.mask_points)
         losses = instance_losses(prediction, targets, config)
         if foreground is not None:
             losses["foreground"] = config.foreground_weight * foreground_loss(foreground, targets)
