@@ -52,9 +52,10 @@ def test_every_recipe_trains_and_predicts(train, shapes, recipe):
 
 
 def test_the_paper_recipe_proposes_masks_after_two_steps(train, shapes):
-    # At the paper's width, two steps leave some of the 8 queries with no logit above zero.
+    # At the paper's size, two steps on small objects leave the queries no logit above zero.
     wide = {"width": 256, "mask_width": 256, "learning_rate": 1e-4, "warm_up_steps": 1}
-    model = owseg.load(train(settings=wide).model)
+    wide |= {"decoder_layers": 9, "decoder_hidden": 2048, "pixel_hidden": 1024}
+    model = owseg.load(train(settings=wide | {"crop": 96, "scale_range": [0.4, 0.4]}).model)
     found = model.predict(shapes.parent / "train/0.png", proposals=8)
     assert len(found) == 8
     assert found.scores[-1] == 0
