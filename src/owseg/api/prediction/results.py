@@ -12,7 +12,7 @@ from PIL import Image
 from owseg.api.prediction.journal import Entry, Journal
 from owseg.api.prediction.plan import Plan
 from owseg.core.images import read_image
-from owseg.core.layout import OVERLAYS, PAGE_FILES, VIDEOS, FreeNames
+from owseg.core.layout import OVERLAYS, PAGE_FILES, VIDEOS, FreeNames, shown_name
 from owseg.core.output import OutputFolder
 from owseg.core.progress import log
 from owseg.datasets.media import FRAME_NAME, Photos, Source, file_of, find_source
@@ -36,7 +36,8 @@ class Results:
         self._ids = _with_new_ids(self._earlier_ids, [n for n in order if n in entries], order)
         self._entries = {name: entries[name] for name in self._ids if name in entries}
         self._sources = {name: self._find(name) for name in self._entries}
-        self._leave_out_changed_photos()
+        self._lost: list[str] = []
+        self._set_aside_changed_photos()
 
     def write(self, formats: Sequence[str], export: Export, failures: list[str]) -> tuple[int, int]:
         """Write all files. Return how many images and masks they hold."""
@@ -50,11 +51,16 @@ class Results:
                 labelled = replace(objects, categories=np.full(len(objects), export.labels[0]))
                 photo = None if list(formats) == [COCO] else self._photo(name, entry)
                 exporter.add(Picture(number, str(number), name, labelled, photo))
-                pages.append({"name": name} | page)
+                pages.append({"name": shown_name(name, self._plan.root)} | page)
             exporter.finish()
             self._write_videos(staging)
             title = export.info["description"]
             write_page(staging, title, ["predictions"], pages, failures, self._photos.root)
+        if self._lost:
+            log.warning(
+                f"{len(self._lost)} earlier photos, such as {self._lost[0]}, are gone. "
+                "Their masks are written, but no format gets a new copy of them."
+            )
         return exporter.images, exporter.objects
 
     def _find(self, name: str) -> Source | None:
@@ -62,25 +68,34 @@ class Results:
             return self._given.get(name)
         return find_source(self._plan.root, name)
 
-    def _leave_out_changed_photos(self) -> None:
-        """Masks must never be paired with a file that now holds another photo."""
+    def _set_aside_changed_photos(self) -> None:
+        """Never copy a file that now holds another photo beside the earlier one's masks.
+
+        If it was given, it could not be segmented again, and its result goes. Otherwise the
+        result stays, as that of a photo which is gone.
+        """
         changed = [
             name
             for name, source in self._sources.items()
             if source is not None and file_of(source) and not self._entries[name].may_be_for(source)
         ]
         for name in changed:
-            del self._entries[name]
+            self._sources[name] = None
+            if name in self._given:
+                del self._entries[name]
         if changed:
             log.warning(
                 f"{len(changed)} photos, such as {changed[0]}, have changed since they were "
-                "segmented, and are left out. Give them again with `resume=True`."
+                "segmented, and have no new masks. Give them again with `resume=True`."
             )
 
     def _photo(self, name: str, entry: Entry) -> Path | Image.Image | None:
         source = self._sources[name]
         if source is None:  # The photo is gone, but a format may hold a copy of it.
-            return self._output.find(entry.sha256) if entry.sha256 else None
+            copy = self._output.find(entry.sha256) if entry.sha256 else None
+            if not copy:
+                self._lost.append(name)
+            return copy
         if isinstance(source, Path):
             return source
         return read_image(self._photos.decoded(source), tell=None)
