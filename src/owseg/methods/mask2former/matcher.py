@@ -15,6 +15,7 @@ from owseg.methods.mask2former.points import PointTargets
 from owseg.methods.mask2former.query_masks import MASK_STRIDE, QueryMasks
 from owseg.nn.batch import Batch
 from owseg.nn.boxes import cells_within, pairwise_iou
+from owseg.nn.precision import upload
 
 COARSE_STRIDE = 8
 """The grid on which a loss reads the masks of all queries, and not only the matched ones."""
@@ -112,6 +113,6 @@ def hungarian(costs: Tensor, counts: list[int]) -> list[Matches]:
             indices = np.stack([np.full_like(queries, image), queries, firsts[image] + objects])
             pairs.append(indices[:, is_allowed[image, queries, objects] > 0])
     sizes = np.reshape([own.shape[1] for own in pairs], (len(costs), -1))
-    joined = torch.from_numpy(np.hstack(pairs)).to(costs.device, non_blocking=True)
+    joined = upload(torch.from_numpy(np.hstack(pairs)), costs.device)
     layers = zip(joined.split(sizes.sum(axis=1).tolist(), dim=1), sizes.tolist(), strict=True)
     return [Matches(own[0], own[1], own[2], per_image) for own, per_image in layers]
