@@ -28,7 +28,7 @@ from owseg.training.data.dataset import target_of
 
 SIZE, WIDTH, EVERY_SAMPLE, PROPOSALS, DETECTIONS = (256, 320), 8, 99_999, 1000, 40
 TAPS = {str(stride): FeatureInfo(6, stride) for stride in (4, 8, 16, 32)}
-# These anchors have whole sides. With others, rounding decides torchvision's ties for a best anchor.
+# These anchors have whole sides. With others, rounding breaks torchvision's ties between them.
 SIDES, ASPECTS = (16, 32, 64, 128, 256), (0.25, 1, 4)
 BOXES = [
     [(21, 30, 62, 85), (70, 11, 315, 248), *((9, y, 27, y + 19) for y in range(100, 230, 27))],

@@ -13,7 +13,7 @@ from torch import Tensor
 from owseg.core.regions import Candidates
 from owseg.nn.boxes import grow
 from owseg.nn.network import NetworkConfig
-from owseg.nn.precision import in_float32
+from owseg.nn.precision import in_float32, upload
 from owseg.nn.pyramid import FeaturePyramid
 
 MOST_SHOWN = 40
@@ -70,7 +70,7 @@ def cluster(affinity: Tensor, distance: float) -> Tensor:
             tree = linkage(distances[np.triu_indices(count, 1)], "average")
             labels = fcluster(tree, distance, "distance")
             firsts[i] = (labels[:, None] == labels).argmax(axis=1)
-    return torch.from_numpy(firsts).to(affinity.device, non_blocking=True)
+    return upload(torch.from_numpy(firsts), affinity.device)
 
 
 class Grouping:
