@@ -10,7 +10,7 @@ from pathlib import Path
 from zipfile import BadZipFile
 
 from owseg.app.history import labels_of
-from owseg.app.project import Project
+from owseg.app.project import PhotoFile, Project
 from owseg.core.errors import InputError
 from owseg.core.files import replacing
 from owseg.core.instances import Instances
@@ -19,9 +19,12 @@ from owseg.core.progress import log
 from owseg.datasets.media import stamp_of
 from owseg.inference.encoded_image import EncodedImage
 from owseg.inference.examples.described import DescribedMasks, ExamplePhoto
-from owseg.inference.examples.fitted import Examples, photos_to_fit
+from owseg.inference.examples.fitted import MOST_PHOTOS, Examples, photos_to_fit
 
 CACHE = ".cache"
+CACHED_FILES = f"[0-9]*-{'[0-9a-f]' * 64}.npz"
+MOST_NEW = 5
+"""How many photos that were just finished or edited are sure to become examples."""
 
 Encoder = Callable[[int], tuple[EncodedImage, DescribedMasks]]
 """Returns the features and the described proposals of the photo with an id."""
@@ -52,6 +55,7 @@ class Teacher:
         self._project, self._encode = project, encode
         self._model = f"{version('owseg')} {model_digest or secrets.token_hex()}"
         self._version = self.fit.version
+        self._revisions: dict[int, int] | None = None
         self._chosen: list[tuple[int, int]] = []
         self._examples: dict[tuple[int, int], ExamplePhoto | None] = {}
         self._files: dict[int, tuple[Path, Path]] = {}
@@ -59,10 +63,7 @@ class Teacher:
     def step(self, wanted: int) -> None:
         """Describe one more example or, once all are described, fit them as version `wanted`."""
         if wanted != self._version:
-            finished = self._project.finished()
-            names = [[_name(each) for each in classes] for _, _, classes in finished]
-            self._chosen = [finished[i][:2] for i in photos_to_fit(names)] if finished else []
-            self._version = wanted
+            self._chosen, self._version = self._choose(), wanted
         if missing := [each for each in self._chosen if each not in self._examples]:
             try:
                 self._examples[missing[0]] = self._describe(missing[0][0])
@@ -72,9 +73,30 @@ class Teacher:
             return
         self._examples = {each: self._examples[each] for each in self._chosen}
         photos = [each for each in self._examples.values() if each]
-        can_fit = any(each.labels for each in photos) and any(each.proposals for each in photos)
+        can_fit = any(each.labels and each.proposals for each in photos)
         self.fit = Fit(wanted, len(photos), Examples.fit(photos) if can_fit else None)
         self._prune()
+
+    def _choose(self) -> list[tuple[int, int]]:
+        """Return the examples' ids and revisions. Few change at a time, as each costs encoding."""
+        finished = self._project.finished()
+        revisions = {photo: revision for photo, revision, _ in finished}
+        names = {photo: list(map(_name, classes)) for photo, _, classes in finished}
+
+        def best_of(photos: set[int], most: int) -> set[int]:
+            listed = sorted(photos)
+            chosen = photos_to_fit([names[each] for each in listed], most) if most > 0 else []
+            return {listed[i] for i in chosen}
+
+        before = revisions if self._revisions is None else self._revisions
+        new = set([each for each in revisions if revisions[each] != before.get(each)][-MOST_NEW:])
+        cached = {int(path.name.partition("-")[0]) for path in self._cached()}
+        pool = new | (cached & names.keys())
+        shown = {name for photo in pool for name in names[photo]}
+        pool |= set({name: p for p in names for name in names[p] if name not in shown}.values())
+        pool |= best_of(names.keys() - pool, MOST_PHOTOS - len(pool))
+        self._revisions, chosen = revisions, new | best_of(pool - new, MOST_PHOTOS - len(new))
+        return [(photo, revisions[photo]) for photo in sorted(chosen)]
 
     def _describe(self, photo: int) -> ExamplePhoto:
         file, present = self._project.file(photo), labels_of(self._project, photo).values()
@@ -82,8 +104,7 @@ class Teacher:
         kept = [label for label in present if label.is_accepted and not label.is_crowd]
         masks = Masks(tuple(label.counts for label in kept), file.size)
         labels = Instances.from_masks(masks, categories=[_name(each.class_id) for each in kept])
-        key = f"{self._model} {photo} {stamp_of(file.path)}".encode()
-        paths = self._files[photo] = self._path(key), self._path(key, b"labels", *masks.counts)
+        paths = self._files[photo] = self._path(file), self._path(file, b"labels", *masks.counts)
         proposals, described = map(_read, paths)
         if proposals is None or described is None:
             image, proposals = self._encode(photo)
@@ -96,13 +117,17 @@ class Teacher:
         proposals = proposals[proposals.instances.masks.share_inside(crowds.union())[:, 0] < 0.5]
         return ExamplePhoto(proposals, replace(described, instances=labels), is_complete=True)
 
-    def _path(self, *parts: bytes) -> Path:
-        return self._project.folder / CACHE / f"{hashlib.sha256(b' '.join(parts)).hexdigest()}.npz"
+    def _path(self, file: PhotoFile, *parts: bytes) -> Path:
+        key = b" ".join([f"{self._model} {stamp_of(file.path)}".encode(), *parts])
+        return self._project.folder / CACHE / f"{file.id}-{hashlib.sha256(key).hexdigest()}.npz"
+
+    def _cached(self) -> list[Path]:
+        return list((self._project.folder / CACHE).glob(CACHED_FILES))
 
     def _prune(self) -> None:
         self._files = {photo: self._files[photo] for photo, _ in self._chosen}
         used = {path for paths in self._files.values() for path in paths}
-        for path in (self._project.folder / CACHE).glob(f"{'[0-9a-f]' * 64}.npz"):
+        for path in self._cached():
             if path not in used:
                 path.unlink(missing_ok=True)
 
