@@ -1,16 +1,18 @@
 """The `export` verb."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from owseg.core.errors import OwsegError, UsageError
 from owseg.core.output import OutputFolder
+from owseg.core.progress import log
 from owseg.core.types import PathLike
 from owseg.exporting.parity import Parity, parities
 from owseg.inference.loading import load
+from owseg.inference.model import Model
 from owseg.inference.model_folder import (
     GRAPH,
     MASK_GRAPH,
@@ -56,11 +58,13 @@ def _write_checked(
 
     record = read_record(trainable(find_model(model)))
     original = load(model, device="cpu", precision="float32", settings=settings)
+    original = _without_names(original)
     runner = original.runner
     assert isinstance(runner, TorchRunner)
     resolved = runner.network.config.model_dump(mode="json")
     write_graphs(scratch, runner.encoder, runner.network)
-    write_record(scratch, record.model_copy(update={"settings": resolved, "scores": None}))
+    changes = {"settings": resolved, "scores": None, "has_examples": False}
+    write_record(scratch, record.model_copy(update=changes))
     checks = parities(original, load(scratch, device="cpu"))
     if faults := [f"{c.image} ({c.matched} of {c.masks} masks)" for c in checks if not c.holds]:
         raise OwsegError(
@@ -68,3 +72,15 @@ def _write_checked(
             "so it was not kept."
         )
     return checks
+
+
+def _without_names(model: Model) -> Model:
+    """The graphs return no features, so neither examples nor names can be applied to an export."""
+    if model.examples and model.examples.selector:
+        raise UsageError(
+            f"{model.name} has examples, which an export cannot keep.\n"
+            "Use it as it is, or train on those examples and export the result."
+        )
+    if model.examples:
+        log.warning(f'An export cannot keep the names of {model.name}: every mask is an "object".')
+    return replace(model, examples=None)

@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image
 
 from owseg.api.migration import migrate_journal
+from owseg.api.prediction.examples import with_examples
 from owseg.api.prediction.journal import Journal
 from owseg.api.prediction.options import Options, merged, with_model
 from owseg.api.prediction.plan import Plan, make_plan
@@ -25,8 +26,10 @@ from owseg.core.output import OutputFolder
 from owseg.core.progress import log
 from owseg.core.types import PathLike
 from owseg.datasets.media import Photos, file_of
+from owseg.formats.annotations import UNNAMED
 from owseg.formats.writers import COCO, output_of
 from owseg.formats.writing import Export
+from owseg.inference.examples.storage import write_examples
 from owseg.inference.model import Model
 
 
@@ -56,6 +59,7 @@ def predict(
     output: PathLike,
     *,
     model: Model | PathLike | None = None,
+    examples: PathLike | None = None,
     proposals: int | None = None,
     min_score: float | None = None,
     formats: str | Sequence[str] = (),
@@ -79,13 +83,15 @@ def predict(
         sources: files, folders, globs, videos, PIL images and RGB arrays, or one of them.
         output: a folder that holds no earlier results, unless they are resumed.
         model: a loaded model, or anything that `load` takes.
+        examples: a dataset, as for `Model.with_examples`. Only its kinds of object are found.
         proposals: as for `Model.predict`.
         min_score: as for `Model.predict`.
         formats: what to write besides `coco`, each in a folder of its name.
         url_prefix: what turns a photo's name into its address, for Label Studio.
         tolerance: how many pixels a polygon may stray from its mask's outline. By default that
             follows the object's size, and 0 is exact.
-        label: the name of the one category that all objects get. By default "object".
+        label: the name of the one category that all objects get. By default they have the names
+            that the model gives them, or else "object".
         tile: as for `Model.predict`.
         one_owner: as for `Model.predict`.
         every: take every n-th frame of a video.
@@ -115,16 +121,19 @@ def predict(
         photos = _list_photos(sources, options, folder.path)
         options, loaded = with_model(options, folder.path, model, device, settings)
         plan = on_rank_zero(lambda: _plan(folder, journal, photos, earlier))
+        options, loaded = with_examples(options, loaded, examples, journal, bool(earlier))
+        classes = _classes(options, loaded)
         info = {"description": "Model-labelled by owseg", "model": loaded.name}
         export = Export(
-            (options.label,),
+            tuple(classes),
             info,
             plan.root,
             options.url_prefix,
+            classes,
             tolerance=options.tolerance,
             output=folder.path,
         )
-        on_rank_zero(lambda: _start(folder, journal, options, plan, is_new=not earlier))
+        on_rank_zero(lambda: _start(folder, journal, options, loaded, plan, is_new=not earlier))
         segmenter = Segmenter(loaded, options, photos, plan)
         return _run(folder, journal, segmenter, photos, plan, options.formats, export)
 
@@ -187,11 +196,19 @@ def _plan(
     return plan
 
 
+def _classes(options: Options, model: Model) -> dict[str, int]:
+    if options.label is not None:
+        return {options.label: 1}
+    return model.classes or {UNNAMED: 1}
+
+
 def _start(
-    folder: OutputFolder, journal: Journal, options: Options, plan: Plan, is_new: bool
+    folder: OutputFolder, journal: Journal, options: Options, model: Model, plan: Plan, is_new: bool
 ) -> None:
     if is_new:
         journal.remove()
+        if options.examples and model.examples:
+            write_examples(journal.examples, model.examples)
     root = relative_path(plan.root, folder.path.resolve()) if plan.root else None
     journal.save_request(asdict(options), root)
 

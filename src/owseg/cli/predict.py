@@ -1,5 +1,6 @@
 """`owseg predict`."""
 
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Exit, Option
@@ -23,6 +24,10 @@ def predict(
     ],
     output: Output,
     model: ModelName = None,
+    examples: Annotated[
+        Path | None,
+        Option(metavar="DATA", help="Labelled photos. Find only such objects, and name them."),
+    ] = None,
     proposals: Annotated[
         int | None,
         Option(metavar="K", help="Give the K best-ranked masks, overlaps and all, not objects."),
@@ -44,7 +49,7 @@ def predict(
         ),
     ] = None,
     label: Annotated[
-        str | None, Option(metavar="NAME", help="The category of every mask. Default: object.")
+        str | None, Option(metavar="NAME", help="One category for every mask, named or not.")
     ] = None,
     tile: Annotated[
         bool, Option("--tile", help="Also segment overlapping tiles, to find small objects.")
@@ -72,6 +77,7 @@ def predict(
         sources,
         output,
         model=model,
+        examples=examples,
         proposals=proposals,
         min_score=min_score,
         formats=formats or (),

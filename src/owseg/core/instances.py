@@ -1,6 +1,6 @@
 """The objects of one image, whether predicted or annotated."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
 from importlib import import_module
 from typing import Any
@@ -20,7 +20,7 @@ class Instances:
         masks: their masks.
         boxes: (N, 4) xyxy pixels.
         scores: (N,) confidence, for predictions.
-        categories: (N,) class names, for annotations.
+        categories: (N,) class names, for annotations and from a model that has classes.
         crowd: (N,) true for a region that covers many objects, and counts as none of them.
         stated_areas: (N,) the areas in the annotation file, by which COCO sorts objects into sizes.
     """
@@ -58,17 +58,23 @@ class Instances:
         """Sort by falling score. Ties, and objects without scores, keep their order."""
         return self if self.scores is None else self[np.argsort(-self.scores, kind="stable")]
 
-    def to_supervision(self) -> Any:
+    def to_supervision(self, classes: Mapping[str, int] | None = None) -> Any:
         """Convert to `supervision.Detections`, with dense masks. That package must be installed.
 
-        Class ids number the names in `categories` alphabetically, and are 0 where there are none.
+        Args:
+            classes: the id of each name, such as `Model.classes`, so that all photos agree.
+                Without it, ids number this photo's names alphabetically from 0.
         """
         names = np.full(len(self), "object") if self.categories is None else self.categories
+        if classes:
+            class_ids = np.array([classes[name] for name in names], int)
+        else:
+            class_ids = np.unique(names, return_inverse=True)[1]
         return import_module("supervision").Detections(
             xyxy=self.boxes.astype(np.float32),
             mask=self.masks.dense(),
             confidence=self.scores,
-            class_id=np.unique(names, return_inverse=True)[1],
+            class_id=class_ids,
             data={"class_name": names},
         )
 

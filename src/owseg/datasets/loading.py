@@ -1,6 +1,7 @@
 """Loading a dataset: its annotations decoded, its photos found, and everything checked."""
 
 from collections import Counter
+from collections.abc import Container
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -78,6 +79,13 @@ class Inspection:
     def errors(self) -> list[Problem]:
         return [problem for problem in self.problems if problem.severity == "error"]
 
+    def checked(self) -> Dataset:
+        """Return the dataset, or raise its first error."""
+        if errors := self.errors:
+            more = f"\nThere are {len(errors) - 1} more errors, which `owseg check` lists."
+            raise InputError(f"{errors[0]}{more if errors[1:] else ''}")
+        return self.dataset
+
     def sound_part(self) -> Dataset:
         """Return the images that have no error."""
         return replace(
@@ -100,15 +108,18 @@ def read_dataset(
 ) -> Dataset:
     """Load a dataset as `inspect` does. Its first error is raised, and its warnings are logged."""
     inspection = inspect(data, photos, purpose, **reading)
-    if errors := inspection.errors:
-        more = f"\nThere are {len(errors) - 1} more errors, which `owseg check` lists."
-        raise InputError(f"{errors[0]}{more if errors[1:] else ''}")
+    dataset = inspection.checked()
     inspection.log_warnings()
-    return inspection.dataset
+    return dataset
 
 
 def inspect(
-    data: PathLike, photos: bool, purpose: str = "all", **reading: Unpack[Reading]
+    data: PathLike,
+    photos: bool,
+    purpose: str = "all",
+    *,
+    only: Container[str] | None = None,
+    **reading: Unpack[Reading],
 ) -> Inspection:
     """Load a dataset, going on past every fault that leaves the rest readable.
 
@@ -116,6 +127,7 @@ def inspect(
         data: an annotation file or dataset folder.
         photos: whether to find and read every photo, or only those that alone know their size.
         purpose: the split to take, if there are several and `reading` names none.
+        only: the ids of the images to read, if not all.
     """
     options = validated(_Options, reading, "Options")
     listing = list_dataset(Path(data), options.images is not None)
@@ -125,11 +137,11 @@ def inspect(
     work = partial(
         examine, photos=photos, is_upright=options.exif == "apply", crowds=options.crowds
     )
-    workers = None if len(listing.entries) >= FEWEST_TO_SHARE else 1
+    cases = locate(listing, photos, options.images)
+    cases = [case for case in cases if only is None or case.entry.id in only]
+    workers = None if len(cases) >= FEWEST_TO_SHARE else 1
     samples, failed, freed = [], set(), Counter[str]()
-    for case in in_parallel(
-        work, locate(listing, photos, options.images), workers, "Checking" if photos else None
-    ):
+    for case in in_parallel(work, cases, workers, "Checking" if photos else None):
         samples += [case.sample] if case.sample else []
         listing.problems += case.problems
         freed += case.freed

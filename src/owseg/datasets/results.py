@@ -11,8 +11,8 @@ from owseg.core.progress import log
 from owseg.core.sample import Dataset, Sample
 from owseg.core.types import Size
 from owseg.datasets.photo_paths import SamplesByName
-from owseg.formats.annotations import Annotation, gather
-from owseg.formats.coco.dataset import is_dataset, read_images
+from owseg.formats.annotations import UNNAMED, Annotation, gather
+from owseg.formats.coco.dataset import category_names, is_dataset, read_images
 from owseg.formats.coco.objects import read_outline
 from owseg.formats.coco.results import NAME
 from owseg.formats.records import Problems, id_text, number, read_json, reading
@@ -52,6 +52,7 @@ def read_results(path: Path, dataset: Dataset, skip_other_images: bool = False) 
         samples = _join_by_name(images, dataset, path, skip_other_images)
 
     has_scores, has_masks = _any_has(records, "score"), _any_has(records, "segmentation")
+    names = _class_names(content, path, dataset)
     found: dict[str, list[Annotation]] = defaultdict(list)
     for position, record in enumerate(records):
         with reading(path, f"{key or 'record '}[{position}]"):
@@ -64,7 +65,8 @@ def read_results(path: Path, dataset: Dataset, skip_other_images: bool = False) 
                 raise ValueError("it has no segmentation, though other records have")
             counts, box = read_outline(record, samples[image_id].size)
             score = number(record["score"], "score") if has_scores else 1.0
-            found[samples[image_id].id].append(Annotation(counts, box=box, score=score))
+            name = names.get(str(record.get("category_id")), UNNAMED)
+            found[samples[image_id].id].append(Annotation(counts, name, box=box, score=score))
 
     if records and not has_scores:
         log.warning(f"{path} has no scores, so its masks are ranked in the file's order.")
@@ -77,9 +79,25 @@ def read_results(path: Path, dataset: Dataset, skip_other_images: bool = False) 
         )
     gathered = (gather(found[sample.id], sample.size) for sample in dataset.samples)
     return Results(
-        [Instances(each.masks, each.boxes, each.scores) for each in gathered],
+        [
+            Instances(each.masks, each.boxes, each.scores, each.categories if names else None)
+            for each in gathered
+        ],
         has_masks or not records,
     )
+
+
+def _class_names(content: Any, path: Path, dataset: Dataset) -> dict[str, str]:
+    """Return the predictions' class names by id, or none if they are class-agnostic.
+
+    A results list has the dataset's ids. Class-agnostic tools put a single id or name in theirs.
+    """
+    if isinstance(content, list):
+        ids = {str(each.get("category_id")) for each in content if isinstance(each, dict)}
+        return {str(i): name for name, i in dataset.class_ids.items()} if len(ids) > 1 else {}
+    names = category_names(content, path)
+    stated = set(names.values()) - {UNNAMED}
+    return names if len(stated) > 1 or stated & set(dataset.categories) else {}
 
 
 def _any_has(records: list[Any], key: str) -> bool:

@@ -13,6 +13,8 @@ from owseg.formats.annotations import Annotation, gather
 from owseg.formats.listing import Entry, Listing, split_named
 from owseg.formats.records import Problems
 
+NO_MASK = "it has no mask, and so is a region to ignore"
+
 
 @dataclass
 class Case:
@@ -138,7 +140,7 @@ def examine(case: Case, photos: bool, is_upright: bool, crowds: str) -> Case:
     objects = gather(annotations, size)
     for each, box in zip(annotations, objects.masks.boxes(), strict=True):
         if each.counts is None:
-            problems.warn(entry.file, each.record, "it has no mask, and so is a region to ignore")
+            problems.warn(entry.file, each.record, NO_MASK)
         elif not box.any():
             problems.warn(entry.file, each.record, "its mask covers no pixel of the image")
     case.sample = Sample(

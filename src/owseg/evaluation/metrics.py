@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pycocotools import mask as coco_mask
 
 from owseg.core.instances import Instances
-from owseg.evaluation.matching import THRESHOLDS, Matches, match
+from owseg.evaluation.matching import THRESHOLDS, Matches, assign, match
 from owseg.evaluation.protocols import Protocol
 
 REPORTED = (1, 10, 100, 300, 1000)
@@ -34,6 +34,8 @@ class Scores:
         proposals: the most predictions that any image had. Larger budgets gain nothing.
         mask: the figures for masks, all `None` for a file of boxes alone.
         box: the figures for boxes.
+        names: if the predictions have names, how many objects they `found` at an IoU of 0.5, and
+            how many of those are named `right`.
     """
 
     protocol: str
@@ -43,6 +45,7 @@ class Scores:
     proposals: int
     mask: Figures
     box: Figures
+    names: dict[str, int] | None = None
 
 
 def score(
@@ -64,6 +67,7 @@ def summary(masks: "Tally", boxes: "Tally") -> Scores:
         boxes.proposals,
         masks.figures(),
         boxes.figures(),
+        masks.names or boxes.names,
     )
 
 
@@ -92,6 +96,7 @@ class Tally:
         self.seen = list(seen)
         self.objects_by_image: list[int] = []
         self.proposals = 0
+        self.names: dict[str, int] | None = None
         # By size, then by class, or under "" where classes are pooled.
         self._wanted: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
         self._found: dict[tuple[str, str], Any] = defaultdict(lambda: np.zeros(len(BUDGETS)))
@@ -117,6 +122,23 @@ class Tally:
         self.proposals = max(self.proposals, len(ranked))
         self._scores.append(scores[matches.ranks[:AP_BUDGET]])
         self._matches.append(matches)
+        if ranked.categories is not None:
+            self._add_names(iou, crowd | seen, truth, ranked.categories)
+
+    def _add_names(
+        self,
+        iou: NDArray[np.float64],
+        ignored: NDArray[np.bool_],
+        truth: Instances,
+        names: NDArray[np.str_],
+    ) -> None:
+        if truth.categories is None:
+            return
+        taken = assign(iou[:AP_BUDGET], ignored, truth.is_crowd, THRESHOLDS[:1])[0]
+        hits = np.flatnonzero(np.append(~ignored, False)[taken])
+        self.names = self.names or {"found": 0, "right": 0}
+        self.names["found"] += len(hits)
+        self.names["right"] += int((names[hits] == truth.categories[taken[hits]]).sum())
 
     @property
     def objects(self) -> int:

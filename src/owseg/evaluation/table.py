@@ -20,6 +20,12 @@ def as_table(scores: "Scores") -> str:
     ]
     for name in scores.box:
         lines.append(_row(name, scores.mask[name], scores.box[name]))
+    if scores.names and (found := scores.names["found"]):
+        right = scores.names["right"]
+        lines += [
+            "",
+            f"Names right: {right} of the {found} objects found, {right / found:.1%}.",
+        ]
     if None in (*scores.mask.values(), *scores.box.values()):
         lines += [
             "",

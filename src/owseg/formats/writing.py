@@ -14,8 +14,9 @@ from xml.etree.ElementTree import Element, tostring
 from PIL import Image
 
 from owseg.core.errors import UsageError
-from owseg.core.files import replacing
+from owseg.core.files import replacing, write_json
 from owseg.core.instances import Instances
+from owseg.formats.annotations import UNNAMED
 
 LOCAL_FILES = "/data/local-files/?d=images/"
 VAL_SHARE = 0.2
@@ -121,6 +122,21 @@ class Writer(Protocol):
     def add(self, picture: Picture) -> None: ...
 
     def finish(self) -> None: ...
+
+
+class NameIndex:
+    """Writes `names.json`, for a format whose files cannot hold class names, if there are any."""
+
+    def __init__(self, folder: Path, export: Export) -> None:
+        self._folder, self._is_wanted = folder, bool(set(export.labels) - {UNNAMED})
+        self._names: dict[str, str | list[str]] = {}
+
+    def add(self, file: Path, names: str | list[str]) -> None:
+        self._names[file.relative_to(self._folder).as_posix()] = names
+
+    def finish(self) -> None:
+        if self._is_wanted:
+            write_json(self._folder / "names.json", self._names)
 
 
 class TextStream:

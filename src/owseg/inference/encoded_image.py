@@ -1,6 +1,7 @@
 """One photo's features, from which every answer about that photo comes."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -12,6 +13,7 @@ from owseg.core.instances import Instances
 from owseg.core.masks import Masks
 from owseg.core.regions import Candidates
 from owseg.inference.examples.described import PROPOSALS, DescribedMasks
+from owseg.inference.examples.fitted import Examples
 from owseg.inference.prompts import Prompter
 from owseg.inference.runner import Runner, propose_enough, propose_in_batches, views_of
 from owseg.postprocess.answers import MOST_PROPOSALS, Answer, Objects, Proposals, as_instances
@@ -22,6 +24,9 @@ from owseg.postprocess.tiles import Window, stitched, tile_windows
 MOST_TILED_PROPOSALS = 5000
 SMALLEST_TILE = 64
 
+CROWDED_SHARE = 0.7
+"""If examples choose more than this share of the proposals, the photo may hold further objects."""
+
 
 class EncodedImage:
     """Made by `Model.encode`. Results are best first, and in the frame of the upright photo.
@@ -30,8 +35,14 @@ class EncodedImage:
         size: the photo's (height, width).
     """
 
-    def __init__(self, photo: Image.Image, settings: ImageSettings, runner: Runner) -> None:
-        self.size = size_of(photo)
+    def __init__(
+        self,
+        photo: Image.Image,
+        settings: ImageSettings,
+        runner: Runner,
+        examples: Examples | None = None,
+    ) -> None:
+        self.size, self._examples = size_of(photo), examples
         self._photo, self._settings, self._runner = photo, settings, runner
         self._views = views_of(photo, settings)
         self._encoded = [runner.encode(view.pixels[None]) for view in self._views]
@@ -64,7 +75,35 @@ class EncodedImage:
     ) -> Instances:
         """Do the rest of `Model.predict`. Tiles are encoded now, and their features not kept."""
         check_request(proposals, min_score, tile)
-        answer, tiles = answer_for(proposals, min_score, self._settings), self._tiles(tile)
+        examples, tiles = self._examples, self._tiles(tile)
+        if examples and examples.selector:
+            chosen = self._examples_answer(examples, proposals, min_score, tiles)
+        else:
+            chosen = self._named(self._network_answer(proposals, min_score, tiles))
+        return with_one_owner(chosen) if one_owner else chosen
+
+    def _examples_answer(
+        self,
+        examples: Examples,
+        proposals: int | None,
+        min_score: float | None,
+        tiles: list[Window],
+    ) -> Instances:
+        def choices(count: int) -> DescribedMasks:
+            return self.described(self._network_answer(count, None, tiles))
+
+        count = MOST_PROPOSALS if tiles else PROPOSALS
+        if proposals is not None:
+            return examples.proposals(choices(max(count, proposals)), proposals, min_score or 0)
+        objects = examples.objects(choices(count), min_score)
+        if count < MOST_PROPOSALS and len(objects) > CROWDED_SHARE * count:
+            return examples.objects(choices(MOST_PROPOSALS), min_score)
+        return objects
+
+    def _network_answer(
+        self, proposals: int | None, min_score: float | None, tiles: list[Window]
+    ) -> Instances:
+        answer = answer_for(proposals, min_score, self._settings)
         count = answer.candidate_count(1 + len(tiles))
         whole = [
             view.in_photo(propose_enough(self._runner, encoded, answer, count)[0])
@@ -77,8 +116,12 @@ class EncodedImage:
             for scales in propose_in_batches(self._runner, views, answer, count):
                 found.append(answer.merge_scales(scales, self.size))
         windows = [self._views[0].window, *tiles]
-        chosen = answer.select(stitched(windows, found) if tiles else found[0])
-        return with_one_owner(chosen) if one_owner else chosen
+        return answer.select(stitched(windows, found) if tiles else found[0])
+
+    def _named(self, objects: Instances) -> Instances:
+        if not self._examples:
+            return objects
+        return replace(objects, categories=self._examples.names(self.describe(objects)))
 
     def stages(self, proposals: int | None = None) -> dict[str, Instances | NDArray[np.float32]]:
         """Return, each under a title, the masks that an answer passes through on its way.
@@ -111,7 +154,7 @@ class EncodedImage:
         Returns:
             Up to four distinct masks that the prompt may mean, best first. None is empty.
         """
-        return self._prompter.alternatives(box, points, labels)
+        return self._named(self._prompter.alternatives(box, points, labels))
 
     def prompt_boxes(self, boxes: ArrayLike) -> Instances:
         """Segment the object in each of (N, 4) xyxy boxes.
@@ -119,7 +162,7 @@ class EncodedImage:
         Returns:
             The best mask of each box, in the order of the boxes. It is empty if none was found.
         """
-        return self._prompter.one_for_each(boxes)
+        return self._named(self._prompter.one_for_each(boxes))
 
     def describe(self, objects: Instances | Masks) -> NDArray[np.float32]:
         """Average the encoders' features under each of N masks of this photo, found or drawn.
@@ -144,7 +187,7 @@ class EncodedImage:
 
     def described_proposals(self) -> DescribedMasks:
         """Return the network's proposals that examples learn from, and choose among."""
-        return self.described(self.proposals(PROPOSALS))
+        return self.described(self._network_answer(PROPOSALS, None, []))
 
     def _tiles(self, tile: bool | int) -> list[Window]:
         if tile is True:

@@ -8,12 +8,15 @@ from typing import Any
 from owseg.core.errors import InputError, UsageError, validated
 from owseg.core.files import sha256_of
 from owseg.core.types import PathLike
+from owseg.inference.examples.storage import read_examples
 from owseg.inference.migrations import EVERY_METHOD, digested_settings
 from owseg.inference.model import Model, check_threads
 from owseg.inference.model_folder import (
+    EXAMPLES,
     GRAPH,
     RECORD,
     WEIGHTS,
+    Origin,
     find_model,
     is_exported,
     preset_of,
@@ -65,9 +68,11 @@ def load(
     # Stored parts and resuming rely on it, so a later release's new settings must not change it.
     method = EVERY_METHOD if is_exported(folder) else record.method
     stated = json.dumps(digested_settings(method, config), sort_keys=True)
-    digest = hashlib.sha256((sha256_of(folder / weights) + stated).encode())
+    sha256 = sha256_of(folder / weights)
+    digest = hashlib.sha256((sha256 + stated).encode()).hexdigest()[:12]
     name = str(model) if preset else folder.resolve().name
-    return Model(name, config, runner, digest.hexdigest()[:12])
+    loaded = Model(name, config, runner, digest, Origin(folder.resolve(), record, sha256, digest))
+    return loaded.with_fitted(read_examples(folder / EXAMPLES)) if record.has_examples else loaded
 
 
 def as_model(

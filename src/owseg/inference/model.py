@@ -1,16 +1,27 @@
 """A loaded model: photos in, their objects out."""
 
+import hashlib
+import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import islice
+from typing import Any, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
 
-from owseg.core.errors import UsageError
+from owseg.core.errors import InputError, UsageError
+from owseg.core.files import sha256_of
 from owseg.core.images import ImageLike, read_image
 from owseg.core.instances import Instances
+from owseg.core.output import OutputFolder
+from owseg.core.types import PathLike
+from owseg.datasets.loading import Reading
 from owseg.inference.encoded_image import EncodedImage, answer_for, check_request
+from owseg.inference.examples.fitted import Examples
+from owseg.inference.examples.from_data import choose_examples, fit_examples
+from owseg.inference.examples.storage import write_examples
+from owseg.inference.model_folder import EXAMPLES, RECORD, WEIGHTS, Origin, trainable, write_record
 from owseg.inference.runner import Runner, propose_in_batches, views_of
 from owseg.postprocess.selection import with_one_owner
 from owseg.postprocess.settings import ImageSettings
@@ -29,13 +40,22 @@ class Model:
         name: what it was loaded by.
         settings: its resolved settings.
         runner: its network, on a device.
-        digest: a hash of its weights and settings, if it came from a folder.
+        digest: a hash of its weights, settings and examples, if it came from a folder.
+        origin: that folder.
+        examples: what names its masks, and may select them.
     """
 
     name: str
     settings: ImageSettings
     runner: Runner
     digest: str = ""
+    origin: Origin | None = None
+    examples: Examples | None = None
+
+    @property
+    def classes(self) -> dict[str, int]:
+        """The id of each class by its name. It is empty if the model names nothing."""
+        return dict(self.examples.class_ids) if self.examples else {}
 
     @property
     def batch_size(self) -> int:
@@ -52,9 +72,44 @@ class Model:
         check_threads(threads)
         return replace(self, runner=self.runner.with_threads(threads))
 
+    def with_examples(self, data: PathLike, **reading: Unpack[Reading]) -> "Model":
+        """Return a model that finds only the kinds of object that `data` labels, and names them.
+
+        Args:
+            data: any dataset, with masks or boxes. It replaces any examples that this model has.
+        """
+        return self.with_fitted(fit_examples(self.encode, choose_examples(data, reading)))
+
+    def with_fitted(self, examples: Examples) -> "Model":
+        """Return the same network with examples that were fitted to it before."""
+        network = self.origin.digest if self.origin else self.digest
+        digest = hashlib.sha256((network + examples.digest).encode()).hexdigest()[:12]
+        return replace(self, digest=digest, examples=examples)
+
+    def save(self, output: PathLike) -> None:
+        """Write the weights, settings and any examples to a new model folder, for `load`."""
+        if not (origin := self.origin):
+            raise UsageError("Only a model that came from load() can be saved.")
+        changes: dict[str, Any] = {
+            "settings": self.settings.model_dump(mode="json"),
+            "has_examples": self.examples is not None,
+        }
+        if self.examples and self.examples.selector:
+            changes["scores"] = None
+        weights = trainable(origin.folder) / WEIGHTS
+        if not weights.is_file() or sha256_of(weights) != origin.sha256:
+            raise InputError(f"{weights} has changed since it was loaded. Load the model again.")
+        with OutputFolder(output) as folder:
+            folder.refuse_existing([RECORD, WEIGHTS, EXAMPLES])
+            with folder.writing() as staging:
+                shutil.copyfile(weights, staging / WEIGHTS)
+                if self.examples:
+                    write_examples(staging / EXAMPLES, self.examples)
+                write_record(staging, origin.record.model_copy(update=changes))
+
     def encode(self, image: ImageLike) -> EncodedImage:
         """Run the encoders on a path, a PIL image or an RGB array, to ask about it many times."""
-        return EncodedImage(read_image(image), self.settings, self.runner)
+        return EncodedImage(read_image(image), self.settings, self.runner, self.examples)
 
     def predict(
         self,
@@ -78,6 +133,7 @@ class Model:
 
         Returns:
             Masks, their tight boxes and scores, best first, in the frame of the upright image.
+            A model that has `classes` adds their names as `categories`.
         """
         check_request(proposals, min_score, tile)
         return self.encode(image).answer(proposals, min_score, tile=tile, one_owner=one_owner)
@@ -99,7 +155,8 @@ class Model:
             is_single = isinstance(photos, str) or not isinstance(photos, Iterable)
         if is_single:
             raise UsageError("`photos` must be a list of images. For a single one, call predict().")
-        if tile or self.batch_size == 1:  # The tiles of one photo already fill batches.
+        # The tiles of one photo already fill batches, and examples need each photo's features.
+        if tile or self.examples or self.batch_size == 1:
             return [
                 self.predict(photo, proposals, min_score, tile=tile, one_owner=one_owner)
                 for photo in photos

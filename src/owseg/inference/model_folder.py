@@ -4,6 +4,7 @@ An exported model has ONNX graphs in place of the weights.
 """
 
 import re
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from owseg.inference.migrations import OLD_TRAINING_DEFAULTS, old_defaults
 FORMAT_VERSION = 2
 RECORD = "model.json"
 WEIGHTS = "model.safetensors"
+EXAMPLES = "examples.safetensors"
 GRAPH = "model.onnx"
 MASK_GRAPH = "masks.onnx"
 
@@ -77,6 +79,7 @@ class ModelRecord(Versioned):
         encoders: the SHA-256 of each frozen network that is loaded by name, and not stored.
         revisions: the Hub commit of each of those, unless it was a local folder.
         scores: the evaluation at the end of training, if there were images for one.
+        has_examples: whether `examples.safetensors` holds what names, and may select, its masks.
     """
 
     format_version: int = FORMAT_VERSION
@@ -87,11 +90,27 @@ class ModelRecord(Versioned):
     licence: str
     training: TrainingRecord
     scores: dict[str, Any] | None = None
+    has_examples: bool = False
 
     @property
     def pins(self) -> dict[str, Pin]:
         """The version of each encoder that the model was trained on."""
         return {name: Pin(self.revisions.get(name), sha) for name, sha in self.encoders.items()}
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a loaded model came from.
+
+    Attributes:
+        sha256: the hash that its weights file had.
+        digest: the model's digest without any examples.
+    """
+
+    folder: Path
+    record: ModelRecord
+    sha256: str
+    digest: str
 
 
 def find_model(model: PathLike | None) -> Path:
@@ -110,7 +129,10 @@ def find_model(model: PathLike | None) -> Path:
         and re.fullmatch(r"\w[\w.-]*/[\w.-]+", name)
         and not path.parent.exists()
     ):
-        return fetch([name], (RECORD, WEIGHTS))[0]
+        (folder,) = fetch([name], (RECORD, WEIGHTS))
+        if read_record(folder).has_examples:
+            (folder,) = fetch([name], (RECORD, EXAMPLES, WEIGHTS), {name: Pin(folder.name)})
+        return folder
     raise InputError(
         f"{name} is not a model. Give a folder that holds {RECORD}, a Hugging Face Hub id, "
         f"or one of: {', '.join([*shipped, *PRESETS])}."

@@ -63,6 +63,7 @@ class LoopSettings(BaseModel):
     snap_masks_to_boxes: bool = False
     licence: str = "unspecified"
 
+    names: bool = False
     scorings: int = Field(1, ge=1)
     workers: int | None = Field(None, ge=0)
     images_per_pass: int | None = Field(None, ge=1)
@@ -79,6 +80,7 @@ class LoopSettings(BaseModel):
 
 HOUSEKEEPING = frozenset(
     {
+        "names",
         "scorings",
         "choose_min_score",
         "workers",

@@ -18,8 +18,17 @@ from owseg.core.progress import log, track
 from owseg.core.sample import Sample
 from owseg.core.types import Size
 from owseg.formats.records import read_json
+from owseg.inference.examples.from_data import fit_names
+from owseg.inference.examples.storage import write_examples
 from owseg.inference.model import Model
-from owseg.inference.model_folder import RECORD, WEIGHTS, ModelRecord, read_record, write_record
+from owseg.inference.model_folder import (
+    EXAMPLES,
+    RECORD,
+    WEIGHTS,
+    ModelRecord,
+    read_record,
+    write_record,
+)
 from owseg.inference.torch_runner import TorchRunner
 from owseg.inference.weights import holds_tensors, read_tensors, restore
 from owseg.nn.encoders.frozen import FrozenEncoder
@@ -81,7 +90,13 @@ class Trainer:
         """Store the initial model and its ignore boxes, which resuming could not make again."""
         run, network = self.run, self.state.network
         if init:
-            first = read_record(init).model_copy(update={"settings": self.record.settings})
+            first = read_record(init)
+            if first.has_examples and is_rank_zero():
+                log.warning(
+                    f"Training starts from the network of {init}, without its examples or names."
+                )
+            changes = {"settings": self.record.settings, "has_examples": False}
+            first = first.model_copy(update=changes)
             on_rank_zero(lambda: save_model(run.first, network, first))
         if self._ignores_unlabelled:
             boxes = unlabelled_objects(self._model(network), self.splits.labelled)
@@ -226,13 +241,25 @@ class Trainer:
         if is_kept and holds_tensors(run.model / WEIGHTS, network.trained_weights()):
             write_record(run.model, read_record(run.model).model_copy(update={"scores": scores}))
         else:
-            update = {"scores": scores, "settings": record.settings | {"min_score": min_score}}
+            update = {
+                "scores": scores,
+                "settings": record.settings | {"min_score": min_score},
+                "has_examples": self.recipe.loop.names and self._write_names(network),
+            }
             save_model(run.model, network, record.model_copy(update=update))
         draw_curves(run.curves, run.losses(), self.scorings)
         chosen = self.recipe.network.model_copy(update={"min_score": min_score})
         models = {"Before": self._model(first)} if first else {}
         models["After"] = replace(self._model(self.state.result), settings=chosen)
         draw_samples(run.samples, splits.scored, models)
+
+    def _write_names(self, network: Network) -> bool:
+        """Fit and store the names of the training set's classes. Return whether it has any."""
+        dataset = replace(self.splits.dataset, samples=list(self.splits.labelled))
+        expects_others = self.recipe.loop.labels == "partial" or bool(self.splits.seen)
+        if names := fit_names(self._model(network).encode, dataset, expects_others):
+            write_examples(self.run.model / EXAMPLES, names)
+        return names is not None
 
     def _first_network(self) -> Network | None:
         if not (self.record.training.init and (self.run.first / RECORD).exists()):

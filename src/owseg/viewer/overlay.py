@@ -2,21 +2,24 @@
 
 import colorsys
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont
 from scipy import ndimage
 
 from owseg.core.instances import Instances
 from owseg.core.masks import Masks
+from owseg.formats.annotations import UNNAMED
 
 LONGEST_SIDE = 1600
 OPACITY = 0.4
+LONGEST_NAME = 40
 
 
 def draw_overlay(photo: Image.Image, objects: Instances, side: int = LONGEST_SIDE) -> Image.Image:
-    """Tint and outline each object, smaller ones on top. A large photo is shrunk first."""
+    """Tint, outline and name each object, smaller ones on top. A large photo is shrunk first."""
     shown = photo.copy()
     shown.thumbnail((side, side))
     plain = np.asarray(shown)
@@ -31,7 +34,38 @@ def draw_overlay(photo: Image.Image, objects: Instances, side: int = LONGEST_SID
         colour, window = _colour(int(rank)), canvas[box]
         window[inside] = (1 - OPACITY) * plain[box][inside] + OPACITY * colour
         window[inside & ~ndimage.binary_erosion(inside, iterations=line_width)] = colour
-    return Image.fromarray(canvas)
+    overlay = Image.fromarray(canvas)
+    _write_names(overlay, objects)
+    return overlay
+
+
+def _write_names(overlay: Image.Image, objects: Instances) -> None:
+    """Tag each mask with its name. A name that all of them share is written once, with a count."""
+    names = [] if objects.categories is None else objects.categories.tolist()
+    if set(names) <= {"", UNNAMED}:
+        return
+    corners = objects.boxes[:, :2] * overlay.width / objects.masks.size[1]
+    tags = [
+        (x, y, name, _colour(i))
+        for i, ((x, y), name) in enumerate(zip(corners, names, strict=True))
+    ]
+    if len(set(names)) == 1:
+        tags = [(0, 0, f"{names[0]}: {len(names)}", np.full(3, 255))]
+    pen, font = ImageDraw.Draw(overlay), _font(max(10, max(overlay.size) // 60))
+    for x, y, name, colour in reversed(tags):
+        text = f" {' '.join(name.split())[:LONGEST_NAME]} "
+        width, height = font.getlength(text), sum(font.getmetrics())
+        left, top = max(0, min(x, overlay.width - width)), max(0, y - height)
+        pale = tuple(((colour + 255) / 2).astype(int).tolist())
+        pen.rectangle((left, top, left + width, top + height), pale)
+        pen.text((left, top), text, "black", font)
+
+
+def _font(size: int) -> ImageFont.FreeTypeFont:
+    """Pillow's own font lacks most letters beyond ASCII. matplotlib's is not imported until now."""
+    from matplotlib import get_data_path
+
+    return ImageFont.truetype(Path(get_data_path(), "fonts/ttf/DejaVuSans.ttf"), size)
 
 
 def shown_crops(masks: Masks, shown: Image.Image) -> Iterator[tuple[int, int, NDArray[np.bool_]]]:

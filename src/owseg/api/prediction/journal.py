@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from owseg.core.masks import Masks
 from owseg.core.output import OutputFolder
 from owseg.datasets.media import Source, content_hash, stamp_of
 from owseg.formats.records import read_json, reading
+from owseg.inference.model_folder import EXAMPLES
 
 FORMAT_VERSION = 2
 
@@ -58,19 +59,24 @@ class Entry:
             file.seek(self.offset)
             line = json.loads(file.readline())
         masks = Masks(tuple(each.encode() for each in line["counts"]), tuple(line["size"]))
-        return Instances.from_masks(masks, scores=np.array(line["scores"], float)), line["page"]
+        objects = Instances.from_masks(masks, scores=np.array(line["scores"], float))
+        if "categories" in line:
+            objects = replace(objects, categories=np.array(line["categories"], str))
+        return objects, line["page"]
 
 
 class Journal:
     """A hidden folder among the results.
 
-    It holds the request, a file of JSON lines for each rank, and the id of each exported image.
+    It holds the request, any fitted examples, a file of JSON lines for each rank, and the id of
+    each exported image.
     """
 
     def __init__(self, output: OutputFolder) -> None:
         self._request = output.path_of(f"{PROGRESS}/request.json")
         self.folder = self._request.parent
         self._ids = self.folder / "ids.json"
+        self.examples = self.folder / EXAMPLES
 
     def exists(self) -> bool:
         return self._request.exists()
@@ -102,6 +108,8 @@ class Journal:
             "counts": [counts.decode() for counts in objects.masks.counts],
             "scores": objects.scores.tolist(),
         }
+        if objects.categories is not None:
+            line["categories"] = objects.categories.tolist()
         with (self.folder / f"{process_rank()}.jsonl").open("a", encoding="utf-8") as file:
             file.write(json.dumps(line) + "\n")
 
@@ -127,7 +135,13 @@ class Journal:
 
     def remove(self) -> None:
         remove_partial_files(self.folder)
-        for path in (self._request, self._ids, self.folder / "exported", *self.files()):
+        for path in (
+            self._request,
+            self._ids,
+            self.examples,
+            self.folder / "exported",
+            *self.files(),
+        ):
             path.unlink(missing_ok=True)
         with suppress(OSError):
             self.folder.rmdir()

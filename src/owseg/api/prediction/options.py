@@ -26,6 +26,7 @@ class Options:
         model: the model's name and digest.
         model_name: the name or Hub id by which the model can be loaded again.
         model_folder: or else its folder, relative to the output.
+        examples: the digest of the examples, which the journal holds as they were fitted.
     """
 
     proposals: int | None = None
@@ -33,7 +34,7 @@ class Options:
     tile: bool | int = False
     one_owner: bool = False
     stages: bool = False
-    label: str = "object"
+    label: str | None = None
     formats: list[str] = field(default_factory=list)
     url_prefix: str = LOCAL_FILES
     tolerance: float | None = None
@@ -42,6 +43,7 @@ class Options:
     model: str = ""
     model_name: str | None = None
     model_folder: str | None = None
+    examples: str | None = None
 
 
 def merged(earlier: Mapping[str, Any], given: Mapping[str, Any], folder: Path) -> Options:

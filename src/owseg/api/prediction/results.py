@@ -47,9 +47,10 @@ class Results:
             exporter, pages = Exporter(staging, formats, export), []
             for name, entry in self._entries.items():
                 (objects, page), number = entry.read(), self._ids[name]
-                labelled = replace(objects, categories=np.full(len(objects), export.labels[0]))
+                if objects.categories is None:
+                    objects = replace(objects, categories=np.full(len(objects), export.labels[0]))
                 photo = None if list(formats) == [COCO] else self._photo(name, entry)
-                exporter.add(Picture(number, str(number), name, labelled, photo))
+                exporter.add(Picture(number, str(number), name, objects, photo))
                 pages.append({"name": name} | page)
             exporter.finish()
             self._write_videos(staging)

@@ -7,7 +7,7 @@ overlap across workers. The calling thread decodes video frames, and writes the 
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
@@ -97,7 +97,10 @@ class Segmenter:
         versions = [self._version(task) for task, _ in batch]
         photos = [_read(image) for _, image in batch]
         with self._network:
-            answers = iter(self._segment([p for p in photos if isinstance(p, Image.Image)]))
+            found = self._segment([p for p in photos if isinstance(p, Image.Image)])
+        if self._options.label is not None:  # It takes the place of the model's names.
+            found = [(replace(objects, categories=None), stages) for objects, stages in found]
+        answers = iter(found)
         return [
             photo if isinstance(photo, OwsegError) else _drawn(task, version, photo, *next(answers))
             for (task, _), version, photo in zip(batch, versions, photos, strict=True)

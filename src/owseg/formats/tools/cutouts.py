@@ -6,7 +6,7 @@ from PIL import Image
 
 from owseg.core.images import read_image
 from owseg.core.layout import FreeNames
-from owseg.formats.writing import Export, Picture, placed
+from owseg.formats.writing import Export, NameIndex, Picture, placed
 
 
 class CutoutWriter:
@@ -14,20 +14,24 @@ class CutoutWriter:
 
     def __init__(self, folder: Path, export: Export) -> None:
         self._folder, self._names = folder, FreeNames()
+        self._classes = NameIndex(folder, export)
 
     def add(self, picture: Picture) -> None:
         name = self._names.take(picture.file_name)
         if picture.photo is None:
             return
         photo = read_image(picture.photo)
-        for number, (top, left, crop) in enumerate(picture.objects.masks.crops(), start=1):
+        objects = zip(picture.labels, picture.objects.masks.crops(), strict=True)
+        for number, (label, (top, left, crop)) in enumerate(objects, start=1):
             # The surroundings are blanked, since a viewer that drops the alpha would show them.
             cutout = Image.new("RGBA", crop.shape[::-1])
             cutout.paste(
                 photo.crop((left, top, left + cutout.width, top + cutout.height)),
                 Image.fromarray(crop),
             )
-            cutout.save(placed(self._folder / name.with_suffix("") / f"{number}.png"))
+            file = placed(self._folder / name.with_suffix("") / f"{number}.png")
+            cutout.save(file)
+            self._classes.add(file, label)
 
     def finish(self) -> None:
-        """Each cut-out is whole once it is added."""
+        self._classes.finish()

@@ -20,7 +20,7 @@ from owseg.formats.label_maps import add_map, as_labels, read_values, regions
 from owseg.formats.listing import Listing, above, split_folders, split_of
 from owseg.formats.records import Problems
 from owseg.formats.source import Source
-from owseg.formats.writing import Export, Picture, placed
+from owseg.formats.writing import Export, NameIndex, Picture, placed
 
 HOMES = ("masks", "instances", "labels", "annotations")
 LOSSLESS = (".png", ".tif", ".tiff")
@@ -97,6 +97,7 @@ class IdMapWriter:
 
     def __init__(self, folder: Path, export: Export) -> None:
         self._folder, self._names = folder, FreeNames()
+        self._classes = NameIndex(folder, export)
         self._covered = self._cut = 0
 
     def add(self, picture: Picture) -> None:
@@ -111,10 +112,13 @@ class IdMapWriter:
         self._covered += int((kept == 0).sum())
         self._cut += int(((kept > 0) & (kept < masks.areas())).sum())
         name = self._names.take(picture.file_name)
-        Image.fromarray(ids).save(placed(self._folder / "masks" / name.with_suffix(".png")))
+        file = placed(self._folder / "masks" / name.with_suffix(".png"))
+        Image.fromarray(ids).save(file)
+        self._classes.add(file, picture.labels)
         picture.copy_photo(self._folder / "images" / name)
 
     def finish(self) -> None:
+        self._classes.finish()
         if self._covered or self._cut:
             log.warning(
                 f"An id map cannot hold overlaps: {self._covered} objects are wholly covered by "

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from owseg.core.instances import Instances
 from owseg.core.masks import Index, Masks, positions
+from owseg.formats.annotations import UNNAMED
 
 PROPOSALS = 300
 """How many of a photo's proposals the examples choose from."""
@@ -19,6 +20,14 @@ class DescribedMasks:
 
     instances: Instances
     descriptors: NDArray[np.float32]
+
+    @property
+    def names(self) -> NDArray[np.str_]:
+        """`categories`, with "object" for a mask that has none."""
+        names = self.instances.categories
+        return (
+            np.full(len(self), UNNAMED) if names is None else np.where(names == "", UNNAMED, names)
+        )
 
     def __len__(self) -> int:
         return len(self.instances)

@@ -1,80 +1,89 @@
 """Fitting examples, and applying them to a photo's proposals."""
 
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from owseg.core.errors import UsageError
 from owseg.core.instances import Instances
 from owseg.inference.examples.described import DescribedMasks, ExamplePhoto
+from owseg.inference.examples.namer import Namer
+from owseg.inference.examples.selector import MIN_SCORE, Selector, distinct
+from owseg.postprocess.selection import rank_proposals
 
 MOST_PHOTOS = 40
-MOST_ROWS = 2000
-RIDGE = 0.5
-MIN_SCORE = 0.3
-DISTINCT_IOU = 0.3
 
 
 @dataclass(frozen=True, eq=False)
 class Examples:
-    """Kernel ridge regressions from a mask's descriptor to its IoU with a label, and its name."""
+    """What was learned from labelled photos.
 
-    classes: NDArray[np.str_]
-    centre: NDArray[np.float32]
-    proposals: NDArray[np.float32]
-    proposal_weights: NDArray[np.float64]
-    labels: NDArray[np.float32]
-    label_weights: NDArray[np.float64]
+    Attributes:
+        selector: a trained model has none, since its network has learned what to find.
+        class_ids: the id of each name that a mask can get, numbered as in COCO.
+        digest: a hash of the photos and labels, if they came from a dataset.
+    """
+
+    namer: Namer
+    selector: Selector | None
+    class_ids: dict[str, int]
+    digest: str = ""
 
     @classmethod
     def fit(cls, photos: Sequence[ExamplePhoto]) -> "Examples":
-        """Learn from photos that hold at least one label between them."""
-        proposals = np.concatenate([each.proposals.descriptors for each in photos])
-        ious = [p.proposals.instances.masks.iou(p.labels.instances.masks) for p in photos]
-        targets = np.concatenate([iou.max(axis=1, initial=0) for iou in ious])
-        rows = np.random.default_rng(0).permutation(len(targets))[:MOST_ROWS]
-        labels = np.concatenate([each.labels.descriptors for each in photos])[:MOST_ROWS]
-        names = np.concatenate([p.labels.instances.categories for p in photos if len(p.labels)])
-        classes, centre = np.unique(names), proposals.mean(axis=0)
-        return cls(
-            classes,
-            centre,
-            proposals[rows],
-            _solve(proposals[rows] - centre, targets[rows]),
-            labels,
-            _solve(labels - centre, names[:MOST_ROWS, None] == classes),
-        )
+        """Learn from photos that hold at least one label between them. See `photos_to_fit`."""
+        if not any(len(photo.labels) and len(photo.proposals) for photo in photos):
+            raise UsageError("Examples need a photo with a labelled object and with proposals.")
+        namer = Namer.fit([photo.labels for photo in photos])
+        class_ids = {name: i for i, name in enumerate(namer.classes, start=1)}
+        return cls(namer, Selector.fit(photos), class_ids)
 
-    def objects(self, proposals: DescribedMasks) -> Instances:
-        """Choose the wanted, distinct objects among a photo's proposals, and name them."""
-        kernel = _kernel(proposals.descriptors - self.centre, self.proposals - self.centre)
-        scores = (kernel @ self.proposal_weights).clip(0, 1)
-        names = self.names(proposals.descriptors)
-        ranked = replace(proposals.instances, scores=scores, categories=names)
-        ranked = ranked[scores >= MIN_SCORE].ranked()
-        iou = ranked.masks.iou(ranked.masks)
-        kept: list[int] = []
-        for i in range(len(ranked)):
-            if not (iou[i, kept] > DISTINCT_IOU).any():
-                kept.append(i)
-        return ranked[kept]
+    def objects(self, proposals: DescribedMasks, min_score: float | None = None) -> Instances:
+        """Choose the wanted, distinct objects among a photo's proposals, named and best first."""
+        return distinct(self._rescored(proposals, MIN_SCORE if min_score is None else min_score))
+
+    def proposals(self, proposals: DescribedMasks, count: int, min_score: float = 0) -> Instances:
+        """Rank a photo's proposals anew, and return the best `count` with their names."""
+        ranked = rank_proposals(self._rescored(proposals, min_score))[:count]
+        assert ranked.scores is not None
+        return ranked[ranked.scores >= min_score]
 
     def names(self, descriptors: NDArray[np.float32]) -> NDArray[np.str_]:
         """Name any masks by their (N, D) descriptors."""
-        votes = _kernel(descriptors - self.centre, self.labels - self.centre) @ self.label_weights
-        return self.classes[votes.argmax(axis=1)]
+        return self.namer(descriptors)
+
+    def _rescored(self, proposals: DescribedMasks, min_score: float) -> Instances:
+        assert self.selector is not None
+        scores = self.selector(proposals)
+        kept = proposals[scores >= min_score]
+        return replace(
+            kept.instances,
+            scores=scores[scores >= min_score],
+            categories=self.names(kept.descriptors),
+        )
 
 
 def photos_to_fit(names: Sequence[Sequence[str]], most: int = MOST_PHOTOS) -> list[int]:
-    """Choose at most `most` photos, given the names of each one's labels."""
-    return list(range(len(names)))[-most:]
+    """Choose at most `most` photos, given the names of each one's labels.
 
-
-def _kernel(a: NDArray[np.float32], b: NDArray[np.float32]) -> NDArray[np.float32]:
-    a, b = (each / np.linalg.norm(each, axis=1, keepdims=True).clip(1e-6) for each in (a, b))
-    return np.exp(2 * a @ b.T - 2)
-
-
-def _solve(rows: NDArray[np.float32], targets: NDArray[np.generic]) -> NDArray[np.float64]:
-    return np.linalg.solve(_kernel(rows, rows) + RIDGE * np.eye(len(rows)), targets.astype(float))
+    Each next photo shows the class that the chosen ones show least often, so rare classes are in.
+    Photos without a label count as one more class.
+    """
+    waiting: dict[str | None, list[int]] = defaultdict(list)
+    for photo in np.random.default_rng(0).permutation(len(names)).tolist():
+        for name in sorted(set(names[photo])) or [None]:
+            waiting[name].append(photo)
+    chosen: set[int] = set()
+    shown = Counter[str | None]()
+    while waiting and len(chosen) < most:
+        rarest = min(waiting, key=lambda name: (shown[name], len(waiting[name])))
+        photo = waiting[rarest].pop()
+        if not waiting[rarest]:
+            del waiting[rarest]
+        if photo not in chosen:
+            chosen.add(photo)
+            shown.update(set(names[photo]) or [None])
+    return sorted(chosen)

@@ -1,0 +1,50 @@
+"""Kernel ridge regression, which is fitted by solving one linear system."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import linalg
+
+Floats = NDArray[np.float32]
+
+MOST_ROWS = 2000
+"""The cost of fitting grows with the cube of this, and that of predicting in proportion."""
+
+
+@dataclass(frozen=True, eq=False)
+class KernelRidge:
+    """Predicts a weighted sum of exp(-squared distance) to each of its (N, D) rows."""
+
+    rows: Floats
+    weights: Floats
+
+    @classmethod
+    def fit(cls, rows: Floats, targets: NDArray[np.generic], ridge: ArrayLike) -> "KernelRidge":
+        """Fit (N,) or (N, C) targets. `ridge` is their noise, as one value or one for each row."""
+        system = kernel(rows, rows)
+        system[np.diag_indices(len(rows))] += ridge
+        return cls(rows, linalg.cho_solve(linalg.cho_factor(system), targets.astype(np.float32)))
+
+    def __call__(self, features: Floats) -> Floats:
+        return kernel(features, self.rows) @ self.weights
+
+
+def kernel(a: Floats, b: Floats) -> Floats:
+    """Return the (N, M) Gaussian kernel of (N, D) and (M, D) features."""
+    return np.exp(2 * a @ b.T - (a * a).sum(axis=1)[:, None] - (b * b).sum(axis=1))
+
+
+def centred(descriptors: Floats, centre: Floats) -> Floats:
+    """Subtract what all descriptors share, and scale the rest to unit length."""
+    rest = descriptors - centre
+    return rest / np.linalg.norm(rest, axis=1, keepdims=True).clip(1e-6)
+
+
+def in_turns(groups: NDArray[np.generic]) -> NDArray[np.int64]:
+    """Order positions so that every prefix draws evenly on the groups, at random within each."""
+    order, turns = np.random.default_rng(0).permutation(len(groups)), np.zeros(len(groups), int)
+    for group in np.unique(groups):
+        members = order[groups[order] == group]
+        turns[members] = np.arange(len(members))
+    return np.argsort(turns, kind="stable")

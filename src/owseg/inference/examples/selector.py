@@ -1,0 +1,157 @@
+"""Scoring a photo's proposals by how well each would match a wanted object.
+
+The network's score is the first guess at a proposal's IoU with a wanted object. A regression
+corrects that guess near the examples, so that far from them the network's own opinion remains.
+The constants were chosen on other photos than those that benchmarks/examples.py scores.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from owseg.core.instances import Instances
+from owseg.inference.examples.described import DescribedMasks, ExamplePhoto
+from owseg.inference.examples.regression import MOST_ROWS, Floats, KernelRidge, centred
+
+FIRST_GUESS = 0.6
+"""The IoU that is expected of a photo's best proposal, before any example."""
+
+DESCRIPTOR_WEIGHT = 0.7
+SHAPE_WEIGHTS = (0.35, 0.35, 0.7)
+SCORE_WEIGHT = 2
+RIDGE = 0.5
+
+MIN_SCORE = 0.5
+THRESHOLD = 0.39
+LOWEST_BEST = 0.35
+
+DISTINCT_IOU = 0.4
+NESTED_SHARE = 0.7
+
+APART_SHARE = 0.3
+ALIKE_QUANTILE = 0.25
+ALIKE_TO_A_SINGLE_LABEL = 0.7
+
+
+@dataclass(frozen=True, eq=False)
+class Selector:
+    """What examples say about which proposals are wanted.
+
+    Attributes:
+        centre: the mean descriptor of the examples' proposals.
+        top_score: the network's usual best score on the examples. Its scores are taken relative to
+            this, since each network has its own scale.
+        corrections: from a proposal's features to the error of the first guess.
+    """
+
+    centre: Floats
+    top_score: float
+    corrections: KernelRidge
+
+    @classmethod
+    def fit(cls, photos: Sequence[ExamplePhoto]) -> "Selector":
+        every = [photo.proposals for photo in photos if len(photo.proposals)]
+        centre = np.concatenate([each.descriptors for each in every]).mean(axis=0)
+        top_score = float(np.mean([_best(_scores(each)) for each in every]))
+        rows = np.concatenate([_features(each, centre, top_score) for each in every])
+        scores = np.concatenate([_scores(each) for each in every]) / top_score
+        ious = [
+            photo.proposals.instances.masks.iou(photo.labels.instances.masks) for photo in photos
+        ]
+        errors = np.concatenate([iou.max(axis=1, initial=0) for iou in ious]) - FIRST_GUESS * scores
+        known = np.flatnonzero(~_unlabelled_objects(photos, ious, centre))
+        # A random sample that favours high scores, since those proposals are the ones in question.
+        keys = np.random.default_rng(0).exponential(size=len(known)) / scores[known] ** 2
+        chosen = known[np.argsort(keys)[:MOST_ROWS]]
+        reach = _reach(scores[chosen])
+        corrections = KernelRidge.fit(rows[chosen], errors[chosen] / reach, RIDGE / reach**2)
+        return cls(centre, top_score, corrections)
+
+    def __call__(self, proposals: DescribedMasks) -> NDArray[np.float64]:
+        """Score one photo's proposals from 0 to 1, so that the wanted ones reach `MIN_SCORE`."""
+        if not len(proposals):
+            return np.zeros(0)
+        scores = _scores(proposals) / self.top_score
+        corrections = self.corrections(_features(proposals, self.centre, self.top_score))
+        ious = FIRST_GUESS * scores + _reach(scores) * corrections
+        # All estimates are lower in a photo that is unlike the examples, so its threshold is too.
+        threshold = THRESHOLD * np.sqrt(np.clip(_best(ious), LOWEST_BEST, 1))
+        return np.interp(ious, [0, threshold, 1.2], [0, MIN_SCORE, 1])
+
+
+def distinct(objects: Instances) -> Instances:
+    """Keep, best first, each mask that neither repeats nor holds nor lies in a better one."""
+    ranked = objects.ranked()
+    iou, areas = ranked.masks.iou(ranked.masks), ranked.masks.areas()
+    shared = iou / (1 + iou) * (areas[:, None] + areas)
+    conflicts = (iou > DISTINCT_IOU) | (shared > NESTED_SHARE * np.minimum(areas[:, None], areas))
+    is_kept = np.zeros(len(ranked), bool)
+    for i in range(len(ranked)):
+        is_kept[i] = not (conflicts[i] & is_kept).any()
+    return ranked[is_kept]
+
+
+def _unlabelled_objects(
+    photos: Sequence[ExamplePhoto], ious: Sequence[NDArray[np.float64]], centre: Floats
+) -> NDArray[np.bool_]:
+    """Flag the proposals that may be wanted objects which nobody labelled, and so teach nothing.
+
+    Such a proposal lies apart from the labels, but is as like one of them as they are like each
+    other, and scores about as well as their proposals do.
+    """
+    labels = centred(np.concatenate([photo.labels.descriptors for photo in photos]), centre)
+    labels = labels[:: 1 + len(labels) // MOST_ROWS]
+    nearest = (labels @ labels.T - 2 * np.eye(len(labels))).max(axis=1)
+    alike = np.quantile(nearest, ALIKE_QUANTILE) if len(labels) > 1 else ALIKE_TO_A_SINGLE_LABEL
+    label_scores = [
+        ((iou >= 0.5) * _scores(photo.proposals)[:, None]).max(axis=0, initial=0)
+        for photo, iou in zip(photos, ious, strict=True)
+    ]
+    least_score = 0.8 * np.quantile(np.concatenate(label_scores), 0.25)
+    flags = []
+    for photo in photos:
+        proposals, masks = photo.proposals, photo.proposals.instances.masks
+        if photo.is_complete:
+            flags.append(np.zeros(len(masks), bool))
+            continue
+        is_apart = masks.share_inside(photo.labels.instances.masks.union())[:, 0] < APART_SHARE
+        is_alike = (centred(proposals.descriptors, centre) @ labels.T).max(axis=1) >= alike
+        likely = masks[is_apart & is_alike & (_scores(proposals) >= least_score)]
+        flags.append(is_apart & (masks.iou(likely).max(axis=1, initial=0) > DISTINCT_IOU))
+    return np.concatenate(flags)
+
+
+def _features(proposals: DescribedMasks, centre: Floats, top_score: float) -> Floats:
+    """Join each proposal's descriptor, its size, elongation and fill of its box, and its score."""
+    masks, boxes = proposals.instances.masks, proposals.instances.boxes
+    areas, sides = masks.areas(), boxes[:, 2:] - boxes[:, :2]
+    shapes = np.column_stack(
+        [
+            np.log(areas / np.prod(masks.size)) / 2,
+            np.log(sides.max(axis=1) / sides.min(axis=1)),
+            areas / sides.prod(axis=1),
+        ]
+    )
+    parts = [
+        DESCRIPTOR_WEIGHT * centred(proposals.descriptors, centre),
+        SHAPE_WEIGHTS * shapes,
+        SCORE_WEIGHT * _scores(proposals) / top_score,
+    ]
+    return np.column_stack(parts).astype(np.float32)
+
+
+def _scores(proposals: DescribedMasks) -> NDArray[np.float64]:
+    assert proposals.instances.scores is not None
+    return proposals.instances.scores.clip(1e-4)
+
+
+def _best(values: NDArray[np.float64]) -> float:
+    """Average the three highest values, which is steadier than the maximum."""
+    return float(np.sort(values)[-3:].mean())
+
+
+def _reach(scores: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Scale the correction, so that a poor mask does not rise far by resembling an example."""
+    return np.sqrt(2 * scores)

@@ -1,0 +1,52 @@
+"""Fitted examples as a safetensors file."""
+
+import json
+from pathlib import Path
+
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from owseg.core.errors import InputError
+from owseg.core.files import replacing
+from owseg.inference.examples.fitted import Examples
+from owseg.inference.examples.namer import Namer
+from owseg.inference.examples.regression import KernelRidge
+from owseg.inference.examples.selector import Selector
+from owseg.inference.model_folder import FORMAT_VERSION, check_version
+
+
+def write_examples(path: Path, examples: Examples) -> None:
+    namer, selector = examples.namer, examples.selector
+    arrays = {"namer.rows": namer.votes.rows, "namer.weights": namer.votes.weights}
+    about = {
+        "format_version": FORMAT_VERSION,
+        "digest": examples.digest,
+        "class_ids": examples.class_ids,
+        "classes": namer.classes,
+        "least_kernel": namer.least_kernel,
+    }
+    if selector:
+        arrays["selector.centre"] = selector.centre
+        arrays["selector.rows"] = selector.corrections.rows
+        arrays["selector.weights"] = selector.corrections.weights
+        about["top_score"] = selector.top_score
+    # safetensors writes an array's memory as it lies, and takes it for row-major.
+    row_major = {name: values.copy("C") for name, values in arrays.items()}
+    with replacing(path) as scratch:
+        scratch.write_bytes(save(row_major, {"examples": json.dumps(about)}))
+
+
+def read_examples(path: Path) -> Examples:
+    try:
+        with safe_open(path, "numpy") as file:
+            about = json.loads((file.metadata() or {})["examples"])
+            arrays = {name: file.get_tensor(name) for name in file.offset_keys()}
+        check_version(path, about["format_version"])
+        votes, selector = KernelRidge(arrays["namer.rows"], arrays["namer.weights"]), None
+        if "top_score" in about:
+            corrections = KernelRidge(arrays["selector.rows"], arrays["selector.weights"])
+            selector = Selector(arrays["selector.centre"], about["top_score"], corrections)
+        namer = Namer(tuple(about["classes"]), votes, about["least_kernel"])
+        return Examples(namer, selector, about["class_ids"], about["digest"])
+    except (OSError, SafetensorError, KeyError, ValueError) as error:
+        raise InputError(f"{path} is missing or damaged ({error}). Copy it again.") from error
