@@ -57,6 +57,7 @@ def test_it_runs_without_torch_or_its_encoders(exported, shapes, tmp_path):
     ("recipe", "steps", "changes"),
     [
         ("udos", 4, {"mask_head": "roi"}),
+        ("udos", 4, {"twin_boost": 0.75, "objectness_power": 0.5}),
         ("udos-paper", 4, {"detections": 40}),
         ("oln-paper", 4, {"detections": 40}),
         # Learned queries need this long to find objects, and until then all score 0.
@@ -120,6 +121,7 @@ def test_what_an_export_cannot_do_is_named(exported, tiny_run, shapes, tmp_path)
         (lambda: owseg.load(exported, device="mps"), "no device 'mps'"),
         (lambda: owseg.load(exported).stages(photo), "no stages"),
         (lambda: owseg.load(exported).encode(photo).describe(nothing), "no features"),
+        (lambda: owseg.load(exported).encode(photo).prompt(box=(0, 0, 9, 9)), "no clicks"),
     ]:
         with pytest.raises(UsageError, match=cause):
             attempt()
