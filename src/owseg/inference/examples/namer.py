@@ -10,9 +10,11 @@ from owseg.formats.annotations import UNNAMED
 from owseg.inference.examples.described import DescribedMasks
 from owseg.inference.examples.regression import MOST_ROWS, Floats, KernelRidge, in_turns, kernel
 
-SHARPNESS = 1.5
+RADIUS = 0.5
+"""The root mean square distance of the labels from their centre, once they are scaled."""
+
 RIDGE = 0.03
-FAMILIAR_SHARE = 0.97
+FAMILIAR_SHARE = 0.95
 """The share of the labels that must count as familiar, each judged by the other photos' labels."""
 
 
@@ -21,10 +23,14 @@ class Namer:
     """A regression from a descriptor to a vote for each class.
 
     Attributes:
+        centre: the labels' mean descriptor.
+        scale: a factor for each channel, so that a few with a wide spread do not drown the rest.
         least_kernel: a mask that is less like every label than this is called "object".
     """
 
     classes: tuple[str, ...]
+    centre: Floats
+    scale: Floats
     votes: KernelRidge
     least_kernel: float = 0
 
@@ -34,14 +40,18 @@ class Namer:
         names = np.concatenate([each.names for each in labels])
         photos = np.repeat(np.arange(len(labels)), [len(each) for each in labels])
         chosen = in_turns(names)[:MOST_ROWS]
-        rows = SHARPNESS * np.concatenate([each.descriptors for each in labels])[chosen]
+        descriptors = np.concatenate([each.descriptors for each in labels])[chosen]
+        centre, spread = descriptors.mean(axis=0), descriptors.std(axis=0).clip(1e-4)
+        scale = 1 / (spread + 0.3 * spread.mean())
+        scale *= RADIUS / np.linalg.norm(scale * spread)
+        rows = (descriptors - centre) * scale
         classes = np.unique(names[chosen])
         votes = KernelRidge.fit(rows, names[chosen, None] == classes, RIDGE)
         least = _least_kernel(rows, photos[chosen]) if expects_others else 0
-        return cls(tuple(classes.tolist()), votes, least)
+        return cls(tuple(classes.tolist()), centre, scale, votes, least)
 
     def __call__(self, descriptors: Floats) -> NDArray[np.str_]:
-        alike = kernel(SHARPNESS * descriptors, self.votes.rows)
+        alike = kernel((descriptors - self.centre) * self.scale, self.votes.rows)
         names = np.array(self.classes)[(alike @ self.votes.weights).argmax(axis=1)]
         return np.where(alike.max(axis=1) >= self.least_kernel, names, UNNAMED)
 

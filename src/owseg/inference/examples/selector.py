@@ -21,10 +21,10 @@ FIRST_GUESS = 0.6
 DESCRIPTOR_WEIGHT = 0.7
 SHAPE_WEIGHTS = (0.35, 0.35, 0.7)
 SCORE_WEIGHT = 2
-RIDGE = 0.5
+RIDGE = 0.25
 
 MIN_SCORE = 0.5
-THRESHOLD = 0.39
+THRESHOLD = 0.38
 LOWEST_BEST = 0.35
 
 DISTINCT_IOU = 0.4
@@ -32,7 +32,7 @@ NESTED_SHARE = 0.7
 
 APART_SHARE = 0.3
 ALIKE_QUANTILE = 0.25
-ALIKE_TO_A_SINGLE_LABEL = 0.7
+LEAST_ALIKE = 0.35
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,7 +104,7 @@ def _unlabelled_objects(
     labels = centred(np.concatenate([photo.labels.descriptors for photo in photos]), centre)
     labels = labels[:: 1 + len(labels) // MOST_ROWS]
     nearest = (labels @ labels.T - 2 * np.eye(len(labels))).max(axis=1)
-    alike = np.quantile(nearest, ALIKE_QUANTILE) if len(labels) > 1 else ALIKE_TO_A_SINGLE_LABEL
+    alike = max(np.quantile(nearest, ALIKE_QUANTILE), LEAST_ALIKE)
     label_scores = [
         ((iou >= 0.5) * _scores(photo.proposals)[:, None]).max(axis=0, initial=0)
         for photo, iou in zip(photos, ious, strict=True)

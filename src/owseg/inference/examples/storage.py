@@ -17,7 +17,12 @@ from owseg.inference.model_folder import FORMAT_VERSION, check_version
 
 def write_examples(path: Path, examples: Examples) -> None:
     namer, selector = examples.namer, examples.selector
-    arrays = {"namer.rows": namer.votes.rows, "namer.weights": namer.votes.weights}
+    arrays = {
+        "namer.centre": namer.centre,
+        "namer.scale": namer.scale,
+        "namer.rows": namer.votes.rows,
+        "namer.weights": namer.votes.weights,
+    }
     about = {
         "format_version": FORMAT_VERSION,
         "digest": examples.digest,
@@ -46,7 +51,8 @@ def read_examples(path: Path) -> Examples:
         if "top_score" in about:
             corrections = KernelRidge(arrays["selector.rows"], arrays["selector.weights"])
             selector = Selector(arrays["selector.centre"], about["top_score"], corrections)
-        namer = Namer(tuple(about["classes"]), votes, about["least_kernel"])
+        centre, scale = arrays["namer.centre"], arrays["namer.scale"]
+        namer = Namer(tuple(about["classes"]), centre, scale, votes, about["least_kernel"])
         return Examples(namer, selector, about["class_ids"], about["digest"])
     except (OSError, SafetensorError, KeyError, ValueError) as error:
         raise InputError(f"{path} is missing or damaged ({error}). Copy it again.") from error
