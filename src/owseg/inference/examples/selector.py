@@ -28,11 +28,14 @@ THRESHOLD = 0.38
 LOWEST_BEST = 0.35
 
 DISTINCT_IOU = 0.4
-NESTED_SHARE = 0.7
+NESTED_SHARE = 0.6
 
 APART_SHARE = 0.3
 ALIKE_QUANTILE = 0.25
-LEAST_ALIKE = 0.35
+LEAST_ALIKE = 0.65
+"""A cosine of plain descriptors. It decides where labels are too few or too varied to tell."""
+
+LEAST_SCORE_SHARE = 0.6
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,15 +104,16 @@ def _unlabelled_objects(
     Such a proposal lies apart from the labels, but is as like one of them as they are like each
     other, and scores about as well as their proposals do.
     """
-    labels = centred(np.concatenate([photo.labels.descriptors for photo in photos]), centre)
+    labels = np.concatenate([photo.labels.descriptors for photo in photos])
     labels = labels[:: 1 + len(labels) // MOST_ROWS]
-    nearest = (labels @ labels.T - 2 * np.eye(len(labels))).max(axis=1)
-    alike = max(np.quantile(nearest, ALIKE_QUANTILE), LEAST_ALIKE)
+    directions = centred(labels, centre)
+    nearest = (directions @ directions.T - 2 * np.eye(len(labels))).max(axis=1)
+    alike = np.quantile(nearest, ALIKE_QUANTILE)
     label_scores = [
         ((iou >= 0.5) * _scores(photo.proposals)[:, None]).max(axis=0, initial=0)
         for photo, iou in zip(photos, ious, strict=True)
     ]
-    least_score = 0.8 * np.quantile(np.concatenate(label_scores), 0.25)
+    least_score = LEAST_SCORE_SHARE * np.quantile(np.concatenate(label_scores), 0.25)
     flags = []
     for photo in photos:
         proposals, masks = photo.proposals, photo.proposals.instances.masks
@@ -117,7 +121,8 @@ def _unlabelled_objects(
             flags.append(np.zeros(len(masks), bool))
             continue
         is_apart = masks.share_inside(photo.labels.instances.masks.union())[:, 0] < APART_SHARE
-        is_alike = (centred(proposals.descriptors, centre) @ labels.T).max(axis=1) >= alike
+        is_alike = (centred(proposals.descriptors, centre) @ directions.T).max(axis=1) >= alike
+        is_alike &= (proposals.descriptors @ labels.T).max(axis=1) >= LEAST_ALIKE
         likely = masks[is_apart & is_alike & (_scores(proposals) >= least_score)]
         flags.append(is_apart & (masks.iou(likely).max(axis=1, initial=0) > DISTINCT_IOU))
     return np.concatenate(flags)
