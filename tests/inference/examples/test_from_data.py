@@ -39,6 +39,13 @@ def mine(tiny_model, discs):
 
 
 @pytest.fixture(scope="module")
+def named(tiny_run, shapes, tmp_path_factory):
+    """The folder of a model that is fine-tuned on both classes."""
+    folder, settings = tmp_path_factory.mktemp("named"), {"holdout": 0, "learning_rate": 1e-6}
+    return owseg.train(shapes, folder, init=tiny_run.model, steps=1, settings=settings).model
+
+
+@pytest.fixture(scope="module")
 def samples(shapes):
     return read_dataset(shapes, photos=True).samples
 
@@ -114,11 +121,13 @@ def test_a_resumed_prediction_keeps_its_examples(tiny_run, discs, shapes, sample
     assert any('"disc"' in each.read_text() for each in out.rglob("*.js"))
 
 
-def test_a_trained_models_names_reach_the_files_and_the_scores(tiny_model, shapes, tmp_path):
+def test_a_trained_models_names_reach_the_files_and_the_scores(named, shapes, tmp_path):
+    model = owseg.load(named, device="cpu", precision="float32")
+    assert model.classes == {"square": 1, "disc": 2, "object": 3}
     photos, formats = shapes.parent / "train", ["cutouts", "id-maps"]
-    run = owseg.predict(photos, tmp_path / "out", model=tiny_model, formats=formats)
+    run = owseg.predict(photos, tmp_path / "out", model=model, formats=formats)
     from_file = owseg.evaluate(shapes, predictions=run.instances)
-    from_model = owseg.evaluate(shapes, model=tiny_model, proposals=10)
+    from_model = owseg.evaluate(shapes, model=model, proposals=10)
     assert from_file.names["found"] == from_model.names["found"] == 8
     assert min(from_file.names["right"], from_model.names["right"]) >= 7
     names = read_dataset(run.instances).samples[0].objects.categories.tolist()
@@ -126,10 +135,16 @@ def test_a_trained_models_names_reach_the_files_and_the_scores(tiny_model, shape
     assert id_maps["masks/0.png"] == names == [cutouts[f"0/{i + 1}.png"] for i in range(len(names))]
     assert len(read_dataset(run.outputs["id-maps"]).samples) == 4
 
-    run = owseg.predict(photos / "0.png", tmp_path / "one", model=tiny_model, label="nut")
+    run = owseg.predict(photos / "0.png", tmp_path / "one", model=model, label="nut")
     assert read_dataset(run.instances).categories == ("nut",)
     named, plain = (Image.open(tmp_path / each / "overlays/0.jpg") for each in ("out", "one"))
     assert not np.array_equal(named, plain)
+
+
+def test_an_export_says_that_it_drops_the_names(named, tmp_path, caplog):
+    pytest.importorskip("onnxruntime")
+    assert owseg.load(owseg.export(tmp_path, model=named).model).classes == {}
+    assert "cannot keep the names" in caplog.text
 
 
 def test_wrong_names_are_counted_and_class_agnostic_files_have_none(shapes, tmp_path):
