@@ -2,6 +2,7 @@
 
 import io
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,7 +40,7 @@ class DescribedMasks:
     def to_bytes(self) -> bytes:
         """Pack the masks, scores, names and descriptors, the last in half precision."""
         masks = self.instances.masks
-        optional = {"scores": self.instances.scores, "categories": self.instances.categories}
+        optional: dict[str, Any] = {"scores": self.instances.scores, "categories": self.instances.categories}
         buffer = io.BytesIO()
         np.savez(
             buffer,

@@ -130,8 +130,9 @@ def _unlabelled_objects(
 
 def _features(proposals: DescribedMasks, centre: Floats, top_score: float) -> Floats:
     """Join each proposal's descriptor, its size, elongation and fill of its box, and its score."""
-    masks, boxes = proposals.instances.masks, proposals.instances.boxes
-    areas, sides = masks.areas(), boxes[:, 2:] - boxes[:, :2]
+    masks = proposals.instances.masks
+    areas, boxes = masks.areas(), masks.boxes()
+    sides = boxes[:, 2:] - boxes[:, :2]
     shapes = np.column_stack(
         [
             np.log(areas / np.prod(masks.size)) / 2,
