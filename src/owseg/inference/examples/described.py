@@ -40,7 +40,10 @@ class DescribedMasks:
     def to_bytes(self) -> bytes:
         """Pack the masks, scores, names and descriptors, the last in half precision."""
         masks = self.instances.masks
-        optional: dict[str, Any] = {"scores": self.instances.scores, "categories": self.instances.categories}
+        optional: dict[str, Any] = {
+            "scores": self.instances.scores,
+            "categories": self.instances.categories,
+        }
         buffer = io.BytesIO()
         np.savez(
             buffer,

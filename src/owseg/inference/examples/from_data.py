@@ -111,7 +111,7 @@ def _boxes(sample: Sample) -> Instances:
     objects = sample.objects
     objects = objects[objects.is_crowd & (objects.masks.areas() == 0)]
     boxes = objects.boxes.clip(0, sample.size[::-1] * 2)
-    return replace(objects, boxes=boxes)[(boxes[:, 2:] > boxes[:, :2]).all(axis=1)]
+    return replace(objects, boxes=boxes)[(boxes[:, 2:] - boxes[:, :2]).min(axis=1) > 0]
 
 
 def _label_names(sample: Sample) -> list[str]:

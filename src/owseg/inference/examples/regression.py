@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 from scipy import linalg
 
 Floats = NDArray[np.float32]
@@ -20,7 +20,9 @@ class KernelRidge:
     weights: Floats
 
     @classmethod
-    def fit(cls, rows: Floats, targets: NDArray[np.generic], ridge: ArrayLike) -> "KernelRidge":
+    def fit(
+        cls, rows: Floats, targets: NDArray[np.generic], ridge: float | NDArray[np.float64]
+    ) -> "KernelRidge":
         """Fit (N,) or (N, C) targets. `ridge` is their noise, as one value or one for each row."""
         system = kernel(rows, rows)
         system[np.diag_indices(len(rows))] += ridge

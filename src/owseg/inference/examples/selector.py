@@ -140,7 +140,7 @@ def _features(proposals: DescribedMasks, centre: Floats, top_score: float) -> Fl
             areas / sides.prod(axis=1),
         ]
     )
-    parts = [
+    parts: list[NDArray[np.floating]] = [
         DESCRIPTOR_WEIGHT * centred(proposals.descriptors, centre),
         SHAPE_WEIGHTS * shapes,
         SCORE_WEIGHT * _scores(proposals) / top_score,
