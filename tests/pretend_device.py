@@ -104,6 +104,8 @@ def dispatch(operator, args, kwargs):
     if not on_device and not (asked and asked.type in KINDS):
         return operator(*args, **kwargs)
     check_devices(operator, name, args, tensors)
+    if kwargs.get("non_blocking") and asked and asked.type == "pretend" and not on_device:
+        raise RuntimeError("Apple's GPU may read a non-blocking copy's CPU tensor too late.")
     if kwargs.get("generator"):
         raise RuntimeError(f"{operator} on the device got a generator of the CPU.")
     target = (asked or (args[0] if name == "copy_" else on_device[0]).device).type

@@ -39,8 +39,9 @@ def options(request, tiny_settings, tiny_rcnn_settings, tiny_tois_settings):
     common = {key: tiny_rcnn_settings[key] for key in ("encoders", "image_size", "width")}
     rivals = {"class_score": "centerness", "cutout": "background", "intact_masks": True}
     rivals |= {"regions": True, "affinity_width": 8, "detections": 30}
+    open_world = {"twin_boost": 0.75, "part_objectness": 0.7, "refined_part_objectness": 0.3}
     recipe, settings = {
-        "udos": ("udos", tiny_settings),
+        "udos": ("udos", tiny_settings | open_world),
         "rcnn": ("udos-paper", tiny_rcnn_settings | {"detections": 30}),
         "tois": ("tois-paper", tiny_tois_settings | {"query_start": "dense", "cutout": "image"}),
         "affinity": ("affinity", common),
@@ -109,6 +110,7 @@ def test_a_planted_mix_is_found(on_device, trained, options, shapes, photos, tmp
         "x[x > -1] = host",
         "x.numpy()",
         "x.double()",
+        "host.to(x.device, non_blocking=True)",
         "torch.rand(1, device=x.device, generator=torch.Generator())",
     ],
 )
