@@ -2,12 +2,14 @@
 
 import io
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from owseg.core.instances import Instances
 from owseg.core.masks import Index, Masks, positions
+from owseg.formats.annotations import UNNAMED
 
 PROPOSALS = 300
 """How many of a photo's proposals the examples choose from."""
@@ -20,6 +22,14 @@ class DescribedMasks:
     instances: Instances
     descriptors: NDArray[np.float32]
 
+    @property
+    def names(self) -> NDArray[np.str_]:
+        """`categories`, with "object" for a mask that has none."""
+        names = self.instances.categories
+        return (
+            np.full(len(self), UNNAMED) if names is None else np.where(names == "", UNNAMED, names)
+        )
+
     def __len__(self) -> int:
         return len(self.instances)
 
@@ -30,7 +40,10 @@ class DescribedMasks:
     def to_bytes(self) -> bytes:
         """Pack the masks, scores, names and descriptors, the last in half precision."""
         masks = self.instances.masks
-        optional = {"scores": self.instances.scores, "categories": self.instances.categories}
+        optional: dict[str, Any] = {
+            "scores": self.instances.scores,
+            "categories": self.instances.categories,
+        }
         buffer = io.BytesIO()
         np.savez(
             buffer,
