@@ -1,5 +1,6 @@
 """The `label` verb."""
 
+import gc
 import os
 import threading
 import time
@@ -96,6 +97,8 @@ def serving(
                     add_class(project, name)
             project.run("UPDATE project SET port = ?", listener.getsockname()[1])
             project.note_change()
+        gc.freeze()  # A full collection of torch's objects would hold up a click for 0.3 s.
+        stack.callback(gc.unfreeze)
         assistant = Assistant(project, loaded)
         stack.callback(assistant.stop)
         assistant.turn_to(first := project.current(), takes_suggestions(project, first))
