@@ -142,7 +142,7 @@ def _features(proposals: DescribedMasks, centre: Floats, top_score: float) -> Fl
     )
     parts: list[NDArray[np.floating]] = [
         DESCRIPTOR_WEIGHT * centred(proposals.descriptors, centre),
-        SHAPE_WEIGHTS * shapes,
+        shapes * np.array(SHAPE_WEIGHTS),
         SCORE_WEIGHT * _scores(proposals) / top_score,
     ]
     return np.column_stack(parts).astype(np.float32)
