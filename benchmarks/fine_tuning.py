@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 
 import owseg
-from owseg.core.files import write_json
+from owseg.core.storage.files import write_json
 from owseg.datasets.loading import read_dataset
 from owseg.evaluation.table import before_and_after
 

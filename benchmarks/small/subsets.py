@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from owseg.core.files import write_json
+from owseg.core.storage.files import write_json
 
 
 def subset(train: Path, photos: float, instances: float, folder: Path) -> Path:

@@ -8,8 +8,8 @@ from huggingface_hub import constants, errors
 
 import owseg
 from owseg import InputError
-from owseg.core import hub
-from owseg.core.hub import PINS, Pin, fetch, revision_of
+from owseg.core.storage import hub
+from owseg.core.storage.hub import PINS, Pin, fetch, revision_of
 from owseg.inference.model_folder import RECORD, SHIPPED, read_record
 
 FILES = ["config.json", "model.safetensors"]

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from owseg.core.errors import UsageError
-from owseg.core.files import remove_partial_files, replacing
-from owseg.core.layout import FreeNames
-from owseg.core.output import OutputFolder
+from owseg.core.storage.files import remove_partial_files, replacing
+from owseg.core.storage.layout import FreeNames
+from owseg.core.storage.output import OutputFolder
 
 
 def write(folder, files, replacing=()):

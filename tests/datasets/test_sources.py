@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from owseg.core.files import relative_path
-from owseg.core.output import OutputFolder
+from owseg.core.storage.files import relative_path
+from owseg.core.storage.output import OutputFolder
 from owseg.datasets.sources import common_folder, list_sources
 
 

@@ -5,7 +5,7 @@ from pycocotools import mask as coco_mask
 from scipy import ndimage
 
 from builders import mask_stacks
-from owseg.core.layout import FreeNames
+from owseg.core.storage.layout import FreeNames
 from owseg.formats.polygons import bridged, one_polygon, pieces, trace
 
 

@@ -7,8 +7,8 @@ from PIL import Image
 import owseg
 from builders import SHARED, needs_shared, write_json
 from owseg import InputError, UsageError
-from owseg.core.hub import PINS
 from owseg.core.images import input_size
+from owseg.core.storage.hub import PINS
 from owseg.methods.mask_rcnn.heads import RoiHeads
 from owseg.training.data.sampler import StepSampler
 from owseg.training.recipe import RECIPES, read_recipe, resolve

@@ -11,10 +11,10 @@ import numpy as np
 
 from owseg.core.errors import InputError, UsageError
 from owseg.core.images import exif_orientation
-from owseg.core.layout import FreeNames, marked
-from owseg.core.output import OutputFolder
 from owseg.core.progress import log, track
 from owseg.core.sample import Dataset, Sample
+from owseg.core.storage.layout import FreeNames, marked
+from owseg.core.storage.output import OutputFolder
 from owseg.core.types import PathLike
 from owseg.datasets.joining import join_classes, join_samples
 from owseg.datasets.loading import Reading, labels_in, read_dataset

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from owseg.core.errors import OwsegError, UsageError
-from owseg.core.output import OutputFolder
 from owseg.core.progress import log
+from owseg.core.storage.output import OutputFolder
 from owseg.core.types import PathLike
 from owseg.exporting.parity import Parity, parities
 from owseg.inference.loading import load

@@ -14,11 +14,11 @@ from owseg.bottom_up.sources import SAM, Source
 from owseg.bottom_up.store import STORE, PartStore
 from owseg.core.distributed import on_rank_zero
 from owseg.core.errors import InputError, UsageError, validated
-from owseg.core.files import remove_partial_files
-from owseg.core.layout import INSTANCES
-from owseg.core.output import OutputFolder
 from owseg.core.progress import log, track
 from owseg.core.sample import Dataset, Sample
+from owseg.core.storage.files import remove_partial_files
+from owseg.core.storage.layout import INSTANCES
+from owseg.core.storage.output import OutputFolder
 from owseg.core.types import PathLike
 from owseg.datasets.loading import Reading, inspect
 from owseg.datasets.photo_paths import output_names

@@ -19,11 +19,11 @@ from owseg.api.prediction.results import Results
 from owseg.api.prediction.segmenting import Segmenter
 from owseg.core.distributed import check_same_job, gathered, is_rank_zero, on_rank_zero, world_size
 from owseg.core.errors import InputError, OwsegError, UsageError
-from owseg.core.files import relative_path
 from owseg.core.images import ImageLike
-from owseg.core.layout import INSTANCES, OVERLAYS, PAGE, PAGE_FILES, STAGES, VIDEOS
-from owseg.core.output import OutputFolder
 from owseg.core.progress import log
+from owseg.core.storage.files import relative_path
+from owseg.core.storage.layout import INSTANCES, OVERLAYS, PAGE, PAGE_FILES, STAGES, VIDEOS
+from owseg.core.storage.output import OutputFolder
 from owseg.core.types import PathLike
 from owseg.datasets.media import Photos, file_of
 from owseg.formats.annotations import UNNAMED

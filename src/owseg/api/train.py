@@ -7,8 +7,8 @@ from typing import Any, Unpack
 
 from owseg.core.distributed import check_same_job, on_rank_zero
 from owseg.core.errors import UsageError
-from owseg.core.files import remove_partial_files, write_json
-from owseg.core.output import OutputFolder
+from owseg.core.storage.files import remove_partial_files, write_json
+from owseg.core.storage.output import OutputFolder
 from owseg.core.types import PathLike
 from owseg.datasets.loading import Reading
 from owseg.evaluation.metrics import Scores

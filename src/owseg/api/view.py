@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from owseg.core.errors import InputError, UsageError
-from owseg.core.files import relative_path
 from owseg.core.instances import Instances
-from owseg.core.layout import PAGE, PAGE_FILES, shown_name
-from owseg.core.output import OutputFolder
 from owseg.core.parallel import in_parallel
 from owseg.core.progress import log
 from owseg.core.sample import Dataset, Sample
+from owseg.core.storage.files import relative_path
+from owseg.core.storage.layout import PAGE, PAGE_FILES, shown_name
+from owseg.core.storage.output import OutputFolder
 from owseg.core.types import PathLike
 from owseg.datasets.loading import Reading, inspect
 from owseg.datasets.photo_paths import output_names

@@ -8,8 +8,8 @@ from typing import Any
 from owseg.api.convert import convert
 from owseg.app.project import Project
 from owseg.core.errors import UsageError
-from owseg.core.layout import marked
 from owseg.core.progress import log
+from owseg.core.storage.layout import marked
 from owseg.formats.writers import output_of
 
 EXPORTS = "exports"

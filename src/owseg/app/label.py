@@ -18,8 +18,8 @@ from owseg.app.project import Project
 from owseg.app.server import Links, listen, running
 from owseg.app.sources import add_photos, read_sources
 from owseg.core.errors import UsageError
-from owseg.core.output import OutputFolder
 from owseg.core.progress import log
+from owseg.core.storage.output import OutputFolder
 from owseg.core.types import PathLike
 from owseg.datasets.loading import Reading
 from owseg.formats.project import DATABASE

@@ -14,11 +14,11 @@ from owseg.app.history import Label
 from owseg.app.project import Project
 from owseg.core.deep_images import upright
 from owseg.core.errors import InputError, UsageError
-from owseg.core.files import relative_path
 from owseg.core.images import SUFFIXES, exif_orientation
 from owseg.core.masks import Masks
 from owseg.core.progress import log
 from owseg.core.sample import Dataset, Sample
+from owseg.core.storage.files import relative_path
 from owseg.core.types import PathLike
 from owseg.datasets.joining import join_samples
 from owseg.datasets.loading import Reading, read_dataset

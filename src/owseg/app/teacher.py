@@ -12,10 +12,10 @@ from zipfile import BadZipFile
 from owseg.app.history import labels_of
 from owseg.app.project import PhotoFile, Project
 from owseg.core.errors import InputError
-from owseg.core.files import replacing
 from owseg.core.instances import Instances
 from owseg.core.masks import Masks
 from owseg.core.progress import log
+from owseg.core.storage.files import replacing
 from owseg.datasets.media import stamp_of
 from owseg.inference.encoded_image import EncodedImage
 from owseg.inference.examples.described import DescribedMasks, ExamplePhoto

@@ -14,10 +14,10 @@ from owseg.bottom_up.mcg import mcg
 from owseg.bottom_up.selective_search import selective_search
 from owseg.bottom_up.settings import PartSettings
 from owseg.core.errors import UsageError
-from owseg.core.files import sha256_of
 from owseg.core.instances import Instances
 from owseg.core.masks import Masks
 from owseg.core.sample import Dataset, Sample
+from owseg.core.storage.files import sha256_of
 from owseg.core.types import PathLike
 from owseg.datasets.results import read_results
 

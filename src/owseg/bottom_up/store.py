@@ -11,12 +11,12 @@ import numpy as np
 from owseg.bottom_up.sources import SAM, Source
 from owseg.core.distributed import check_same_job, shard, together
 from owseg.core.errors import InputError
-from owseg.core.files import replacing
 from owseg.core.instances import Instances
 from owseg.core.masks import Masks
 from owseg.core.parallel import in_parallel
 from owseg.core.progress import track
 from owseg.core.sample import Dataset, Sample
+from owseg.core.storage.files import replacing
 from owseg.formats.records import read_json, reading
 
 FORMAT_VERSION = 1

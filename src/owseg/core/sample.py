@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from owseg.core.files import sha256_of
 from owseg.core.images import read_image
 from owseg.core.instances import Instances
+from owseg.core.storage.files import sha256_of
 from owseg.core.types import Size
 
 

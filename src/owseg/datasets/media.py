@@ -8,8 +8,8 @@ from functools import lru_cache
 from pathlib import Path
 
 from owseg.core.errors import InputError, OwsegError
-from owseg.core.files import sha256_of
 from owseg.core.images import ImageLike, read_image
+from owseg.core.storage.files import sha256_of
 from owseg.datasets.sources import list_sources
 from owseg.datasets.video import Frame, Video, is_video
 

@@ -11,9 +11,9 @@ from unicodedata import normalize
 from urllib.parse import unquote
 
 from owseg.core.errors import InputError
-from owseg.core.files import replacing
 from owseg.core.images import SUFFIXES
 from owseg.core.sample import Sample
+from owseg.core.storage.files import replacing
 from owseg.formats.listing import tails
 
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from owseg.core.distributed import is_rank_zero
-from owseg.core.files import relative_path
 from owseg.core.images import SUFFIXES, ImageLike
 from owseg.core.progress import log
-from owseg.core.walk import files_under, is_passed_over
+from owseg.core.storage.files import relative_path
+from owseg.core.storage.walk import files_under, is_passed_over
 from owseg.datasets.video import is_video
 
 IN_MEMORY = "in-memory-{}"

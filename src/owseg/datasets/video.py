@@ -13,8 +13,8 @@ from typing import Any
 from PIL import Image
 
 from owseg.core.errors import InputError, UsageError
-from owseg.core.files import replacing
 from owseg.core.images import check_pixels, is_image
+from owseg.core.storage.files import replacing
 
 SUFFIXES = {
     ".3gp", ".avi", ".flv", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts",

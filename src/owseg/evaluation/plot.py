@@ -4,7 +4,7 @@ import io
 from pathlib import Path
 
 from owseg.core.errors import UsageError
-from owseg.core.files import remove_partial_versions, replacing
+from owseg.core.storage.files import remove_partial_versions, replacing
 from owseg.evaluation.metrics import Tally
 
 SUFFIXES = (".png", ".svg", ".pdf")

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from owseg.core.errors import InputError
-from owseg.core.walk import files_under
+from owseg.core.storage.walk import files_under
 from owseg.formats.coco.dataset import pack
 from owseg.formats.listing import Listing
 from owseg.formats.records import read_json, read_start

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from owseg.core.errors import UsageError
-from owseg.core.layout import INSTANCES, marked
+from owseg.core.storage.layout import INSTANCES, marked
 from owseg.formats.coco.dataset import CocoWriter
 from owseg.formats.coco.results import ResultsWriter
 from owseg.formats.tools.cutouts import CutoutWriter

@@ -14,8 +14,8 @@ from xml.etree.ElementTree import Element, tostring
 from PIL import Image
 
 from owseg.core.errors import UsageError
-from owseg.core.files import replacing, write_json
 from owseg.core.instances import Instances
+from owseg.core.storage.files import replacing, write_json
 from owseg.formats.annotations import UNNAMED
 
 LOCAL_FILES = "/data/local-files/?d=images/"

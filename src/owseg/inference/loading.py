@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from owseg.core.errors import InputError, UsageError, validated
-from owseg.core.files import sha256_of
+from owseg.core.storage.files import sha256_of
 from owseg.core.types import PathLike
 from owseg.inference.examples.storage import read_examples
 from owseg.inference.migrations import EVERY_METHOD, digested_settings

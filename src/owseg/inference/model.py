@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from owseg.core.errors import InputError, UsageError
-from owseg.core.files import sha256_of
 from owseg.core.images import ImageLike, read_image
 from owseg.core.instances import Instances
-from owseg.core.output import OutputFolder
+from owseg.core.storage.files import sha256_of
+from owseg.core.storage.output import OutputFolder
 from owseg.core.types import PathLike
 from owseg.datasets.loading import Reading
 from owseg.inference.encoded_image import EncodedImage, answer_for, check_request

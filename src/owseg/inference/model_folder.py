@@ -11,8 +11,8 @@ from typing import Any
 from pydantic import BaseModel
 
 from owseg.core.errors import InputError, UsageError, validated
-from owseg.core.files import replacing
-from owseg.core.hub import Pin, fetch
+from owseg.core.storage.files import replacing
+from owseg.core.storage.hub import Pin, fetch
 from owseg.core.types import PathLike
 from owseg.formats.records import read_json
 from owseg.inference.migrations import OLD_TRAINING_DEFAULTS, old_defaults

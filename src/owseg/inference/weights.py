@@ -14,7 +14,7 @@ from safetensors.torch import save
 from torch import Tensor
 
 from owseg.core.errors import InputError, validated
-from owseg.core.files import replacing
+from owseg.core.storage.files import replacing
 from owseg.inference.migrations import current_name
 from owseg.inference.model_folder import (
     FORMAT_VERSION,

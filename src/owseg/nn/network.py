@@ -7,8 +7,8 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from owseg.core.errors import UsageError
-from owseg.core.hub import Pin
 from owseg.core.regions import Candidates, Outputs, Stage
+from owseg.core.storage.hub import Pin
 from owseg.core.types import Size
 from owseg.nn.encoders.frozen import FrozenEncoder
 from owseg.nn.features import Features

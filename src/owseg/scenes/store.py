@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 
 from owseg.core.distributed import shard, together
-from owseg.core.files import replacing, write_json
 from owseg.core.instances import Instances
 from owseg.core.masks import Masks
 from owseg.core.progress import track
 from owseg.core.sample import Sample
+from owseg.core.storage.files import replacing, write_json
 from owseg.formats.records import read_json
 from owseg.scenes.compose import Scene, compose
 from owseg.scenes.library import Library

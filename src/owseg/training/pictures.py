@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from owseg.core.files import replacing
-from owseg.core.layout import marked
 from owseg.core.sample import Sample
+from owseg.core.storage.files import replacing
+from owseg.core.storage.layout import marked
 from owseg.inference.model import Model
 from owseg.training.validation import Scoring
 from owseg.viewer.panels import draw_panels

@@ -11,8 +11,8 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveFloat
 
 from owseg.bottom_up.settings import PartSettings
 from owseg.core.errors import InputError, UsageError, validated
-from owseg.core.files import replacing
 from owseg.core.images import SIDE_MULTIPLE
+from owseg.core.storage.files import replacing
 from owseg.core.types import PathLike
 from owseg.methods import METHODS
 from owseg.nn.network import NetworkConfig

@@ -7,8 +7,8 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from owseg.core.errors import UsageError
-from owseg.core.files import replacing, write_json
 from owseg.core.progress import log
+from owseg.core.storage.files import replacing, write_json
 from owseg.formats.records import read_json
 from owseg.inference.model_folder import RECORD, ModelRecord, read_record
 from owseg.training.recipe import resolve

@@ -11,11 +11,11 @@ import torch
 
 from owseg.bottom_up.store import PartStore
 from owseg.core.distributed import is_rank_zero, on_rank_zero, shard, shared_map, together
-from owseg.core.files import write_json
 from owseg.core.images import input_size
 from owseg.core.instances import Instances
 from owseg.core.progress import log, track
 from owseg.core.sample import Sample
+from owseg.core.storage.files import write_json
 from owseg.core.types import Size
 from owseg.formats.records import read_json
 from owseg.inference.examples.from_data import fit_names

@@ -13,7 +13,7 @@ from urllib.parse import quote
 from PIL import Image
 
 from owseg.core.instances import Instances
-from owseg.core.layout import MARKER, OVERLAYS, PAGE, STAGES
+from owseg.core.storage.layout import MARKER, OVERLAYS, PAGE, STAGES
 from owseg.viewer.overlay import draw_overlay
 from owseg.viewer.panels import Panels, draw_panels
 from owseg.viewer.sheets import as_jpeg, draw_sheet

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from owseg.core.instances import Instances
-from owseg.core.layout import MARKER, PAGE_FILES
+from owseg.core.storage.layout import MARKER, PAGE_FILES
 from owseg.evaluation.matching import THRESHOLDS, assign
 from owseg.formats.polygons import trace
 from owseg.viewer.overlay import shown_crops

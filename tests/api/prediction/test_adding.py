@@ -11,7 +11,7 @@ from PIL import Image
 
 import owseg
 from owseg import UsageError
-from owseg.core.output import OutputFolder
+from owseg.core.storage.output import OutputFolder
 from owseg.datasets.loading import read_dataset
 
 

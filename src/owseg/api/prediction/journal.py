@@ -11,11 +11,11 @@ import numpy as np
 
 from owseg.core.distributed import process_rank
 from owseg.core.errors import InputError
-from owseg.core.files import remove_partial_files, write_json
 from owseg.core.instances import Instances
-from owseg.core.layout import PROGRESS
 from owseg.core.masks import Masks
-from owseg.core.output import OutputFolder
+from owseg.core.storage.files import remove_partial_files, write_json
+from owseg.core.storage.layout import PROGRESS
+from owseg.core.storage.output import OutputFolder
 from owseg.datasets.media import Source, content_hash, stamp_of
 from owseg.formats.records import read_json, reading
 from owseg.inference.model_folder import EXAMPLES

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from owseg.core.errors import UsageError
-from owseg.core.files import relative_path
+from owseg.core.storage.files import relative_path
 from owseg.core.types import PathLike
 from owseg.formats.writers import COCO, output_of
 from owseg.formats.writing import LOCAL_FILES

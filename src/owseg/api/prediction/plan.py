@@ -8,8 +8,8 @@ from pathlib import Path
 
 from owseg.api.prediction.journal import Entry
 from owseg.core.errors import UsageError
-from owseg.core.files import relative_path
-from owseg.core.layout import FreeNames, shown_name
+from owseg.core.storage.files import relative_path
+from owseg.core.storage.layout import FreeNames, shown_name
 from owseg.datasets.media import Photos, Source, content_hash, file_of, find_source
 from owseg.datasets.sources import IN_MEMORY
 

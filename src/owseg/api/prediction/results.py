@@ -12,9 +12,9 @@ from PIL import Image
 from owseg.api.prediction.journal import Entry, Journal
 from owseg.api.prediction.plan import Plan
 from owseg.core.images import read_image
-from owseg.core.layout import OVERLAYS, PAGE_FILES, VIDEOS, FreeNames, shown_name
-from owseg.core.output import OutputFolder
 from owseg.core.progress import log
+from owseg.core.storage.layout import OVERLAYS, PAGE_FILES, VIDEOS, FreeNames, shown_name
+from owseg.core.storage.output import OutputFolder
 from owseg.datasets.media import FRAME_NAME, Photos, Source, file_of, find_source
 from owseg.datasets.video import Frame, write_video
 from owseg.formats.writers import COCO, Exporter

@@ -21,9 +21,9 @@ from owseg.core.errors import OwsegError
 from owseg.core.images import ImageLike, read_image
 from owseg.core.instances import Instances
 from owseg.core.memory import trim_heap
-from owseg.core.output import OutputFolder
 from owseg.core.parallel import in_threads
 from owseg.core.progress import log, track
+from owseg.core.storage.output import OutputFolder
 from owseg.datasets.media import Photos, Source, content_hash, stamp_of
 from owseg.inference.model import Model
 from owseg.viewer.page import draw_pictures, save_files

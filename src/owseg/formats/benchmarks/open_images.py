@@ -14,8 +14,8 @@ from PIL import Image
 
 from owseg.core.errors import InputError
 from owseg.core.masks import Masks
+from owseg.core.storage.walk import files_under
 from owseg.core.types import Size
-from owseg.core.walk import files_under
 from owseg.formats.annotations import Annotation
 from owseg.formats.label_maps import read_labels
 from owseg.formats.listing import Entry, Listing, above, split_named, split_of

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from owseg.core.files import relative_path
-from owseg.core.layout import INSTANCES
+from owseg.core.storage.files import relative_path
+from owseg.core.storage.layout import INSTANCES
 from owseg.core.types import Size
 from owseg.formats.annotations import Annotation, around_turned_box
 from owseg.formats.coco.objects import coco_records, read_outline

@@ -5,7 +5,7 @@ from pathlib import Path
 from PIL import Image
 
 from owseg.core.images import read_image
-from owseg.core.layout import FreeNames
+from owseg.core.storage.layout import FreeNames
 from owseg.formats.writing import Export, NameIndex, Picture, placed
 
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from owseg.core.errors import InputError
 from owseg.core.images import SUFFIXES, check_pixels
-from owseg.core.layout import FreeNames
+from owseg.core.storage.layout import FreeNames
 from owseg.core.types import Size
 from owseg.formats.annotations import (
     Annotation,

@@ -11,10 +11,10 @@ from scipy import ndimage
 
 from owseg.core.errors import InputError
 from owseg.core.images import SUFFIXES, check_pixels
-from owseg.core.layout import FreeNames
 from owseg.core.progress import log
+from owseg.core.storage.layout import FreeNames
+from owseg.core.storage.walk import files_under
 from owseg.core.types import Size
-from owseg.core.walk import files_under
 from owseg.formats.annotations import Annotation
 from owseg.formats.label_maps import add_map, as_labels, read_values, regions
 from owseg.formats.listing import Listing, above, split_folders, split_of

@@ -9,7 +9,7 @@ from urllib.parse import quote
 from xml.etree.ElementTree import Element, SubElement, indent
 
 from owseg.core.images import check_pixels
-from owseg.core.layout import FreeNames
+from owseg.core.storage.layout import FreeNames
 from owseg.formats.tools import label_studio_rle
 from owseg.formats.tools.label_studio import CONFIG
 from owseg.formats.writing import Export, JsonStream, Picture, xml_text

@@ -13,8 +13,8 @@ from PIL import Image
 
 from owseg.core import rle
 from owseg.core.images import naming
-from owseg.core.layout import FreeNames
 from owseg.core.progress import log
+from owseg.core.storage.layout import FreeNames
 from owseg.core.types import Size
 from owseg.formats.annotations import (
     Annotation,

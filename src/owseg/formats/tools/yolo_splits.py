@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 from unicodedata import normalize
 
 from owseg.core.images import SUFFIXES
-from owseg.core.walk import files_under
+from owseg.core.storage.walk import files_under
 from owseg.formats.listing import split_of, tails
 from owseg.formats.records import Problems, read_text
 from owseg.formats.tools.yolo_config import Config

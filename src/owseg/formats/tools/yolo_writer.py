@@ -10,9 +10,9 @@ from unicodedata import normalize
 
 import yaml
 
-from owseg.core.files import sha256_of
-from owseg.core.layout import FreeNames
 from owseg.core.progress import log
+from owseg.core.storage.files import sha256_of
+from owseg.core.storage.layout import FreeNames
 from owseg.formats.listing import SPLITS
 from owseg.formats.polygons import one_polygon
 from owseg.formats.tools.yolo import UNUSED

@@ -7,7 +7,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from owseg.core.errors import InputError
-from owseg.core.files import replacing
+from owseg.core.storage.files import replacing
 from owseg.inference.examples.fitted import Examples
 from owseg.inference.examples.namer import Namer
 from owseg.inference.examples.regression import KernelRidge

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from transformers import AttentionInterface, Dinov2Model
 
 from owseg.core.errors import UsageError
-from owseg.core.hub import Pin
+from owseg.core.storage.hub import Pin
 from owseg.nn.encoders.hiera import Hiera, attend
 from owseg.nn.encoders.pretrained import Pretrained
 from owseg.nn.encoders.staged import BACKBONES, StagedEncoder

@@ -12,8 +12,8 @@ from safetensors import safe_open
 from torch import Tensor, nn
 from transformers.utils import logging as transformers_logging
 
-from owseg.core.files import sha256_of
-from owseg.core.hub import Pin, fetch, revision_of
+from owseg.core.storage.files import sha256_of
+from owseg.core.storage.hub import Pin, fetch, revision_of
 
 FILES = ("config.json", "model.safetensors")
 

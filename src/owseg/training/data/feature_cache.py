@@ -16,15 +16,15 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
 from owseg.core.distributed import world_size
-from owseg.core.files import replacing
 from owseg.core.images import network_input
 from owseg.core.sample import Sample
+from owseg.core.storage.files import replacing
 from owseg.nn.encoders.frozen import FrozenEncoder
 from owseg.nn.features import Features
 from owseg.nn.network import NetworkConfig
 from owseg.nn.precision import has_fast_bfloat16, reduced_precision, upload
 
-LAYOUT_VERSION = 1
+LAYOUT_VERSION = 2
 """Raise it when an encoder's maps, or how images are prepared for it, change."""
 
 SPARE_BYTES = 2 * 10**9

@@ -18,8 +18,8 @@ from filelock import FileLock, Timeout
 
 from owseg.core.distributed import on_rank_zero, process_rank
 from owseg.core.errors import UsageError
-from owseg.core.files import sha256_of
-from owseg.core.layout import STATE
+from owseg.core.storage.files import sha256_of
+from owseg.core.storage.layout import STATE
 from owseg.core.types import PathLike
 
 COMPLETE = ".complete"

@@ -8,8 +8,8 @@ from huggingface_hub import constants, errors, hf_hub_download
 from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
 from owseg.core.errors import InputError
-from owseg.core.files import sha256_of
 from owseg.core.progress import log
+from owseg.core.storage.files import sha256_of
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from owseg.core.layout import MARKER, OVERLAYS, PAGE, PAGE_FILES, STATE
-from owseg.core.output import read_hashes
+from owseg.core.storage.layout import MARKER, OVERLAYS, PAGE, PAGE_FILES, STATE
+from owseg.core.storage.output import read_hashes
 
 
 def files_under(

@@ -1,0 +1,1 @@
+"""Files on disk: writing them safely, output folders, walking folders, and the Hub."""
