@@ -17,7 +17,7 @@ def model():
     return owseg.load()
 
 
-@pytest.mark.parametrize(("name", "recipe"), [("default", "udos"), ("tois", "tois")])
+@pytest.mark.parametrize(("name", "recipe"), [("default", "open-world"), ("tois", "tois")])
 def test_each_is_small_and_has_its_recipes_network(name, recipe):
     assert (SHIPPED / name / WEIGHTS).stat().st_size <= 25 * 10**6
     network = resolve(read_recipe(recipe)).network
