@@ -20,5 +20,5 @@ def larger(one: int, other: int) -> int:
     return (one + other + abs(one - other)) // 2
 
 
-def as_floats(sizes: Iterable[int], device: torch.device) -> Tensor:
+def as_floats(sizes: Iterable[float], device: torch.device) -> Tensor:
     return upload(torch.stack([torch.zeros(()) + size for size in sizes]), device)

@@ -115,10 +115,10 @@ def outermost(found: Instances, labelled: Masks) -> Instances:
     is_new = (masks.share_inside(labelled)[:, 0] < 0.3) & (masks.areas() > 0)
     is_new &= labelled.share_inside(masks)[0] < INSIDE_SHARE
     ranked = found[is_new].ranked()
-    distinct = ranked[~(np.tril(ranked.masks.iou(ranked.masks), -1) > 0.7).any(axis=1)]
+    distinct = ranked[np.tril(ranked.masks.iou(ranked.masks), -1).max(axis=1, initial=0) <= 0.7]
     areas = distinct.masks.areas()
     is_inside = distinct.masks.share_inside(distinct.masks) > INSIDE_SHARE
-    return distinct[~(is_inside & (areas[:, None] < areas)).any(axis=1)]
+    return distinct[(is_inside & (areas[:, None] < areas)).sum(axis=1) == 0]
 
 
 def solidity(masks: Masks) -> NDArray[np.float64]:
