@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 from transformers.utils import logging as transformers_logging
 
+from owseg.core.errors import InputError
 from owseg.core.storage.files import sha256_of
 from owseg.core.storage.hub import Pin, fetch, revision_of
 
@@ -24,6 +25,17 @@ class Pretrained:
 
     name: str
     folder: Path
+
+    def __post_init__(self) -> None:
+        config, weights = (self.folder / file for file in FILES)
+        try:
+            json.loads(config.read_bytes())
+            safe_open(weights, "pt")
+        except (ValueError, SafetensorError) as error:
+            damaged = weights if isinstance(error, SafetensorError) else config
+            raise InputError(
+                f"{damaged} is damaged ({error}). Delete it, then download or copy it again."
+            ) from error
 
     @classmethod
     def named(cls, *names: str, pins: Mapping[str, Pin] | None = None) -> list["Pretrained"]:
