@@ -189,7 +189,7 @@ def test_full_size_on_real_photos(tmp_path, recipe, monkeypatch):
         tmp_path,
         recipe=recipe,
         steps=1,
-        settings={"batch_size": 1, "masks_per_image": 8},
+        settings={"batch_size": 1, "choose_min_score": False, "masks_per_image": 8},
     )
     losses = json.loads((tmp_path / "metrics.jsonl").read_bytes())
     # Each background cell then costs 10. A round nut leaves 21% of its own box, and more of a

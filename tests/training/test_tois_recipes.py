@@ -98,7 +98,7 @@ def test_unlabelled_images_join_after_the_warm_up_and_are_part_of_the_run(train,
 @needs_shared
 @pytest.mark.parametrize("changes", [{}, {"encoders": [SWIN]}], ids=["resnet-50", "swin"])
 def test_full_size_on_real_photos(tmp_path, changes):
-    settings = {"batch_size": 1} | changes
+    settings = {"batch_size": 1, "choose_min_score": False} | changes
     run = owseg.train(
         SHARED / "data/nuts", tmp_path, recipe="tois-paper", steps=1, settings=settings
     )
