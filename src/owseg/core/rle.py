@@ -1,5 +1,7 @@
 """COCO's run-length code: alternating background and foreground runs, column by column."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 from pycocotools import mask as coco_mask
@@ -22,6 +24,41 @@ def expand(counts: bytes) -> NDArray[np.int64]:
     Raises:
         ValueError: if `counts` is not such a string.
     """
+    runs, _ = _numbers(counts)
+    runs[1::2] = runs[1::2].cumsum()
+    runs[2::2] = runs[2::2].cumsum()
+    return runs
+
+
+def foreground_runs(strings: Sequence[bytes]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Unpack many masks at once, which is far quicker than one by one.
+
+    Returns:
+        The (R, 2) start and stop of each run of foreground within its mask, and the (R,) masks.
+    """
+    if not strings:
+        return np.zeros((0, 2), np.int64), np.zeros(0, np.int64)
+    numbers, ends = _numbers(b"".join(strings))
+    stops = np.searchsorted(ends, np.cumsum(list(map(len, strings))), side="right")
+    counts = np.diff(stops, prepend=0)
+    # A last run of background says nothing. The others make pairs of background and foreground.
+    pairs = np.delete(numbers, stops[counts % 2 == 1] - 1).reshape(-1, 2)
+    masks = np.repeat(np.arange(len(strings)), counts // 2)
+    firsts = np.repeat(np.cumsum(counts // 2) - counts // 2, counts // 2)
+
+    def sums_within_masks(values: NDArray[np.int64]) -> NDArray[np.int64]:
+        sums = values.cumsum(axis=0)
+        return sums - (sums - values)[firsts]
+
+    lengths = sums_within_masks(pairs)
+    # A mask's first run is no part of the later differences.
+    lengths[:, 0] -= pairs[firsts, 0] * (np.arange(len(pairs)) > firsts)
+    edges = sums_within_masks(lengths.sum(axis=1))
+    return np.column_stack([edges - lengths[:, 1], edges]), masks
+
+
+def _numbers(counts: bytes) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Return the numbers that a string holds, and the position at which each ends."""
     codes = np.frombuffer(counts, np.uint8).astype(np.int64) - ord("0")
     if not len(codes) or codes.min() < 0 or codes.max() > 63 or codes[-1] & 32:
         raise ValueError("its counts are not a COCO RLE string")
@@ -29,11 +66,8 @@ def expand(counts: bytes) -> NDArray[np.int64]:
     lengths = np.diff(ends, prepend=0)
     starts = ends - lengths
     digits = np.arange(len(codes)) - np.repeat(starts, lengths)
-    runs = np.add.reduceat((codes & 31) << (5 * digits), starts)
-    runs -= (codes[ends - 1] >> 4) << (5 * lengths)
-    runs[1::2] = runs[1::2].cumsum()
-    runs[2::2] = runs[2::2].cumsum()
-    return runs
+    numbers = np.add.reduceat((codes & 31) << (5 * digits), starts)
+    return numbers - ((codes[ends - 1] >> 4) << (5 * lengths)), ends
 
 
 def encode_edges(edges: NDArray[np.int64], size: Size) -> bytes:

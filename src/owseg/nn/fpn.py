@@ -36,6 +36,7 @@ class Fpn(nn.Module):
         self.strides = tuple(stride for stride in (4, 8, 16, 32) if stride >= finest_stride)
         self.samples, self.finest_below = samples, finest_below
         self.sources = [_nearest(taps, stride) for stride in self.strides]
+        self.unread = tuple(name for name in taps if all(name not in own for own in self.sources))
         self.laterals = nn.ModuleList(
             nn.ModuleList(_lateral(taps[name], stride, width) for name in names)
             for stride, names in zip(self.strides, self.sources, strict=True)

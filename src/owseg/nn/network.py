@@ -73,6 +73,10 @@ class Network(nn.Module, ABC):
         """Return the names of the matrices that AdamW must not decay, such as embeddings."""
         return ()
 
+    def unread_features(self) -> tuple[str, ...]:
+        """Return the names of the encoder's maps that training need not load."""
+        return ()
+
     def unused_weights(self) -> tuple[str, ...]:
         """Return the key prefixes of the heads that the settings switch off."""
         return ()

@@ -50,14 +50,13 @@ class TargetMasks:
         """Stretch masks over an input of `size`, mirrored left to right if `is_flipped`."""
         (height, width), count = masks.size, len(masks)
         firsts = np.arange(count + 1) * height * width
-        edges = [rle.expand(counts).cumsum() for counts in masks.counts]
-        own = [each[: len(each) // 2 * 2].reshape(-1, 2) for each in edges]
-        runs = np.concatenate([*map(np.add, own, firsts), np.full((1, 2), firsts[-1])])
+        own, owners = rle.foreground_runs(masks.counts)
+        runs = np.concatenate([own + firsts[owners, None], np.full((1, 2), firsts[-1])])
         # One more run may reach into a column from the one before it.
-        most_runs = int(np.unique(runs[:, 0] // height, return_counts=True)[1].max()) + 1
+        most_runs = int(np.bincount(runs[:, 0] // height).max()) + 1
         x_scale, y_scale = width / size[1], height / size[0]
         frame = (-x_scale, y_scale, width) if is_flipped else (x_scale, y_scale, 0)
-        areas = [np.diff(each).sum() / (x_scale * y_scale) for each in own]
+        areas = np.bincount(owners, own[:, 1] - own[:, 0], count) / (x_scale * y_scale)
         layout = np.column_stack([firsts[:-1], np.tile(masks.size, (count, 1))])
         return cls(
             torch.from_numpy(runs),

@@ -151,7 +151,8 @@ class Trainer:
 
     def _data(self, first_step: int) -> tuple[TrainingDataset, StepSampler, FeatureCache]:
         loop, config, splits, run = self.recipe.loop, self.recipe.network, self.splits, self.run
-        cache = FeatureCache(self._cache_folder, loop.cache_gb, self.encoder, config, self.device)
+        folder, unread = self._cache_folder, self.state.network.unread_features()
+        cache = FeatureCache(folder, loop.cache_gb, self.encoder, config, self.device, unread)
         scenes = self._scene_store.scenes(Library(splits.labelled, self._parts_of))
         labelled = [*splits.labelled, *(scene.sample for scene in scenes)]
 

@@ -87,6 +87,9 @@ class MaskRcnn(Network):
     def outputs(self, features: Features, size: Size, count: int) -> RegionOutputs[Tensor]:
         return self.forward(features, size)[0]
 
+    def unread_features(self) -> tuple[str, ...]:
+        return () if self.config.trained_stages else self.pyramid.unread
+
     def unused_weights(self) -> tuple[str, ...]:
         heads = [(name, own) for name, own in self.named_children() if isinstance(own, RoiHeads)]
         branches = (f"{name}.{branch}." for name, own in heads for branch in own.switched_off())

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import shutil
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -22,7 +22,7 @@ from owseg.core.storage.files import replacing
 from owseg.nn.encoders.frozen import FrozenEncoder
 from owseg.nn.features import Features
 from owseg.nn.network import NetworkConfig
-from owseg.nn.precision import has_fast_bfloat16, reduced_precision, upload
+from owseg.nn.precision import as_float32, has_fast_bfloat16, reduced_precision, upload
 
 LAYOUT_VERSION = 2
 """Raise it when an encoder's maps, or how images are prepared for it, change."""
@@ -64,7 +64,8 @@ class FeatureCache:
     """Features by image content, encoder weights and image size, so that none is ever stale.
 
     Images that do not fit within `gigabytes` are encoded each time that they are needed. All
-    features are rounded to float16, so that storing them changes nothing.
+    features are rounded to float16, so that storing them changes nothing. The maps that are named
+    in `unread` are stored for other networks, but not handed out.
     """
 
     def __init__(
@@ -74,6 +75,7 @@ class FeatureCache:
         encoder: FrozenEncoder,
         config: NetworkConfig,
         device: torch.device,
+        unread: Collection[str] = (),
     ) -> None:
         others = config.model_dump(include={"short_side", "trained_stages"}, exclude_defaults=True)
         hashes = list(encoder.hashes.values())
@@ -83,7 +85,7 @@ class FeatureCache:
         used = sum(file.stat().st_size for file in root.glob("*/*.safetensors"))
         room = min(gigabytes * 10**9 - used, shutil.disk_usage(root).free - SPARE_BYTES)
         self._room = room / world_size()
-        self._encoder, self.device = encoder, device
+        self._encoder, self.device, self._unread = encoder, device, unread
 
     def fill(self, sample: Sample) -> None:
         """Encode and store a sample, unless it is stored or there is no room."""
@@ -93,8 +95,8 @@ class FeatureCache:
     def features(self, sample: Sample, is_flipped: bool = False) -> Features:
         path = self.files.path(sample, is_flipped)
         if stored := self.files.read(path):
-            return self.unpacked(stored)
-        return self.encode([self.files.pixels(sample, is_flipped)], [path])[0]
+            return as_float32(self.unpacked(stored))
+        return as_float32(self.encode([self.files.pixels(sample, is_flipped)], [path])[0])
 
     def encode(self, inputs: Sequence[Pixels], paths: Sequence[Path | None] = ()) -> list[Features]:
         """Encode inputs, and store each that has a path while there is room."""
@@ -112,10 +114,11 @@ class FeatureCache:
         return [self.unpacked(packed) for packed in encoded]
 
     def unpacked(self, packed: Features) -> Features:
-        """Turn what a file holds into (1, C, h, w) float32 maps on the device."""
+        """Turn what a file holds into (1, C, h, w) float16 maps on the device."""
         return {
-            name: upload(maps, self.device).float().permute(0, 3, 1, 2)
+            name: upload(maps, self.device).permute(0, 3, 1, 2)
             for name, maps in packed.items()
+            if name not in self._unread
         }
 
     def _packed(self, batch: list[Pixels]) -> list[Features]:

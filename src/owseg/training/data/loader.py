@@ -129,20 +129,20 @@ def stack_features(
     images: Sequence[Features], sizes: Sequence[Size], padded: Size | None
 ) -> Features:
     """Join the maps of inputs of `sizes` into a batch, with zeros up to an input of `padded`."""
-    return {
-        name: torch.cat(
-            [_padded(own[name], size, padded) for own, size in zip(images, sizes, strict=True)]
-        )
-        for name in images[0]
-    }
+    return {name: _stacked([own[name] for own in images], sizes, padded) for name in images[0]}
 
 
-def _padded(maps: Tensor, size: Size, padded: Size | None) -> Tensor:
-    if padded is None:
-        return maps
-    # DINOv2's patches lie on no such grid, and would not line up with the padded input.
-    stride = 2 ** round(math.log2(size[0] / maps.shape[2]))
-    grid = (size[0] // stride, size[1] // stride)
-    if maps.shape[2:] != grid:
-        maps = F.interpolate(maps, grid, mode="bilinear")
-    return F.pad(maps, (0, padded[1] // stride - grid[1], 0, padded[0] // stride - grid[0]))
+def _stacked(images: list[Tensor], sizes: Sequence[Size], padded: Size | None) -> Tensor:
+    """Copy each image's maps once, into a float32 batch that has the channels last, as they do."""
+    first = images[0]
+    stride = 2 ** round(math.log2(sizes[0][0] / first.shape[2]))
+    shape = first.shape[2:] if padded is None else (padded[0] // stride, padded[1] // stride)
+    batch = torch.empty(len(images), *shape, first.shape[1], device=first.device).movedim(3, 1)
+    for slot, maps, size in zip(batch, images, sizes, strict=True):
+        grid = shape if padded is None else (size[0] // stride, size[1] // stride)
+        # DINOv2's patches lie on no such grid, and would not line up with the padded input.
+        if maps.shape[2:] != grid:
+            maps = F.interpolate(maps.float(), grid, mode="bilinear")
+        slot[:, : grid[0], : grid[1]] = maps[0]
+        slot[:, grid[0] :], slot[:, :, grid[1] :] = 0, 0
+    return batch
