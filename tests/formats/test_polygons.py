@@ -3,6 +3,8 @@ import pytest
 from hypothesis import given
 from pycocotools import mask as coco_mask
 from scipy import ndimage
+from scipy.sparse.csgraph import minimum_spanning_tree
+from scipy.spatial.distance import cdist
 
 from builders import mask_stacks
 from owseg.core.storage.layout import FreeNames
@@ -17,6 +19,10 @@ def drawn(rings, size):
 def signed_area(ring):
     x, y = ring.T
     return (x @ np.roll(y, -1) - y @ np.roll(x, -1)) / 2
+
+
+def perimeter(ring):
+    return np.hypot(*(ring - np.roll(ring, 1, axis=0)).T).sum()
 
 
 def test_a_frame_has_an_outline_and_a_hole():
@@ -51,9 +57,17 @@ def test_names_stay_inside_their_folder_and_apart():
 def test_bridges_are_the_shortest_that_join_all_rings():
     mask = np.zeros((2, 30), bool)
     mask[:, [0, 1, 5, 6, 20, 21, 28, 29]] = True
-    ring = bridged(trace(mask))
-    length = np.hypot(*(ring - np.roll(ring, 1, axis=0)).T).sum()
-    assert length == 4 * 8 + 2 * (3 + 13 + 6)
+    assert perimeter(bridged(trace(mask))) == 4 * 8 + 2 * (3 + 13 + 6)
+
+
+@pytest.mark.parametrize(("count", "slack"), [(3, 1), (40, 1), (700, 1.1)])
+def test_bridges_are_as_short_as_a_minimum_spanning_tree(count, slack):
+    random = np.random.default_rng(count)
+    rings = list(random.uniform(0, 1000, (count, 1, 2)) + random.uniform(0, 9, (count, 3, 2)))
+    points = np.concatenate(rings)
+    gaps = cdist(points, points).reshape(count, 3, count, 3).min(axis=(1, 3))
+    added = perimeter(bridged(rings)) - sum(map(perimeter, rings))
+    assert 1 - 1e-9 < added / (2 * minimum_spanning_tree(gaps).sum()) < slack + 1e-9
 
 
 def test_a_sieve_comes_back_whole():

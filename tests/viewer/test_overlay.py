@@ -1,7 +1,10 @@
 import numpy as np
+import pytest
 from PIL import Image
+from scipy import ndimage
 
 from builders import instances
+from owseg import Instances, Masks
 from owseg.viewer.overlay import draw_overlay
 
 
@@ -9,6 +12,14 @@ def test_only_a_masks_pixels_are_tinted_also_on_a_shrunken_photo():
     objects = instances([(200, 20, 1000, 60)], (100, 3200))
     tinted = np.asarray(draw_overlay(Image.new("RGB", (3200, 100)), objects)).any(axis=2)
     assert np.array_equal(tinted, instances([(100, 10, 500, 30)], (50, 1600)).masks.dense()[0])
+
+
+@pytest.mark.parametrize(("side", "line_width"), [(100, 1), (1500, 3)])
+def test_the_outline_is_what_erosion_takes_away(side, line_width):
+    mask = ndimage.zoom(np.random.default_rng(0).normal(size=(5, 30)), (20, side / 30)) > 0
+    objects = Instances.from_masks(Masks.from_dense(mask[None]))
+    is_opaque = np.asarray(draw_overlay(Image.new("RGB", (side, 100)), objects)).max(axis=2) == 255
+    assert np.array_equal(is_opaque, mask & ~ndimage.binary_erosion(mask, iterations=line_width))
 
 
 def test_a_small_mask_shows_on_top_of_a_large_one():

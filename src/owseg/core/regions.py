@@ -7,9 +7,9 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
-from scipy import ndimage
 
 from owseg.core import rle
+from owseg.core.components import label_pieces
 from owseg.core.images import box_scale
 from owseg.core.masks import Masks
 from owseg.core.types import Size
@@ -161,7 +161,7 @@ def _span(flags: NDArray[np.bool_]) -> tuple[int, int]:
 
 
 def _despeckled(logits: NDArray[np.float32]) -> NDArray[np.float32]:
-    pieces, count = ndimage.label(logits > 0, structure=np.ones((3, 3)))
+    pieces, count = label_pieces(logits > 0)
     if count < 2:
         return logits
     areas = np.bincount(pieces.ravel())

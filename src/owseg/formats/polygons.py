@@ -1,14 +1,17 @@
 """A mask's outline as polygons: exact along its pixel edges, or simplified for editing."""
 
 from collections import defaultdict
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage, sparse
-from scipy.spatial import Delaunay
 
+from owseg.core.components import label_pieces
 from owseg.formats.simplification import Ring, simplify
+
+Indices = NDArray[np.int64]
+
+MOST_RINGS, MOST_POINTS = 128, 2048
+"""Up to these numbers, a mask's bridges are the shortest possible. Beyond them they are short."""
 
 
 def one_polygon(top: int, left: int, crop: NDArray[np.bool_], tolerance: float | None = 0) -> Ring:
@@ -19,7 +22,7 @@ def one_polygon(top: int, left: int, crop: NDArray[np.bool_], tolerance: float |
 
 def pieces(top: int, left: int, crop: NDArray[np.bool_], tolerance: float | None = 0) -> list[Ring]:
     """Outline each separate piece of a cropped mask with a ring, in which holes are bridged."""
-    labels, _ = ndimage.label(crop, structure=np.ones((3, 3)))
+    labels, _ = label_pieces(crop)
     exact, by_piece = trace(crop), defaultdict(list)
     for index, ring in simplify(exact, crop, tolerance).items():
         by_piece[labels[_pixel_inside(exact[index])]].append(ring)
@@ -57,7 +60,7 @@ def _pixel_inside(ring: Ring) -> tuple[int, int]:
 
 
 def bridged(rings: list[Ring]) -> Ring:
-    """Join rings into one by the shortest set of lines, each walked there and back."""
+    """Join rings into one by short lines, each walked there and back."""
     if len(rings) == 1:
         return rings[0]
     points = np.concatenate(rings)
@@ -67,7 +70,7 @@ def bridged(rings: list[Ring]) -> Ring:
     following[ends - 1] = ends - lengths
     # Each bridge adds a copy of both its ends, so that the walk passes through them twice.
     successor, source = following.tolist(), list(range(len(points)))
-    for a, b in _bridges(points, np.repeat(np.arange(len(rings)), lengths)).tolist():
+    for a, b in _bridges(points @ [1, 1j], np.split(np.arange(len(points)), ends[:-1])):
         successor += [successor[a], successor[b]]
         source += [a, b]
         successor[a], successor[b] = len(source) - 1, len(source) - 2
@@ -77,20 +80,37 @@ def bridged(rings: list[Ring]) -> Ring:
     return points[np.array(source)[walk]]
 
 
-def _bridges(points: NDArray[Any], ring_of: NDArray[np.int64]) -> NDArray[np.int64]:
-    """Return (R - 1, 2) indices of points, whose lines are a minimum spanning tree of R rings.
+def _bridges(points: NDArray[np.complex128], rings: list[Indices]) -> list[tuple[int, int]]:
+    """Return pairs of indices into `points` (x + iy), whose lines join the rings into a tree.
 
-    Such a tree uses only edges of the Delaunay triangulation, which has three for each point.
+    Very many rings are halved along their longer extent, so that the time does not grow with the
+    square of their number.
     """
-    # "QJ" keeps the points that coincide or lie on one circle, as pixel corners do.
-    triangles = Delaunay(points, qhull_options="QJ Qbb").simplices
-    edges = np.sort(np.stack([triangles, np.roll(triangles, 1, axis=1)], -1).reshape(-1, 2))
-    edges = edges[ring_of[edges[:, 0]] != ring_of[edges[:, 1]]]
-    edges = edges[
-        np.argsort(np.hypot(*(points[edges[:, 0]] - points[edges[:, 1]]).T), kind="stable")
-    ]
-    count = ring_of[-1] + 1
-    pairs, shortest = np.unique(ring_of[edges] @ [count, 1], return_index=True)
-    # An edge's rank serves as its weight, which tells afterwards which edges were chosen.
-    graph = sparse.csr_matrix((shortest + 1, np.divmod(pairs, count)), shape=(count, count))
-    return edges[sparse.csgraph.minimum_spanning_tree(graph).data.astype(np.int64) - 1]
+    if len(rings) <= MOST_RINGS:
+        return _spanning_tree(points, rings)
+    places = points[[ring[0] for ring in rings]]
+    order = np.argsort(max(places.real, places.imag, key=np.ptp), kind="stable")
+    one, other = ([rings[i] for i in half] for half in np.array_split(order, 2))
+    between = _spanning_tree(points, [np.concatenate(one), np.concatenate(other)])
+    return _bridges(points, one) + _bridges(points, other) + between
+
+
+def _spanning_tree(points: NDArray[np.complex128], rings: list[Indices]) -> list[tuple[int, int]]:
+    """Find the shortest such lines by Prim's algorithm, among a sample of very many points."""
+    step = 1 + sum(map(len, rings)) // MOST_POINTS
+    rings = [ring[::step] for ring in rings]
+    joined, waiting = rings[0], np.concatenate(rings[1:])
+    ring_of = np.repeat(np.arange(1, len(rings)), [len(ring) for ring in rings[1:]])
+    shortest, partners = np.full(len(waiting), np.inf), np.zeros_like(waiting)
+    lines = []
+    while len(waiting):
+        distances = np.abs(points[waiting, None] - points[joined])
+        nearest = distances.min(axis=1)
+        partners = np.where(nearest < shortest, joined[distances.argmin(axis=1)], partners)
+        shortest = np.minimum(nearest, shortest)
+        best = shortest.argmin()
+        lines.append((int(partners[best]), int(waiting[best])))
+        joined, stays = rings[ring_of[best]], ring_of != ring_of[best]
+        waiting, ring_of = waiting[stays], ring_of[stays]
+        shortest, partners = shortest[stays], partners[stays]
+    return lines

@@ -7,10 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from owseg.core import rle
+from owseg.core.components import connected_groups
 from owseg.core.errors import UsageError
 from owseg.core.instances import Instances
 from owseg.core.masks import Masks
@@ -70,8 +69,7 @@ def stitched(windows: Sequence[Window], found: Sequence[Instances]) -> Instances
     scores[is_small & (frames == (0, 0, size[1], size[0])).all(axis=1)] *= CUT_SCORE
 
     links = np.array(list(_links(windows, masks, scores, np.where(is_cut, tiles, -1))), int)
-    graph = coo_array((np.ones(len(links)), links.reshape(-1, 2).T), (len(masks),) * 2)
-    groups = connected_components(graph, directed=False)[1]
+    groups = connected_groups(len(masks), links.reshape(-1, 2))
     counts, merged_scores, areas = [], [], masks.areas()
     for members in (np.flatnonzero(groups == group) for group in np.unique(groups)):
         union = masks[members] if len(members) == 1 else masks[members].union()

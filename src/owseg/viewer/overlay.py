@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
-from scipy import ndimage
 
 from owseg.core.instances import Instances
 from owseg.core.masks import Masks
@@ -33,10 +32,20 @@ def draw_overlay(photo: Image.Image, objects: Instances, side: int = LONGEST_SID
         box = np.s_[top : top + inside.shape[0], left : left + inside.shape[1]]
         colour, window = _colour(int(rank)), canvas[box]
         window[inside] = (1 - OPACITY) * plain[box][inside] + OPACITY * colour
-        window[inside & ~ndimage.binary_erosion(inside, iterations=line_width)] = colour
+        window[inside & ~_eroded(inside, line_width)] = colour
     overlay = Image.fromarray(canvas)
     _write_names(overlay, objects)
     return overlay
+
+
+def _eroded(mask: NDArray[np.bool_], steps: int) -> NDArray[np.bool_]:
+    """Take away the pixels that lie within `steps` horizontal or vertical steps of the outside."""
+    for _ in range(steps):
+        around = mask[:-2, 1:-1] & mask[2:, 1:-1] & mask[1:-1, :-2] & mask[1:-1, 2:]
+        inner = np.zeros_like(mask)
+        inner[1:-1, 1:-1] = mask[1:-1, 1:-1] & around
+        mask = inner
+    return mask
 
 
 def _write_names(overlay: Image.Image, objects: Instances) -> None:

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
-from scipy import ndimage
 
+from owseg.core.components import label_pieces
 from owseg.core.errors import InputError
 from owseg.core.images import SUFFIXES, check_pixels
 from owseg.core.progress import log
@@ -26,6 +26,7 @@ HOMES = ("masks", "instances", "labels", "annotations")
 LOSSLESS = (".png", ".tif", ".tiff")
 ENDING = re.compile(r"(?<=.)[_-](masks?|labels?|instances?|seg)$", re.IGNORECASE)
 MOST_OBJECTS = 2**16 - 1
+WHITES = (255, 2**16 - 1)
 MOST_COLOURS = 2**12 - 1
 
 
@@ -86,8 +87,8 @@ def _load(file: Path, size: Size, problems: Problems) -> list[Annotation]:
     if labels.min() < 0:
         problems.leave_out(file, "", "a region with a negative value is no object")
     masks = regions(labels, lambda value: value > 0)
-    is_black_and_white = len(masks) == 1 and values.max() in (255, 2**16 - 1)
-    if (is_black_and_white or values.dtype == bool) and (count := ndimage.label(labels)[1]) > 1:
+    is_black_and_white = len(masks) == 1 and (values.dtype == bool or values.max() in WHITES)
+    if is_black_and_white and (count := label_pieces(labels > 0)[1]) > 1:
         problems.warn(file, "", f"it is black and white, so its {count} pieces are one object")
     return [Annotation(counts, record=f"id {value}") for value, counts in masks.items()]
 

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import linalg
 
 Floats = NDArray[np.float32]
 
@@ -26,7 +25,7 @@ class KernelRidge:
         """Fit (N,) or (N, C) targets. `ridge` is their noise, as one value or one for each row."""
         system = kernel(rows, rows)
         system[np.diag_indices(len(rows))] += ridge
-        return cls(rows, linalg.cho_solve(linalg.cho_factor(system), targets.astype(np.float32)))
+        return cls(rows, np.linalg.solve(system, targets).astype(np.float32))
 
     def __call__(self, features: Floats) -> Floats:
         return kernel(features, self.rows) @ self.weights
