@@ -4,8 +4,11 @@
 >>> objects = owseg.load().predict("desk.jpg")  # doctest: +SKIP
 """
 
+from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+from owseg.core.extras import EXTRAS, is_installed, require
 
 if TYPE_CHECKING:
     from owseg.api.check import check
@@ -44,7 +47,7 @@ __all__ = [
     "view",
 ]
 
-# Imported on first use: torch takes seconds to load, and `owseg --help` does not need it.
+# Each is imported on first use, so that a verb loads only the libraries that it needs.
 _HOMES = {
     "EncodedImage": "inference.encoded_image",
     "InputError": "core.errors",
@@ -66,10 +69,26 @@ _HOMES = {
 }
 
 
+# The verbs that the plain installation lacks: what each does, and the modules that it needs.
+_NEEDS: dict[str, tuple[str, tuple[str, ...]]] = {
+    "export": ("Exporting", (*EXTRAS["train"], "onnx", "onnxscript")),
+    "parts": ("Making parts", ("numba", "scipy")),
+    "train": ("Training", EXTRAS["train"]),
+}
+
+
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'owseg' has no attribute {name!r}")
+    if name in _NEEDS and not is_installed("train", _NEEDS[name][1]):
+        return partial(_call_optional, name)
     return getattr(import_module(f"owseg.{_HOMES[name]}"), name)
+
+
+def _call_optional(name: str, /, *arguments: Any, **options: Any) -> Any:
+    """Refuse only when the verb is called, so that `from owseg import *` and `help` still work."""
+    require("train", *_NEEDS[name])
+    return __getattr__(name)(*arguments, **options)
 
 
 def __dir__() -> list[str]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +9,7 @@ from owseg.core.errors import OwsegError, UsageError
 from owseg.core.progress import log
 from owseg.core.storage.output import OutputFolder
 from owseg.core.types import PathLike
+from owseg.exporting.graphs import write_graphs
 from owseg.exporting.parity import Parity, parities
 from owseg.inference.loading import load
 from owseg.inference.model import Model
@@ -52,10 +52,6 @@ def export(
 def _write_checked(
     scratch: Path, model: PathLike | None, settings: Mapping[str, Any] | None
 ) -> list[Parity]:
-    if not (find_spec("onnx") and find_spec("onnxruntime")):
-        raise UsageError('Exporting needs further packages: pip install ".[export]".')
-    from owseg.exporting.graphs import write_graphs
-
     record = read_record(trainable(find_model(model)))
     original = load(model, device="cpu", precision="float32", settings=settings)
     original = _without_names(original)

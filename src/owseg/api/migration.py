@@ -8,9 +8,8 @@ from typing import Any
 from urllib.parse import unquote_to_bytes
 
 from owseg.api.prediction.journal import Journal, whole_lines
-from owseg.bottom_up.store import STORE
 from owseg.core.storage.files import remove_partial_files, replacing, sha256_of
-from owseg.core.storage.layout import INSTANCES, OVERLAYS, PAGE, PAGE_FILES, STAGES, VIDEOS
+from owseg.core.storage.layout import INSTANCES, OVERLAYS, PAGE, PAGE_FILES, STAGES, STORE, VIDEOS
 from owseg.core.storage.output import OutputFolder
 from owseg.formats.records import read_json, reading
 

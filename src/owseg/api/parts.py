@@ -11,13 +11,14 @@ import numpy as np
 from owseg.api.migration import migrate_part_store
 from owseg.bottom_up.settings import PartSettings
 from owseg.bottom_up.sources import SAM, Source
-from owseg.bottom_up.store import STORE, PartStore
+from owseg.bottom_up.store import PartStore
 from owseg.core.distributed import on_rank_zero
 from owseg.core.errors import InputError, UsageError, validated
+from owseg.core.extras import require
 from owseg.core.progress import log, track
 from owseg.core.sample import Dataset, Sample
 from owseg.core.storage.files import remove_partial_files
-from owseg.core.storage.layout import INSTANCES
+from owseg.core.storage.layout import INSTANCES, STORE
 from owseg.core.storage.output import OutputFolder
 from owseg.core.types import PathLike
 from owseg.datasets.loading import Reading, inspect
@@ -95,6 +96,7 @@ def _source(name: PathLike, settings: PartSettings) -> Source:
     if name != SAM:
         return Source.named(name, settings)
     # Only this source needs torch, which takes seconds to load.
+    require("train", "Making parts with SAM")
     from owseg.nn.precision import pick_device
     from owseg.training.learned_parts import sam_source
 

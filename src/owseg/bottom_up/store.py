@@ -17,10 +17,10 @@ from owseg.core.parallel import in_parallel
 from owseg.core.progress import track
 from owseg.core.sample import Dataset, Sample
 from owseg.core.storage.files import replacing
+from owseg.core.storage.layout import STORE
 from owseg.formats.records import read_json, reading
 
 FORMAT_VERSION = 1
-STORE = "store"
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from owseg.core.errors import OwsegError, UsageError
+from owseg.core.extras import require
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -52,6 +53,7 @@ def shard(items: Sequence[Item]) -> Sequence[Item]:
 @contextmanager
 def process_group() -> Iterator[Any]:
     """Yield `torch.distributed`, connected. A lone process does not need torch."""
+    require("train", "Sharing a job among WORLD_SIZE processes", ["torch"])
     import torch
     from torch import distributed
 

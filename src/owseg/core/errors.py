@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from pydantic import BaseModel, ValidationError
+if TYPE_CHECKING:
+    from pydantic import BaseModel
 
-Schema = TypeVar("Schema", bound=BaseModel)
+Schema = TypeVar("Schema", bound="BaseModel")
 
 CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 """All that moves a terminal's cursor or reorders its text, except the tab and the line feed."""
@@ -43,6 +44,8 @@ def validated(
     failure: type[OwsegError] = UsageError,
 ) -> Schema:
     """Check `values` against a schema, and report every fault on one line."""
+    from pydantic import ValidationError  # Not at the top, which `import owseg` runs.
+
     try:
         return schema.model_validate(values)
     except ValidationError as error:

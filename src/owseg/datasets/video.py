@@ -13,6 +13,7 @@ from typing import Any
 from PIL import Image
 
 from owseg.core.errors import InputError, UsageError
+from owseg.core.extras import require
 from owseg.core.images import check_pixels, is_image
 from owseg.core.storage.files import replacing
 
@@ -171,7 +172,5 @@ def _reading(path: Path) -> Iterator[None]:
 
 
 def _av() -> Any:
-    try:
-        return import_module("av")
-    except ImportError as error:
-        raise UsageError("Videos need PyAV. Run `pip install av`.") from error
+    require("video", "Reading a video", ["av"])
+    return import_module("av")

@@ -12,6 +12,7 @@ STAGES = "stages"
 VIDEOS = "overlay-videos"
 PROGRESS = ".owseg-progress"
 STATE = ".owseg"
+STORE = "store"
 
 MARKER = ".owseg-output"
 """A file that keeps a folder of our pictures from being taken for photos.
