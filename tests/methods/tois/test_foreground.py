@@ -65,3 +65,14 @@ def test_the_consistency_loss_by_hand_and_its_gradient_reaches_both():
     assert loss.item() == pytest.approx(by_hand, abs=1e-3)
     loss.backward()
     assert merged.grad < 0 < foreground.grad
+
+
+def test_the_dilated_blocks_gradients_are_right_under_mixed_precision():
+    torch.manual_seed(0)
+    block, gradients = DilatedBlock(20), []
+    maps = torch.randn(2, 20, 60, 80).contiguous(memory_format=torch.channels_last)
+    for is_mixed in (False, True):
+        with torch.autocast("cpu", torch.bfloat16, enabled=is_mixed):
+            loss = (block(maps, NO_PADDING).float() * maps).sum()
+        gradients.append(torch.cat(torch.autograd.grad(loss, [c.weight for c in block.convs])))
+    assert (gradients[1] - gradients[0]).norm() < 0.1 * gradients[0].norm()

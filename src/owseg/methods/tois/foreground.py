@@ -1,12 +1,14 @@
 """The foreground branch (TOIS, figure 6), from the blocks of Gao et al., 2020."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from owseg.methods.mask2former.padding import Padding
+from owseg.nn.precision import in_float32
 from owseg.nn.pyramid import group_norm
 
 DILATIONS = (1, 2, 4, 8, 16)
@@ -52,7 +54,10 @@ class DilatedBlock(nn.Module):
         self.activation = _activation(width)
 
     def forward(self, maps: Tensor, padding: Padding) -> Tensor:
-        return padding.without(self.activation, torch.cat([c(maps) for c in self.convs], dim=1))
+        # In bfloat16, a CPU gives the weights of dilated convolutions gradients that are NaN.
+        with in_float32(maps) if maps.is_cpu else nullcontext():
+            maps = torch.cat([conv(maps.float()) for conv in self.convs], dim=1)
+        return padding.without(self.activation, maps)
 
 
 class ForegroundBranch(nn.Module):
