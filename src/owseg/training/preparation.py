@@ -1,6 +1,6 @@
 """All that comes before a run's first step: its network, its record and its parts."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,6 +22,9 @@ from owseg.training.recipe import NO_PARTS, Recipe
 from owseg.training.run_folder import RunFolder, check_unchanged
 from owseg.training.trainer import Trainer
 
+DENSE_HEADS = ("part_head.", "start.head.")
+"""The names of the same dense box head in the shipped UDOS network and in TOIS."""
+
 
 def prepare(run: RunFolder, plan: Plan, splits: Splits, device: torch.device) -> Trainer:
     """Build the network, refuse any change to an earlier run, and make the parts."""
@@ -32,8 +35,10 @@ def prepare(run: RunFolder, plan: Plan, splits: Splits, device: torch.device) ->
     network = METHODS[recipe.method].network(recipe.network, encoder).to(device)
     if plan.start:
         check_encoders(plan.start, read_record(plan.start), encoder)
-        fresh = _weights_under(network, recipe.loop.reset_heads)
-        restore(network, read_tensors(plan.start / WEIGHTS) | fresh, plan.start)
+        weights = read_tensors(plan.start / WEIGHTS)
+        if recipe.loop.transfer:
+            weights = _transferred(weights, network, plan.start)
+        restore(network, weights | _weights_under(network, recipe.loop.reset_heads), plan.start)
     record = ModelRecord(
         method=recipe.method,
         settings=recipe.network.model_dump(mode="json"),
@@ -49,6 +54,23 @@ def prepare(run: RunFolder, plan: Plan, splits: Splits, device: torch.device) ->
         for error in parts.fill(splits.labelled, splits.dataset).values():
             raise error
     return Trainer(run, recipe, record, splits, parts, encoder, network)
+
+
+def _transferred(
+    stored: Mapping[str, torch.Tensor], network: Network, source: Path
+) -> dict[str, torch.Tensor]:
+    """Take those of another network's weights that fit, and keep the initial ones elsewhere."""
+    offered = {name.replace(*DENSE_HEADS): value for name, value in stored.items()} | {**stored}
+    initial = network.trained_weights()
+    fitting = {
+        name: offered[name]
+        for name, value in initial.items()
+        if name in offered and offered[name].shape == value.shape
+    }
+    if not fitting:
+        raise UsageError(f"No weights of {source} fit this network. Keep its `width`.")
+    log.info(f"{len(fitting)} of the network's {len(initial)} tensors come from {source.name}.")
+    return initial | fitting
 
 
 def _weights_under(network: Network, heads: Sequence[str]) -> dict[str, torch.Tensor]:

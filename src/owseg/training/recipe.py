@@ -51,6 +51,7 @@ class LoopSettings(BaseModel):
     drawn_shapes: float = Field(0.45, ge=0, le=1)
 
     reset_heads: tuple[str, ...] = ()
+    transfer: bool = False
     labels: Literal["partial", "complete"] = "partial"
     ignore_found: bool = True
     unlabelled_after: float = Field(0.3, ge=0, lt=1)

@@ -89,7 +89,8 @@ class Trainer:
     def begin(self, init: Path | None) -> None:
         """Store the initial model and its ignore boxes, which resuming could not make again."""
         run, network = self.run, self.state.network
-        if init:
+        # A network that took only some of its weights is no model yet, to compare with or keep.
+        if init and not self.recipe.loop.transfer:
             first = read_record(init)
             if first.has_examples and is_rank_zero():
                 log.warning(
@@ -277,7 +278,8 @@ class Trainer:
     @property
     def _ignores_unlabelled(self) -> bool:
         loop = self.recipe.loop
-        return bool(self.record.training.init) and loop.labels == "partial" and loop.ignore_found
+        has_first = bool(self.record.training.init) and not loop.transfer
+        return has_first and loop.labels == "partial" and loop.ignore_found
 
     @cached_property
     def _digest(self) -> str:
