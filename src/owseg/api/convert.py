@@ -11,6 +11,7 @@ import numpy as np
 
 from owseg.core.errors import InputError, UsageError
 from owseg.core.images import exif_orientation
+from owseg.core.instances import UNTRACKED
 from owseg.core.progress import log, track
 from owseg.core.sample import Dataset, Sample
 from owseg.core.storage.layout import FreeNames, marked
@@ -101,6 +102,7 @@ def convert(
             info=info,
             photos=root,
             output=folder,
+            is_tracked=any(sample.objects.track_ids is not None for sample in samples),
         )
         with out.writing() as staging:
             exporter = Exporter(staging, formats, export)
@@ -169,13 +171,15 @@ def _write(exporter: Exporter, samples: list[Sample], names: list[str], photos: 
 
 
 def _log_losses(samples: list[Sample], formats: Sequence[str]) -> None:
-    empty = crowds = scores = 0
+    empty = crowds = scores = tracked = 0
     for objects in (sample.objects for sample in samples):
         is_drawn = objects.masks.areas() > 0
         empty += int((~is_drawn).sum())
         crowds += int((is_drawn & objects.is_crowd).sum())
         if objects.scores is not None:
             scores += int(np.isfinite(objects.scores).sum())
+        if objects.track_ids is not None:
+            tracked += int((objects.track_ids != UNTRACKED).sum())
     if empty:
         log.warning(f"{empty} annotations have no pixels, and are left out.")
     if crowds and (lacking := [name for name in formats if not WRITERS[name].has_crowds]):
@@ -185,4 +189,8 @@ def _log_losses(samples: list[Sample], formats: Sequence[str]) -> None:
     if scores and (lacking := [name for name in formats if not WRITERS[name].has_scores]):
         log.warning(
             f"{scores} scores are left out of {', '.join(lacking)}, which cannot hold them."
+        )
+    if tracked and (lacking := [name for name in formats if not WRITERS[name].has_track_ids]):
+        log.warning(
+            f"{tracked} track ids are left out of {', '.join(lacking)}, which cannot hold them."
         )

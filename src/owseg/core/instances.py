@@ -3,13 +3,21 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from owseg.core.masks import Index, Masks, positions
 from owseg.core.types import Size
+
+if TYPE_CHECKING:
+    from PIL import Image
+
+    from owseg.core.images import ImageLike
+
+UNTRACKED = -1
+"""The track id of an object that is in no track, in a dataset where others are."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -25,6 +33,7 @@ class Instances:
         stated_areas: (N,) the areas in the annotation file, by which COCO sorts objects into sizes.
         head_boxes: (N, 4) the boxes that an R-CNN predicted its masks in, which may be looser
             than `boxes`. Box recall is scored on these, as in the papers.
+        track_ids: (N,) the id that each object keeps from frame to frame of a video.
     """
 
     masks: Masks
@@ -34,6 +43,7 @@ class Instances:
     crowd: NDArray[np.bool_] | None = None
     stated_areas: NDArray[np.float64] | None = None
     head_boxes: NDArray[np.float64] | None = None
+    track_ids: NDArray[np.int64] | None = None
 
     def __post_init__(self) -> None:
         for name, values in self._present().items():
@@ -61,6 +71,15 @@ class Instances:
         """Sort by falling score. Ties, and objects without scores, keep their order."""
         return self if self.scores is None else self[np.argsort(-self.scores, kind="stable")]
 
+    def draw(self, photo: "ImageLike") -> "Image.Image":
+        """Return a copy of the photo with the objects tinted, outlined and named.
+
+        A tracked object has the same colour in every frame.
+        """
+        from owseg.viewer.overlay import draw_at_full_size
+
+        return draw_at_full_size(photo, self)
+
     def to_supervision(self, classes: Mapping[str, int] | None = None) -> Any:
         """Convert to `supervision.Detections`, with dense masks. That package must be installed.
 
@@ -78,6 +97,7 @@ class Instances:
             mask=self.masks.dense(),
             confidence=self.scores,
             class_id=class_ids,
+            tracker_id=self.track_ids,
             data={"class_name": names},
         )
 

@@ -1,7 +1,7 @@
 """Any tool's predictions, as a COCO results list or dataset file, joined to a dataset's images."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +11,9 @@ from owseg.core.progress import log
 from owseg.core.sample import Dataset, Sample
 from owseg.core.types import Size
 from owseg.datasets.photo_paths import SamplesByName
-from owseg.formats.annotations import UNNAMED, Annotation, gather
+from owseg.formats.annotations import UNNAMED, Annotation, gather, read_track_id
 from owseg.formats.coco.dataset import category_names, is_dataset, read_images
-from owseg.formats.coco.objects import read_outline
+from owseg.formats.coco.objects import read_outline, track_id_of
 from owseg.formats.coco.results import NAME
 from owseg.formats.records import Problems, id_text, number, read_json, reading
 
@@ -66,7 +66,9 @@ def read_results(path: Path, dataset: Dataset, skip_other_images: bool = False) 
             counts, box = read_outline(record, samples[image_id].size)
             score = number(record["score"], "score") if has_scores else 1.0
             name = names.get(str(record.get("category_id")), UNNAMED)
-            found[samples[image_id].id].append(Annotation(counts, name, box=box, score=score))
+            track_id = read_track_id(track_id_of(record))
+            annotation = Annotation(counts, name, box=box, score=score, track_id=track_id)
+            found[samples[image_id].id].append(annotation)
 
     if records and not has_scores:
         log.warning(f"{path} has no scores, so its masks are ranked in the file's order.")
@@ -80,7 +82,7 @@ def read_results(path: Path, dataset: Dataset, skip_other_images: bool = False) 
     gathered = (gather(found[sample.id], sample.size) for sample in dataset.samples)
     return Results(
         [
-            Instances(each.masks, each.boxes, each.scores, each.categories if names else None)
+            replace(each, categories=each.categories if names else None, crowd=None, stated_areas=None)
             for each in gathered
         ],
         has_masks or not records,

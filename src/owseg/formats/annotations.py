@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pycocotools import mask as coco_mask
 
 from owseg.core import rle
-from owseg.core.instances import Instances
+from owseg.core.instances import UNTRACKED, Instances
 from owseg.core.masks import Masks
 from owseg.core.types import Size
 from owseg.formats.records import number
@@ -20,6 +20,9 @@ UNNAMED = "object"
 MOST_POINTS = 10**6
 MOST_OUTLINE_PIXELS = 5 * 10**6
 """The limits of one object's polygons. The rasteriser takes 80 bytes for each pixel of outline."""
+
+MOST_TRACK_DIGITS = 18
+"""Any such number fits into 64 bits."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +45,7 @@ class Annotation:
     area: float = 0
     score: float | None = None
     flagged_by: str = ""
+    track_id: int = UNTRACKED
 
 
 def class_name(stated: str) -> str:
@@ -61,6 +65,7 @@ def gather(annotations: Sequence[Annotation], size: Size) -> Instances:
         np.array([each.area for each in annotations]),
         [each.score for each in annotations],
     )
+    track_ids = [each.track_id for each in annotations]
     return Instances(
         masks,
         np.array(
@@ -70,7 +75,23 @@ def gather(annotations: Sequence[Annotation], size: Size) -> Instances:
         categories=np.array([class_name(each.label) for each in annotations], str),
         crowd=np.array([each.is_crowd or each.counts is None for each in annotations], bool),
         stated_areas=np.where(stated > 0, stated, masks.areas()),
+        track_ids=None if set(track_ids) <= {UNTRACKED} else np.array(track_ids, np.int64),
     )
+
+
+def read_track_id(value: Any) -> int:
+    """Read a track id that may be missing or stored as text. Only a whole number from 0 is one."""
+    if value is None:
+        return UNTRACKED
+    text = str(value).removesuffix(".0")
+    return int(text) if text.isdecimal() and len(text) <= MOST_TRACK_DIGITS else UNTRACKED
+
+
+def stated_track_ids(objects: Instances) -> list[int | None]:
+    """Return each object's track id, or `None` for one that is in no track."""
+    if objects.track_ids is None:
+        return [None] * len(objects)
+    return [None if each == UNTRACKED else each for each in objects.track_ids.tolist()]
 
 
 def merge_groups(shapes: Iterable[tuple[Hashable, Annotation]], size: Size) -> list[Annotation]:

@@ -22,21 +22,22 @@ COCO = "coco"
 
 @dataclass(frozen=True)
 class Format:
-    """A writer, and whether its format can hold crowds and scores."""
+    """A writer, and whether its format can hold crowds, scores and track ids."""
 
     writer: Callable[[Path, Export], Writer]
     has_crowds: bool = False
     has_scores: bool = True
+    has_track_ids: bool = False
 
 
 WRITERS = {
-    COCO: Format(CocoWriter, has_crowds=True),
-    "coco-polygons": Format(partial(CocoWriter, polygons=True), has_crowds=True),
-    "coco-results": Format(ResultsWriter),
+    COCO: Format(CocoWriter, has_crowds=True, has_track_ids=True),
+    "coco-polygons": Format(partial(CocoWriter, polygons=True), has_crowds=True, has_track_ids=True),
+    "coco-results": Format(ResultsWriter, has_track_ids=True),
     "yolo": Format(YoloWriter, has_scores=False),
-    "cvat": Format(CvatWriter, has_crowds=True),
+    "cvat": Format(CvatWriter, has_crowds=True, has_track_ids=True),
     "label-studio": Format(TasksWriter),
-    "labelme": Format(LabelMeWriter, has_crowds=True),
+    "labelme": Format(LabelMeWriter, has_crowds=True, has_track_ids=True),
     "id-maps": Format(IdMapWriter, has_scores=False),
     "cutouts": Format(CutoutWriter, has_scores=False),
 }

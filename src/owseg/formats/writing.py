@@ -37,6 +37,7 @@ class Export:
         crowd_label: a label that only marks crowds, and so is no class of a format without them.
         val_share: the share of the photos without a split that YOLO's data.yaml holds out.
         output: where the folder that is being written will lie, if it is moved afterwards.
+        is_tracked: whether any object has a track id.
     """
 
     labels: tuple[str, ...]
@@ -48,6 +49,7 @@ class Export:
     val_share: float = VAL_SHARE
     output: Path | None = None
     crowd_label: str = ""
+    is_tracked: bool = False
 
     def __post_init__(self) -> None:
         if self.tolerance is not None and not 0 <= self.tolerance < math.inf:

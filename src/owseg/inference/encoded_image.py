@@ -14,6 +14,7 @@ from owseg.core.masks import Masks
 from owseg.core.regions import Candidates
 from owseg.inference.examples.described import PROPOSALS, DescribedMasks
 from owseg.inference.examples.fitted import Examples
+from owseg.inference.examples.selector import MIN_SCORE
 from owseg.inference.prompts import Prompter
 from owseg.inference.runner import Runner, propose_enough, propose_in_batches, views_of
 from owseg.postprocess.answers import MOST_PROPOSALS, Answer, Objects, Proposals, as_instances
@@ -89,21 +90,45 @@ class EncodedImage:
         min_score: float | None,
         tiles: list[Window],
     ) -> Instances:
-        def choices(count: int) -> DescribedMasks:
-            return self.described(self._network_answer(count, None, tiles))
+        if proposals is None:
+            return self._examples_objects(examples, min_score, tiles)[0]
+        count = max(MOST_PROPOSALS if tiles else PROPOSALS, proposals)
+        choices = self.described(self._network_answer(count, None, tiles))
+        return examples.proposals(choices, proposals, min_score or 0)
 
-        count = MOST_PROPOSALS if tiles else PROPOSALS
-        if proposals is not None:
-            return examples.proposals(choices(max(count, proposals)), proposals, min_score or 0)
-        objects = examples.objects(choices(count), min_score)
-        if count < MOST_PROPOSALS and len(objects) > CROWDED_SHARE * count:
-            return examples.objects(choices(MOST_PROPOSALS), min_score)
-        return objects
+    def _examples_objects(
+        self, examples: Examples, min_score: float | None, tiles: list[Window]
+    ) -> tuple[Instances, DescribedMasks]:
+        """Return the objects that the examples choose, and the proposals that they chose among."""
+        for count in [MOST_PROPOSALS] if tiles else [PROPOSALS, MOST_PROPOSALS]:
+            choices = self.described(self._network_answer(count, None, tiles))
+            objects = examples.objects(choices, min_score)
+            if len(objects) <= CROWDED_SHARE * count:
+                break
+        return objects, choices
+
+    def objects_and_candidates(
+        self, min_score: float | None, lower_share: float, tile: bool | int = False
+    ) -> tuple[Instances, Instances]:
+        """Return the objects, and every mask that scores `lower_share` of their threshold."""
+        examples, tiles = self._examples, self._tiles(tile)
+        if examples and examples.selector:
+            objects, choices = self._examples_objects(examples, min_score, tiles)
+            lower = lower_share * (MIN_SCORE if min_score is None else min_score)
+            return objects, examples.proposals(choices, len(choices), lower)
+        answer = answer_for(None, min_score, self._settings)
+        lower = lower_share * answer.min_score
+        candidates = self._candidates(replace(answer, min_score=lower), tiles)
+        assert candidates.scores is not None
+        return answer.select(candidates), candidates[candidates.scores >= lower]
 
     def _network_answer(
         self, proposals: int | None, min_score: float | None, tiles: list[Window]
     ) -> Instances:
         answer = answer_for(proposals, min_score, self._settings)
+        return answer.select(self._candidates(answer, tiles))
+
+    def _candidates(self, answer: Answer, tiles: list[Window]) -> Instances:
         count = answer.candidate_count(1 + len(tiles))
         whole = [
             view.in_photo(propose_enough(self._runner, encoded, answer, count)[0])
@@ -116,7 +141,7 @@ class EncodedImage:
             for scales in propose_in_batches(self._runner, views, answer, count):
                 found.append(answer.merge_scales(scales, self.size))
         windows = [self._views[0].window, *tiles]
-        return answer.select(stitched(windows, found) if tiles else found[0])
+        return stitched(windows, found) if tiles else found[0]
 
     def _named(self, objects: Instances) -> Instances:
         if not self._examples:

@@ -16,7 +16,7 @@ function predictionsMode(results, file) {
     words: ([count]) => counted(count, "mask"),
     shapes: (image, masks, least) =>
       masks.results[file]
-        .map((mask, i) => ({ ...mask, colour: hue(i), score: image.scores[file][i] }))
+        .map((mask, i) => ({ ...mask, colour: hue(mask.track ?? i), score: image.scores[file][i] }))
         .filter((mask) => mask.score >= least),
   };
 }
@@ -68,7 +68,7 @@ function annotationsMode() {
     hasNoScores: true,
     tally: (image) => [image.objects],
     words: ([count]) => counted(count, "object"),
-    shapes: (image, masks) => [...crowds(masks), ...masks.objects.map((mask, i) => ({ ...mask, colour: hue(i) }))],
+    shapes: (image, masks) => [...crowds(masks), ...masks.objects.map((mask, i) => ({ ...mask, colour: hue(mask.track ?? i) }))],
   };
 }
 

@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 from scipy import ndimage
 
-from owseg.core.instances import Instances
+from owseg.core.errors import UsageError
+from owseg.core.images import ImageLike, read_image, size_of
+from owseg.core.instances import UNTRACKED, Instances
 from owseg.core.masks import Masks
 from owseg.formats.annotations import UNNAMED
 
@@ -27,28 +29,35 @@ def draw_overlay(photo: Image.Image, objects: Instances, side: int = LONGEST_SID
     line_width = 1 + max(shown.size) // 700
 
     order = np.argsort(-objects.masks.areas(), kind="stable")
-    for rank, (top, left, inside) in zip(
-        order, shown_crops(objects.masks[order], shown), strict=True
-    ):
+    colours, crops = _colours(objects), shown_crops(objects.masks[order], shown)
+    for colour, (top, left, inside) in zip(colours[order], crops, strict=True):
         box = np.s_[top : top + inside.shape[0], left : left + inside.shape[1]]
-        colour, window = _colour(int(rank)), canvas[box]
+        window = canvas[box]
         window[inside] = (1 - OPACITY) * plain[box][inside] + OPACITY * colour
         window[inside & ~ndimage.binary_erosion(inside, iterations=line_width)] = colour
     overlay = Image.fromarray(canvas)
-    _write_names(overlay, objects)
+    _write_names(overlay, objects, colours)
     return overlay
 
 
-def _write_names(overlay: Image.Image, objects: Instances) -> None:
+def draw_at_full_size(image: ImageLike, objects: Instances) -> Image.Image:
+    """Do the work of `Instances.draw`."""
+    photo, (height, width) = read_image(image), objects.masks.size
+    if size_of(photo) != (height, width):
+        raise UsageError(
+            f"`photo` is {photo.width}x{photo.height}, but the masks are of a {width}x{height} "
+            "image. Pass the photo that they were found in."
+        )
+    return draw_overlay(photo, objects, max(height, width))
+
+
+def _write_names(overlay: Image.Image, objects: Instances, colours: NDArray[np.float64]) -> None:
     """Tag each mask with its name. A name that all of them share is written once, with a count."""
     names = [] if objects.categories is None else objects.categories.tolist()
     if set(names) <= {"", UNNAMED}:
         return
     corners = objects.boxes[:, :2] * overlay.width / objects.masks.size[1]
-    tags = [
-        (x, y, name, _colour(i))
-        for i, ((x, y), name) in enumerate(zip(corners, names, strict=True))
-    ]
+    tags = list(zip(corners[:, 0], corners[:, 1], names, colours, strict=True))
     if len(set(names)) == 1:
         tags = [(0, 0, f"{names[0]}: {len(names)}", np.full(3, 255))]
     pen, font = ImageDraw.Draw(overlay), _font(max(10, max(overlay.size) // 60))
@@ -75,6 +84,11 @@ def shown_crops(masks: Masks, shown: Image.Image) -> Iterator[tuple[int, int, ND
     return masks.sampled(rows, columns)
 
 
-def _colour(rank: int) -> NDArray[np.float64]:
-    """Steps of the golden ratio keep any few hues far apart."""
-    return 255 * np.array(colorsys.hsv_to_rgb((0.55 + rank * 0.618034) % 1, 0.85, 1))
+def _colours(objects: Instances) -> NDArray[np.float64]:
+    """Return an RGB colour for each object, by its track id or else by its rank."""
+    keys = np.arange(len(objects))
+    if objects.track_ids is not None:
+        keys = np.where(objects.track_ids == UNTRACKED, keys, objects.track_ids)
+    # Steps of the golden ratio keep any few hues far apart.
+    hues = (0.55 + keys * 0.618034) % 1
+    return 255 * np.array([colorsys.hsv_to_rgb(hue, 0.85, 1) for hue in hues]).reshape(-1, 3)

@@ -13,7 +13,8 @@ const modes = modesFor(results, images.some((image) => "objects" in image));
 const mode = () => modes[byId("mode").selectedIndex];
 const threshold = () => Number(byId("score").value);
 const tallyOf = (image) => mode().words(mode().tally(image, threshold()));
-const describe = (shape) => [shape.label, shape.note, shape.score?.toFixed(2)].filter(Boolean).join(", ");
+const nameOf = ({ label, track }) => (track === undefined ? label : `${label || "object"} #${track}`);
+const describe = (shape) => [nameOf(shape), shape.note, shape.score?.toFixed(2)].filter(Boolean).join(", ");
 const swatch = (colour) => element("span", { class: "swatch", colour });
 const linksOf = (image) => Object.entries(image.links ?? {}).map(([text, href]) => element("a", { href }, text));
 
@@ -122,7 +123,7 @@ function maskRow(shape) {
     pick(shape.id);
     large.revealShape(shape.id);
   };
-  const name = element("span", { class: "cut grow" }, shape.label || "object");
+  const name = element("span", { class: "cut grow" }, nameOf(shape) || "object");
   const note = element("span", { class: "faint" }, shape.note ?? shape.score?.toFixed(2) ?? "");
   const hovering = { onpointerenter: () => large.hover(shape.id), onpointerleave: () => large.hover() };
   const attributes = { class: "plain row", "data-key": shape.id, onclick, ...hovering };

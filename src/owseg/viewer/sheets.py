@@ -11,6 +11,7 @@ from PIL import Image
 from owseg.core.instances import Instances
 from owseg.core.storage.layout import MARKER, PAGE_FILES
 from owseg.evaluation.matching import THRESHOLDS, assign
+from owseg.formats.annotations import stated_track_ids
 from owseg.formats.polygons import trace
 from owseg.viewer.overlay import shown_crops
 
@@ -80,16 +81,15 @@ def _found(objects: Instances, ranked: Instances) -> list[float | None]:
 def _outlines(objects: Instances, preview: Image.Image) -> list[dict[str, Any]]:
     labels = [""] * len(objects) if objects.categories is None else objects.categories.tolist()
     outlines = []
-    for label, box, (top, left, crop) in zip(
-        labels, objects.boxes, shown_crops(objects.masks, preview), strict=True
+    for label, track_id, box, (top, left, crop) in zip(
+        labels, stated_track_ids(objects), objects.boxes, shown_crops(objects.masks, preview), strict=True
     ):
         rings = [ring + np.array([left, top]) for ring in trace(crop)]
         if not rings:  # It has a box alone, or is too small to show.
             x0, y0, x1, y1 = np.rint(box * preview.width / objects.masks.size[1]).astype(int)
             rings = [np.array([(x0, y0), (x1, y0), (x1, y1), (x0, y1)])]
-        outlines.append(
-            {"label": label, "area": int(crop.sum()), "path": "".join(map(_svg_path, rings))}
-        )
+        outline = {"label": label, "area": int(crop.sum()), "path": "".join(map(_svg_path, rings))}
+        outlines.append(outline if track_id is None else outline | {"track": track_id})
     return outlines
 
 

@@ -10,14 +10,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from owseg.core.instances import UNTRACKED
 from owseg.core.storage.files import relative_path
 from owseg.core.storage.layout import INSTANCES
 from owseg.core.types import Size
-from owseg.formats.annotations import Annotation, around_turned_box
-from owseg.formats.coco.objects import coco_records, read_outline
+from owseg.formats.annotations import Annotation, around_turned_box, read_track_id
+from owseg.formats.coco.objects import coco_records, read_outline, track_id_of
 from owseg.formats.listing import Entry, Listing, above, split_named, stated_names
 from owseg.formats.records import Problems, id_text, image_size, number, optional_score, reading
 from owseg.formats.writing import Export, JsonStream, Picture
+
+NO_TRACK = (None, "", -1, "-1")
+"""The ways in which files say that an object is in no track."""
 
 
 class Packed(NamedTuple):
@@ -173,6 +177,8 @@ def _load(
             annotation = _annotation(record, names, tool, where, size)
             if annotation.counts and _has_short_polygon(record["segmentation"]):
                 problems.leave_out(path, where, "a polygon of under three points has no area")
+            if annotation.track_id == UNTRACKED and track_id_of(record) not in NO_TRACK:
+                problems.leave_out(path, where, "a track id that is no whole number cannot be kept")
             annotations.append(annotation)
     return annotations
 
@@ -219,6 +225,7 @@ def _annotation(
         area=number(record.get("area") or 0, "area"),
         score=optional_score(record.get("score", attributes.get("score"))),
         flagged_by=writer if is_crowd and not is_confirmed else "",
+        track_id=read_track_id(track_id_of(record)),
     )
 
 

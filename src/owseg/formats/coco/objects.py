@@ -6,7 +6,7 @@ import numpy as np
 
 from owseg.core import rle
 from owseg.core.types import Size
-from owseg.formats.annotations import from_polygons
+from owseg.formats.annotations import from_polygons, stated_track_ids
 from owseg.formats.polygons import pieces
 from owseg.formats.records import number
 from owseg.formats.writing import Export, Picture
@@ -18,6 +18,12 @@ def read_outline(record: dict[str, Any], size: Size) -> tuple[bytes | None, list
     if segmentation is None and not bbox:
         raise ValueError("it has neither a segmentation nor a bbox")
     return read_segmentation(segmentation, size), _box(bbox) if bbox else None
+
+
+def track_id_of(record: dict[str, Any]) -> Any:
+    """Return what a record states as its track id. CVAT puts it among the attributes."""
+    attributes = record.get("attributes")
+    return record.get("track_id", attributes.get("track_id") if isinstance(attributes, dict) else None)
 
 
 def _box(bbox: Any) -> list[float]:
@@ -70,11 +76,13 @@ def coco_records(picture: Picture, export: Export, polygons: bool = False) -> li
         single = np.flatnonzero(~objects.is_crowd)
         for i, crop in zip(single, objects.masks[single].crops(), strict=True):
             segmentations[i] = [ring.ravel().tolist() for ring in pieces(*crop, export.tolerance)]
-    fields = zip(picture.labels, picture.scores, objects.boxes.tolist(), segmentations, strict=True)
-    for label, score, (left, top, right, bottom), segmentation in fields:
+    fields = picture.labels, picture.scores, stated_track_ids(objects), objects.boxes.tolist()
+    for label, score, track_id, box, segmentation in zip(*fields, segmentations, strict=True):
+        left, top, right, bottom = box
         record = {
             "category_id": export.ids[label],
             "score": score,
+            "track_id": track_id,
             "bbox": [left, top, right - left, bottom - top],
             "segmentation": segmentation,
         }

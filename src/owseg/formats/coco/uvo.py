@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from owseg.core.types import Size
-from owseg.formats.annotations import UNNAMED, Annotation
+from owseg.formats.annotations import UNNAMED, Annotation, read_track_id
 from owseg.formats.coco.dataset import category_names, is_dataset, read_coco, usual_folders
 from owseg.formats.coco.objects import read_segmentation
 from owseg.formats.listing import Entry, Listing, above, stated_names
@@ -85,6 +85,7 @@ def _shapes_by_frame(
                 labels.get(kind, kind),
                 is_crowd=is_set(record.get("iscrowd")),
                 score=optional_score(record.get("score")),
+                track_id=read_track_id(record.get("id", position)),
             )
             for frame, mask in enumerate(masks):
                 if mask:

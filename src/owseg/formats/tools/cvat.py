@@ -22,6 +22,8 @@ from owseg.formats.annotations import (
     from_ellipse,
     from_polygons,
     merge_groups,
+    read_track_id,
+    stated_track_ids,
 )
 from owseg.formats.listing import Entry, Listing, split_named, stated_names
 from owseg.formats.records import Problems, image_size, is_set, number, optional_score, read_xml
@@ -34,6 +36,7 @@ ATTRIBUTES = [
     {"name": name, "mutable": False, "input_type": kind, "default_value": value, "values": [value]}
     for name, kind, value in [("score", "text", ""), ("is_crowd", "checkbox", "false")]
 ]
+TRACK_ATTRIBUTE = ATTRIBUTES[0] | {"name": "track_id"}
 
 
 def read_cvat(source: Source) -> Listing | None:
@@ -87,7 +90,7 @@ def _tracks_to_images(root: Element, listing: Listing) -> None:
         with listing.problems.reading(listing.source, f"track {track.get('id')}"):
             for shape in track.iterfind("*[@frame]"):
                 if not is_set(shape.get("outside")):  # Such a shape marks where the track ends.
-                    shape.attrib = track.attrib | shape.attrib
+                    shape.attrib = track.attrib | shape.attrib | {"track_id": track.get("id", "")}
                     frames[int(shape.attrib["frame"])].append(shape)
     images = {image.get("id"): image for image in root.iterfind("image")}
     stated = {side.tag: side.text or "" for side in root.iterfind("meta//original_size/*")}
@@ -124,7 +127,9 @@ def _annotation(shape: Element, where: str, size: Size) -> Annotation:
     }
     is_crowd = attributes.get("is_crowd", "").lower() in ("true", "1")
     score = optional_score(attributes.get("score", shape.get("score")))
-    return Annotation(counts, shape.attrib["label"], where, box, is_crowd, score=score)
+    track_id = read_track_id(shape.get("track_id", attributes.get("track_id")))
+    label = shape.attrib["label"]
+    return Annotation(counts, label, where, box, is_crowd, score=score, track_id=track_id)
 
 
 def _numbers(shape: Element, *names: str) -> list[float]:
@@ -156,8 +161,9 @@ class CvatWriter:
 
     def __init__(self, folder: Path, export: Export) -> None:
         self._folder, self._names, self._count = folder, FreeNames(), 0
+        declared = [*ATTRIBUTES, TRACK_ATTRIBUTE] if export.is_tracked else ATTRIBUTES
         labels = [
-            {"name": label, "type": "any", "attributes": ATTRIBUTES} for label in export.labels
+            {"name": label, "type": "any", "attributes": declared} for label in export.labels
         ]
         (folder / "labels.json").write_text(json.dumps(labels, indent=2))
         meta = Element("meta")
@@ -168,7 +174,7 @@ class CvatWriter:
             own = SubElement(listed, "label")
             SubElement(own, "name").text = label
             attributes = SubElement(own, "attributes")
-            for stated in ATTRIBUTES:
+            for stated in declared:
                 attribute = SubElement(attributes, "attribute")
                 for key in ("name", "input_type"):
                     SubElement(attribute, key).text = str(stated[key])
@@ -182,12 +188,15 @@ class CvatWriter:
         if picture.split:
             image.set("subset", picture.split)
         fields = picture.labels, picture.scores, picture.objects.is_crowd, masks.crops()
-        for label, score, is_crowd, crop in zip(*fields, strict=True):
+        track_ids = stated_track_ids(picture.objects)
+        for label, score, is_crowd, crop, track_id in zip(*fields, track_ids, strict=True):
             image.append(mask := _mask_element(label, *crop))
             if score is not None:
                 SubElement(mask, "attribute", name="score").text = repr(score)
             if is_crowd:
                 SubElement(mask, "attribute", name="is_crowd").text = "true"
+            if track_id is not None:
+                SubElement(mask, "attribute", name="track_id").text = str(track_id)
         picture.copy_photo(self._folder / "images" / name)
         self._stream.write(xml_text(image))
         self._count += 1

@@ -23,6 +23,8 @@ from owseg.formats.annotations import (
     from_ellipse,
     from_polygons,
     merge_groups,
+    read_track_id,
+    stated_track_ids,
 )
 from owseg.formats.listing import Entry, Listing, split_named, split_of, stated_names
 from owseg.formats.polygons import pieces
@@ -119,8 +121,8 @@ def _annotation(shape: dict[str, Any], kind: str, where: str, size: Size) -> Ann
     counts, is_crowd = None if kind in BOXES else _mask(shape, kind, size), shape["label"] == IGNORE
     label = shape.get(CROWD_CLASS, IGNORE) if is_crowd else shape["label"]
     box = None if counts else box_around(shape["points"])
-    score = optional_score(shape.get("score"))
-    return Annotation(counts, class_name(label), where, box, is_crowd, score=score)
+    score, track_id = optional_score(shape.get("score")), read_track_id(shape.get("track_id"))
+    return Annotation(counts, class_name(label), where, box, is_crowd, score=score, track_id=track_id)
 
 
 def _mask(shape: dict[str, Any], kind: str, size: Size) -> bytes | None:
@@ -147,6 +149,7 @@ class LabelMeWriter:
 
     def add(self, picture: Picture) -> None:
         objects, shapes = picture.objects, []
+        track_ids = stated_track_ids(objects)
         fields = zip(
             picture.labels, picture.scores, objects.is_crowd, objects.masks.crops(), strict=True
         )
@@ -164,6 +167,8 @@ class LabelMeWriter:
                 shape[CROWD_CLASS] = label
             if score is not None:
                 shape["score"] = score
+            if track_ids[group] is not None:
+                shape["track_id"] = track_ids[group]
             shapes += [shape | {"points": ring.tolist()} for ring in rings]
         name, (height, width) = self._names.take(picture.file_name), objects.masks.size
         image = {
