@@ -170,3 +170,19 @@ def test_of_5000_images_only_a_page_is_loaded(page, tmp_path):
     expect(page.locator("#pager span")).to_have_text("2 of 209")
     page.locator("#search").fill("4999")
     expect(page.locator(".mask")).to_have_count(1)
+
+
+def test_a_tracked_mask_shows_its_id_and_keeps_its_colour(page, tmp_path):
+    objects, images = instances([A, C], scores=[0.9, 0.9], track_ids=[4, 9]), []
+    for number, own in enumerate([objects, objects[::-1]]):
+        files, figures = draw_pictures(number, f"{number}.jpg", Image.new("RGB", (100, 100)), own)
+        save_files(tmp_path, files)
+        images.append({"name": str(number)} | figures)
+    write_page(tmp_path, "Tracks", ["predictions"], images, [])
+    page.goto((tmp_path / "index.html").as_uri())
+    page.locator("#grid .stage").first.click()
+    swatch = page.locator("#masks li", has_text="object #4").locator(".swatch")
+    colour = swatch.get_attribute("style")
+    page.keyboard.press("ArrowRight")
+    expect(page.locator("#masks li").first).to_contain_text("object #9")
+    expect(swatch).to_have_attribute("style", colour)

@@ -4,7 +4,7 @@ from PIL import Image
 from scipy import ndimage
 
 from builders import instances
-from owseg import Instances, Masks
+from owseg import Instances, Masks, UsageError
 from owseg.viewer.overlay import draw_overlay
 
 
@@ -26,3 +26,14 @@ def test_a_small_mask_shows_on_top_of_a_large_one():
     objects = instances([(40, 40, 60, 60), (0, 0, 100, 100)])
     pixels = np.asarray(draw_overlay(Image.new("RGB", (100, 100)), objects))
     assert (pixels[50, 50] != pixels[20, 20]).any()
+
+
+def test_objects_draw_themselves_at_full_size_in_the_colours_of_their_tracks():
+    photo = np.zeros((100, 2000, 3), np.uint8)
+    objects = instances([(0, 0, 40, 40), (1900, 50, 2000, 100)], (100, 2000), track_ids=[4, 9])
+    drawn = np.asarray(objects.draw(photo))
+    assert np.array_equal(drawn.any(axis=2), objects.masks.dense().any(axis=0))
+    assert np.array_equal(objects[::-1].draw(photo), drawn)
+    assert not photo.any()
+    with pytest.raises(UsageError, match="`photo` is 50x100, but the masks are of a 2000x100"):
+        objects.draw(photo[:, :50])

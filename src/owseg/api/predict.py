@@ -17,6 +17,7 @@ from owseg.api.prediction.options import Options, merged, with_model
 from owseg.api.prediction.plan import Plan, make_plan
 from owseg.api.prediction.results import Results
 from owseg.api.prediction.segmenting import Segmenter
+from owseg.api.prediction.sequences import in_natural_order
 from owseg.core.distributed import check_same_job, gathered, is_rank_zero, on_rank_zero, world_size
 from owseg.core.errors import InputError, OwsegError, UsageError
 from owseg.core.images import ImageLike
@@ -69,6 +70,8 @@ def predict(
     tile: bool | int | None = None,
     one_owner: bool | None = None,
     every: int | None = None,
+    track: bool | None = None,
+    key_every: int | None = None,
     stages: bool | None = None,
     resume: bool = False,
     device: str | None = None,
@@ -95,6 +98,9 @@ def predict(
         tile: as for `Model.predict`.
         one_owner: as for `Model.predict`.
         every: take every n-th frame of a video.
+        track: give each object a `track_id`, as `Model.track` does. Each video is a sequence, and
+            so are the photos of each folder, in natural order. Ids count from 1 in each.
+        key_every: as for `Model.track`.
         stages: also draw the steps that lead to each answer, in `stages/`.
         resume: add to the results in `output`, and do only the images that are new or have
             changed. Arguments that are left out keep their earlier values.
@@ -111,6 +117,8 @@ def predict(
         "tile": tile,
         "one_owner": one_owner,
         "every": every,
+        "track": track,
+        "key_every": key_every,
         "stages": stages,
     }
     with OutputFolder(output, shared=True) as folder:
@@ -120,7 +128,7 @@ def predict(
         on_rank_zero(lambda: _check_free(folder, journal, options, earlier))
         photos = _list_photos(sources, options, folder.path)
         options, loaded = with_model(options, folder.path, model, device, settings)
-        plan = on_rank_zero(lambda: _plan(folder, journal, photos, earlier))
+        plan = on_rank_zero(lambda: _plan(folder, journal, photos, earlier, options.track))
         options, loaded = with_examples(options, loaded, examples, journal, bool(earlier))
         classes = _classes(options, loaded)
         info = {"description": "Model-labelled by owseg", "model": loaded.name}
@@ -132,6 +140,7 @@ def predict(
             classes,
             tolerance=options.tolerance,
             output=folder.path,
+            is_tracked=options.track,
         )
         on_rank_zero(lambda: _start(folder, journal, options, loaded, plan, is_new=not earlier))
         segmenter = Segmenter(loaded, options, photos, plan)
@@ -170,6 +179,8 @@ def _list_photos(
     photos = Photos([sources] if is_single else sources, options.every)  # type: ignore[list-item, arg-type]
     if not photos.images:
         raise InputError("\n".join(photos.problems) or "No images were given.")
+    if options.track:
+        photos.images = {name: photos.images[name] for name in in_natural_order(photos.images)}
     check_same_job([folder.name, *photos.images], "the same photos and `output`")
     written = {folder.resolve() / name for name in _written_names(options)}
     for file in filter(None, dict.fromkeys(map(file_of, photos.images.values()))):
@@ -185,12 +196,16 @@ def _list_photos(
 
 
 def _plan(
-    folder: OutputFolder, journal: Journal, photos: Photos, earlier: Mapping[str, Any] | None
+    folder: OutputFolder,
+    journal: Journal,
+    photos: Photos,
+    earlier: Mapping[str, Any] | None,
+    track: bool,
 ) -> Plan:
     if not earlier:
-        return make_plan(photos, {}, None)
+        return make_plan(photos, {}, None, track)
     root = earlier["root"] and (folder.path / earlier["root"]).resolve()
-    plan = make_plan(photos, journal.entries(), root)
+    plan = make_plan(photos, journal.entries(), root, track)
     if plan.tasks:  # These must change, so a correction in them is reported before the long work.
         folder.refuse_changed([INSTANCES, PAGE])
     return plan

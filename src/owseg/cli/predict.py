@@ -63,6 +63,14 @@ def predict(
     every: Annotated[
         int | None, Option(metavar="N", help="Take every N-th frame of a video.")
     ] = None,
+    track: Annotated[
+        bool,
+        Option("--track", help="Keep each object's id through a video, or a folder of frames."),
+    ] = False,
+    key_every: Annotated[
+        int | None,
+        Option(metavar="N", help="With --track, segment every N-th frame, and not every 8th."),
+    ] = None,
     stages: Annotated[
         bool, Option("--stages", help="Also draw the steps behind each answer.")
     ] = False,
@@ -87,6 +95,8 @@ def predict(
         tile=(tile or None) if tile_size is None else tile_size,
         one_owner=one_owner or None,
         every=every,
+        track=track or None,
+        key_every=key_every,
         stages=stages or None,
         resume=resume,
         device=device,

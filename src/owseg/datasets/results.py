@@ -82,7 +82,9 @@ def read_results(path: Path, dataset: Dataset, skip_other_images: bool = False) 
     gathered = (gather(found[sample.id], sample.size) for sample in dataset.samples)
     return Results(
         [
-            replace(each, categories=each.categories if names else None, crowd=None, stated_areas=None)
+            replace(
+                each, categories=each.categories if names else None, crowd=None, stated_areas=None
+            )
             for each in gathered
         ],
         has_masks or not records,

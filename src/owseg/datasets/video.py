@@ -105,6 +105,12 @@ class Video:
             self._next = index + 1
             return display.show(frame.to_image(), str(self.path))
 
+    def photos(self) -> Iterator[Image.Image]:
+        """Decode all frames in turn, as a player shows them."""
+        with _reading(self.path):
+            for frame, display in self._decoded():
+                yield display.show(frame.to_image(), str(self.path))
+
     def close(self) -> None:
         self._frames, self._next = iter(()), None
 

@@ -32,7 +32,9 @@ class Format:
 
 WRITERS = {
     COCO: Format(CocoWriter, has_crowds=True, has_track_ids=True),
-    "coco-polygons": Format(partial(CocoWriter, polygons=True), has_crowds=True, has_track_ids=True),
+    "coco-polygons": Format(
+        partial(CocoWriter, polygons=True), has_crowds=True, has_track_ids=True
+    ),
     "coco-results": Format(ResultsWriter, has_track_ids=True),
     "yolo": Format(YoloWriter, has_scores=False),
     "cvat": Format(CvatWriter, has_crowds=True, has_track_ids=True),

@@ -1,32 +1,42 @@
 """A loaded model: photos in, their objects out."""
 
 import hashlib
+import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Any, Unpack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
 
 from owseg.core.errors import InputError, UsageError
+from owseg.core.extras import require
 from owseg.core.images import ImageLike, read_image
 from owseg.core.instances import Instances
 from owseg.core.storage.files import sha256_of
 from owseg.core.storage.output import OutputFolder
 from owseg.core.types import PathLike
 from owseg.datasets.loading import Reading
+from owseg.datasets.video import Video, is_video
 from owseg.inference.encoded_image import EncodedImage, answer_for, check_request
 from owseg.inference.examples.fitted import Examples
 from owseg.inference.examples.from_data import choose_examples, fit_examples
 from owseg.inference.examples.storage import write_examples
 from owseg.inference.model_folder import EXAMPLES, RECORD, WEIGHTS, Origin, trainable, write_record
 from owseg.inference.runner import Runner, propose_in_batches, views_of
+from owseg.inference.tracking.detections import detect
 from owseg.postprocess.selection import with_one_owner
 from owseg.postprocess.settings import ImageSettings
 
-__all__ = ["Model", "check_request", "check_threads"]
+if TYPE_CHECKING:
+    from owseg.inference.tracking.tracker import Tracker
+
+__all__ = ["KEY_EVERY", "Model", "check_request", "check_threads", "check_tracking"]
+
+KEY_EVERY = 8
 
 BATCHES_READ_AHEAD = 4
 """`predict_batch` looks this far ahead for photos of equal input size."""
@@ -149,11 +159,7 @@ class Model:
     ) -> list[Instances]:
         """Segment photos of any sizes as `predict` does. A GPU takes several at once."""
         check_request(proposals, min_score, tile)
-        if isinstance(photos, np.ndarray):
-            is_single = photos.ndim < 4
-        else:
-            is_single = isinstance(photos, str) or not isinstance(photos, Iterable)
-        if is_single:
+        if _is_single(photos):
             raise UsageError("`photos` must be a list of images. For a single one, call predict().")
         # The tiles of one photo already fill batches, and examples need each photo's features.
         if tile or self.examples or self.batch_size == 1:
@@ -172,11 +178,74 @@ class Model:
                 results.append(answer.select(answer.merge_scales(scales, (height, width))))
         return list(map(with_one_owner, results)) if one_owner else results
 
+    def track(
+        self,
+        frames: Iterable[ImageLike] | PathLike,
+        min_score: float | None = None,
+        *,
+        key_every: int = KEY_EVERY,
+        tile: bool | int = False,
+        one_owner: bool = False,
+    ) -> Iterator[Instances]:
+        """Follow the objects of a video. A frame is read only when its result is asked for.
+
+        Args:
+            frames: any iterable of images, which may be endless, or the path of a video file.
+            min_score: an object enters at this score, and stays until it falls under 0.6 of it.
+            key_every: segment every n-th frame, and carry the masks between them by optical flow.
+                A cut, or flow that fails, brings a key frame sooner.
+            tile: as for `predict`, in each key frame.
+            one_owner: as for `predict`.
+
+        Returns:
+            What `predict` does for each frame, with `track_ids` that count from 1.
+        """
+        tracker = self.tracker(min_score, key_every=key_every, tile=tile, one_owner=one_owner)
+        if isinstance(frames, str | os.PathLike):
+            if not is_video(Path(frames)):
+                raise InputError(f"{frames} is no video file. Pass one, or a list of frames.")
+            frames = Video(Path(frames)).photos()
+        if _is_single(frames):
+            raise UsageError("`frames` must be an iterable of images, or a video's path.")
+        return map(tracker.update, frames)
+
+    def tracker(
+        self,
+        min_score: float | None = None,
+        *,
+        key_every: int = KEY_EVERY,
+        tile: bool | int = False,
+        one_owner: bool = False,
+    ) -> "Tracker":
+        """Start to `track` frames that arrive in a callback: pass each to the result's `update`."""
+        check_request(None, min_score, tile)
+        check_tracking(key_every)
+        from owseg.inference.tracking.tracker import Tracker
+
+        return Tracker(
+            lambda photo: detect(self.encode(photo), self.examples, min_score, tile),
+            key_every,
+            one_owner,
+            self.threads,
+        )
+
     def stages(
         self, image: ImageLike, proposals: int | None = None
     ) -> dict[str, Instances | NDArray[np.float32]]:
         """Return the intermediate results of `predict`. See `EncodedImage.stages`."""
         return self.encode(image).stages(proposals)
+
+
+def _is_single(images: object) -> bool:
+    if isinstance(images, np.ndarray):
+        return images.ndim < 4
+    return isinstance(images, str) or not isinstance(images, Iterable)
+
+
+def check_tracking(key_every: int) -> None:
+    if not (isinstance(key_every, int) and key_every >= 1):
+        raise UsageError(f"`key_every` must be an int of at least 1, not {key_every!r}.")
+    require("video", "Tracking")
 
 
 def check_threads(threads: int | None) -> None:

@@ -50,9 +50,6 @@ def draw_at_full_size(image: ImageLike, objects: Instances) -> Image.Image:
     return draw_overlay(photo, objects, max(height, width))
 
 
-def _write_names(overlay: Image.Image, objects: Instances, colours: NDArray[np.float64]) -> None:
-
-
 def _eroded(mask: NDArray[np.bool_], steps: int) -> NDArray[np.bool_]:
     """Take away the pixels that lie within `steps` horizontal or vertical steps of the outside."""
     for _ in range(steps):
@@ -63,7 +60,7 @@ def _eroded(mask: NDArray[np.bool_], steps: int) -> NDArray[np.bool_]:
     return mask
 
 
-def _write_names(overlay: Image.Image, objects: Instances) -> None:
+def _write_names(overlay: Image.Image, objects: Instances, colours: NDArray[np.float64]) -> None:
     """Tag each mask with its name. A name that all of them share is written once, with a count."""
     names = [] if objects.categories is None else objects.categories.tolist()
     if set(names) <= {"", UNNAMED}:

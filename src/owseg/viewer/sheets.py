@@ -82,7 +82,11 @@ def _outlines(objects: Instances, preview: Image.Image) -> list[dict[str, Any]]:
     labels = [""] * len(objects) if objects.categories is None else objects.categories.tolist()
     outlines = []
     for label, track_id, box, (top, left, crop) in zip(
-        labels, stated_track_ids(objects), objects.boxes, shown_crops(objects.masks, preview), strict=True
+        labels,
+        stated_track_ids(objects),
+        objects.boxes,
+        shown_crops(objects.masks, preview),
+        strict=True,
     ):
         rings = [ring + np.array([left, top]) for ring in trace(crop)]
         if not rings:  # It has a box alone, or is too small to show.

@@ -1,5 +1,6 @@
 import owseg
 from builders import coco_rle, rectangles, save, write_json
+from owseg.datasets.loading import read_dataset
 from sketches import PHOTO, SIZE, A, B, coco, found
 
 
@@ -18,6 +19,8 @@ def test_uvo_videos(tmp_path):
     }
     expected = [[("object", A, False)], [("object", B, False), ("object", A, False)]]
     assert found(write_json(tmp_path / "v.json", content), images=tmp_path / "frames") == expected
+    samples = read_dataset(tmp_path / "v.json", False).samples
+    assert [each.objects.track_ids.tolist() for each in samples] == [[0], [0, 1]]
 
 
 def test_frames_of_videos_that_are_gone_are_left_out_with_a_count(tmp_path):

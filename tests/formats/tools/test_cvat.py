@@ -81,6 +81,7 @@ def test_tracks_are_read_frame_by_frame(tmp_path):
     path = export(tmp_path, f"<meta><task>{size}</task></meta>{tracks}")
     assert found(path) == [[("nut", A, False)], [("nut", B, False), ("fig", C, False)]]
     assert [each.path.stem[-1] for each in read_dataset(path, True).samples] == ["1", "2"]
+    assert read_dataset(path, False).samples[1].objects.track_ids.tolist() == [0, 1]
 
 
 def test_split_crowd_and_score_come_back(tmp_path):

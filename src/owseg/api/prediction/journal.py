@@ -63,6 +63,8 @@ class Entry:
         objects = Instances.from_masks(masks, scores=np.array(line["scores"], float))
         if "categories" in line:
             objects = replace(objects, categories=np.array(line["categories"], str))
+        if "track_ids" in line:
+            objects = replace(objects, track_ids=np.array(line["track_ids"], np.int64))
         return objects, line["page"]
 
 
@@ -111,6 +113,8 @@ class Journal:
         }
         if objects.categories is not None:
             line["categories"] = objects.categories.tolist()
+        if objects.track_ids is not None:
+            line["track_ids"] = objects.track_ids.tolist()
         with (self.folder / f"{process_rank()}.jsonl").open("a", encoding="utf-8") as file:
             file.write(json.dumps(line) + "\n")
 

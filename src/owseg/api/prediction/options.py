@@ -11,10 +11,10 @@ from owseg.core.types import PathLike
 from owseg.formats.writers import COCO, output_of
 from owseg.formats.writing import LOCAL_FILES
 from owseg.inference.loading import as_model
-from owseg.inference.model import Model, check_request
+from owseg.inference.model import KEY_EVERY, Model, check_request, check_tracking
 from owseg.inference.model_folder import SHIPPED, preset_of
 
-FIXED = ("proposals", "min_score", "tile", "one_owner", "stages", "label")
+FIXED = ("proposals", "min_score", "tile", "one_owner", "stages", "label", "track", "key_every")
 """These decide what the journal holds, so they cannot change from one call to the next."""
 
 
@@ -35,6 +35,8 @@ class Options:
     one_owner: bool = False
     stages: bool = False
     label: str | None = None
+    track: bool = False
+    key_every: int = KEY_EVERY
     formats: list[str] = field(default_factory=list)
     url_prefix: str = LOCAL_FILES
     tolerance: float | None = None
@@ -56,10 +58,24 @@ def merged(earlier: Mapping[str, Any], given: Mapping[str, Any], folder: Path) -
         raise UsageError(f"`every` must be at least 1, not {options.every}.")
     for name in formats:
         output_of(name)
+    if earlier:  # A journal from before tracking existed does not mention it.
+        earlier = {"track": False, **earlier}
     for name in FIXED:
         if name in earlier and earlier[name] != getattr(options, name):
             raise _cannot_resume(folder, name, earlier[name], getattr(options, name))
+    if options.track:
+        _check_tracking(options)
+    elif "key_every" in given:
+        raise UsageError("`key_every` needs `track=True`.")
     return options
+
+
+def _check_tracking(options: Options) -> None:
+    if options.proposals is not None:
+        raise UsageError("`track` follows objects, and not `proposals`. Leave out one of them.")
+    if options.stages:
+        raise UsageError("`track` does not segment every frame, so it has no `stages` to draw.")
+    check_tracking(options.key_every)
 
 
 def with_model(

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from owseg.api.prediction.journal import Entry
+from owseg.api.prediction.sequences import frames_to_track
 from owseg.core.errors import UsageError
 from owseg.core.storage.files import relative_path
 from owseg.core.storage.layout import FreeNames, shown_name
@@ -37,7 +38,7 @@ class Plan:
         root: the folder that the names start from. The first call sets it, so that no name ever
             changes, and a later photo outside it gets a name such as ../tuesday/a.jpg.
         names: the name of each of the call's images, in their order.
-        tasks: those that are new or have changed.
+        tasks: those that are new or have changed, and in tracking the rest of their sequences.
     """
 
     root: Path | None
@@ -49,7 +50,9 @@ class Plan:
         return dict(zip(self.names, photos.images.values(), strict=True))
 
 
-def make_plan(photos: Photos, entries: Mapping[str, Entry], earlier_root: Path | None) -> Plan:
+def make_plan(
+    photos: Photos, entries: Mapping[str, Entry], earlier_root: Path | None, track: bool
+) -> Plan:
     given_root = photos.root and photos.root.resolve()
     root = _root(photos, entries, earlier_root) or given_root
     names: dict[str, Source] = {}
@@ -65,12 +68,17 @@ def make_plan(photos: Photos, entries: Mapping[str, Entry], earlier_root: Path |
     for entry in entries.values():
         pictures.take(entry.picture)
     numbers = itertools.count(1 + max((entry.number for entry in entries.values()), default=-1))
+    wanted = {
+        name for name in names if name not in entries or not entries[name].is_for(names[name])
+    }
+    if track:
+        wanted = frames_to_track(names, wanted, entries)
     tasks = []
-    for name, source in names.items():
+    for name in names:
         if name not in entries:
             picture = pictures.take(shown_name(name, root)).with_suffix(".jpg")
             tasks.append(Task(name, next(numbers), str(picture)))
-        elif not entries[name].is_for(source):
+        elif name in wanted:
             tasks.append(Task(name, next(numbers), entries[name].picture))
     return Plan(root, list(names), tasks)
 

@@ -2,13 +2,14 @@
 
 Each worker thread reads a batch, runs the network on it and draws its pictures, so these steps
 overlap across workers. The calling thread decodes video frames, and writes the results in order.
+In tracking it also runs the network, since each frame needs the one before, and the workers draw.
 """
 
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, groupby
 from typing import Any
 
 from PIL import Image
@@ -16,6 +17,7 @@ from PIL import Image
 from owseg.api.prediction.journal import Journal
 from owseg.api.prediction.options import Options
 from owseg.api.prediction.plan import Plan, Task
+from owseg.api.prediction.sequences import sequence_of
 from owseg.core.distributed import shard
 from owseg.core.errors import OwsegError
 from owseg.core.images import ImageLike, read_image
@@ -48,6 +50,8 @@ class Result:
 
 
 Input = tuple[Task, ImageLike | OwsegError]
+Version = Mapping[str, str | None]
+TrackedFrame = tuple[Task, Version, Image.Image, Instances] | OwsegError
 
 
 class Segmenter:
@@ -58,16 +62,21 @@ class Segmenter:
     """
 
     def __init__(self, model: Model, options: Options, photos: Photos, plan: Plan) -> None:
-        self._options, self._photos, self._tasks = options, photos, shard(plan.tasks)
+        self._options, self._photos = options, photos
         self._sources: Mapping[str, Source] = plan.sources(photos)
-        self._model, self._workers = _shared_out(model, len(self._sources))
+        if options.track:
+            self._tasks: Sequence[Task] = list(chain.from_iterable(shard(_sequences(plan.tasks))))
+            self._model, self._workers = model, min(model.threads, MOST_WORKERS)
+        else:
+            self._tasks = shard(plan.tasks)
+            self._model, self._workers = _shared_out(model, len(self._sources))
         self._network = threading.Semaphore(
             BATCHES_ON_A_GPU if model.batch_size > 1 else self._workers
         )
         self.failures: dict[str, str] = {}
 
     def run(self, output: OutputFolder, journal: Journal) -> None:
-        with closing(in_threads(self._process, self._batches(), self._workers)) as batches:
+        with closing(self._results()) as batches:
             results = chain.from_iterable(batches)
             for done, task in enumerate(track(self._tasks, "Segmenting"), start=1):
                 result = next(results)
@@ -80,6 +89,30 @@ class Segmenter:
                 journal.add(result.about, result.objects)
                 if done % PHOTOS_BETWEEN_TRIMS == 0:
                     trim_heap()
+
+    def _results(self) -> Generator[list[Result | OwsegError], None, None]:
+        if self._options.track:
+            return in_threads(self._draw_tracked, self._tracked(), self._workers)
+        return in_threads(self._process, self._batches(), self._workers)
+
+    def _tracked(self) -> Iterator[TrackedFrame]:
+        options = self._options
+        for tasks in _sequences(self._tasks):
+            tracker = self._model.tracker(
+                options.min_score,
+                key_every=options.key_every,
+                tile=options.tile,
+                one_owner=options.one_owner,
+            )
+            for task in tasks:
+                version, photo = self._version(task), _read(self._decoded(task))
+                if isinstance(photo, OwsegError):
+                    yield photo
+                else:
+                    yield task, version, photo, tracker.update(photo)
+
+    def _draw_tracked(self, frame: TrackedFrame) -> list[Result | OwsegError]:
+        return [frame if isinstance(frame, OwsegError) else self._drawn(*frame)]
 
     def _batches(self) -> Iterator[list[Input]]:
         size = 1 if self._options.stages or self._options.tile else self._model.batch_size
@@ -98,15 +131,15 @@ class Segmenter:
         photos = [_read(image) for _, image in batch]
         with self._network:
             found = self._segment([p for p in photos if isinstance(p, Image.Image)])
-        if self._options.label is not None:  # It takes the place of the model's names.
-            found = [(replace(objects, categories=None), stages) for objects, stages in found]
         answers = iter(found)
         return [
-            photo if isinstance(photo, OwsegError) else _drawn(task, version, photo, *next(answers))
+            photo
+            if isinstance(photo, OwsegError)
+            else self._drawn(task, version, photo, *next(answers))
             for (task, _), version, photo in zip(batch, versions, photos, strict=True)
         ]
 
-    def _version(self, task: Task) -> dict[str, str | None]:
+    def _version(self, task: Task) -> Version:
         source = self._sources[task.name]
         return {"stamp": stamp_of(source), "sha256": content_hash(source)}
 
@@ -121,6 +154,24 @@ class Segmenter:
         if len(photos) > 1:
             return [(objects, None) for objects in model.predict_batch(photos, *limits, **manner)]
         return [(model.predict(photo, *limits, **manner), None) for photo in photos]
+
+    def _drawn(
+        self,
+        task: Task,
+        version: Version,
+        photo: Image.Image,
+        objects: Instances,
+        stages: Panels | None = None,
+    ) -> Result:
+        if self._options.label is not None:  # It takes the place of the model's names.
+            objects = replace(objects, categories=None)
+        files, page = draw_pictures(task.number, task.picture, photo, objects, stages)
+        about = {"name": task.name, "picture": task.picture, **version, "page": page}
+        return Result(objects, about, files)
+
+
+def _sequences(tasks: Sequence[Task]) -> list[list[Task]]:
+    return [list(own) for _, own in groupby(tasks, lambda task: sequence_of(task.name))]
 
 
 def _shared_out(model: Model, photos: int) -> tuple[Model, int]:
@@ -140,15 +191,3 @@ def _read(image: ImageLike | OwsegError) -> Image.Image | OwsegError:
         return image if isinstance(image, OwsegError) else read_image(image)
     except OwsegError as error:
         return error
-
-
-def _drawn(
-    task: Task,
-    version: Mapping[str, str | None],
-    photo: Image.Image,
-    objects: Instances,
-    stages: Panels | None,
-) -> Result:
-    files, page = draw_pictures(task.number, task.picture, photo, objects, stages)
-    about = {"name": task.name, "picture": task.picture, **version, "page": page}
-    return Result(objects, about, files)

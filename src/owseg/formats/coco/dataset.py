@@ -178,7 +178,7 @@ def _load(
             if annotation.counts and _has_short_polygon(record["segmentation"]):
                 problems.leave_out(path, where, "a polygon of under three points has no area")
             if annotation.track_id == UNTRACKED and track_id_of(record) not in NO_TRACK:
-                problems.leave_out(path, where, "a track id that is no whole number cannot be kept")
+                problems.leave_out(path, where, "a track id is no whole number under 10^18")
             annotations.append(annotation)
     return annotations
 

@@ -23,7 +23,9 @@ def read_outline(record: dict[str, Any], size: Size) -> tuple[bytes | None, list
 def track_id_of(record: dict[str, Any]) -> Any:
     """Return what a record states as its track id. CVAT puts it among the attributes."""
     attributes = record.get("attributes")
-    return record.get("track_id", attributes.get("track_id") if isinstance(attributes, dict) else None)
+    return record.get(
+        "track_id", attributes.get("track_id") if isinstance(attributes, dict) else None
+    )
 
 
 def _box(bbox: Any) -> list[float]:

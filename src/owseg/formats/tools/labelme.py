@@ -122,7 +122,9 @@ def _annotation(shape: dict[str, Any], kind: str, where: str, size: Size) -> Ann
     label = shape.get(CROWD_CLASS, IGNORE) if is_crowd else shape["label"]
     box = None if counts else box_around(shape["points"])
     score, track_id = optional_score(shape.get("score")), read_track_id(shape.get("track_id"))
-    return Annotation(counts, class_name(label), where, box, is_crowd, score=score, track_id=track_id)
+    return Annotation(
+        counts, class_name(label), where, box, is_crowd, score=score, track_id=track_id
+    )
 
 
 def _mask(shape: dict[str, Any], kind: str, size: Size) -> bytes | None:
