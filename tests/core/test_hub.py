@@ -8,7 +8,6 @@ from huggingface_hub import constants, errors
 
 import owseg
 from owseg import InputError
-from owseg.core.storage import hub
 from owseg.core.storage.hub import PINS, Pin, fetch, revision_of
 from owseg.inference.model_folder import RECORD, SHIPPED, read_record
 
@@ -46,7 +45,7 @@ def requests(monkeypatch):
         weights = "old" if revision == OLD else "new"
         return cache(revision or NEW, weights, is_main=not revision, files=[file]) / file
 
-    monkeypatch.setattr(hub, "hf_hub_download", download)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
     return asked
 
 
@@ -111,7 +110,7 @@ def test_with_no_network_and_no_cache_it_says_what_to_download():
 )
 def test_a_refusal_of_the_hub_is_not_blamed_on_the_network(monkeypatch, refusal, cause):
     error = refusal("no", response=Mock(headers={}))
-    monkeypatch.setattr(hub, "hf_hub_download", Mock(side_effect=error))
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", Mock(side_effect=error))
     with pytest.raises(InputError, match=cause):
         fetch(["a/net"], FILES, {"a/net": Pin(OLD)})
 
@@ -122,7 +121,7 @@ def test_a_refusal_of_the_hub_is_not_blamed_on_the_network(monkeypatch, refusal,
 def test_a_mirror_that_lacks_a_file_is_told_from_one_that_is_down(monkeypatch, status, cause):
     error = errors.LocalEntryNotFoundError("no")
     error.__cause__ = errors.HfHubHTTPError("no", response=Mock(headers={}, status_code=status))
-    monkeypatch.setattr(hub, "hf_hub_download", Mock(side_effect=error))
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", Mock(side_effect=error))
     with pytest.raises(InputError, match=cause):
         fetch(["a/net"], FILES)
 
@@ -145,7 +144,7 @@ def test_a_trained_model_records_its_encoders_commit_and_asks_for_it(
         snapshot = cache(OLD, "", files=[])
         return shutil.copy(Path(tiny_dino, file), snapshot)
 
-    monkeypatch.setattr(hub, "hf_hub_download", download)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
     settings = {"encoders": ["a/net"], "mask_head": "roi", "image_size": 64, "parts": "none"}
     options = {"steps": 1, "device": "cpu"}
     model = owseg.train(shapes, tmp_path / "a", settings=settings | {"width": 4}, **options).model

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from huggingface_hub import constants, errors, hf_hub_download
-from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
+# The rest of it is imported only for a download, since it loads an HTTP client.
+from huggingface_hub import constants
 
 from owseg.core.errors import InputError
 from owseg.core.progress import log
@@ -55,7 +55,10 @@ def fetch(
     """
     wanted = {name: _pin_for(name, pins or {}) for name in names}
     folders = {name: folder for name in names if (folder := _on_disk(name, files, wanted[name]))}
-    for name in [name for name in wanted if name not in folders]:
+    missing = [name for name in wanted if name not in folders]
+    for name in missing:
+        _check_name(name, files)
+    for name in missing:
         log.info(f"Downloading {name} from the Hugging Face Hub, this once.")
         try:
             folders[name] = _download(name, files, wanted[name].revision)
@@ -82,12 +85,6 @@ def _on_disk(name: str, files: Sequence[str], pin: Pin) -> Path | None:
 
     if is_complete(Path(name)):
         return Path(name)
-    try:
-        validate_repo_id(name)
-    except ValueError as error:
-        raise InputError(
-            f"{name} is neither a folder with {' and '.join(files)} nor a Hub name."
-        ) from error
     # The cache is read directly, because a download by commit leaves no branch to look up.
     repository = Path(constants.HF_HUB_CACHE, f"models--{name.replace('/', '--')}")
     cached = {each.name: each for each in repository.glob("snapshots/*") if is_complete(each)}
@@ -101,7 +98,20 @@ def _on_disk(name: str, files: Sequence[str], pin: Pin) -> Path | None:
     return None
 
 
+def _check_name(name: str, files: Sequence[str]) -> None:
+    from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
+
+    try:
+        validate_repo_id(name)
+    except ValueError as error:
+        raise InputError(
+            f"{name} is neither a folder with {' and '.join(files)} nor a Hub name."
+        ) from error
+
+
 def _download(name: str, files: Sequence[str], revision: str | None) -> Path:
+    from huggingface_hub import hf_hub_download
+
     for file in files:
         folder = Path(hf_hub_download(name, file, revision=revision)).parent
         revision = folder.name  # All files come from one commit, even during an upload.
@@ -111,6 +121,8 @@ def _download(name: str, files: Sequence[str], revision: str | None) -> Path:
 def _explained(
     error: Exception, name: str, files: Sequence[str], lacking: Mapping[str, Pin]
 ) -> str:
+    from huggingface_hub import errors
+
     match error:
         case errors.GatedRepoError():
             return f"{name} is gated. Accept its terms on the Hub, then run: hf auth login"
