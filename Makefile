@@ -9,7 +9,7 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --editable ".[video,export,demo,dev]"
+	$(BIN)/python -m pip install --editable ".[train,video,demo,dev]"
 	touch $@
 
 demo: $(INSTALLED)
