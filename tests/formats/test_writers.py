@@ -139,7 +139,18 @@ def test_the_brush_code_round_trips(dense):
         label_studio_rle.decode(label_studio_rle.encode(*crop, masks.size), masks.size)
         for crop in masks.crops()
     ]
-    assert np.array_equal(decoded, dense)
+    assert np.array_equal(Masks(tuple(decoded), masks.size).dense(), dense)
+
+
+def test_the_brush_code_splits_runs_that_are_too_long():
+    # Before the one pixel lie exactly two of the longest runs, and after it one and a part.
+    packed = label_studio_rle.encode(128, 0, np.ones((1, 1), bool), (200, 256))
+    longest = f"111{2**16 - 1:016b}00000000"
+    last = f"111{(72 * 256 - 1) * 4 - 2**16 - 1:016b}00000000"
+    bits = "".join(f"{byte:08b}" for byte in packed)[53:]
+    assert bits.startswith(2 * longest + "10001111111111" + longest + last)
+    decoded = Masks((label_studio_rle.decode(packed, (200, 256)),), (200, 256))
+    assert np.argwhere(decoded.dense()[0]).tolist() == [[128, 0]]
 
 
 def test_the_brush_code_by_hand():
@@ -147,7 +158,7 @@ def test_the_brush_code_by_hand():
     head = f"{8:032b}00111" + "0010" + "0011" + "0111" + "1111"
     bits = head + "1 00 011 00000000  0 00 011 00001001 00001001 00001001 11001000".replace(" ", "")
     packed = np.packbits([int(bit) for bit in bits]).tolist()
-    assert label_studio_rle.decode(packed, (1, 2)).tolist() == [[False, True]]
+    assert label_studio_rle.decode(packed, (1, 2)) == Masks.from_dense([[[0, 1]]]).counts[0]
     with pytest.raises(ValueError, match="covers 2 pixels, but the image has 3"):
         label_studio_rle.decode(packed, (1, 3))
     with pytest.raises(ValueError, match="ends before"):

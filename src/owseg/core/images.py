@@ -194,4 +194,4 @@ def _to_rgb(image: Image.Image) -> Image.Image:
         image = _from_bytes(deep_images.stretch(np.atleast_3d(np.asarray(image))))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
+    return image if image.mode == "RGB" else image.convert("RGB")

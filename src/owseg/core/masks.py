@@ -20,6 +20,15 @@ def positions(index: Index, length: int) -> NDArray[np.int64]:
     return np.atleast_1d(np.arange(length)[index])
 
 
+def _tight_crop(mask: NDArray[np.bool_]) -> tuple[NDArray[np.bool_], int, int]:
+    """Return a mask's pixels within its box, and the box's top and left."""
+    if not len(rows := np.flatnonzero(mask.any(axis=1))):
+        return mask[:0, :0], 0, 0
+    band = mask[rows[0] : rows[-1] + 1]
+    columns = np.flatnonzero(band.any(axis=0))
+    return band[:, columns[0] : columns[-1] + 1], rows[0], columns[0]
+
+
 @dataclass(frozen=True, repr=False)
 class Masks:
     """N masks of one image. Only `dense` builds full-size arrays.
@@ -39,7 +48,7 @@ class Masks:
         if dense.ndim != 3:
             raise ValueError(f"Expected masks of shape (N, H, W), got {dense.shape}.")
         size = (dense.shape[1], dense.shape[2])
-        return cls(tuple(rle.encode_crop(mask, 0, 0, size) for mask in dense), size)
+        return cls(tuple(rle.encode_crop(*_tight_crop(mask), size) for mask in dense), size)
 
     def __len__(self) -> int:
         return len(self.counts)
@@ -70,8 +79,7 @@ class Masks:
     def crops(self) -> Iterator[tuple[int, int, NDArray[np.bool_]]]:
         """Yield (top, left, pixels) for each mask, decoded within its box only."""
         for counts, box in zip(self.counts, self.boxes().astype(int).tolist(), strict=True):
-            left, top, right, bottom = box
-            yield top, left, rle.decode_columns(counts, self.size[0], left, right)[top:bottom]
+            yield box[1], box[0], rle.decode_crop(counts, box, self.size)
 
     def sampled(
         self, rows: NDArray[np.int64], columns: NDArray[np.int64]
@@ -80,7 +88,7 @@ class Masks:
         for top, left, crop in self.crops():
             y0, y1 = np.searchsorted(rows, [top, top + crop.shape[0]])
             x0, x1 = np.searchsorted(columns, [left, left + crop.shape[1]])
-            yield y0, x0, crop[np.ix_(rows[y0:y1] - top, columns[x0:x1] - left)]
+            yield y0, x0, crop[rows[y0:y1] - top][:, columns[x0:x1] - left]
 
     def areas(self) -> NDArray[np.int64]:
         """Count each mask's pixels."""
@@ -113,6 +121,8 @@ class Masks:
         """Merge all masks into one."""
         if not len(self):
             return Masks((rle.encode_crop(np.zeros((0, 0), bool), 0, 0, self.size),), self.size)
+        if len(self) == 1:
+            return self
         return Masks((coco_mask.merge(self.to_coco())["counts"],), self.size)
 
     def within(self, region: "Masks") -> "Masks":

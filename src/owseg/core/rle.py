@@ -8,6 +8,9 @@ from pycocotools import mask as coco_mask
 
 from owseg.core.types import Size
 
+_DIGITS = np.r_[0:16, -16:0, 0:32]
+"""What each character adds to a number. The first 32 end a number, and so carry its sign."""
+
 
 def compress(runs: NDArray[np.int64], size: Size) -> bytes:
     """Pack run lengths into COCO's compressed string."""
@@ -59,23 +62,29 @@ def foreground_runs(strings: Sequence[bytes]) -> tuple[NDArray[np.int64], NDArra
 
 def _numbers(counts: bytes) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """Return the numbers that a string holds, and the position at which each ends."""
-    codes = np.frombuffer(counts, np.uint8).astype(np.int64) - ord("0")
-    if not len(codes) or codes.min() < 0 or codes.max() > 63 or codes[-1] & 32:
+    codes = np.frombuffer(counts, np.uint8) - np.uint8(ord("0"))  # Lower ones wrap around.
+    if not len(codes) or codes.max() > 63 or codes[-1] & 32:
         raise ValueError("its counts are not a COCO RLE string")
-    ends = np.flatnonzero(codes < 32) + 1
-    lengths = np.diff(ends, prepend=0)
-    starts = ends - lengths
-    digits = np.arange(len(codes)) - np.repeat(starts, lengths)
-    numbers = np.add.reduceat((codes & 31) << (5 * digits), starts)
-    return numbers - ((codes[ends - 1] >> 4) << (5 * lengths)), ends
+    bounds = np.concatenate([[0], (codes < 32).nonzero()[0] + 1])
+    starts, ends = bounds[:-1], bounds[1:]
+    shifts = 5 * (np.arange(len(codes)) - starts.repeat(ends - starts))
+    return np.add.reduceat(_DIGITS[codes] << shifts, starts), ends
 
 
 def encode_edges(edges: NDArray[np.int64], size: Size) -> bytes:
     """Encode the mask that flips at each of these pixel positions. Two flips at one cancel."""
     pixels = size[0] * size[1]
-    flips, repeats = np.unique(edges, return_counts=True)
-    flips = flips[(repeats % 2 == 1) & (flips < pixels)]
-    return compress(np.diff(flips, prepend=0, append=pixels), size)
+    flips = np.sort(edges[edges < pixels])
+    if (flips[1:] == flips[:-1]).any():
+        flips, repeats = np.unique(flips, return_counts=True)
+        flips = flips[repeats % 2 == 1]
+    return compress(_lengths(flips, pixels), size)
+
+
+def _lengths(flips: NDArray[np.int64], total: int) -> NDArray[np.int64]:
+    """Return the runs into which ascending positions divide `total` pixels."""
+    bounds = np.concatenate([[0], flips, [total]])
+    return bounds[1:] - bounds[:-1]
 
 
 def subtract(counts: bytes, other: bytes, size: Size) -> bytes:
@@ -87,14 +96,19 @@ def subtract(counts: bytes, other: bytes, size: Size) -> bytes:
 
 def encode_crop(crop: NDArray[np.bool_], top: int, left: int, size: Size) -> bytes:
     """Encode the mask that is `crop` at (top, left) and empty elsewhere, without building it."""
-    column, row = np.nonzero(np.diff(crop.T, axis=1, prepend=False, append=False))
+    height, width = crop.shape
+    columns = np.zeros((width, height + 2), bool)
+    columns[:, 1:-1] = crop.T
+    column, row = np.divmod(np.flatnonzero(columns[:, 1:] != columns[:, :-1]), height + 1)
     # A run that passes from the bottom of one column to the top of the next flips twice there.
     return encode_edges((column + left) * size[0] + row + top, size)
 
 
-def decode_columns(counts: bytes, height: int, left: int, right: int) -> NDArray[np.bool_]:
-    """Decode only the columns from `left` up to `right`, as a (height, right - left) array."""
-    ends = expand(counts).cumsum().clip(left * height, right * height)
-    is_foreground = np.arange(len(ends)) % 2 == 1
-    pixels = np.repeat(is_foreground, np.diff(ends, prepend=left * height))
-    return pixels.reshape(right - left, height).T
+def decode_crop(counts: bytes, box: Sequence[int], size: Size) -> NDArray[np.bool_]:
+    """Decode a mask within an xyxy box only."""
+    left, top, right, bottom = box
+    height, width = bottom - top, right - left
+    column, row = np.divmod(expand(counts).cumsum(), size[0])
+    flips = (column - left) * height + np.minimum(np.maximum(row - top, 0), height)
+    runs = _lengths(np.minimum(np.maximum(flips[:-1], 0), height * width), height * width)
+    return (np.arange(len(runs)) % 2 == 1).repeat(runs).reshape(width, height).T

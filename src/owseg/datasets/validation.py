@@ -138,10 +138,10 @@ def examine(case: Case, photos: bool, is_upright: bool, crowds: str) -> Case:
             annotations[i] = replace(each, is_crowd=False)
             case.freed[each.flagged_by] += 1
     objects = gather(annotations, size)
-    for each, box in zip(annotations, objects.masks.boxes(), strict=True):
+    for each, box in zip(annotations, objects.masks.boxes().tolist(), strict=True):
         if each.counts is None:
             problems.warn(entry.file, each.record, NO_MASK)
-        elif not box.any():
+        elif not any(box):
             problems.warn(entry.file, each.record, "its mask covers no pixel of the image")
     case.sample = Sample(
         entry.id, entry.names, size, objects, case.path, is_upright, entry.split, entry.is_finished

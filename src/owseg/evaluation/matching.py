@@ -52,18 +52,20 @@ def assign(
     crowd: NDArray[np.bool_],
     thresholds: NDArray[np.float64],
 ) -> NDArray[np.int64]:
-    """Return the (thresholds, D) object that each prediction matches. G stands for none."""
+    """Return the (T, D) object that each prediction matches at T rising thresholds. G is none."""
     predictions, objects = iou.shape
-    rows = np.arange(len(thresholds))
     matched = np.full((len(thresholds), predictions), objects)
-    free = np.ones((len(thresholds), objects), bool)
-    for prediction in np.flatnonzero((iou >= thresholds[0]).any(axis=1)):
-        eligible = (free | crowd) & (iou[prediction] >= thresholds[:, None])
-        counted = eligible & ~ignored
-        eligible = np.where(counted.any(axis=1, keepdims=True), counted, eligible)
-        # Among equal IoUs, pycocotools takes the last object.
-        best = objects - 1 - (iou[prediction] * eligible)[:, ::-1].argmax(axis=1)
-        found = eligible.any(axis=1)
-        matched[found, prediction] = best[found]
-        free[rows[found], best[found]] = False
+    rows, columns = np.nonzero(iou >= thresholds[0])
+    overlaps = iou[rows, columns]
+    # Each prediction's objects, the preferred first. Of equals, pycocotools takes the last.
+    order = np.lexsort((-columns, -overlaps, ignored[columns], rows))
+    pairs = list(zip(*(each[order].tolist() for each in (rows, columns, overlaps)), strict=True))
+    is_crowd = crowd.tolist()
+    for own, threshold in zip(matched, thresholds.tolist(), strict=True):
+        pairs = [pair for pair in pairs if pair[2] >= threshold]
+        taken, last_matched = set(), -1
+        for row, column, _ in pairs:
+            if row != last_matched and (is_crowd[column] or column not in taken):
+                own[row], last_matched = column, row
+                taken.add(column)
     return matched

@@ -54,23 +54,24 @@ def gather(annotations: Sequence[Annotation], size: Size) -> Instances:
 
     Where only some have a score, that of the others is NaN.
     """
-    nothing = rle.compress(np.array([size[0] * size[1]]), size)
-    masks = Masks(tuple(each.counts or nothing for each in annotations), size)
-    tight = masks.boxes()
-    stated, scores = (
-        np.array([each.area for each in annotations]),
-        [each.score for each in annotations],
-    )
+    counts = tuple(each.counts or _no_pixels(size) for each in annotations)
+    masks, scores = Masks(counts, size), [each.score for each in annotations]
+    boxes = [each.box for each in annotations]
+    if not all(boxes):
+        boxes = [box or tight for box, tight in zip(boxes, masks.boxes().tolist(), strict=True)]
+    areas = np.array([each.area for each in annotations], float)
     return Instances(
         masks,
-        np.array(
-            [each.box or box for each, box in zip(annotations, tight, strict=True)], float
-        ).reshape(-1, 4),
+        np.array(boxes, float).reshape(-1, 4),
         scores=None if set(scores) == {None} else np.array(scores, float),
         categories=np.array([class_name(each.label) for each in annotations], str),
         crowd=np.array([each.is_crowd or each.counts is None for each in annotations], bool),
-        stated_areas=np.where(stated > 0, stated, masks.areas()),
+        stated_areas=areas if (areas > 0).all() else np.where(areas > 0, areas, masks.areas()),
     )
+
+
+def _no_pixels(size: Size) -> bytes:
+    return rle.compress(np.array([size[0] * size[1]]), size)
 
 
 def merge_groups(shapes: Iterable[tuple[Hashable, Annotation]], size: Size) -> list[Annotation]:
@@ -107,22 +108,24 @@ def around_turned_box(box: Sequence[float], degrees: float) -> list[float]:
 def from_polygons(polygons: Sequence[Any], size: Size) -> bytes | None:
     """Draw the pixels whose centres lie in any of the rings of xy points, as COCO does."""
     rings = [np.array(polygon, np.float64).ravel() for polygon in polygons]
-    for ring in rings:
-        if len(ring) % 2:
-            raise ValueError("one of its polygons has an odd number of coordinates")
-        if not np.abs(ring).max(initial=0) <= 10 * max(size):
-            raise ValueError("one of its polygons has a point far outside the image, or no number")
-    _check_length(rings, size)
+    if any(len(ring) % 2 for ring in rings):
+        raise ValueError("one of its polygons has an odd number of coordinates")
+    reaches = [np.abs(ring).max(initial=0) for ring in rings]
+    if not all(reach <= 10 * max(size) for reach in reaches):
+        raise ValueError("one of its polygons has a point far outside the image, or no number")
+    _check_length(rings, longest_edge=2 * max(reaches, default=0))
     # Fewer than three points enclose nothing, and pycocotools would take two for a box.
-    areas = [ring.tolist() for ring in rings if len(ring) >= 6]
-    return coco_mask.merge(coco_mask.frPyObjects(areas, *size))["counts"] if areas else None
+    if not (areas := [ring for ring in rings if len(ring) >= 6]):
+        return None
+    drawn = coco_mask.frPyObjects(areas, *size)
+    return (coco_mask.merge(drawn) if len(drawn) > 1 else drawn[0])["counts"]
 
 
-def _check_length(rings: list[NDArray[np.float64]], size: Size) -> None:
+def _check_length(rings: list[NDArray[np.float64]], longest_edge: float) -> None:
     if (points := sum(map(len, rings)) // 2) > MOST_POINTS:
         raise ValueError(f"its polygons have over {MOST_POINTS:,} points. Store it as RLE")
-    # No edge is longer than 20 times the image, so most polygons need no measuring.
-    if points * 20 * max(size) > MOST_OUTLINE_PIXELS:
+    # Most polygons are too small to need measuring.
+    if points * longest_edge > MOST_OUTLINE_PIXELS:
         edges = (ring.reshape(-1, 2) - np.roll(ring, 2).reshape(-1, 2) for ring in rings)
         if sum(np.abs(each).max(axis=1, initial=0).sum() for each in edges) > MOST_OUTLINE_PIXELS:
             raise ValueError(

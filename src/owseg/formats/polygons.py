@@ -22,8 +22,9 @@ def one_polygon(top: int, left: int, crop: NDArray[np.bool_], tolerance: float |
 
 def pieces(top: int, left: int, crop: NDArray[np.bool_], tolerance: float | None = 0) -> list[Ring]:
     """Outline each separate piece of a cropped mask with a ring, in which holes are bridged."""
-    labels, _ = label_pieces(crop)
     exact, by_piece = trace(crop), defaultdict(list)
+    # A single ring is a single piece, so the mask can stand in for its labels.
+    labels = label_pieces(crop)[0] if len(exact) > 1 else crop
     for index, ring in simplify(exact, crop, tolerance).items():
         by_piece[labels[_pixel_inside(exact[index])]].append(ring)
     return [bridged(rings) + np.array([left, top]) for rings in by_piece.values()]
@@ -31,10 +32,12 @@ def pieces(top: int, left: int, crop: NDArray[np.bool_], tolerance: float | None
 
 def trace(mask: NDArray[np.bool_]) -> list[Ring]:
     """Return the outlines of a mask's pieces, clockwise, and of its holes, anticlockwise."""
-    padded = np.pad(mask, 1).astype(np.int8)
+    padded = np.zeros(np.add(mask.shape, 2), np.int8)
+    padded[1:-1, 1:-1] = mask
     # This is 1 where the outline turns, and 2 where two pixels meet at a corner only.
     turns = np.abs(np.diff(np.diff(padded, axis=0), axis=1))
-    corners = np.repeat(np.argwhere(turns), turns[turns > 0], axis=0)[:, ::-1]
+    places = np.flatnonzero(turns > 0)
+    corners = np.column_stack(np.divmod(places.repeat(turns.flat[places]), turns.shape[1])[::-1])
     # The corners of a row pair up into horizontal edges, and those of a column into vertical ones.
     by_column = np.argsort(corners[:, 0], kind="stable")
     above_or_below = np.empty(len(corners), np.int64)

@@ -174,7 +174,7 @@ def class_name(value: Any) -> str:
 def optional_score(value: Any) -> float | None:
     """Read a score from a field that tools also leave empty, or use for something else."""
     try:
-        return None if isinstance(value, bool) else number(value, "score")
+        return None if value is None or isinstance(value, bool) else number(value, "score")
     except (ValueError, OverflowError):
         return None
 

@@ -23,7 +23,7 @@ def read_outline(record: dict[str, Any], size: Size) -> tuple[bytes | None, list
 def _box(bbox: Any) -> list[float]:
     if not isinstance(bbox, list) or len(bbox) != 4:
         raise ValueError(f"its bbox {bbox!r} is not [x, y, width, height]")
-    x, y, width, height = (number(value, "bbox") for value in bbox)
+    x, y, width, height = [number(value, "bbox") for value in bbox]
     if width < 0 or height < 0:
         raise ValueError(f"its bbox {bbox} has a negative width or height")
     return [x, y, x + width, y + height]
@@ -52,13 +52,14 @@ def _from_rle(segmentation: dict[str, Any], size: Size) -> bytes:
     counts = segmentation["counts"]
     runs = rle.expand(counts.encode()) if isinstance(counts, str) else np.array(counts, np.float64)
     # Runs of any length could add up to the image's size by overflowing.
-    if runs.ndim != 1 or not ((runs >= 0) & (runs < 2**32) & (runs % 1 == 0)).all():
+    is_in_range = runs.ndim == 1 and runs.min(initial=0) >= 0 and runs.max(initial=0) < 2**32
+    if not is_in_range or (runs.dtype.kind == "f" and (runs % 1).any()):
         raise ValueError("its RLE counts are not a list of run lengths")
     runs = runs.astype(np.int64)
     if runs.sum() != height * width:
         raise ValueError(f"its RLE covers {runs.sum()} pixels, but the image has {height * width}")
     # pycocotools' IoU can stop early at a run of no length, so such runs are merged away.
-    return rle.encode_edges(runs.cumsum(), size)
+    return rle.compress(runs, size) if runs[1:].all() else rle.encode_edges(runs.cumsum(), size)
 
 
 def coco_records(picture: Picture, export: Export, polygons: bool = False) -> list[dict[str, Any]]:

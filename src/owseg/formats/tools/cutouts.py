@@ -8,6 +8,9 @@ from owseg.core.images import read_image
 from owseg.core.storage.layout import FreeNames
 from owseg.formats.writing import Export, NameIndex, Picture, placed
 
+PNG_LEVEL = 3
+"""On photos, Pillow's default of 6 takes over twice as long for files of the same size."""
+
 
 class CutoutWriter:
     """The n-th object of a/b.jpg is a/b/n.png, cropped to its box."""
@@ -30,7 +33,7 @@ class CutoutWriter:
                 Image.fromarray(crop),
             )
             file = placed(self._folder / name.with_suffix("") / f"{number}.png")
-            cutout.save(file)
+            cutout.save(file, compress_level=PNG_LEVEL)
             self._classes.add(file, label)
 
     def finish(self) -> None:

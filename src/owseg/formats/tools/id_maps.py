@@ -106,12 +106,14 @@ class IdMapWriter:
         check_pixels(masks.size, picture.name)
         if len(masks) > MOST_OBJECTS:
             raise InputError(f"{picture.name} has more objects than 16 bits can number.")
-        ids, order = np.zeros(masks.size, np.uint16), np.argsort(-masks.areas(), kind="stable")
+        areas, ids = masks.areas(), np.zeros(masks.size, np.uint16)
+        order = np.argsort(-areas, kind="stable")[::-1]
         for i, (top, left, crop) in zip(order, masks[order].crops(), strict=True):
-            ids[top : top + crop.shape[0], left : left + crop.shape[1]][crop] = i + 1
-        kept = np.bincount(ids.ravel(), minlength=len(masks) + 1)[1:]
-        self._covered += int((kept == 0).sum())
-        self._cut += int(((kept > 0) & (kept < masks.areas())).sum())
+            window = ids[top : top + crop.shape[0], left : left + crop.shape[1]]
+            free = crop & (window == 0)
+            window[free], kept = i + 1, np.count_nonzero(free)
+            self._covered += int(kept == 0)
+            self._cut += int(0 < kept < areas[i])
         name = self._names.take(picture.file_name)
         file = placed(self._folder / "masks" / name.with_suffix(".png"))
         Image.fromarray(ids).save(file)

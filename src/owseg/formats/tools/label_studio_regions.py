@@ -118,7 +118,7 @@ def _outline(
     if key in ("rle", "imageDataURL"):
         check_pixels(size, "its image")
         decode = label_studio_rle.decode if key == "rle" else _decode_bitmask
-        return from_crop(decode(value[key], size), 0, 0, size), None
+        return decode(value[key], size), None
     percent = np.array(size[::-1]) / 100
     if key in ("points", "vertices"):
         points = value[key] if key == "points" else [(p["x"], p["y"]) for p in value[key]]
@@ -137,7 +137,7 @@ def _outline(
     return None, box_around((np.column_stack([corners.real, corners.imag]) + origin).round(6))
 
 
-def _decode_bitmask(address: str, size: Size) -> Any:
+def _decode_bitmask(address: str, size: Size) -> bytes:
     """Read a PNG data URL, which is transparent outside the mask."""
     data = base64.b64decode(address.rpartition(",")[2])
     with naming("its mask"), Image.open(BytesIO(data)) as image:
@@ -145,4 +145,4 @@ def _decode_bitmask(address: str, size: Size) -> Any:
             raise ValueError(
                 f"its mask is {image.width}x{image.height}, but the image is {size[1]}x{size[0]}"
             )
-        return np.asarray(image.convert("RGBA"))[..., 3] > 127
+        return from_crop(np.asarray(image.convert("RGBA"))[..., 3] > 127, 0, 0, size)

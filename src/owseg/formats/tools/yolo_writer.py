@@ -59,7 +59,8 @@ class YoloWriter:
         masks, lines = picture.objects.masks, []
         for label, crop in zip(picture.labels, masks.crops(), strict=True):
             ring = one_polygon(*crop, self._export.tolerance) / masks.size[::-1]
-            lines.append(f"{self._ids[label]} {' '.join(f'{v:.6f}' for v in ring.ravel())}\n")
+            line = "%d" + " %.6f" * ring.size + "\n"
+            lines.append(line % (self._ids[label], *ring.ravel().tolist()))
         name = self._names.take(_listable(picture.file_name))
         placed(self._folder / "labels" / name.with_suffix(".txt")).write_text("".join(lines))
         picture.copy_photo(copy := self._folder / "images" / name)
