@@ -26,6 +26,11 @@ test-peers:
 	.venv-peers/bin/python -m pip install --editable ".[peers]"
 	.venv-peers/bin/python -m pytest tests_with_peers
 
+# For benchmarks/speed.py. ultralytics is under the AGPL, and so stays out of our environment.
+.venv-fastsam:
+	$(PYTHON) -m venv $@
+	$@/bin/python -m pip install "ultralytics>=8.3,<9" || (rm -r $@ && false)
+
 $(ESLINT): package.json package-lock.json
 	npm ci --no-audit --no-fund
 	touch $@

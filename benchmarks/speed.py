@@ -1,125 +1,135 @@
-"""Time `predict` against SAM 2.1 tiny: one float32 pass of its encoder, and its automatic mode.
+"""Time our presets against FastSAM-s's network and one pass of SAM 2.1 tiny's encoder.
 
-    python benchmarks/speed.py PHOTO... [--models M...] [--automatic N] [--device D]
+    make .venv-fastsam
+    python benchmarks/speed.py PHOTO... [--models M...] [--passes N] [--automatic N] [--device D]
 
-All take turns, photo by photo, so that a busy machine slows them alike. `predict` is timed warm,
-from the file to 100 encoded masks. Its peak memory is that of the whole command on the same photos,
-in a process of its own. The automatic mode is transformers' `mask-generation` pipeline with its
-defaults, which takes minutes on a CPU, and so gets only the first N photos.
+All run on one thread, warm, and interleaved photo by photo, so that a busy machine slows them
+alike. Times are CPU seconds, or on a GPU elapsed ones. A preset is timed from the file to its
+encoded masks: the default answer, and 100 proposals. FastSAM-s is its network alone, at 640 px in
+float32, with random weights: see `fastsam.py`. SAM's encoder runs at 1024 px in float32, beside the
+first few photos only. So does its automatic mode, which is transformers' `mask-generation` pipeline
+and takes minutes a photo on a CPU. Five photos take about a minute.
 """
 
 import argparse
-import os
 import subprocess
-import sys
-import tempfile
 import time
-from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from statistics import mean
 
 import torch
-from transformers import Sam2Model, pipeline
 
 import owseg
-from owseg.inference.torch_runner import TorchRunner
+from owseg.core.images import read_image
 from owseg.nn.encoders.pretrained import Pretrained
 
-PROPOSALS = 100
+HERE = Path(__file__).resolve().parent
 SAM = "facebook/sam2.1-hiera-tiny"
+ANSWERS = {"objects": None, "100 proposals": 100}
+
+FASTSAM = "FastSAM-s's network, random weights"
+CHANNELS_LAST = "The same, channels-last"
+ENCODER = "SAM 2.1 tiny's encoder, one pass"
+AUTOMATIC = "SAM 2.1 tiny's automatic mode"
+UNITS = {FASTSAM: "/ FastSAM-s", CHANNELS_LAST: "/ channels-last", ENCODER: "Passes"}
+
+Times = dict[str, list[float]]
 
 
-def seconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
+@contextmanager
+def fastsam(python: Path, device: str) -> Iterator[Callable[[str], list[float]]]:
+    """Start `fastsam.py`, and yield a function that returns its two times for a photo."""
+    command = [python, HERE / "fastsam.py", device]
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as peer:
+
+        def seconds(photo: str) -> list[float]:
+            print(*read_image(photo).size[::-1], file=peer.stdin, flush=True)
+            if not (reply := peer.stdout.readline()):
+                raise SystemExit(f"{python} could not run FastSAM's network.")
+            return [float(each) for each in reply.split()]
+
+        yield seconds
 
 
-def yardstick(device: str) -> Callable[[], float]:
-    sam = Pretrained.named(SAM)[0].network(Sam2Model)
-    encoder = sam.get_submodule("vision_encoder").to(device)
+def sam_encoder(device: str) -> Callable[[str], float]:
+    from transformers import Sam2Model
+
+    encoder = Pretrained.named(SAM)[0].network(Sam2Model).vision_encoder.to(device)
     pixels = torch.randn(1, 3, 1024, 1024, device=device)
 
     @torch.inference_mode()
-    def one_pass() -> float:
+    def one_pass(photo: str) -> float:
         return encoder(pixels).last_hidden_state.sum().item()  # Reading it waits for a GPU.
 
     return one_pass
 
 
-def peak_gigabytes(photos: list[str], model: str, device: str) -> float:
-    with tempfile.TemporaryDirectory() as folder:
-        options = ["-o", folder, "--model", model, "--device", device, f"--proposals={PROPOSALS}"]
-        command = [sys.executable, "-m", "owseg", "predict", *photos, *options]
-        child = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-        _, status, usage = os.wait4(child.pid, 0)
-    if status:
-        raise SystemExit(f"{' '.join(command)} failed.")
-    return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+def contestants(options: argparse.Namespace) -> dict[str, tuple[Callable[[str], object], int]]:
+    """Return what runs in this process, each with the number of photos that it gets."""
+    works, device = {}, options.device
+    for name in options.models:
+        model = owseg.load(name, device=device, threads=1)
+        for answer, proposals in ANSWERS.items():
+            predict = partial(model.predict, proposals=proposals)
+            works[f"`{name}`, {answer}"] = predict, len(options.photos)
+        model.predict(options.photos[0])
+    if options.passes:
+        works[ENCODER] = sam_encoder(device), options.passes
+        works[ENCODER][0](options.photos[0])
+    if options.automatic:
+        from transformers import pipeline
+
+        works[AUTOMATIC] = pipeline("mask-generation", SAM, device=device), options.automatic
+    return works
 
 
-def stopwatches(model: owseg.Model) -> Counter[str]:
-    """Make a model add up the seconds of its stages. On a GPU they would not be waited for."""
-    spent: Counter[str] = Counter()
+def measure(options: argparse.Namespace) -> Times:
+    clock = time.process_time if options.device == "cpu" else time.perf_counter
+    times: Times = defaultdict(list)
+    with fastsam(options.fastsam, options.device) as peer_seconds:
+        peer_seconds(options.photos[0])
+        works = contestants(options)
+        for position, photo in enumerate(options.photos):
+            for name, seconds in zip((FASTSAM, CHANNELS_LAST), peer_seconds(photo), strict=True):
+                times[name].append(seconds)
+            for name, (work, count) in works.items():
+                if position < count:
+                    start = clock()
+                    work(photo)
+                    times[name].append(clock() - start)
+    return times
 
-    def watch(title: str, owner: object, method: str) -> None:
-        inner = getattr(owner, method)
 
-        def timed(*arguments: object) -> object:
-            start, result = time.perf_counter(), inner(*arguments)
-            spent[title] += time.perf_counter() - start
-            return result
-
-        setattr(owner, method, timed)
-
-    if isinstance(runner := model.runner, TorchRunner):
-        for member in runner.encoder.members:
-            watch(type(member).__name__, member, "forward")
-        for name, module in runner.network.named_children():
-            watch(name, module, "forward")
-        if hasattr(runner.network, "mask_head"):
-            watch("mask decoder", runner.network.mask_head, "decode")
-    return spent
+def print_table(times: Times) -> None:
+    units = {title: mean(times[name]) for name, title in UNITS.items() if name in times}
+    print(f"| | Seconds | {' | '.join(units)} |\n|---|---|{'---|' * len(units)}")
+    for name, own in times.items():
+        ratios = " | ".join(f"{mean(own) / unit:#.3g}" for unit in units.values())
+        print(f"| {name} | {mean(own):.3f} | {ratios} |")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("photos", nargs="+")
     parser.add_argument("--models", nargs="+", default=["fast", "default", "accurate", "tois"])
-    parser.add_argument("--automatic", type=int, default=2)
+    parser.add_argument("--passes", type=int, default=2, help="how many of SAM's encoder to time")
+    parser.add_argument("--automatic", type=int, default=0, help="how many photos SAM's grid gets")
     parser.add_argument("--device", default="cpu")
+    python = HERE.parent / ".venv-fastsam/bin/python"
+    parser.add_argument("--fastsam", type=Path, default=python, help="a Python with ultralytics")
     options = parser.parse_args()
-    photos, device, few = options.photos, options.device, options.automatic
-
-    # First, while this process is small: a child's peak starts from its parent's size.
-    peaks = {name: peak_gigabytes(photos, name, device) for name in options.models}
-    models, one_pass = {name: owseg.load(name, device=device) for name in peaks}, yardstick(device)
-    automatic = pipeline("mask-generation", SAM, device=device)
-    one_pass()
-    for model in models.values():
-        model.predict(photos[0], PROPOSALS)
-    stages, times = {name: stopwatches(model) for name, model in models.items()}, defaultdict(list)
-    for i, photo in enumerate(photos):
-        for name, model in models.items():
-            times[name].append(seconds(partial(model.predict, photo, PROPOSALS)))
-        times["pass"].append(seconds(one_pass))
-        if i < few:
-            times["automatic"].append(seconds(partial(automatic, photo)))
-
-    print(f"{len(photos)} photos on {device}, {torch.get_num_threads()} threads")
-    print(f"Encoder pass: {mean(times['pass']):.2f} s")
-    if few:
-        print(f"Automatic mode: {mean(times['automatic']):.0f} s")
-    for name in models:
-        own = times[name]
-        passes = sum(own) / sum(times["pass"])
-        print(f"{name}: {mean(own):.2f} s, {passes:.3f} passes, {peaks[name]:.2f} GB")
-        if few:
-            ratio = sum(times["automatic"]) / sum(own[:few])
-            print(f"  {ratio:.0f} times as fast as the automatic mode")
-        spent = {**stages[name], "all else": sum(own) - stages[name].total()}
-        print("  " + ", ".join(f"{title} {each / sum(own):.0%}" for title, each in spent.items()))
+    if not options.fastsam.exists():
+        parser.error(f"{options.fastsam} is missing. Run `make .venv-fastsam` first.")
+    torch.set_num_threads(1)
+    times = measure(options)
+    print(f"Means over {len(options.photos)} photos, on {options.device} with one thread.\n")
+    print_table(times)
 
 
 if __name__ == "__main__":
