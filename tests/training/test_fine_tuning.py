@@ -7,6 +7,7 @@ from PIL import Image
 import owseg
 from builders import instances, write_json
 from owseg.core.sample import Sample
+from owseg.nn.encoders.frozen import FrozenEncoder
 from owseg.training.data.splits import split
 from owseg.training.plan import plan_new_run
 from owseg.training.schedule import Schedule
@@ -64,6 +65,23 @@ def test_unlabelled_objects_are_still_found_unless_the_labels_are_complete(
     assert [len(each) for each in json.loads((tmp_path / "partial/spared.json").read_bytes())] == [
         1
     ] * 4
+
+
+def test_no_photo_is_encoded_for_its_unlabelled_objects_or_the_threshold(
+    tiny_run, squares, tmp_path, monkeypatch
+):
+    encoded, forward = [], FrozenEncoder.forward
+    monkeypatch.setattr(
+        FrozenEncoder,
+        "forward",
+        lambda self, images: encoded.extend(images) or forward(self, images),
+    )
+    monkeypatch.setattr("owseg.training.trainer.draw_samples", lambda *_: None)
+    settings = {"flip": False, "names": False, "scorings": 1, "keep_better": False}
+    owseg.train(squares, tmp_path / "run", init=tiny_run.model, steps=2, settings=settings)
+    assert len(json.loads((tmp_path / "run/spared.json").read_bytes())) == 3
+    # Each of three training photos once, and the held-out one before and after.
+    assert len(encoded) == 3 + 2
 
 
 def test_a_model_that_got_worse_is_not_kept(tiny_run, shapes, tmp_path):

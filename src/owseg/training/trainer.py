@@ -48,7 +48,7 @@ from owseg.training.schedule import Schedule
 from owseg.training.state import TrainState, save_model
 from owseg.training.stopping import deferred_stops
 from owseg.training.threshold import best_threshold
-from owseg.training.validation import Scoring, scores_of, unlabelled_objects
+from owseg.training.validation import Scoring, answers_of, scores_of, unlabelled_objects
 
 THRESHOLD_PHOTOS = 50
 THRESHOLD_TRAINING_PHOTOS = 8
@@ -85,6 +85,7 @@ class Trainer:
         self.device: torch.device = next(network.parameters()).device
         self.schedule = Schedule(recipe.loop, len(splits.labelled) + recipe.loop.scenes)
         self.scorings: list[Scoring] = []
+        self._last_objects: list[Instances] = []
 
     def begin(self, init: Path | None) -> None:
         """Store the initial model and its ignore boxes, which resuming could not make again."""
@@ -99,7 +100,7 @@ class Trainer:
             first = first.model_copy(update=changes)
             on_rank_zero(lambda: save_model(run.first, network, first))
         if self._ignores_unlabelled:
-            boxes = unlabelled_objects(self._model(network), self.splits.labelled)
+            boxes = unlabelled_objects(self._model(network), self.splits.labelled, self._cache)
             on_rank_zero(lambda: write_json(run.ignore_boxes, [each.tolist() for each in boxes]))
 
     def resume(self) -> None:
@@ -151,8 +152,6 @@ class Trainer:
 
     def _data(self, first_step: int) -> tuple[TrainingDataset, StepSampler, FeatureCache]:
         loop, config, splits, run = self.recipe.loop, self.recipe.network, self.splits, self.run
-        folder, unread = self._cache_folder, self.state.network.unread_features()
-        cache = FeatureCache(folder, loop.cache_gb, self.encoder, config, self.device, unread)
         scenes = self._scene_store.scenes(Library(splits.labelled, self._parts_of))
         labelled = [*splits.labelled, *(scene.sample for scene in scenes)]
 
@@ -166,7 +165,7 @@ class Trainer:
 
         def fill() -> None:
             for index in track(shard(sampler.samples_left()), "Encoding images"):
-                cache.fill(labelled[index])
+                self._cache.fill(labelled[index])
 
         # Ahead of the steps, so that their estimate of the time left holds.
         if not loop.crop and loop.cutout != "image":
@@ -177,12 +176,18 @@ class Trainer:
         # Workers only read the parts, and need no copy of a model that made them.
         parts = self.parts and replace(self.parts, source=replace(self.parts.source, model=None))
         dataset = TrainingDataset(
-            splits.labelled, splits.unlabelled, parts, boxes, cache.files, loop, scenes
+            splits.labelled, splits.unlabelled, parts, boxes, self._cache.files, loop, scenes
         )
-        return dataset, sampler, cache
+        return dataset, sampler, self._cache
 
     def _parts_of(self, sample: Sample) -> Instances:
         return self.parts.read(sample) if self.parts else Instances.empty(sample.size)
+
+    @cached_property
+    def _cache(self) -> FeatureCache:
+        folder, unread = self._cache_folder, self.state.network.unread_features()
+        gigabytes, config = self.recipe.loop.cache_gb, self.recipe.network
+        return FeatureCache(folder, gigabytes, self.encoder, config, self.device, unread)
 
     @property
     def _cache_folder(self) -> Path:
@@ -203,7 +208,10 @@ class Trainer:
         """Score the network of a step, unless that is done or there are no images for it."""
         splits = self.splits
         if splits.scored and all(each.step != step for each in self.scorings):
-            both = scores_of(self._model(network), splits.scored, splits.seen)
+            is_chosen_on = step == self.schedule.steps and self.recipe.loop.choose_min_score
+            count = THRESHOLD_PHOTOS if is_chosen_on else 0
+            proposals, self._last_objects = answers_of(self._model(network), splits.scored, count)
+            both = scores_of(splits.scored, proposals, splits.seen)
             self.scorings.append(Scoring(step, *both, self._digest))
             self.scorings.sort(key=lambda each: each.step)
             on_rank_zero(lambda: self.run.write_scorings(self.scorings))
@@ -217,7 +225,8 @@ class Trainer:
             return stated
         samples = splits.scored[:THRESHOLD_PHOTOS] or splits.labelled[:THRESHOLD_TRAINING_PHOTOS]
         model = self._model(self.state.result)
-        found = shared_map(lambda sample: model.predict(sample.photo(), min_score=0), samples)
+        anew = shared_map(lambda sample: model.predict(sample.photo(), min_score=0), samples)
+        found = self._last_objects or anew
         truths = (learned_objects(sample.objects, splits.seen) for sample in samples)
         chosen = best_threshold(zip(truths, found, strict=True), loop.labels == "complete")
         if chosen is None:

@@ -7,13 +7,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from owseg.core.distributed import shared_map
+from owseg.core.images import box_scale, input_size
+from owseg.core.instances import Instances
 from owseg.core.progress import track
 from owseg.core.sample import Sample
 from owseg.evaluation.metrics import Scores, score
 from owseg.evaluation.protocols import PROTOCOLS
 from owseg.inference.model import Model
-from owseg.inference.scoring import proposals_for
-from owseg.postprocess.answers import USUAL_PROPOSALS
+from owseg.inference.runner import propose_enough
+from owseg.postprocess.answers import USUAL_PROPOSALS, Objects
+from owseg.training.data.feature_cache import FeatureCache
 
 LABELLED_IOU = 0.3
 
@@ -37,12 +40,31 @@ class Scoring:
         return (self.learned.mask["AP"] or 0) > (other.learned.mask["AP"] or 0)
 
 
+def answers_of(
+    model: Model, samples: Sequence[Sample], for_threshold: int
+) -> tuple[list[Instances], list[Instances]]:
+    """Encode each sample once, and return the proposals of all and the objects of the first few.
+
+    Args:
+        for_threshold: how many samples get their objects, of any score, to choose a threshold on.
+    """
+
+    def answer(position: int) -> tuple[Instances, Instances | None]:
+        image = model.encode(samples[position].photo())
+        objects = image.objects(min_score=0) if position < for_threshold else None
+        return image.proposals(USUAL_PROPOSALS), objects
+
+    results = shared_map(answer, range(len(samples)))
+    both = [next(results) for _ in track(samples, "Scoring")]
+    return [each for each, _ in both], [each for _, each in both if each is not None]
+
+
 def scores_of(
-    model: Model, samples: Sequence[Sample], seen: Sequence[str]
+    samples: Sequence[Sample], proposals: Sequence[Instances], seen: Sequence[str]
 ) -> tuple[Scores, Scores]:
-    """Return a `Scoring`'s two kinds of scores, from one pass over the samples."""
+    """Return a `Scoring`'s two kinds of scores."""
     protocol = PROTOCOLS["oln"]
-    pairs = list(proposals_for(model, samples, USUAL_PROPOSALS))
+    pairs = [(sample.objects, own) for sample, own in zip(samples, proposals, strict=True)]
     scores = score(pairs, protocol, seen)
     if not seen:
         return scores, scores
@@ -52,14 +74,31 @@ def scores_of(
     return scores, replace(score(pairs, protocol, sorted(names - set(seen))), seen=())
 
 
-def unlabelled_objects(model: Model, samples: Sequence[Sample]) -> list[NDArray[np.float64]]:
-    """Return, for each sample, the boxes of the objects that `model` finds and nobody labelled."""
+def unlabelled_objects(
+    model: Model, samples: Sequence[Sample], cache: FeatureCache
+) -> list[NDArray[np.float64]]:
+    """Return, for each sample, the boxes of the objects that `model` finds and nobody labelled.
+
+    It sees the features that training will use, so that no photo is encoded for this alone.
+    """
 
     def find(sample: Sample) -> NDArray[np.float64]:
-        found, labelled = model.predict(sample.photo()), sample.objects.masks
+        found, labelled = _objects_in_cache(model, sample, cache), sample.objects.masks
         is_apart = found.masks.iou(labelled).max(axis=1, initial=0) < LABELLED_IOU
         is_part = found.masks.share_inside(labelled.union())[:, 0] > 0.5
         return found.boxes[is_apart & ~is_part]
 
     results = shared_map(find, samples)
     return [next(results) for _ in track(samples, "Finding unlabelled objects")]
+
+
+def _objects_in_cache(model: Model, sample: Sample, cache: FeatureCache) -> Instances:
+    size = input_size(sample.size, model.settings.training_side(sample.size))
+    answer, encoded = (
+        Objects(model.settings.min_score, model.settings),
+        (cache.features(sample), size),
+    )
+    (found,) = propose_enough(model.runner, encoded, answer, answer.candidate_count(1))
+    regions = found.regions * box_scale(size, sample.size)
+    in_photo = replace(found, regions=regions, head_boxes=None)
+    return answer.select(answer.merge_scales([in_photo], sample.size))
