@@ -15,8 +15,8 @@ from owseg.inference.tracking.outline import extended, outline_of, points_in
 State = Literal["found", "hidden", "lost"]
 """Whether a track is shown.
 
-A hidden one was missed by a key frame while something was in the way, and is shown as soon as it is in view. A
-lost one was missed for any other reason, and only a key frame can bring it back.
+A hidden one was missed by a key frame while something was in the way, and is shown as soon as it
+is in view. A lost one was missed for any other reason, and only a key frame can bring it back.
 """
 
 LEAST_FIT = 0.55
