@@ -58,8 +58,8 @@ class Search:
     surprise: NDArray[np.float64]
 
     def __getitem__(self, rows: NDArray[np.int64]) -> "Search":
-        own = (each[rows] for each in (self.starts, self.colours, self.expected, self.surprise))
-        return Search(self.frame, *own)
+        starts, colours = self.starts[rows], self.colours[rows]
+        return Search(self.frame, starts, colours, self.expected[rows], self.surprise[rows])
 
     def likeness(self, ends: Points) -> NDArray[np.floating]:
         """Rate each of the (..., N, P) points from 0 to 1. One outside the frame gets 0."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import Any
 
 import cv2
 import numpy as np
@@ -130,7 +131,7 @@ def _dense_flow(before: Thumbnail, after: Thumbnail) -> NDArray[np.float32]:
     return field * np.array([width, height], np.float32)
 
 
-def _sampled(image: NDArray[np.generic], points: Points, size: Size) -> NDArray[np.float32]:
+def _sampled(image: NDArray[Any], points: Points, size: Size) -> NDArray[np.float32]:
     """Interpolate an (h, w, C) image that spans a frame of `size`, at points of any shape."""
     rows = points.reshape(-1, points.shape[-1])
     x = (rows.real * (image.shape[1] / size[1]) - 0.5).astype(np.float32)

@@ -129,13 +129,13 @@ class Tracker:
         merged = merges(tracks, visible, masks, frame)
         shown = {
             self._renewed(track, found, row, frame): masks.counts[row]
-            for row, track in match(tracks, ious, found, ~merged.any(axis=0)).items()
+            for row, track in match(tracks, ious, found, merged.sum(axis=0) == 0).items()
         }
         missed = []
-        for track, is_merged in zip(tracks, merged.any(axis=1), strict=True):
+        for track, own in zip(tracks, merged, strict=True):
             if track in shown:
                 continue
-            track.state = _missed(track, is_merged)
+            track.state = _missed(track, is_merged=bool(own.any()))
             if track.unseen_for < MEMORY:
                 missed.append(track)
         self._tracks, self._has_names = [*shown, *missed], found.instances.categories is not None
