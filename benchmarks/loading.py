@@ -47,7 +47,7 @@ def generate(path: Path, images: int) -> None:
         file.write(json.dumps({"images": listed, "categories": kinds})[:-1] + ', "annotations": [')
         for i, image in enumerate(random.integers(images, size=round(images * MASKS_PER_IMAGE))):
             ids = f'"image_id": {image}, "category_id": {i % 80 + 1}, "id": {i + 1}'
-            file.write(f"{',' * bool(i)}{shapes[i % len(shapes)]}, {ids}}}")
+            file.write(f"{',' if i else ''}{shapes[i % len(shapes)]}, {ids}}}")
         file.write("]}")
 
 

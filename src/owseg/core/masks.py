@@ -29,6 +29,23 @@ def _tight_crop(mask: NDArray[np.bool_]) -> tuple[NDArray[np.bool_], int, int]:
     return band[:, columns[0] : columns[-1] + 1], rows[0], columns[0]
 
 
+def _strips(counts: bytes, edges: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Measure a mask's area between the neighbours in each row of (W, K + 1) pixel positions."""
+    runs = np.concatenate([[0], rle.expand(counts)])
+    ends = runs.cumsum()
+    runs[1::2] = 0
+    before = np.interp(edges, ends, runs.cumsum())
+    return before[:, 1:] - before[:, :-1]
+
+
+def _rebinned(values: NDArray[np.float64], edges: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Sum the rows of `values` between fractional edges, which may lie beyond either end."""
+    edges = edges.clip(0, len(values))
+    row = np.minimum(edges.astype(int), len(values) - 1)
+    before = (values.cumsum(axis=0) - values)[row] + (edges - row)[:, None] * values[row]
+    return before[1:] - before[:-1]
+
+
 @dataclass(frozen=True, repr=False)
 class Masks:
     """N masks of one image. Only `dense` builds full-size arrays.
@@ -148,12 +165,9 @@ class Masks:
         column_edges = np.linspace(0, width, columns + 1)
         areas = np.zeros((len(self), rows, columns), np.float32)
         for cells, counts, box in zip(areas, self.counts, self.boxes().astype(int), strict=True):
-            runs, own = rle.expand(counts), np.arange(box[0], box[2])
-            ends = np.concatenate([[0], runs.cumsum()])
-            filled = np.concatenate([[0], (runs * (np.arange(len(runs)) % 2)).cumsum()])
-            # The mask's pixels in each row of cells, for each of its own columns of pixels.
-            strips = np.diff(np.interp(own[:, None] * height + row_edges, ends, filled))
-            for row in np.flatnonzero(strips.any(axis=0)):
-                total = np.concatenate([[0], strips[:, row].cumsum()])
-                cells[row] = np.diff(np.interp(column_edges, np.append(own, box[2]), total))
+            if box.any():
+                first = row_edges.searchsorted(box[1], "right") - 1
+                edges = row_edges[first : row_edges.searchsorted(box[3]) + 1]
+                strips = _strips(counts, np.arange(box[0], box[2])[:, None] * height + edges)
+                cells[first : first + len(edges) - 1] = _rebinned(strips, column_edges - box[0]).T
         return areas * np.float32(rows * columns / (height * width))

@@ -71,6 +71,8 @@ def load_regions(
 def _distinct_shapes(results: list[Result]) -> list[Result]:
     """Return one result for each shape. In a hand-made file, several shapes may share an id."""
     drawn = [each for each in results if type_of(each) not in (*ANSWERS, "labels")]
+    if len(drawn) == 1:
+        return drawn
     shapes: dict[str, Result] = {}
     for result in drawn or [each for each in results if type_of(each) == "labels"]:
         value = result.get("value") or {}
