@@ -7,7 +7,7 @@ from typing import Any
 RESULTS = Path(__file__).with_name("results")
 TIMES = Path(__file__).with_name("times.json")
 BUDGETS = (100, 300)
-BASELINE, HEADLINE, BEST_SINGLE = "maskrcnn", "udos", "ggn"
+BASELINE, HEADLINE = "maskrcnn", "udos"
 
 ONE_STAGE = {"grouping": False, "refinement": False}
 NO_IOU = {"box_iou": False, "mask_iou": False}
@@ -20,12 +20,11 @@ OLN = {"class_score": "centerness", "anchor_aspects": [1], "part_nms": 0.7}
 LDET = {"cutout": "background", "intact_masks": True, "ema": "rate"}
 GGN = {"part_limit": 20, "novel_parts": 3, "anchor_aspects": [1], "part_nms": 0.7}
 REGIONS = {"regions": True, "affinity_width": 24}
-LATE_TEACHER = {"teacher": True, "teacher_decay": 0.99, "teacher_after": 0.6}
 
 MASK2FORMER = {"foreground_weight": 0, "consistency_weight": 0}
 NO_CONSISTENCY = {"consistency_weight": 0}
 TEACHER = {"teacher": True, "teacher_decay": 0.99, "cutout": "features"}
-HALF_THE_STEPS = {"min_steps": 1117, "max_steps": 1117}
+HALF_THE_STEPS = {"min_steps": 3351, "max_steps": 3351}
 
 
 @dataclass(frozen=True)
@@ -52,10 +51,6 @@ TRAININGS = {
     "maskrcnn-ss": Training(ONE_STAGE | NO_IOU | SELECTIVE_SEARCH | {"learn_annotations": False}),
     "maskrcnn-sc": Training(ONE_STAGE | {"class_score": "none"}),
     "udos": Training(SELECTIVE_SEARCH),
-    "udos-shared": Training(SELECTIVE_SEARCH | {"shared_weights": True}),
-    "udos-refiner-class": Training(SELECTIVE_SEARCH | {"class_score": "last"}),
-    "udos-positive-iou": Training(SELECTIVE_SEARCH | {"box_iou_samples": "positive"}),
-    "udos-grid": Training({"parts": "grid", "part_limit": 100}),
     "udos-mcg": Training(MCG),
     "mask2former": Training(MASK2FORMER, "tois"),
     "foreground": Training(NO_CONSISTENCY, "tois"),
@@ -67,24 +62,10 @@ TRAININGS = {
     "labels-30": Training(HALF_THE_STEPS, "tois", photos=0.3),
     "labels-30-unlabelled": Training(HALF_THE_STEPS, "tois", photos=0.3, unlabelled=True),
     "affinity": Training({}, "affinity"),
-    "ssn": Training({}, "ssn"),
     "oln": Training(ONE_STAGE | OLN),
     "ldet": Training(ONE_STAGE | NO_IOU | LDET),
     "ggn": Training(ONE_STAGE | NO_IOU | GGN, part_model="affinity"),
-    "ggn-oln": Training(ONE_STAGE | GGN | OLN, part_model="affinity"),
-    "udos-ggn": Training({"part_limit": 20}, part_model="affinity"),
-    "udos-ssn": Training({"part_limit": 100}, part_model="ssn"),
-    "udos-teacher": Training(MCG | LATE_TEACHER | {"pseudo_score": 0.6}),
-    "udos-sure-teacher": Training(MCG | LATE_TEACHER),
-    "udos-oln": Training(MCG | OLN),
-    "ggn-more": Training(
-        ONE_STAGE | GGN | {"box_iou": False, "novel_parts": 10}, part_model="affinity"
-    ),
-    "maskrcnn-regions": Training(ONE_STAGE | NO_IOU | REGIONS),
-    "ggn-regions": Training(ONE_STAGE | NO_IOU | GGN | REGIONS, part_model="affinity"),
-    "udos-regions": Training(MCG | REGIONS | {"box_iou": False}),
-    "tois-mcg": Training(MCG | {"part_limit": 10}, "tois"),
-    "tois-parts": Training(MCG | {"part_limit": 10, "objectness": "iou"}, "tois"),
+    "udos-regions": Training(MCG | REGIONS),
 }
 
 
@@ -109,7 +90,6 @@ METHOD_ROWS = {
     "selective-search": Row("Selective search", source="selective-search", paper=(14.3, 6.7)),
     "mcg": Row("MCG", source="mcg", paper=(23.6, 19.4)),
     "affinity": Row("GGN's regions", training="affinity"),
-    "ssn": Row("SSN's superpixels", training="ssn"),
     "maskrcnn": Row("Mask R-CNN", training="maskrcnn", paper=(25.1, 20.5)),
     "maskrcnn-ss": Row("Mask R-CNN_SS", training="maskrcnn-ss", paper=(24.1, 20.9)),
     "maskrcnn-sc": Row("Mask R-CNN_SC", training="maskrcnn-sc", paper=(25.6, 24.9)),
@@ -119,20 +99,8 @@ METHOD_ROWS = {
     "mask2former": Row("Mask2Former", training="mask2former"),
     "teacher": Row("TOIS", training="teacher"),
     "udos": Row("UDOS", paper=(33.5, 31.6)),
-    "grid-parts": Row("UDOS on a grid", training="udos-grid", paper=(9.9, 9.2)),
-    "udos-ssn": Row("UDOS on SSN", training="udos-ssn", paper=(19.4, 18.7)),
     "mcg-parts": Row("UDOS on MCG", training="udos-mcg", paper=(32.4, 29.4)),
-    "udos-ggn": Row("UDOS on GGN's regions", training="udos-ggn"),
-    "udos-teacher": Row("UDOS on MCG, with a teacher at 0.6", training="udos-teacher"),
-    "udos-sure-teacher": Row("UDOS on MCG, with a teacher at 0.8", training="udos-sure-teacher"),
-    "udos-oln": Row("UDOS on MCG, with OLN's scores", training="udos-oln"),
-    "ggn-oln": Row("GGN with OLN's scores", training="ggn-oln"),
-    "ggn-more": Row("GGN with 10 parts and mask IoU", training="ggn-more"),
-    "maskrcnn-regions": Row("Mask R-CNN + GGN's regions", training="maskrcnn-regions"),
-    "ggn-regions": Row("GGN + its regions", training="ggn-regions"),
     "udos-regions": Row("UDOS on MCG + GGN's regions", training="udos-regions"),
-    "tois-mcg": Row("TOIS on MCG", training="tois-mcg"),
-    "tois-parts": Row("TOIS on MCG, with IoU objectness", training="tois-parts"),
 }
 
 UDOS_ROWS = {
@@ -145,11 +113,7 @@ UDOS_ROWS = {
     "delta-0": Row("δ = 0", changes={"grouping_growth": 0}),
     "delta-0.3": Row("δ = 0.3", changes={"grouping_growth": 0.3}),
     "authors-grouping": Row("the authors' grouping", changes=AUTHORS_GROUPING),
-    "positive-iou": Row("box IoU from positives", training="udos-positive-iou"),
     "no-class": Row("no class score", changes={"class_score": "none"}),
-    "refiner-class": Row("refiner's class score", training="udos-refiner-class"),
-    "shared": Row("shared weights", training="udos-shared", paper=(33.5, 28.3)),
-    "mcg-no-box-iou": Row("MCG parts, no box IoU", training="udos-mcg", changes={"box_iou": False}),
 }
 
 TOIS_ROWS = {

@@ -26,6 +26,7 @@ import owseg
 from owseg.bottom_up.settings import PartSettings
 from owseg.bottom_up.sources import Source
 from owseg.bottom_up.store import PartStore
+from owseg.core.memory import tune_for_images
 from owseg.core.progress import track
 from owseg.core.regions import Candidates
 from owseg.core.sample import Dataset
@@ -130,6 +131,7 @@ def main() -> None:
     parser.add_argument("--choosing", action="store_true")
     options = parser.parse_args()
     logging.basicConfig(format="%(message)s")
+    tune_for_images()
 
     train, work = options.coco / "train.json", options.work
     val = read_dataset(train if options.choosing else options.coco / "val.json", photos=True)

@@ -13,7 +13,6 @@ import numpy as np
 from numpy.typing import NDArray
 from rows import (
     BASELINE,
-    BEST_SINGLE,
     BUDGETS,
     HEADLINE,
     METHOD_ROWS,
@@ -73,15 +72,15 @@ def change_cell(seeds: Seeds, others: Seeds) -> str:
 
 
 def unseen_table(
-    results: dict[str, Seeds], rows: dict[str, Row], others: list[str], times: dict[str, float]
+    results: dict[str, Seeds], rows: dict[str, Row], other: str, times: dict[str, float]
 ) -> Iterator[list[str]]:
     figures = [figure[0].upper() + figure[1:] for figure in FIGURES]
-    against = [f"Against {METHOD_ROWS[name].title}" for name in others]
-    yield ["Row", *figures, *against, *["Seconds"] * bool(times), "Paper: box, mask AR@100"]
+    against = f"Against {METHOD_ROWS[other].title}"
+    yield ["Row", *figures, against, *["Seconds"] * bool(times), "Paper: box, mask AR@100"]
     for name, row in rows.items():
         if seeds := results.get(name):
             cells = [figure_cell(seeds, each) for each in FIGURES]
-            cells += [change_cell(seeds, results.get(each, {})) for each in others]
+            cells.append(change_cell(seeds, results.get(other, {})))
             cells += [f"{times[name]:.2f}" if name in times else ""] * bool(times)
             yield [row.title, *cells, "{}, {}".format(*row.paper) if row.paper else ""]
 
@@ -109,10 +108,8 @@ def main() -> None:
         results.setdefault(name, {})[int(seed)] = json.loads(path.read_bytes())
     if len({tuple(each["objects"]) for seeds in results.values() for each in seeds.values()}) > 1:
         raise SystemExit(f"The files in {RESULTS} were scored on different photos.")
-    methods = unseen_table(
-        results, METHOD_ROWS, [BASELINE, BEST_SINGLE], json.loads(TIMES.read_bytes())
-    )
-    ablations = unseen_table(results, UDOS_ROWS, [HEADLINE], {})
+    methods = unseen_table(results, METHOD_ROWS, BASELINE, json.loads(TIMES.read_bytes()))
+    ablations = unseen_table(results, UDOS_ROWS, HEADLINE, {})
     for header, *lines in (methods, ablations, tois_table(results)):
         print(
             *(f"| {' | '.join(line)} |" for line in (header, ["---"] * len(header), *lines)),

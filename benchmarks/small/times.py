@@ -3,7 +3,7 @@
     python benchmarks/small/times.py COCO_FOLDER [--work DIR]
 
 That is the CPU time from a decoded photo to 300 encoded masks, with the encoder. The rows take
-turns on the first 10 photos. The run of each, with seed 0, must be under --work.
+turns on the first 10 photos. Those without a run of seed 0 under --work are left out.
 """
 
 import argparse
@@ -37,7 +37,12 @@ def main() -> None:
     parser.add_argument("--work", type=Path, default=Path("runs/small"))
     options = parser.parse_args()
     samples = read_dataset(options.coco / "val.json", photos=True).samples
-    rows = {name: segmenter(row, options.work / "runs") for name, row in METHOD_ROWS.items()}
+    runs = options.work / "runs"
+    rows = {
+        name: segmenter(row, runs)
+        for name, row in METHOD_ROWS.items()
+        if row.source or (runs / f"{row.training}-0" / "model").exists()
+    }
     spent: Counter[str] = Counter()
     # The first turn warms up.
     for turn, photo in enumerate(sample.photo() for sample in [samples[0], *samples[:PHOTOS]]):
