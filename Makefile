@@ -1,9 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+DEMO := .venv-demo
+LIGHT := .venv-light
 ESLINT := node_modules/installed
 
-.PHONY: install demo test test-peers lint
+.PHONY: install demo test test-light test-peers lint
 
 install: $(INSTALLED)
 
@@ -12,13 +14,27 @@ $(INSTALLED): pyproject.toml
 	$(BIN)/python -m pip install --editable ".[train,video,demo,dev]"
 	touch $@
 
-demo: $(INSTALLED)
+# The plain installation. Of scikit-image, the demo needs only the photos.
+$(DEMO)/installed: pyproject.toml
+	$(PYTHON) -m venv $(DEMO)
+	$(DEMO)/bin/python -m pip install --editable .
+	$(DEMO)/bin/python -m pip install --no-deps --no-compile "scikit-image>=0.22"
+	touch $@
+
+demo: $(DEMO)/installed
 	rm -rf demo/photos demo/out
-	$(BIN)/python examples/sample_photos.py demo/photos
-	$(BIN)/owseg predict demo/photos -o demo/out
+	$(DEMO)/bin/python examples/sample_photos.py demo/photos
+	$(DEMO)/bin/owseg predict demo/photos -o demo/out
 
 test: $(INSTALLED)
 	$(BIN)/python -m pytest -n 2 --dist loadfile
+
+# Builds the wheel, installs it afresh and without extras, and tests that installation.
+test-light: $(INSTALLED)
+	$(PYTHON) -m venv --clear $(LIGHT)
+	$(LIGHT)/bin/python -m pip wheel --quiet --no-deps --wheel-dir $(LIGHT)/dist .
+	$(LIGHT)/bin/python -m pip install --quiet $(LIGHT)/dist/*.whl
+	$(BIN)/python -m pytest -n 2 tests_light
 
 # In an environment of its own: these libraries are heavy, and each brings its own OpenCV.
 test-peers:
