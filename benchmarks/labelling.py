@@ -78,7 +78,7 @@ class Labeller:
         else:
             self._do("accept", 2 * len(unreviewed), "accept", ids=unreviewed)
         if missed := [truth for truth in range(self.objects) if truth not in found]:
-            self.actions["tool"] += 2  # To Add, and back to Select.
+            self.actions["tool"] += 1  # To Add. The next photo opens with Select again.
         for truth in missed:
             self._add(truth)
         self._do("finish", 1, "finish", accept=unreviewed)

@@ -8,6 +8,16 @@ export const CLICK_SLACK = 5;
 /** A mask that is smaller on the screen shows its name only while it is picked. */
 const SMALLEST_TAGGED = 48;
 
+const covers = (path, [x, y]) => path.isPointInFill(Object.assign(path.ownerSVGElement.createSVGPoint(), { x, y }));
+
+/** Return the x at which a path reaches the top of its box. For a slanted mask that is far from the middle. */
+function peakOf(path) {
+  const { x, y, width, height } = path.getBBox();
+  const probes = Array.from({ length: 15 }, (_, i) => x + ((i + 0.5) / 15) * width);
+  const inside = probes.filter((each) => covers(path, [each, y + height / 20]));
+  return inside[Math.floor(inside.length / 2)] ?? x + width / 2;
+}
+
 export class Stage {
   /** Screen pixels for each pixel of the photo. */
   scale = 1;
@@ -91,8 +101,7 @@ export class Stage {
 
   /** Return the smallest shape that covers a point. */
   shapeAt(point) {
-    const place = Object.assign(this.frame.ownerSVGElement.createSVGPoint(), { x: point[0], y: point[1] });
-    return [...this.#drawn.values()].findLast(({ paths }) => paths[1].isPointInFill(place))?.shape;
+    return [...this.#drawn.values()].findLast(({ paths }) => covers(paths[1], point))?.shape;
   }
 
   pointOf({ clientX, clientY }) {
@@ -174,9 +183,10 @@ export class Stage {
     const tagged = [...this.#drawn.values()].filter(({ tag }) => tag).sort((a, b) => isPicked(b) - isPicked(a));
     // All measuring comes before any change, so that the browser lays the page out only once.
     const measured = tagged.map((each) => [each, each.paths[1].getBBox(), each.tag.offsetWidth]);
+    for (const each of tagged) each.peak ||= peakOf(each.paths[1]);
     const taken = [];
     for (const [each, box, width] of measured) {
-      const [x, top] = this.toScreen([box.x + box.width / 2, box.y]);
+      const [x, top] = this.toScreen([each.peak, box.y]);
       const y = top > -10 ? Math.max(top, 20) : top;
       const isLarge = Math.max(box.width, box.height) * this.scale >= SMALLEST_TAGGED;
       const isFree = taken.every((other) => Math.abs(other.x - x) > (other.width + width) / 2 || Math.abs(other.y - y) > 18);

@@ -131,6 +131,8 @@ def test_drawing_with_the_mouse(user, api):
     user.press("]")
     user.drag((280, 20), (300, 20))
     assert stored(api)[0]["box"][2] == 234
+    user.push("Finish this photo")
+    user.expect("#stage").to_have_attribute("data-tool", "select")
 
 
 def test_the_keyboard_alone(user, api):

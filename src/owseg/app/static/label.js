@@ -104,7 +104,7 @@ function showSelection() {
 
 function showHint() {
   const tool = TOOLS[stage.node.dataset.tool], count = editor.selected.length;
-  const naming = project.classes.length ? "Choose a class, or type a name." : "Type a name under Classes.";
+  const naming = project.classes.length ? "Click a class, or press N to type a name." : "Press N and type a name.";
   const selecting = `${counted(count, "mask")} selected. ${naming} Shift-click selects more.`;
   byId("hint").textContent = tool === TOOLS.select && count ? selecting : tool.hint;
 }
@@ -137,7 +137,7 @@ addEventListener("projectchange", () => {
 
 byId("name-form").onsubmit = (event) => {
   event.preventDefault();
-  const name = byId("name").value.trim();
+  const name = byId("name").value.trim().replace(/\s+/g, " ");
   event.target.reset();
   if (editor.selected.length) stage.node.focus({ preventScroll: true });
   if (name) act(() => nameByTyping(name));

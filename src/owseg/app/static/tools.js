@@ -173,6 +173,8 @@ export function showPhoto() {
   if (id !== shown.id) {
     Object.assign(shown, { id, urls: "", outlines: new Map() });
     if (pointer.isKeyed) pointer.point = null;
+    // A new photo starts with a review of its suggestions, and with no mask to mend.
+    useTool("select");
     stage.draw([]);
     // A file that was never readable has a size of 0.
     stage.showPhoto([width || 1, height || 1]);
