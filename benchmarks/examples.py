@@ -39,10 +39,9 @@ def compare(found: Sequence[Instances], truths: Sequence[Instances]) -> tuple[fl
 
 def measure(model: owseg.Model, samples: Sequence[Sample]) -> list[float]:
     photos = [example_photo(model.encode(each.photo()), each) for each in samples[:EXAMPLES]]
-    plain, proposals, truths = [], [], []
+    proposals, truths = [], []
     for sample in samples[EXAMPLES:]:
         image = model.encode(sample.photo())
-        plain.append(image.objects())
         proposals.append(image.described_proposals())
         truths.append(sample.objects[~sample.objects.is_crowd])
     one, start = Examples.fit(photos[:1]), time.process_time()
@@ -51,7 +50,7 @@ def measure(model: owseg.Model, samples: Sequence[Sample]) -> list[float]:
     f1, names = compare([three.objects(each) for each in proposals], truths)
     shown = [true == given for true, given in names if true in three.class_ids]
     every = [true == given for true, given in names]
-    f1_of_none, _ = compare(plain, truths)
+    f1_of_none, _ = compare([each.instances[each.is_object] for each in proposals], truths)
     return [f1_of_none, f1_of_one, f1, 100 * np.mean(shown), 100 * np.mean(every), seconds]
 
 

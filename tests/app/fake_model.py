@@ -1,5 +1,7 @@
 """A stand-in for the network that sees flat-coloured shapes on white, and photos for it."""
 
+from dataclasses import replace
+
 import numpy as np
 from PIL import Image, ImageDraw
 from scipy import ndimage
@@ -46,13 +48,14 @@ class FakeImage:
             self._masks += Masks.from_dense([self._shapes == shape])
 
     def objects(self):
-        found = self.described_proposals().instances
-        return found[found.scores > 0.5]
+        found = self.described_proposals()
+        return found.instances[found.is_object]
 
     def described_proposals(self):
         is_large = self._masks.areas() > SMALLEST_SUGGESTED * np.prod(self.size)
         found = Instances.from_masks(self._masks, scores=np.where(is_large, 0.9, 0.2))
-        return self.described(found.ranked())
+        found = found.ranked()
+        return replace(self.described(found), is_object=found.scores > 0.5)
 
     def described(self, objects):
         colours = [
@@ -60,7 +63,8 @@ class FakeImage:
             for top, left, crop in objects.masks.crops()
         ]
         colours = np.reshape(colours, (-1, 3)).astype(np.float32) - 100
-        return DescribedMasks(objects, colours / np.linalg.norm(colours, axis=1, keepdims=True))
+        colours /= np.linalg.norm(colours, axis=1, keepdims=True)
+        return DescribedMasks(objects, colours, np.zeros(len(objects), bool))
 
     def prompt(self, *, box=None, points=None, labels=None):
         """Offer the shapes in the box or under the clicks, then their upper half, then their box.

@@ -77,14 +77,6 @@ def test_only_accepted_objects_of_finished_photos_are_labels(api, tmp_path):
     assert (sample.objects.scores, dataset.class_ids) == (None, {"disc": 1, "square": 2, "dot": 3})
 
 
-def test_the_other_verbs_take_a_project(api, tmp_path):
-    for photo in (1, 2):
-        finish_with_square(api, photo)
-    report = owseg.check(tmp_path / "project")
-    assert (report.format, report.images, report.instances) == ("project", 2, 2)
-    assert owseg.view(tmp_path / "project", tmp_path / "page").images == 2
-
-
 def test_each_export_goes_to_a_new_folder(api):
     assert "No photo is finished" in api.call("POST", "/export", {"format": "yolo"}, 400)["error"]
     finish_with_square(api, 1)

@@ -114,8 +114,8 @@ class Teacher:
                     scratch.write_bytes(content.to_bytes())
         # A crowd holds objects without labels, so a mask there is no example of an unwanted one.
         crowds = Masks(tuple(label.counts for label in present if label.is_crowd), file.size)
-        proposals = proposals[proposals.instances.masks.share_inside(crowds.union())[:, 0] < 0.5]
-        return ExamplePhoto(proposals, replace(described, instances=labels), is_complete=True)
+        named = replace(described, instances=labels)
+        return ExamplePhoto(proposals.outside(crowds), named, is_complete=True)
 
     def _path(self, file: PhotoFile, *parts: bytes) -> Path:
         key = b" ".join([f"{self._model} {stamp_of(file.path)}".encode(), *parts])
@@ -139,5 +139,5 @@ def _name(class_id: int | None) -> str:
 def _read(path: Path) -> DescribedMasks | None:
     try:
         return DescribedMasks.from_bytes(path.read_bytes())
-    except (OSError, ValueError, EOFError, BadZipFile):
+    except (OSError, KeyError, ValueError, EOFError, BadZipFile):
         return None

@@ -60,9 +60,12 @@ class Dataset:
         samples: its images, in its order.
         categories: the names of its classes.
         class_ids: the ids of those classes that have one, numbered as in COCO.
+        is_project: whether it is a project of `label`. Its samples are then the finished photos,
+            in which every wanted object is labelled.
     """
 
     source: Path
     samples: list[Sample]
     categories: tuple[str, ...]
     class_ids: dict[str, int] = field(default_factory=dict)
+    is_project: bool = False

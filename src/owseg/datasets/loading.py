@@ -152,7 +152,8 @@ def inspect(
         samples = _without(samples, read_dataset(options.without), listing)
     if options.crowds == "auto" and listing.format == "coco":
         _report_crowds(samples, freed, listing)
-    dataset = Dataset(listing.source, samples, classes, listing.class_ids)
+    is_project = listing.format == "project"
+    dataset = Dataset(listing.source, samples, classes, listing.class_ids, is_project)
     problems = _with_counts(listing.problems)
     return Inspection(
         listing.format, dataset, len(listing.entries), failed, problems, listing.notes

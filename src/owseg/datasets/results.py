@@ -31,7 +31,8 @@ class Results:
 def read_results(path: Path, dataset: Dataset, skip_other_images: bool = False) -> Results:
     """Read predictions for `dataset`. One that does not fit its image is an error.
 
-    So is one for an image that the dataset lacks, unless `skip_other_images`.
+    So is one for an image that the dataset lacks, unless `skip_other_images`, or the dataset is a
+    project, which lacks its unfinished photos.
     """
     content = read_json(path)
     if isinstance(content, list):
@@ -48,8 +49,9 @@ def read_results(path: Path, dataset: Dataset, skip_other_images: bool = False) 
     else:
         raise InputError(f"{path} is neither a COCO results list nor a COCO dataset file.")
     samples = {sample.id: sample for sample in dataset.samples}
+    skips = skip_other_images or dataset.is_project
     if key or images:
-        samples = _join_by_name(images, dataset, path, skip_other_images)
+        samples = _join_by_name(images, dataset, path, skips)
 
     has_scores, has_masks = _any_has(records, "score"), _any_has(records, "segmentation")
     names = _class_names(content, path, dataset)
@@ -57,7 +59,7 @@ def read_results(path: Path, dataset: Dataset, skip_other_images: bool = False) 
     for position, record in enumerate(records):
         with reading(path, f"{key or 'record '}[{position}]"):
             image_id = id_text(record["image_id"])
-            if image_id not in samples and skip_other_images:
+            if image_id not in samples and skips:
                 continue
             if image_id not in samples:
                 raise ValueError(f"its image {image_id} is not in {dataset.source}")
@@ -71,7 +73,7 @@ def read_results(path: Path, dataset: Dataset, skip_other_images: bool = False) 
     if records and not has_scores:
         log.warning(f"{path} has no scores, so its masks are ranked in the file's order.")
     if absent := len(dataset.samples) - len(samples if key else found):
-        if skip_other_images and absent == len(dataset.samples):
+        if skips and absent == len(dataset.samples):
             raise InputError(f"{path} has none of the images of {dataset.source}.")
         log.warning(
             f"{path} has nothing for {absent} of the {len(dataset.samples)} images."

@@ -1,6 +1,7 @@
 """One photo's features, from which every answer about that photo comes."""
 
 import math
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +13,7 @@ from owseg.core.images import size_of
 from owseg.core.instances import Instances
 from owseg.core.masks import Masks
 from owseg.core.regions import Candidates
-from owseg.inference.examples.described import PROPOSALS, DescribedMasks
+from owseg.inference.examples.described import PROPOSALS, DescribedMasks, objects_then_proposals
 from owseg.inference.examples.fitted import Examples
 from owseg.inference.prompts import Prompter
 from owseg.inference.runner import Runner, propose_enough, propose_in_batches, views_of
@@ -89,34 +90,58 @@ class EncodedImage:
         min_score: float | None,
         tiles: list[Window],
     ) -> Instances:
-        def choices(count: int) -> DescribedMasks:
-            return self.described(self._network_answer(count, None, tiles))
+        if proposals is None:
+            return self._examples_objects(examples, min_score, tiles)[0]
+        choices = self._choices(max(MOST_PROPOSALS if tiles else PROPOSALS, proposals), tiles)
+        return examples.proposals(choices, proposals, min_score or 0)
 
-        count = MOST_PROPOSALS if tiles else PROPOSALS
-        if proposals is not None:
-            return examples.proposals(choices(max(count, proposals)), proposals, min_score or 0)
-        objects = examples.objects(choices(count), min_score)
-        if count < MOST_PROPOSALS and len(objects) > CROWDED_SHARE * count:
-            return examples.objects(choices(MOST_PROPOSALS), min_score)
-        return objects
+    def _examples_objects(
+        self, examples: Examples, min_score: float | None, tiles: list[Window]
+    ) -> tuple[Instances, DescribedMasks]:
+        """Return the objects that the examples choose, and the proposals that they chose among."""
+        for count in [MOST_PROPOSALS] if tiles else [PROPOSALS, MOST_PROPOSALS]:
+            choices = self._choices(count, tiles)
+            objects = examples.objects(choices, min_score)
+            if len(objects) <= CROWDED_SHARE * count:
+                break
+        return objects, choices
+
+    def _choices(self, count: int, tiles: list[Window]) -> DescribedMasks:
+        """Describe the network's own objects, and the others among its best `count` proposals."""
+        own, ranking = (answer_for(each, None, self._settings) for each in (None, count))
+        windows = list(self._by_window(ranking, tiles))
+        proposals = ranking.select(self._joined(ranking, windows, tiles))
+        # Tiles keep no features, so one pass over them serves both answers.
+        found = self._joined(own, windows, tiles) if tiles else self._candidates(own, tiles)
+        joined, is_object = objects_then_proposals(own.select(found), proposals)
+        return DescribedMasks(joined, self.describe(joined), is_object)
 
     def _network_answer(
         self, proposals: int | None, min_score: float | None, tiles: list[Window]
     ) -> Instances:
         answer = answer_for(proposals, min_score, self._settings)
+        return answer.select(self._candidates(answer, tiles))
+
+    def _candidates(self, answer: Answer, tiles: list[Window]) -> Instances:
+        return self._joined(answer, self._by_window(answer, tiles), tiles)
+
+    def _by_window(self, answer: Answer, tiles: list[Window]) -> Iterator[list[Candidates]]:
+        """Yield the network's masks at each scale, for the whole photo and then for each tile."""
         count = answer.candidate_count(1 + len(tiles))
-        whole = [
+        yield [
             view.in_photo(propose_enough(self._runner, encoded, answer, count)[0])
             for view, encoded in zip(self._views, self._encoded, strict=True)
         ]
-        found = [answer.merge_scales(whole, self.size)]
         for start in range(0, len(tiles), self._runner.batch_size):
             some = tiles[start : start + self._runner.batch_size]
             views = [views_of(self._photo, self._settings, each) for each in some]
-            for scales in propose_in_batches(self._runner, views, answer, count):
-                found.append(answer.merge_scales(scales, self.size))
-        windows = [self._views[0].window, *tiles]
-        return answer.select(stitched(windows, found) if tiles else found[0])
+            yield from propose_in_batches(self._runner, views, answer, count)
+
+    def _joined(
+        self, answer: Answer, windows: Iterable[list[Candidates]], tiles: list[Window]
+    ) -> Instances:
+        found = [answer.merge_scales(scales, self.size) for scales in windows]
+        return stitched([self._views[0].window, *tiles], found) if tiles else found[0]
 
     def _named(self, objects: Instances) -> Instances:
         if not self._examples:
@@ -183,11 +208,11 @@ class EncodedImage:
 
     def described(self, objects: Instances) -> DescribedMasks:
         """Pair masks of this photo with their descriptors."""
-        return DescribedMasks(objects, self.describe(objects))
+        return DescribedMasks(objects, self.describe(objects), np.zeros(len(objects), bool))
 
     def described_proposals(self) -> DescribedMasks:
-        """Return the network's proposals that examples learn from, and choose among."""
-        return self.described(self._network_answer(PROPOSALS, None, []))
+        """Return the objects and proposals that examples learn from, and choose among."""
+        return self._choices(PROPOSALS, [])
 
     def _tiles(self, tile: bool | int) -> list[Window]:
         if tile is True:

@@ -1,5 +1,7 @@
 """Fitting and applying examples, on proposals whose descriptors are made up."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -17,14 +19,15 @@ TRAY = np.repeat(KINDS[:3], 6)
 
 
 def tray(seed, kinds=TRAY, scale=1.0):
-    """Make a row of equal squares. Each kind has its own direction among the descriptors."""
+    """Make a row of squares that the network finds. Each kind's descriptors point their own way."""
     random = np.random.default_rng(seed)
     boxes = [(5 * i, 0, 5 * i + 4, 4) for i in range(len(kinds))]
     scores = scale * random.uniform(0.7, 0.8, len(kinds))
     objects = instances(boxes, (4, 5 * len(kinds)), scores=scores, categories=kinds)
     looks = np.eye(16)[[KINDS.index(kind) for kind in kinds]]
     looks += random.normal(0, 0.05, looks.shape)
-    return DescribedMasks(objects, (looks / np.linalg.norm(looks, axis=1)[:, None]).astype("f4"))
+    looks /= np.linalg.norm(looks, axis=1)[:, None]
+    return DescribedMasks(objects, looks.astype("f4"), np.ones(len(kinds), bool))
 
 
 def fit(labelled, is_complete=False, scale=1.0):
@@ -63,6 +66,20 @@ def test_a_finished_photo_without_labels_rules_out_what_it_shows():
     assert left_to_right(found) == ([1], ["nut"])
     with pytest.raises(UsageError, match="labelled object"):
         Examples.fit(photos[1:])
+
+
+def test_the_network_decides_the_close_cases_of_a_kind_that_no_example_shows():
+    coins = tray(9, np.repeat("coin", 5))
+    scored = replace(coins.instances, scores=np.array([0.8, 0.8, 0.8, 0.35, 0.4]))
+    coins = replace(coins, instances=scored, is_object=np.arange(5) < 4)
+    assert left_to_right(fit(TRAY != "crumb").objects(coins))[0] == [0, 1, 2, 3]
+
+
+def test_a_network_that_was_right_is_trusted_more_but_a_rare_mistake_is_still_learned():
+    kinds = np.repeat(["nut", "crumb"], [300, 1])
+    trusting = Examples.fit([ExamplePhoto(tray(0, kinds), tray(0, kinds)[:300], True)])
+    assert trusting.selector.margin > 2 * fit(TRAY == "nut").selector.margin
+    assert left_to_right(trusting.objects(tray(9, kinds)))[0] == list(range(300))
 
 
 def test_proposals_are_ranked_anew_and_none_is_dropped():

@@ -15,7 +15,9 @@ from owseg.cli.main import main
 from owseg.datasets.loading import read_dataset
 from owseg.evaluation.table import as_table
 from owseg.inference.examples.from_data import choose_examples, example_photo, fit_names
+from owseg.postprocess.tiles import tile_windows
 from owseg.training.recipe import RECIPES, read_recipe
+from processes import launch
 
 
 def variant(shapes, folder, change):
@@ -60,6 +62,31 @@ def test_examples_select_and_name_and_leave_the_original_alone(tiny_model, mine,
     batched = replace(mine, runner=mine.runner.with_threads(1))
     batched.runner.batch_size = 2
     assert [each.masks for each in batched.predict_batch([photo] * 2)] == [found.masks] * 2
+
+
+def test_tiles_are_encoded_once_and_their_objects_are_chosen(mine, samples, monkeypatch):
+    photo, truth, inputs = samples[3].photo(), samples[3].objects, []
+    encode = mine.runner.encode
+    monkeypatch.setattr(mine.runner, "encode", lambda x: inputs.extend(x) or encode(x))
+    found = mine.predict(photo, tile=112)
+    assert len(inputs) == 1 + len(tile_windows(truth.masks.size, 112)) > 2
+    assert found.categories.tolist() == ["disc"]
+    assert found.masks.iou(truth.masks)[0, 1] > 0.5
+
+
+def test_more_proposals_are_made_if_the_examples_want_most_of_them(mine, samples, monkeypatch):
+    monkeypatch.setattr("owseg.inference.encoded_image.PROPOSALS", 1)
+    image = mine.encode(samples[3].photo())
+    assert len(image.objects(min_score=0)) > len(image.described_proposals())
+
+
+def test_the_ranks_of_a_launcher_share_one_fit(tiny_run, discs, shapes, samples, tmp_path):
+    options = {"model": tiny_run.model, "examples": discs, "device": "cpu"}
+    calls = launch("predict", shapes.parent / "train", tmp_path, **options)
+    run, _ = (call.result() for call in calls)
+    for sample, written in zip(samples, read_dataset(run.instances).samples, strict=True):
+        assert written.objects.categories.tolist() == ["disc"]
+        assert written.objects.masks.iou(sample.objects.masks)[0, 1] > 0.5
 
 
 def test_a_saved_model_is_the_same_model(mine, samples, tmp_path):

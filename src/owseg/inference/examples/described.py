@@ -12,15 +12,24 @@ from owseg.core.masks import Index, Masks, positions
 from owseg.formats.annotations import UNNAMED
 
 PROPOSALS = 300
-"""How many of a photo's proposals the examples choose from."""
+"""How many of a photo's proposals the examples choose from, besides the network's own objects."""
+
+REPEAT_IOU = 0.8
+IGNORED_SHARE = 0.5
 
 
 @dataclass(frozen=True, eq=False)
 class DescribedMasks:
-    """N masks of one photo, with their (N, D) descriptors from `EncodedImage.describe`."""
+    """N masks of one photo.
+
+    Attributes:
+        descriptors: (N, D), from `EncodedImage.describe`.
+        is_object: (N,) true for a proposal that the network returns when it has no examples.
+    """
 
     instances: Instances
     descriptors: NDArray[np.float32]
+    is_object: NDArray[np.bool_]
 
     @property
     def names(self) -> NDArray[np.str_]:
@@ -35,10 +44,16 @@ class DescribedMasks:
 
     def __getitem__(self, index: Index) -> "DescribedMasks":
         chosen = positions(index, len(self))
-        return DescribedMasks(self.instances[chosen], self.descriptors[chosen])
+        return DescribedMasks(
+            self.instances[chosen], self.descriptors[chosen], self.is_object[chosen]
+        )
+
+    def outside(self, regions: Masks) -> "DescribedMasks":
+        """Leave out the masks that lie mostly within regions to ignore, such as crowds."""
+        return self[self.instances.masks.share_inside(regions.union())[:, 0] <= IGNORED_SHARE]
 
     def to_bytes(self) -> bytes:
-        """Pack the masks, scores, names and descriptors, the last in half precision."""
+        """Pack the masks with their scores, names and flags, and descriptors in half precision."""
         masks = self.instances.masks
         optional: dict[str, Any] = {
             "scores": self.instances.scores,
@@ -50,6 +65,7 @@ class DescribedMasks:
             size=masks.size,
             counts=np.frombuffer(b" ".join(masks.counts), np.uint8),
             descriptors=self.descriptors.astype(np.float16),
+            is_object=self.is_object,
             **{name: values for name, values in optional.items() if values is not None},
         )
         return buffer.getvalue()
@@ -60,7 +76,20 @@ class DescribedMasks:
         height, width = arrays.pop("size").tolist()
         masks = Masks(tuple(arrays.pop("counts").tobytes().split()), (height, width))
         descriptors = arrays.pop("descriptors").astype(np.float32)
-        return cls(Instances.from_masks(masks, **arrays), descriptors)
+        is_object = arrays.pop("is_object")
+        return cls(Instances.from_masks(masks, **arrays), descriptors, is_object)
+
+
+def objects_then_proposals(
+    objects: Instances, proposals: Instances
+) -> tuple[Instances, NDArray[np.bool_]]:
+    """Join a network's objects and the proposals that repeat none of them, and flag the objects."""
+    others = proposals[proposals.masks.iou(objects.masks).max(axis=1, initial=0) < REPEAT_IOU]
+    assert objects.scores is not None
+    assert others.scores is not None
+    scores = np.concatenate([objects.scores, others.scores])
+    joined = Instances.from_masks(objects.masks + others.masks, scores=scores)
+    return joined, np.arange(len(joined)) < len(objects)
 
 
 @dataclass(frozen=True)

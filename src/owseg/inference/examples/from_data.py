@@ -55,7 +55,8 @@ def choose_examples(data: PathLike, reading: Reading) -> Dataset:
 def fit_examples(encode: Encode, dataset: Dataset) -> Examples:
     """Encode and fit all photos of a dataset from `choose_examples`."""
     samples = track(dataset.samples, "Encoding examples")
-    fitted = Examples.fit([example_photo(encode(each.photo()), each) for each in samples])
+    photos = [example_photo(encode(each.photo()), each, dataset.is_project) for each in samples]
+    fitted = Examples.fit(photos)
     class_ids = _class_ids(dataset, fitted.namer.classes)
     return replace(fitted, class_ids=class_ids, digest=digest_of(dataset.samples))
 
@@ -76,7 +77,7 @@ def fit_names(encode: Encode, dataset: Dataset, expects_others: bool) -> Example
     return Examples(namer, None, _class_ids(dataset, classes), digest_of(samples))
 
 
-def example_photo(image: EncodedImage, sample: Sample) -> ExamplePhoto:
+def example_photo(image: EncodedImage, sample: Sample, is_complete: bool = False) -> ExamplePhoto:
     """Describe a photo's labels and proposals. Proposals within a crowd teach nothing, and go."""
     labels, boxes = _masks(sample), _boxes(sample)
     if len(prompts := boxes[:MOST_BOXES]):
@@ -84,10 +85,8 @@ def example_photo(image: EncodedImage, sample: Sample) -> ExamplePhoto:
         labels = Instances.from_masks(masks, categories=_names(labels) + _names(prompts))
         labels = labels[masks.areas() > 0]
     crowds = sample.objects.masks[sample.objects.is_crowd]
-    ignored = (crowds + _filled(boxes[MOST_BOXES:])).union()
-    proposals = image.described_proposals()
-    is_ignored = proposals.instances.masks.share_inside(ignored)[:, 0] > 0.5
-    return ExamplePhoto(proposals[~is_ignored], image.described(labels), not len(labels))
+    proposals = image.described_proposals().outside(crowds + _filled(boxes[MOST_BOXES:]))
+    return ExamplePhoto(proposals, image.described(labels), is_complete or not len(labels))
 
 
 def digest_of(samples: Sequence[Sample]) -> str:

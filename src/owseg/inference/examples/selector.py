@@ -2,6 +2,7 @@
 
 The network's score is the first guess at a proposal's IoU with a wanted object. A regression
 corrects that guess near the examples, so that far from them the network's own opinion remains.
+The network's own answer stands unless the estimates speak against it by a margin.
 The constants were chosen on other photos than those that benchmarks/examples.py scores.
 """
 
@@ -18,14 +19,17 @@ from owseg.inference.examples.regression import MOST_ROWS, Floats, KernelRidge, 
 FIRST_GUESS = 0.6
 """The IoU that is expected of a photo's best proposal, before any example."""
 
-DESCRIPTOR_WEIGHT = 0.7
-SHAPE_WEIGHTS = (0.35, 0.35, 0.7)
-SCORE_WEIGHT = 2
+SHAPE_WEIGHTS = (0.25, 0.25, 0.5)
 RIDGE = 0.25
 
 MIN_SCORE = 0.5
 THRESHOLD = 0.38
 LOWEST_BEST = 0.35
+
+MARGIN_PER_LOG_ODDS = 0.05
+LEAST_MARGIN = 0.08
+MOST_MARGIN = 0.2
+GOOD_IOU = 0.5
 
 DISTINCT_IOU = 0.4
 NESTED_SHARE = 0.6
@@ -47,11 +51,14 @@ class Selector:
         top_score: the network's usual best score on the examples. Its scores are taken relative to
             this, since each network has its own scale.
         corrections: from a proposal's features to the error of the first guess.
+        margin: how far an estimate must pass the threshold to drop one of the network's own
+            objects, or to add another proposal. The network decides the closer cases.
     """
 
     centre: Floats
     top_score: float
     corrections: KernelRidge
+    margin: float
 
     @classmethod
     def fit(cls, photos: Sequence[ExamplePhoto]) -> "Selector":
@@ -63,14 +70,16 @@ class Selector:
         ious = [
             photo.proposals.instances.masks.iou(photo.labels.instances.masks) for photo in photos
         ]
-        errors = np.concatenate([iou.max(axis=1, initial=0) for iou in ious]) - FIRST_GUESS * scores
+        targets = np.concatenate([iou.max(axis=1, initial=0) for iou in ious])
+        errors = targets - FIRST_GUESS * scores
         known = np.flatnonzero(~_unlabelled_objects(photos, ious, centre))
         # A random sample that favours high scores, since those proposals are the ones in question.
         keys = np.random.default_rng(0).exponential(size=len(known)) / scores[known] ** 2
         chosen = known[np.argsort(keys)[:MOST_ROWS]]
         reach = _reach(scores[chosen])
         corrections = KernelRidge.fit(rows[chosen], errors[chosen] / reach, RIDGE / reach**2)
-        return cls(centre, top_score, corrections)
+        is_object = np.concatenate([each.is_object for each in every])
+        return cls(centre, top_score, corrections, _margin(targets[known][is_object[known]]))
 
     def __call__(self, proposals: DescribedMasks) -> NDArray[np.float64]:
         """Score one photo's proposals from 0 to 1, so that the wanted ones reach `MIN_SCORE`."""
@@ -81,6 +90,7 @@ class Selector:
         ious = FIRST_GUESS * scores + _reach(scores) * corrections
         # All estimates are lower in a photo that is unlike the examples, so its threshold is too.
         threshold = THRESHOLD * np.sqrt(np.clip(_best(ious), LOWEST_BEST, 1))
+        ious += np.where(proposals.is_object, self.margin, -self.margin)
         return np.interp(ious, [0, threshold, 1.2], [0, MIN_SCORE, 1])
 
 
@@ -94,6 +104,12 @@ def distinct(objects: Instances) -> Instances:
     for i in range(len(ranked)):
         is_kept[i] = not (conflicts[i] & is_kept).any()
     return ranked[is_kept]
+
+
+def _margin(ious: NDArray[np.float64]) -> float:
+    """Trust the network's own objects by the odds that they were right, given their true IoUs."""
+    odds = (1 + np.sum(ious >= GOOD_IOU)) / (1 + np.sum(ious < GOOD_IOU))
+    return float(np.clip(MARGIN_PER_LOG_ODDS * np.log(odds), LEAST_MARGIN, MOST_MARGIN))
 
 
 def _unlabelled_objects(
@@ -110,7 +126,7 @@ def _unlabelled_objects(
     nearest = (directions @ directions.T - 2 * np.eye(len(labels))).max(axis=1)
     alike = np.quantile(nearest, ALIKE_QUANTILE)
     label_scores = [
-        ((iou >= 0.5) * _scores(photo.proposals)[:, None]).max(axis=0, initial=0)
+        ((iou >= GOOD_IOU) * _scores(photo.proposals)[:, None]).max(axis=0, initial=0)
         for photo, iou in zip(photos, ious, strict=True)
     ]
     least_score = LEAST_SCORE_SHARE * np.quantile(np.concatenate(label_scores), 0.25)
@@ -141,9 +157,9 @@ def _features(proposals: DescribedMasks, centre: Floats, top_score: float) -> Fl
         ]
     )
     parts: list[NDArray[np.floating]] = [
-        DESCRIPTOR_WEIGHT * centred(proposals.descriptors, centre),
+        centred(proposals.descriptors, centre),
         shapes * np.array(SHAPE_WEIGHTS),
-        SCORE_WEIGHT * _scores(proposals) / top_score,
+        _scores(proposals) / top_score,
     ]
     return np.column_stack(parts).astype(np.float32)
 

@@ -34,7 +34,7 @@ def write_examples(path: Path, examples: Examples) -> None:
         arrays["selector.centre"] = selector.centre
         arrays["selector.rows"] = selector.corrections.rows
         arrays["selector.weights"] = selector.corrections.weights
-        about["top_score"] = selector.top_score
+        about |= {"top_score": selector.top_score, "margin": selector.margin}
     # safetensors writes an array's memory as it lies, and takes it for row-major.
     row_major = {name: values.copy("C") for name, values in arrays.items()}
     with replacing(path) as scratch:
@@ -50,7 +50,8 @@ def read_examples(path: Path) -> Examples:
         votes, selector = KernelRidge(arrays["namer.rows"], arrays["namer.weights"]), None
         if "top_score" in about:
             corrections = KernelRidge(arrays["selector.rows"], arrays["selector.weights"])
-            selector = Selector(arrays["selector.centre"], about["top_score"], corrections)
+            centre = arrays["selector.centre"]
+            selector = Selector(centre, about["top_score"], corrections, about["margin"])
         centre, scale = arrays["namer.centre"], arrays["namer.scale"]
         namer = Namer(tuple(about["classes"]), centre, scale, votes, about["least_kernel"])
         return Examples(namer, selector, about["class_ids"], about["digest"])
