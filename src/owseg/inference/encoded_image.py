@@ -15,6 +15,7 @@ from owseg.core.masks import Masks
 from owseg.core.regions import Candidates
 from owseg.inference.examples.described import PROPOSALS, DescribedMasks, objects_then_proposals
 from owseg.inference.examples.fitted import Examples
+from owseg.inference.examples.selector import MIN_SCORE
 from owseg.inference.prompts import Prompter
 from owseg.inference.runner import Runner, propose_enough, propose_in_batches, views_of
 from owseg.postprocess.answers import MOST_PROPOSALS, Answer, Objects, Proposals, as_instances
@@ -105,6 +106,21 @@ class EncodedImage:
             if len(objects) <= CROWDED_SHARE * count:
                 break
         return objects, choices
+
+    def objects_and_candidates(
+        self, min_score: float | None, lower_share: float, tile: bool | int = False
+    ) -> tuple[Instances, Instances]:
+        """Return the objects, and every mask that scores `lower_share` of their threshold."""
+        examples, tiles = self._examples, self._tiles(tile)
+        if examples and examples.selector:
+            objects, choices = self._examples_objects(examples, min_score, tiles)
+            lower = lower_share * (MIN_SCORE if min_score is None else min_score)
+            return objects, examples.proposals(choices, len(choices), lower)
+        answer = answer_for(None, min_score, self._settings)
+        lower = lower_share * answer.min_score
+        candidates = self._candidates(replace(answer, min_score=lower), tiles)
+        assert candidates.scores is not None
+        return answer.select(candidates), candidates[candidates.scores >= lower]
 
     def _choices(self, count: int, tiles: list[Window]) -> DescribedMasks:
         """Describe the network's own objects, and the others among its best `count` proposals."""
