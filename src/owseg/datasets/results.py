@@ -1,7 +1,7 @@
 """Any tool's predictions, as a COCO results list or dataset file, joined to a dataset's images."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +11,9 @@ from owseg.core.progress import log
 from owseg.core.sample import Dataset, Sample
 from owseg.core.types import Size
 from owseg.datasets.photo_paths import SamplesByName
-from owseg.formats.annotations import UNNAMED, Annotation, gather
+from owseg.formats.annotations import UNNAMED, Annotation, gather, read_track_id
 from owseg.formats.coco.dataset import category_names, is_dataset, read_images
-from owseg.formats.coco.objects import read_outline
+from owseg.formats.coco.objects import read_outline, track_id_of
 from owseg.formats.coco.results import NAME
 from owseg.formats.records import Problems, id_text, number, read_json, reading
 
@@ -31,7 +31,8 @@ class Results:
 def read_results(path: Path, dataset: Dataset, skip_other_images: bool = False) -> Results:
     """Read predictions for `dataset`. One that does not fit its image is an error.
 
-    So is one for an image that the dataset lacks, unless `skip_other_images`.
+    So is one for an image that the dataset lacks, unless `skip_other_images`, or the dataset is a
+    project, which lacks its unfinished photos.
     """
     content = read_json(path)
     if isinstance(content, list):
@@ -48,8 +49,9 @@ def read_results(path: Path, dataset: Dataset, skip_other_images: bool = False) 
     else:
         raise InputError(f"{path} is neither a COCO results list nor a COCO dataset file.")
     samples = {sample.id: sample for sample in dataset.samples}
+    skips = skip_other_images or dataset.is_project
     if key or images:
-        samples = _join_by_name(images, dataset, path, skip_other_images)
+        samples = _join_by_name(images, dataset, path, skips)
 
     has_scores, has_masks = _any_has(records, "score"), _any_has(records, "segmentation")
     names = _class_names(content, path, dataset)
@@ -57,7 +59,7 @@ def read_results(path: Path, dataset: Dataset, skip_other_images: bool = False) 
     for position, record in enumerate(records):
         with reading(path, f"{key or 'record '}[{position}]"):
             image_id = id_text(record["image_id"])
-            if image_id not in samples and skip_other_images:
+            if image_id not in samples and skips:
                 continue
             if image_id not in samples:
                 raise ValueError(f"its image {image_id} is not in {dataset.source}")
@@ -66,12 +68,14 @@ def read_results(path: Path, dataset: Dataset, skip_other_images: bool = False) 
             counts, box = read_outline(record, samples[image_id].size)
             score = number(record["score"], "score") if has_scores else 1.0
             name = names.get(str(record.get("category_id")), UNNAMED)
-            found[samples[image_id].id].append(Annotation(counts, name, box=box, score=score))
+            track_id = read_track_id(track_id_of(record))
+            annotation = Annotation(counts, name, box=box, score=score, track_id=track_id)
+            found[samples[image_id].id].append(annotation)
 
     if records and not has_scores:
         log.warning(f"{path} has no scores, so its masks are ranked in the file's order.")
     if absent := len(dataset.samples) - len(samples if key else found):
-        if skip_other_images and absent == len(dataset.samples):
+        if skips and absent == len(dataset.samples):
             raise InputError(f"{path} has none of the images of {dataset.source}.")
         log.warning(
             f"{path} has nothing for {absent} of the {len(dataset.samples)} images."
@@ -80,7 +84,9 @@ def read_results(path: Path, dataset: Dataset, skip_other_images: bool = False) 
     gathered = (gather(found[sample.id], sample.size) for sample in dataset.samples)
     return Results(
         [
-            Instances(each.masks, each.boxes, each.scores, each.categories if names else None)
+            replace(
+                each, categories=each.categories if names else None, crowd=None, stated_areas=None
+            )
             for each in gathered
         ],
         has_masks or not records,
