@@ -12,7 +12,7 @@ PROJECT = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text
 )
 def test_a_mac_gets_a_torch_that_trains_through_grid_sample(platform, allowed):
     versions = ["2.10", "2.11", "2.12", "2.13"]
-    for each in map(Requirement, PROJECT["dependencies"]):
+    for each in map(Requirement, PROJECT["optional-dependencies"]["train"]):
         applies = not each.marker or each.marker.evaluate({"sys_platform": platform})
         if each.name == "torch" and applies:
             versions = list(each.specifier.filter(versions))

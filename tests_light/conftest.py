@@ -1,0 +1,53 @@
+"""The plain installation under test, which `make test-light` makes from the wheel.
+
+The tests run in the development environment and start its programs, so nothing is added to it.
+"""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from builders import write_shapes
+
+VENV = Path(__file__).parents[1] / ".venv-light"
+
+
+class Installation:
+    """Runs the programs of the environment, away from the source tree."""
+
+    def __init__(self, folder):
+        self.python = VENV / "bin/python"
+        (self.site_packages,) = VENV.glob("lib/*/site-packages")
+        self._folder = folder
+        self._environment = {k: v for k, v in os.environ.items() if k != "PYTHONPATH"}
+
+    def start(self, program, *arguments, environment=(), **options):
+        return subprocess.Popen(
+            [VENV / "bin" / program, *map(str, arguments)],
+            cwd=self._folder,
+            env=self._environment | dict(environment),
+            text=True,
+            stdout=subprocess.PIPE,
+            **options,
+        )
+
+    def run(self, program, *arguments, code=0, environment=()):
+        """Return what the program printed to standard output and error, if it exits with `code`."""
+        process = self.start(program, *arguments, environment=environment, stderr=subprocess.PIPE)
+        out, err = process.communicate(timeout=900)
+        assert process.returncode == code, err
+        return out, err
+
+
+@pytest.fixture(scope="session")
+def light(tmp_path_factory):
+    assert VENV.is_dir(), "Run these tests with `make test-light`."
+    return Installation(tmp_path_factory.mktemp("home"))
+
+
+@pytest.fixture(scope="session")
+def shapes(tmp_path_factory):
+    """A COCO file of two photos, each of a square and a disc."""
+    return write_shapes(tmp_path_factory.mktemp("shapes"), count=2)
