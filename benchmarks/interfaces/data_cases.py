@@ -17,7 +17,7 @@ from owseg import Masks, check, convert, evaluate, parts, view
 from owseg.datasets.loading import read_dataset
 from owseg.formats.writers import WRITERS, output_of
 
-READING = "Reading its masks and photos"
+READING = "Plain reading"
 READ_BACK = ("coco", "yolo", "cvat", "label-studio", "labelme", "id-maps")
 
 
@@ -31,6 +31,16 @@ def read_all(folder: Path) -> None:
     for path in (folder / "images").iterdir():
         with Image.open(path) as photo:
             photo.load()
+
+
+def save_boxes(folder: Path, output: Path) -> None:
+    coco = COCO(folder / "instances.json")
+    output.mkdir()
+    for image in coco.imgs.values():
+        with Image.open(folder / "images" / image["file_name"]) as photo:
+            for each in coco.imgToAnns[image["id"]]:
+                x, y, width, height = each["bbox"]
+                photo.crop((x, y, x + width, y + height)).save(output / f"{each['id']}.png")
 
 
 def coco_evaluate(folder: Path) -> None:
@@ -70,7 +80,10 @@ def converting(work: Path) -> Iterator[Case]:
         for each in (SMALL, DENSE):
             folder = each.folder(work)
             ours = writing(partial(convert, folder / "instances.json", formats=name))
-            yield Case(f"`convert` to {name}", each.title, ours, READING, partial(read_all, folder))
+            baseline = READING, partial(read_all, folder)
+            if name == "cutouts":
+                baseline = "Saving each box as PNG", writing(partial(save_boxes, folder))
+            yield Case(f"`convert` to {name}", each.title, ours, *baseline)
 
 
 def evaluating(work: Path) -> Iterator[Case]:

@@ -37,7 +37,8 @@ def as_labels(values: NDArray[Any]) -> Labels:
         if (values != np.rint(values)).any() or np.isinf(values).any():
             raise ValueError("its values are not whole numbers, and so are no ids")
     base = 256 if values.dtype.itemsize == 1 else 256**2
-    labels: Labels = values.astype(np.int32 if base == 256 else np.int64)
+    is_narrow = values.dtype.itemsize * values.shape[2] < 4
+    labels: Labels = values.astype(np.int32 if is_narrow else np.int64)
     if labels.shape[2] == 1:
         return labels[..., 0]
     return labels[..., 0] + base * labels[..., 1] + base**2 * labels[..., 2]
@@ -49,10 +50,15 @@ def read_labels(path: Path, size: Size | None = None) -> Labels:
 
 def regions(labels: Labels, wanted: Callable[[int], bool] = bool) -> dict[int, bytes]:
     """Encode the mask of each value that is `wanted`, which by default is any but zero."""
-    flat, size = labels.T.ravel(), (labels.shape[0], labels.shape[1])
-    edges = np.concatenate([[0], np.flatnonzero(flat[1:] != flat[:-1]) + 1, [flat.size]])
-    order = np.argsort(flat[edges[:-1]], kind="stable")
-    values, firsts = np.unique(flat[edges[order]], return_index=True)
+    height, width = size = labels.shape[0], labels.shape[1]
+    # Runs go down the columns. Finding them in place is quicker than transposing a large map.
+    is_start = np.ones(size, bool)
+    np.not_equal(labels[1:], labels[:-1], out=is_start[1:])
+    row, column = np.divmod(np.flatnonzero(is_start), width)
+    edges = np.append(np.sort(column * height + row), height * width)
+    run_values = labels[edges[:-1] % height, edges[:-1] // height]
+    order = np.argsort(run_values, kind="stable")
+    values, firsts = np.unique(run_values[order], return_index=True)
     return {
         value: rle.encode_edges(np.concatenate([edges[runs], edges[runs + 1]]), size)
         for value, runs in zip(values.tolist(), np.split(order, firsts[1:]), strict=True)
