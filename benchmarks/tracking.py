@@ -35,6 +35,7 @@ COLUMNS = {
     "of photos": ("found in photos", "objects"),
     "masks": ("masks of tracking", "masks of photos"),
     "cost": ("seconds a frame", "seconds a photo"),
+    "median": ("median seconds a frame", "seconds a photo"),
 }
 """Each is one count as a percentage of another."""
 
@@ -83,13 +84,15 @@ def recall(clip: Clip, t: int, tracked: Instances, alone: Instances) -> Counter:
 
 
 def measure(model: owseg.Model, clip: Clip, options: dict[str, int]) -> Counter:
-    start = time.process_time()
-    tracked = list(model.track(clip.frames, **options))
-    middle = time.process_time()
+    tracked, times = [], [time.process_time()]
+    for objects in model.track(clip.frames, **options):
+        tracked.append(objects)
+        times.append(time.process_time())
     photos = {t: model.predict(clip.frames[t]) for t in COMPARED}
     seconds = {
-        "seconds a frame": (middle - start) / FRAMES,
-        "seconds a photo": (time.process_time() - middle) / len(photos),
+        "seconds a frame": np.diff(times).mean(),
+        "median seconds a frame": np.median(np.diff(times)),
+        "seconds a photo": (time.process_time() - times[-1]) / len(photos),
     }
     recalls = (recall(clip, t, tracked[t], alone) for t, alone in photos.items())
     return sum(recalls, steadiness(clip, tracked) + Counter(seconds))
@@ -116,7 +119,7 @@ def report(domains: dict[str, Counter]) -> None:
     print(" " * 10 + "".join(f"{title:>10}" for title in COLUMNS))
     for name, row in rows.items():
         print(f"{name:10}" + "".join(f"{value:10.1f}" for value in row))
-    print({name: round(float(count), 2) for name, count in total.items()})
+    print("Sums over the clips:", ", ".join(f"{name} {count:g}" for name, count in total.items()))
 
 
 def main() -> None:
