@@ -30,7 +30,6 @@ REACH = 2
 
 LEAST_AREA_SHARE = 0.4
 
-
 MEMBER_INSIDE = 0.7
 MEMBER_SHARE = 0.12
 """A mask holds a track if it has this much of it, and the track fills this much of the mask."""
@@ -44,9 +43,8 @@ def merges(
     Such a mask holds several tracks that still look like themselves, and move in different ways.
     """
     inside = visible.share_inside(masks)
-    is_member = (inside >= MEMBER_INSIDE) & (
-        inside * visible.areas()[:, None] >= MEMBER_SHARE * masks.areas()
-    )
+    shared = inside * visible.areas()[:, None]
+    is_member = (inside >= MEMBER_INSIDE) & (shared >= MEMBER_SHARE * masks.areas())
     is_member &= np.array([track.state != "lost" and track.fits for track in tracks], bool)[:, None]
     return is_member & (move_apart(tracks, frame).astype(np.float32) @ is_member > 0)
 
