@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 ESLINT := node_modules/installed
 
-.PHONY: install demo test test-peers lint
+.PHONY: install demo test test-peers lint graphs
 
 install: $(INSTALLED)
 
@@ -41,3 +41,7 @@ lint: $(INSTALLED) $(ESLINT)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	npm run --silent lint
+
+# After a change to a network or to a shipped model. MODELS="tois" makes only that one's.
+graphs: $(INSTALLED)
+	$(BIN)/python -m owseg.exporting.shipping $(MODELS)

@@ -37,7 +37,8 @@ def main() -> None:
     for precision in options.precisions:
         encoder, bfloat16 = FrozenEncoder([SAM], max(SIZE)), precision == "bfloat16"
         trunks = [encoder.members[0].trunk]
-        trunks.append(encoder.checkpoints[0].network(Sam2Model).vision_encoder.backbone)
+        sam = Sam2Model.from_pretrained(encoder.checkpoints[0].folder)
+        trunks.append(sam.vision_encoder.backbone)
         if bfloat16:
             encoder.members.append(trunks[1])  # So that its weights are rounded once, too.
             encoder.round_weights()

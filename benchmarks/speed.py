@@ -60,7 +60,7 @@ def fastsam(python: Path, device: str) -> Iterator[Callable[[str], list[float]]]
 def sam_encoder(device: str) -> Callable[[str], float]:
     from transformers import Sam2Model
 
-    encoder = Pretrained.named(SAM)[0].network(Sam2Model).vision_encoder.to(device)
+    encoder = Sam2Model.from_pretrained(Pretrained.named(SAM)[0].folder).vision_encoder.to(device)
     pixels = torch.randn(1, 3, 1024, 1024, device=device)
 
     @torch.inference_mode()

@@ -210,7 +210,7 @@ def _register(kind):
 @contextmanager
 def pretend_device(kind):
     """Make the device `kind` available, and yield its `Costs`."""
-    import owseg.methods  # noqa: F401  (transformers looks for a GPU when it is imported.)
+    import owseg.methods.registry  # noqa: F401  (Libraries look for a GPU when they are imported.)
 
     _register(kind)
     run_thread = threading.Thread.run

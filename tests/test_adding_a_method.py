@@ -2,7 +2,7 @@ import re
 from pathlib import Path
 
 import owseg
-from owseg.methods import METHODS, Method
+from owseg.methods.registry import METHODS, Method
 
 PAGE = Path(__file__).parents[1] / "docs/adding-a-method.md"
 

@@ -10,7 +10,7 @@ import torch
 
 import device_jobs
 import owseg
-from owseg.methods import METHODS
+from owseg.methods.registry import METHODS
 from processes import CONTEXT
 
 STATEFUL = {"ema": 0.9, "teacher": True, "teacher_after": 0, "pseudo_score": 0, "flip": True}

@@ -15,10 +15,11 @@ import owseg
 from builders import instances
 from owseg import InputError, OwsegError, UsageError
 from owseg.core.regions import Candidates
-from owseg.exporting import graphs
+from owseg.exporting.functions import STANDARD
 from owseg.exporting.parity import agreement, parities
-from owseg.inference import onnx_runner
-from owseg.inference.onnx_runner import Graph
+from owseg.exporting.tracing import Piece, trace, with_functions
+from owseg.inference.graphs import runner, session
+from owseg.inference.graphs.session import Graph
 from owseg.methods.udos.grouping import cluster, part_affinity
 from owseg.postprocess.settings import ImageSettings
 from runners import FakeRunner
@@ -57,17 +58,16 @@ def test_it_runs_without_torch_or_its_encoders(exported, shapes, tmp_path):
     ("recipe", "steps", "changes"),
     [
         ("udos", 4, {"mask_head": "roi"}),
-        ("udos", 4, {"twin_boost": 0.75, "objectness_power": 0.5}),
         ("udos-paper", 4, {"detections": 40}),
         ("oln-paper", 4, {"detections": 40}),
         # Learned queries need this long to find objects, and until then all score 0.
         ("tois-paper", 80, {"teacher": False}),
-        ("tois-paper", 4, {"query_start": "dense", "pyramid": "residual"}),
     ],
 )
 def test_every_network_agrees_with_its_original(
     recipe, steps, changes, shapes, tiny_settings, tiny_rcnn_settings, tiny_tois_settings, tmp_path
 ):
+    """The shipped models' networks are compared in tests/inference/graphs/."""
     tiny = {"udos": tiny_settings, "tois-paper": tiny_tois_settings}.get(recipe, tiny_rcnn_settings)
     run = owseg.train(shapes, tmp_path / "run", recipe=recipe, steps=steps, settings=tiny | changes)
     export = owseg.export(tmp_path / "onnx", model=run.model)
@@ -97,7 +97,7 @@ def test_an_export_that_differs_is_not_kept(tiny_run, tiny_model, exported, tmp_
         for path in exported.glob("*.onnx"):
             shutil.copy(path, folder)
 
-    monkeypatch.setattr(graphs, "write_graphs", stale)
+    monkeypatch.setattr("owseg.api.export.write_graphs", stale)
     with pytest.raises(OwsegError, match="differs from the original"):
         owseg.export(
             tmp_path,
@@ -140,20 +140,20 @@ def test_what_an_export_cannot_do_is_named(exported, tiny_run, shapes, tmp_path)
 
 
 def test_onnxs_loop_clusters_as_scipy_does(tmp_path):
-    class Clusters(torch.nn.Module):
-        def forward(self, affinity):
-            return cluster(affinity[None], 0.5)[0]
+    def clusters(inputs):
+        points = inputs["points"]
+        return {"firsts": cluster(part_affinity(points)[None], 0.5)[0]}
 
-    path = tmp_path / "cluster.onnx"
-    graphs._write(path, Clusters(), {"affinity": torch.eye(3)}, ["firsts"], {"affinity": [0, 1]})
-    graph, random = Graph(path, "cpu", 1), np.random.default_rng(0)
+    piece = Piece(torch.nn.Module(), clusters, {"points": torch.eye(3, 4)}, {"points": 0})
+    onnx.save(with_functions(trace(piece), STANDARD), tmp_path / "cluster.onnx")
+    graph, random = Graph(tmp_path / "cluster.onnx", "cpu"), np.random.default_rng(0)
     for count in (2, 3, 30, 200):
         points = random.normal(size=(count, 4)).astype(np.float32)
-        firsts = graph(affinity=part_affinity(torch.from_numpy(points)).numpy())["firsts"]
+        firsts = graph.run({"points": points}, 1)["firsts"]
         labels = fcluster(linkage(points, "average", "cosine"), 0.5, "distance")
         assert firsts.tolist() == [labels.tolist().index(label) for label in labels]
     for count in (1, 5):
-        assert graph(affinity=np.ones((count, count), np.float32))["firsts"].tolist() == [0] * count
+        assert graph.run({"points": np.ones((count, 4))}, 1)["firsts"].tolist() == [0] * count
 
 
 @pytest.mark.parametrize(
@@ -162,23 +162,26 @@ def test_onnxs_loop_clusters_as_scipy_does(tmp_path):
 )
 def test_thread_limits_reach_onnx_runtime(exported, monkeypatch, threads, stated, cores, used):
     monkeypatch.setenv("OMP_NUM_THREADS", stated)
-    monkeypatch.setattr(onnx_runner, "cpu_count", lambda **_: cores)
+    monkeypatch.setattr(runner, "cpu_count", lambda **_: cores)
     model = owseg.load(exported, threads=threads)
     for each, expected in ((model, used), (model.with_threads(1), 1)):
-        for graph in (each.runner._graph, each.runner._masks):
-            assert graph._session.get_session_options().intra_op_num_threads == expected
+        for graph in (each.runner.network, each.runner.masks):
+            assert (
+                graph.session(each.threads).get_session_options().intra_op_num_threads == expected
+            )
 
 
 @pytest.fixture
 def broken_cuda(monkeypatch):
     """List a CUDA provider that fails to start, and collect what each session was asked for."""
-    asked, session = [], onnxruntime.InferenceSession
+    session.int8_saturates()  # Its own session is not among those that are asked for.
+    asked, original = [], onnxruntime.InferenceSession
 
     def falling_back(path, options, providers):
         asked.extend(providers)
-        return session(path, options, ["CPUExecutionProvider"])
+        return original(path, options, ["CPUExecutionProvider"])
 
-    monkeypatch.setattr(onnxruntime, "get_available_providers", onnx_runner.PROVIDERS.values)
+    monkeypatch.setattr(onnxruntime, "get_available_providers", session.PROVIDERS.values)
     monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: asked.append("libraries"))
     monkeypatch.setattr(onnxruntime, "InferenceSession", falling_back)
     return asked

@@ -8,7 +8,7 @@ import pytest
 import owseg
 from builders import write_json
 from owseg import InputError, UsageError
-from owseg.methods import METHODS
+from owseg.methods.registry import METHODS
 
 
 @pytest.fixture

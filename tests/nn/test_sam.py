@@ -21,12 +21,12 @@ def test_hiera_is_transformers_with_and_without_padded_windows(tiny_sam, size, s
 
 @pytest.mark.parametrize(("bfloat16", "tolerance"), [(False, 1e-5), (True, 0.05)])
 @torch.no_grad()
-def test_dinov2_with_our_attention_is_transformers(tiny_dino, bfloat16, tolerance):
+def test_dinov2_is_transformers(tiny_dino, bfloat16, tolerance):
     pixels = torch.randn(2, 3, 56, 84, generator=torch.Generator().manual_seed(0))
     theirs, ours = Dinov2Model.from_pretrained(tiny_dino), FrozenEncoder([tiny_dino], 128)
     # At their initial scale, the weights would make all attention uniform.
     for weight in [*theirs.parameters(), *ours.parameters()]:
         weight *= 10 if weight.ndim == 2 else 1
     with torch.autocast("cpu", enabled=bfloat16):
-        found = ours.members[0].trunk(pixels).last_hidden_state
+        found = ours.members[0].trunk(pixels)
     assert torch.allclose(found.float(), theirs(pixels).last_hidden_state, atol=tolerance)

@@ -7,7 +7,8 @@ import torch
 from batches import make_batch, make_target
 from builders import rectangles
 from owseg.core.regions import Candidates
-from owseg.nn.network import Network, NetworkConfig
+from owseg.nn.config import NetworkConfig
+from owseg.nn.network import Network
 from owseg.nn.teacher import Teacher
 
 ANNOTATION, HALF_ON_IT, NEW, NEW_AGAIN = (

@@ -15,7 +15,7 @@ import owseg
 from owseg import Masks
 from owseg.bottom_up.sources import Source
 from owseg.inference import migrations
-from owseg.methods import METHODS
+from owseg.methods.registry import METHODS
 
 DATA, PHOTO = "data/train.json", "data/train/0.png"
 MODELS = ["udos-sam", "udos-roi", "rcnn-udos", "rcnn-oln", "rcnn-regions", "tois-learned"]

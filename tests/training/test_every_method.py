@@ -16,7 +16,7 @@ from safetensors.torch import load_file, save_file
 import owseg
 from builders import coco_rle, write_json
 from owseg import OwsegError
-from owseg.methods import METHODS
+from owseg.methods.registry import METHODS
 from owseg.training.gradients import Backpropagation
 from processes import Call, launch, lines_in
 

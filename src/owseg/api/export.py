@@ -53,7 +53,7 @@ def _write_checked(
     scratch: Path, model: PathLike | None, settings: Mapping[str, Any] | None
 ) -> list[Parity]:
     record = read_record(trainable(find_model(model)))
-    original = load(model, device="cpu", precision="float32", settings=settings)
+    original = load(model, device="cpu", precision="float32", settings=settings, runtime="torch")
     original = _without_names(original)
     runner = original.runner
     assert isinstance(runner, TorchRunner)

@@ -44,6 +44,22 @@ class RegionOutputs(NamedTuple, Generic[Array]):
     scores: Array
 
 
+class CellOutputs(NamedTuple, Generic[Array]):
+    """N masks that are each a grid of square cells, whose grids differ in shape.
+
+    Attributes:
+        cells: (N, L, S, S) logits of each mask's cells, row by row, and then padding.
+        grids: (N, 2) each mask's rows and columns of cells.
+        regions: (N, 4) the xyxy pixels that it spans.
+        scores: (N,) estimates of its IoU.
+    """
+
+    cells: Array
+    grids: Array
+    regions: Array
+    scores: Array
+
+
 class BoxOutputs(NamedTuple, Generic[Array]):
     """An image's (N, 4) boxes and (N,) scores, with the maps from which a head decodes masks."""
 
@@ -152,6 +168,12 @@ class Candidates:
 
 Stage = Candidates | NDArray[np.float32]
 """A step on the way to an answer: masks, or a map from 0 to 1 that covers the input."""
+
+
+def joined_cells(cells: NDArray[np.float32], rows: int, columns: int) -> NDArray[np.float32]:
+    """Lay the first of (L, S, S) cells out as a (rows * S, columns * S) grid of logits."""
+    grid = cells[: rows * columns].reshape(rows, columns, *cells.shape[1:])
+    return grid.swapaxes(1, 2).reshape(rows * cells.shape[1], -1)
 
 
 def _span(flags: NDArray[np.bool_]) -> tuple[int, int]:

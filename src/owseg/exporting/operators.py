@@ -1,116 +1,131 @@
-"""ONNX for the operators that torch's exporter lacks, or fixes at the traced shape."""
+"""The functions that become one ONNX operator each, and are not traced through.
 
-from collections.abc import Callable
+Some have no translation in torch's exporter, and the others run much faster when they are fused.
+"""
+
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.onnx.ops import symbolic
 from torch.overrides import TorchFunctionMode
 
-DOMAIN = "owseg"
+from owseg.methods.mask_rcnn.rpn import nms_by_level
+from owseg.methods.udos.grouping import cluster
+from owseg.nn.boxes import nms_top_k
+from owseg.nn.encoders.attention import attend
+from owseg.nn.pyramid import FeaturePyramid
 
-AVERAGE_LINKAGE = """
-<domain: "owseg", opset_import: ["": 18]>
-AverageLinkage (affinity, distance) => (firsts) {
-    zero = Constant <value_int = 0> ()
-    one = Constant <value_int = 1> ()
-    across = Constant <value_ints = [1]> ()
-    whole = Constant <value_float = 1.0> ()
-    never = Constant <value_float = 1000.0> ()
-    shape = Shape <end = 1> (affinity)
-    count = Squeeze (shape)
-    index = Range (zero, count, one)
-    column = Unsqueeze (index, across)
-    is_same = Equal (column, index)
-    is_plural = Greater (count, one)
-    distances = Sub (whole, affinity)
-    ones = Expand (whole, shape)
-    firsts, last_sums, last_sizes = Loop (count, is_plural, index, distances, ones) <
-        body = merge (int64 round, bool went_on, int64[N] owners, float[N, N] sums, float[N] sizes)
-            => (bool goes_on, int64[N] new_owners, float[N, N] new_sums, float[N] new_sizes) {
-        is_alive = Equal (owners, index)
-        is_gone = Not (is_alive)
-        is_barred = Or (is_same, is_gone)
-        size_column = Unsqueeze (sizes, across)
-        pairs = Mul (size_column, sizes)
-        one_way = Div (sums, pairs)
-        other_way = Transpose (one_way)
-        both_ways = Max (one_way, other_way)
-        means = Where (is_barred, never, both_ways)
-        nearest = ArgMin <axis = 1, keepdims = 0> (means)
-        least = ReduceMin <keepdims = 0> (means, across)
-        is_close = LessOrEqual (least, distance)
-        back = Gather (nearest, nearest)
-        is_mutual = Equal (back, index)
-        merges = And (is_close, is_mutual)
-        lower = Min (index, nearest)
-        targets = Where (merges, lower, index)
-        new_owners = Gather (targets, owners)
 
-        gains = Cast <to = 1> (merges)
-        gain_column = Unsqueeze (gains, across)
-        their_rows = Gather <axis = 0> (sums, nearest)
-        gained_rows = Mul (their_rows, gain_column)
-        row_sums = Add (sums, gained_rows)
-        their_columns = Gather <axis = 1> (row_sums, nearest)
-        gained_columns = Mul (their_columns, gains)
-        new_sums = Add (row_sums, gained_columns)
-        their_sizes = Gather (sizes, nearest)
-        gained_sizes = Mul (their_sizes, gains)
-        new_sizes = Add (sizes, gained_sizes)
-        merged = ReduceMax <keepdims = 0> (gains)
-        goes_on = Cast <to = 9> (merged)
-    }>
+def _operator(
+    name: str, inputs: Sequence[Tensor | None], shape: Sequence[Any], **attributes: Any
+) -> Tensor:
+    """Add a node whose result is float32."""
+    version = 1 if "::" in name else None
+    return symbolic(name, inputs, attributes, dtype=torch.float32, shape=shape, version=version)
+
+
+def _linear(values: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    inputs = (values, weight, torch.zeros(len(weight)) if bias is None else bias)
+    return _operator("owseg::Linear", inputs, (*values.shape[:-1], len(weight)))
+
+
+def _gelu(values: Tensor) -> Tensor:
+    return _operator("com.microsoft::Gelu", [values], values.shape)
+
+
+def _attend(query: Tensor, key: Tensor, value: Tensor, heads: int) -> Tensor:
+    inputs = (query, key, value)
+    return _operator("com.microsoft::MultiHeadAttention", inputs, query.shape, num_heads=heads)
+
+
+def _masked_attention(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None
+) -> Tensor:
+    """torch's own asks whether there is a single query, which a trace cannot know."""
+    logits = (query * query.shape[3] ** -0.5) @ key.transpose(2, 3)
+    return (logits if mask is None else torch.where(mask, logits, -torch.inf)).softmax(
+        dim=3
+    ) @ value
+
+
+def _interpolate(maps: Tensor, size: Any = None, **options: Any) -> Tensor:
+    """When it shrinks smoothly, torch gives no weight to what lies outside the image."""
+    if not options["antialias"]:
+        return F.interpolate(maps, size, **options)
+    inputs = (maps, None, None, torch.cat([_integers(side) for side in size]))
+    settings = {"mode": "linear", "antialias": 1, "exclude_outside": 1, "axes": [2, 3]}
+    return _operator("Resize", inputs, (*maps.shape[:2], *size), **settings)
+
+
+def _cluster(affinity: Tensor, distance: float | Tensor) -> Tensor:
+    inputs, shape = (affinity[0], torch.zeros(()) + distance), affinity.shape[1:2]
+    return symbolic("owseg::AverageLinkage", inputs, dtype=torch.long, shape=shape, version=1)[None]
+
+
+def _nms_top_k(boxes: Tensor, scores: Tensor, iou: float | Tensor, count: int) -> Tensor:
+    best, top = scores.topk(min(scores.shape[0], 10 * count))
+    return top[_nms(boxes[top], best, iou, count)]
+
+
+def _nms_by_level(boxes: Tensor, scores: Tensor, levels: Tensor, iou: float, count: int) -> Tensor:
+    """Each level's boxes are moved clear of the others'."""
+    return _nms(boxes + levels[:, None] * (boxes.max() + 1), scores, iou, count)
+
+
+def _nms(boxes: Tensor, scores: Tensor, iou: float | Tensor, count: int) -> Tensor:
+    inputs = (boxes[None], scores[None, None], _integers(count), torch.zeros(1) + iou)
+    rows = symbolic("NonMaxSuppression", inputs, dtype=torch.long, shape=(scores.shape[0], 3))
+    # An operator cannot state that its result's length varies, so `nonzero` tells the trace.
+    kept = rows[torch.nonzero(rows[:, 2] >= 0)[:, 0], 2]
+    check_count(kept.shape[0])
+    return kept
+
+
+def _pool(pyramid: FeaturePyramid, boxes: Tensor, images: Tensor, bins: int) -> Tensor:
+    """The number of boxes on a level is stated as 1, since tracing the true ones takes long."""
+    level, pooled = pyramid.levels_for(boxes), []
+    shape = (pyramid.levels[0].shape[1], bins, bins)
+    grid = {"output_height": bins, "output_width": bins, "sampling_ratio": pyramid.samples}
+    for i, (maps, stride) in enumerate(zip(pyramid.levels, pyramid.strides, strict=True)):
+        is_member = level == i
+        own = _operator("Compress", (boxes, is_member), (1, 4), axis=0)
+        owners = symbolic("Compress", (images, is_member), dtype=torch.long, shape=(1,))
+        inputs = (maps, own, owners)
+        pooled.append(_operator("RoiAlign", inputs, (1, *shape), spatial_scale=1 / stride, **grid))
+    # ONNX's sort is stable, so this lists the boxes in the order in which they were pooled.
+    order = level.topk(level.shape[0], largest=False).indices
+    places = order.topk(level.shape[0], largest=False).indices
+    return _operator("Gather", (torch.cat(pooled), places), (boxes.shape[0], *shape))
+
+
+def check_count(count: int) -> None:
+    """Bound a number that depends on the data. Sums of unbounded ones overflow in the exporter."""
+    torch._check(count >= 1)
+    torch._check(count <= 2**20)
+
+
+def _integers(number: int) -> Tensor:
+    return torch.zeros(1, dtype=torch.long) + number
+
+
+OPERATORS: dict[Callable[..., Any], Callable[..., Any]] = {
+    F.linear: _linear,
+    F.gelu: _gelu,
+    F.scaled_dot_product_attention: _masked_attention,
+    F.interpolate: _interpolate,
+    FeaturePyramid.pool: _pool,
+    attend: _attend,
+    cluster: _cluster,
+    nms_by_level: _nms_by_level,
+    nms_top_k: _nms_top_k,
 }
-"""
-"""`owseg::cluster`. Each round merges all pairs of groups that are each other's nearest.
-
-Under average linkage a merge brings no third group nearer, so this ends as merging one pair at a
-time does. A group lives in the row of its first part, and `sums` adds up its parts' distances.
-"""
 
 
-def _constant(graph: Any, values: Any) -> Any:
-    return graph.op("Constant", value_t=torch.tensor(values))
-
-
-def _cluster(graph: Any, affinity: Any, distance: Any) -> Any:
-    only = graph.op("Squeeze", affinity, _constant(graph, [0]))
-    firsts = graph.op(f"{DOMAIN}::AverageLinkage", only, graph.op("Cast", distance, to_i=1))
-    firsts.setType(affinity.type().with_dtype(torch.long).with_sizes([None]))
-    return graph.op("Unsqueeze", firsts, _constant(graph, [0]))
-
-
-def _nms(graph: Any, boxes: Any, scores: Any, iou: Any) -> Any:
-    kept = graph.op(
-        "NonMaxSuppression",
-        graph.op("Unsqueeze", boxes, _constant(graph, [0])),
-        graph.op("Unsqueeze", scores, _constant(graph, [0, 1])),
-        graph.op("Shape", scores),
-        graph.op("Unsqueeze", graph.op("Cast", iou, to_i=1), _constant(graph, [0])),
-    )
-    return graph.op("Gather", kept, _constant(graph, 2), axis_i=1)
-
-
-def _shrink_smoothly(graph: Any, maps: Any, size: Any, *_: Any) -> Any:
-    sizes = graph.op("Concat", graph.op("Shape", maps, end_i=2), size, axis_i=0)
-    none = graph.op("prim::Constant").setType(torch._C.OptionalType.ofTensor())
-    options = {"mode_s": "linear", "antialias_i": 1, "exclude_outside_i": 1}
-    resized = graph.op("Resize", maps, none, none, sizes, **options)
-    return resized.setType(maps.type().with_sizes([*maps.type().varyingSizes()[:2], None, None]))
-
-
-class UnflattenByReshape(TorchFunctionMode):
-    """The exporter takes the traced shape for that of whatever `unflatten` gives."""
+class WithOperators(TorchFunctionMode):
+    """Within this context, `OPERATORS` take the place of their originals."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is not torch.Tensor.unflatten:
-            return func(*args, **(kwargs or {}))
-        values, axis, sizes = args
-        return values.reshape(*values.shape[:axis], *sizes, *values.shape[axis:][1:])
-
-
-TRANSLATIONS: dict[str, Callable[..., Any]] = {
-    f"{DOMAIN}::cluster": _cluster,
-    "torchvision::nms": _nms,
-    "aten::_upsample_bilinear2d_aa": _shrink_smoothly,
-}
+        return OPERATORS.get(func, func)(*args, **(kwargs or {}))

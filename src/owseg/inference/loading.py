@@ -9,6 +9,7 @@ from owseg.core.errors import InputError, UsageError, validated
 from owseg.core.storage.files import sha256_of
 from owseg.core.types import PathLike
 from owseg.inference.examples.storage import read_examples
+from owseg.inference.graphs.exported import ExportedSettings, open_export
 from owseg.inference.migrations import EVERY_METHOD, digested_settings
 from owseg.inference.model import Model, check_threads
 from owseg.inference.model_folder import (
@@ -22,8 +23,8 @@ from owseg.inference.model_folder import (
     preset_of,
     read_record,
 )
-from owseg.inference.onnx_runner import ExportedSettings, OnnxRunner
 from owseg.inference.runner import Runner
+from owseg.inference.runtimes import PRECISIONS, RUNTIMES, Target, choice, open_model
 from owseg.postprocess.settings import ImageSettings
 
 
@@ -34,16 +35,20 @@ def load(
     precision: str = "auto",
     settings: Mapping[str, Any] | None = None,
     threads: int | None = None,
+    runtime: str = "auto",
 ) -> Model:
     """Load a model. Its frozen encoders are downloaded the first time.
 
     Args:
         model: a shipped model's name, a model, run or exported folder, or a Hugging Face Hub id.
-        device: a torch device. By default a GPU if there is one.
-        precision: `float32`, `bfloat16`, or `auto` for bfloat16 where the hardware has it.
+        device: `cpu`, or a torch device. By default a GPU, if torch is installed and has one.
+        precision: `int8` in ONNX Runtime, `bfloat16` in torch, or `float32` in either. `auto`
+            takes OWSEG_PRECISION, or else the fastest.
         settings: changes to the stored settings, such as `{"grouping": False}`.
         threads: the most CPU threads that one call of the model uses. By default OMP_NUM_THREADS,
             or else one for each core that the process may run on.
+        runtime: `onnx` or `torch`. `auto` takes OWSEG_RUNTIME, or else ONNX Runtime where the
+            model runs on a CPU and the shipped graphs fit it.
     """
     check_threads(threads)
     folder, preset = find_model(model), preset_of(model)
@@ -51,20 +56,17 @@ def load(
     runner: Runner
     config: ImageSettings
     if is_exported(folder):
-        if settings or precision not in ("auto", "float32"):
-            raise UsageError(f"{folder} is exported: it runs in float32, with fixed settings.")
+        if settings or precision not in ("auto", "float32") or runtime not in ("auto", "onnx"):
+            raise UsageError(
+                f"{folder} is exported: it runs in ONNX Runtime, in float32, with fixed settings."
+            )
         config = validated(ExportedSettings, record.settings, str(folder / RECORD), InputError)
-        runner, weights = OnnxRunner(folder, config, device, threads), GRAPH
+        runner, weights = open_export(folder, config, device, threads), GRAPH
     else:
-        # Only now, so that a wrong name is reported before torch has taken seconds to load.
-        from owseg.inference.torch_runner import TorchRunner, thread_limit
-        from owseg.inference.weights import open_network
-        from owseg.nn.precision import pick_device
-
-        target = pick_device(device)
-        with thread_limit(threads):
-            config, encoder, network = open_network(folder, record, {**preset, **(settings or {})})
-            runner, weights = TorchRunner(encoder, network, target, precision, threads), WEIGHTS
+        precision = choice("precision", precision, PRECISIONS)
+        target = Target(device, precision, choice("runtime", runtime, RUNTIMES), threads)
+        config, runner = open_model(folder, record, {**preset, **(settings or {})}, target)
+        weights = WEIGHTS
     # Stored parts and resuming rely on it, so a later release's new settings must not change it.
     method = EVERY_METHOD if is_exported(folder) else record.method
     stated = json.dumps(digested_settings(method, config), sort_keys=True)

@@ -25,6 +25,7 @@ GRAPH = "model.onnx"
 MASK_GRAPH = "masks.onnx"
 
 SHIPPED = Path(__file__).parent / "shipped"
+SHIPPED_GRAPHS = SHIPPED / "graphs"
 DEFAULT_MODEL = "default"
 
 PRESETS: dict[str, dict[str, Any]] = {

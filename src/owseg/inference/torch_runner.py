@@ -7,21 +7,18 @@ from copy import copy
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from joblib import cpu_count
 from numpy.typing import NDArray
 
-from owseg.core.errors import UsageError
 from owseg.core.masks import Masks
 from owseg.core.regions import Candidates, GridOutputs, Stage
 from owseg.core.types import Size
+from owseg.inference.descriptors import describe_masks
 from owseg.methods.udos.sam.prompt_decoder import PromptDecoder
-from owseg.nn.encoders.frozen import FrozenEncoder, descriptor_maps
+from owseg.nn.encoders.frozen import FrozenEncoder
 from owseg.nn.features import Features
 from owseg.nn.network import Network
 from owseg.nn.precision import has_fast_bfloat16, reduced_precision, without_tf32
-
-PRECISIONS = ("auto", "float32", "bfloat16")
 
 GPU_BATCH_SIZE = 8
 
@@ -39,8 +36,6 @@ class TorchRunner:
         precision: str,
         threads: int | None = None,
     ) -> None:
-        if precision not in PRECISIONS:
-            raise UsageError(f"`precision` may be {', '.join(PRECISIONS)}, not {precision!r}.")
         self.encoder = encoder.to(device)
         self.network = network.to(device).eval()
         self.device, self._threads = device, threads
@@ -76,14 +71,9 @@ class TorchRunner:
             return self.network.stages(*encoded, count)
 
     def describe(self, encoded: Encoded, masks: Masks) -> NDArray[np.float32]:
-        """Each map's mean is scaled to unit length, so that all of them weigh the same."""
-        means = []
-        with self._running(), reduced_precision(self.device, bfloat16=False):
-            for maps in descriptor_maps(encoded[0]):
-                weights = torch.from_numpy(masks.coverage((maps.shape[2], maps.shape[3])))
-                sums = weights.flatten(1).to(self.device) @ maps[0].flatten(1).float().T
-                means.append(F.normalize(sums))
-            return F.normalize(torch.cat(means, dim=1)).cpu().numpy()
+        return describe_masks(
+            encoded[0], lambda maps: maps[0].permute(1, 2, 0).float().cpu().numpy(), masks
+        )
 
     def prompt(
         self, encoded: Encoded, points: NDArray[np.float64], labels: NDArray[np.int64]

@@ -11,10 +11,11 @@ from owseg.core.images import SIDE_MULTIPLE
 from owseg.core.regions import Candidates
 from owseg.core.types import Size
 from owseg.nn.batch import Batch
+from owseg.nn.config import NetworkConfig
 from owseg.nn.encoders.frozen import FrozenEncoder
 from owseg.nn.features import Features
 from owseg.nn.mean import Losses, Mean
-from owseg.nn.network import Network, NetworkConfig
+from owseg.nn.network import Network
 from owseg.nn.objective import Objective
 from owseg.nn.precision import in_float32
 from owseg.nn.pyramid import cell_middles, group_norm

@@ -7,7 +7,7 @@ from torch import Tensor
 from torchvision.ops import box_area, nms
 
 from owseg.core.types import Size
-from owseg.nn.sizes import smaller
+from owseg.nn.precision import one_operator
 
 
 def sides(boxes: Tensor) -> Tensor:
@@ -118,11 +118,12 @@ def _shared_areas(boxes: Tensor, others: Tensor) -> Tensor:
     return overlaps(boxes[:, 0::2], others[:, 0::2]) * overlaps(boxes[:, 1::2], others[:, 1::2])
 
 
+@one_operator
 def nms_top_k(boxes: Tensor, scores: Tensor, iou: float, count: int) -> Tensor:
     """Return the positions of the best `count` boxes that survive non-maximum suppression."""
     # Suppression is quadratic, and boxes far down the ranking never reach the result.
-    top = scores.topk(smaller(scores.shape[0], 10 * count)).indices
-    if boxes.is_cpu and not torch.jit.is_tracing():  # type: ignore[attr-defined]
+    top = scores.topk(min(scores.shape[0], 10 * count)).indices
+    if boxes.is_cpu:
         # The better half mostly has enough survivors, and takes a quarter of the time.
         half = top[: 5 * count]
         if len(half) < len(top) and len(kept := nms(boxes[half], scores[half], iou)) >= count:

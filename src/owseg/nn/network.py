@@ -3,44 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 
-from pydantic import Field
 from torch import Tensor, nn
 
 from owseg.core.errors import UsageError
 from owseg.core.regions import Candidates, Outputs, Stage
-from owseg.core.storage.hub import Pin
 from owseg.core.types import Size
-from owseg.nn.encoders.frozen import FrozenEncoder
+from owseg.nn.config import NetworkConfig
 from owseg.nn.features import Features
-from owseg.postprocess.settings import ImageSettings
-
-
-class NetworkConfig(ImageSettings):
-    """The settings that every method has."""
-
-    encoders: tuple[str, ...] = Field(
-        ("facebook/sam2.1-hiera-tiny", "facebook/dinov2-small"), min_length=1
-    )
-    trained_stages: int = Field(0, ge=0, le=4)
-
-    teacher: bool = False
-    teacher_after: float = Field(0.3, ge=0, lt=1)
-    teacher_decay: float = Field(0.999, ge=0, le=1)
-    pseudo_score: float = Field(0.8, ge=0, le=1)
-    pseudo_iou: float = Field(0.2, ge=0, le=1)
-
-    @property
-    def learns_unlabelled(self) -> bool:
-        """Whether the objective has a loss for an image without annotations."""
-        return False
-
-    @property
-    def needs_parts(self) -> bool:
-        """Whether the objective learns nothing without them."""
-        return False
-
-    def frozen_encoder(self, pins: Mapping[str, Pin] | None = None) -> FrozenEncoder:
-        return FrozenEncoder(self.encoders, self.image_size, self.trained_stages, pins)
 
 
 class Network(nn.Module, ABC):

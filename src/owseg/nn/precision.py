@@ -2,15 +2,19 @@
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any, TypeVar, cast
 
 import torch
+from torch.overrides import wrap_torch_function
 
 from owseg.core.distributed import gathered, world_size
 from owseg.core.errors import UsageError
 from owseg.core.progress import log
 from owseg.nn.features import Features
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def pick_device(name: str | None) -> torch.device:
@@ -70,6 +74,11 @@ def upload(values: torch.Tensor, device: torch.device) -> torch.Tensor:
     return values.to(device, non_blocking=device.type == "cuda")
 
 
+def as_floats(sizes: Iterable[float], device: torch.device) -> torch.Tensor:
+    """Put sizes on a device. Unlike `torch.tensor`, this leaves them variable in an export."""
+    return upload(torch.stack([torch.zeros(()) + size for size in sizes]), device)
+
+
 def has_fast_bfloat16(device: torch.device) -> bool:
     """Whether the hardware multiplies in bfloat16. Emulating it is slower than float32."""
     if device.type == "cuda":
@@ -107,6 +116,11 @@ def without_tf32() -> Iterator[None]:
 def in_float32(where: torch.Tensor) -> torch.autocast:
     """Leave mixed precision on a tensor's device, for coordinates and costs."""
     return reduced_precision(where.device, bfloat16=False)
+
+
+def one_operator(function: Function) -> Function:
+    """Let an export replace a function of tensors by its own ONNX, in exporting/operators.py."""
+    return cast(Function, wrap_torch_function(lambda *tensors, **_: tensors)(function))
 
 
 def as_float32(features: Features) -> Features:

@@ -11,6 +11,7 @@ from torchvision.ops import roi_align
 from owseg.core.types import Size
 from owseg.nn.boxes import sides
 from owseg.nn.features import FeatureInfo, Features
+from owseg.nn.precision import one_operator
 
 STRIDES = (8, 16, 32)
 
@@ -37,6 +38,7 @@ class FeaturePyramid:
     samples: int = 1
     finest_below: float = FINEST_LEVEL_BELOW
 
+    @one_operator
     def pool(self, boxes: Tensor, images: Tensor, bins: int) -> Tensor:
         """RoIAlign boxes to (N, C, bins, bins), each from the level that suits its size.
 
@@ -45,16 +47,21 @@ class FeaturePyramid:
             images: (N,) the image of each.
         """
         rois = torch.cat([images[:, None].float(), boxes.float()], dim=1)
-        sizes = sides(boxes).prod(dim=1).sqrt()
-        level = torch.zeros_like(images)
-        for i in range(len(self.levels) - 1):
-            level = level + (sizes >= self.finest_below * 2**i)
+        level = self.levels_for(boxes)
         members = [torch.nonzero(level == i)[:, 0] for i in range(len(self.levels))]
         pooled = [
             roi_align(maps.float(), rois[own], bins, 1 / stride, self.samples, aligned=True)
             for maps, stride, own in zip(self.levels, self.strides, members, strict=True)
         ]
         return torch.cat(pooled).index_select(0, torch.cat(members).argsort())
+
+    def levels_for(self, boxes: Tensor) -> Tensor:
+        """Return the index of the level that each of (N, 4) boxes is pooled from."""
+        sizes = sides(boxes).prod(dim=1).sqrt()
+        level = torch.zeros_like(sizes, dtype=torch.long)
+        for i in range(len(self.levels) - 1):
+            level = level + (sizes >= self.finest_below * 2**i)
+        return level
 
 
 class Block(nn.Module):

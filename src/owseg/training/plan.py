@@ -9,7 +9,7 @@ from owseg.core.progress import log
 from owseg.core.types import PathLike
 from owseg.inference.migrations import old_recipe_defaults
 from owseg.inference.model_folder import ModelRecord, find_model, preset_of, read_record, trainable
-from owseg.methods import METHODS
+from owseg.methods.registry import METHODS
 from owseg.training.recipe import NO_PARTS, Recipe, read_recipe, resolve
 from owseg.training.run_folder import RunFolder
 

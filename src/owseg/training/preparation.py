@@ -12,8 +12,9 @@ from owseg.core.distributed import check_same_job, on_rank_zero
 from owseg.core.errors import UsageError
 from owseg.core.progress import log
 from owseg.inference.model_folder import WEIGHTS, ModelRecord, TrainingRecord, read_record
-from owseg.inference.weights import check_encoders, read_tensors, restore
-from owseg.methods import METHODS
+from owseg.inference.weight_files import check_encoders
+from owseg.inference.weights import read_tensors, restore
+from owseg.methods.registry import METHODS
 from owseg.nn.network import Network
 from owseg.training.data.splits import Splits, count_objects, digest
 from owseg.training.learned_parts import LEARNED, first_stage, model_source, sam_source
@@ -34,7 +35,7 @@ def prepare(run: RunFolder, plan: Plan, splits: Splits, device: torch.device) ->
     torch.manual_seed(recipe.loop.seed)
     network = METHODS[recipe.method].network(recipe.network, encoder).to(device)
     if plan.start:
-        check_encoders(plan.start, read_record(plan.start), encoder)
+        check_encoders(plan.start, read_record(plan.start), encoder.hashes)
         weights = read_tensors(plan.start / WEIGHTS)
         if recipe.loop.transfer:
             weights = _transferred(weights, network, plan.start)

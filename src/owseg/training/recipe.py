@@ -14,8 +14,8 @@ from owseg.core.errors import InputError, UsageError, validated
 from owseg.core.images import SIDE_MULTIPLE
 from owseg.core.storage.files import replacing
 from owseg.core.types import PathLike
-from owseg.methods import METHODS
-from owseg.nn.network import NetworkConfig
+from owseg.methods.registry import METHODS
+from owseg.nn.config import NetworkConfig
 
 RECIPES = Path(__file__).parent / "recipes"
 NO_PARTS = "none"

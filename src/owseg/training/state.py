@@ -9,7 +9,7 @@ from torch.optim import SGD, AdamW, Optimizer
 
 from owseg.inference.model_folder import WEIGHTS, ModelRecord, write_record
 from owseg.inference.weights import read_tensors, restore, write_tensors
-from owseg.methods import METHODS
+from owseg.methods.registry import METHODS
 from owseg.nn.ema import Ema
 from owseg.nn.network import Network
 from owseg.training.recipe import LoopSettings, Recipe

@@ -74,7 +74,7 @@ def test_only_a_resnet_or_swin_has_stages_that_train(tiny_dino):
 
 def test_a_model_without_such_a_backbone_does_not_import_timm(tiny_sam, tiny_dino):
     script = (
-        "import sys, owseg.methods, owseg.inference.torch_runner\n"
+        "import sys, owseg.methods.registry, owseg.inference.torch_runner\n"
         "owseg.nn.encoders.frozen.FrozenEncoder(sys.argv[1:], 128)\n"
         "assert 'timm' not in sys.modules"
     )

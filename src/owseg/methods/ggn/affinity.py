@@ -9,11 +9,12 @@ from owseg.core.regions import Candidates, Stage
 from owseg.core.types import Size
 from owseg.methods.ggn.regions import ranked_regions
 from owseg.nn.batch import Batch
+from owseg.nn.config import NetworkConfig
 from owseg.nn.encoders.frozen import FrozenEncoder
 from owseg.nn.features import Features
 from owseg.nn.fpn import Fpn
 from owseg.nn.mean import Losses, Mean
-from owseg.nn.network import Network, NetworkConfig
+from owseg.nn.network import Network
 from owseg.nn.objective import Objective
 from owseg.nn.pyramid import group_norm
 

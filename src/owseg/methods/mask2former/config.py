@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from owseg.nn.network import NetworkConfig
+from owseg.nn.config import NetworkConfig
 
 
 class Mask2FormerConfig(NetworkConfig):

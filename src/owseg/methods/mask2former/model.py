@@ -20,7 +20,6 @@ from owseg.nn.features import Features
 from owseg.nn.fpn import Fpn
 from owseg.nn.network import Network
 from owseg.nn.pyramid import STRIDES, FeaturePyramid, Pyramid, normed
-from owseg.nn.sizes import larger
 
 
 @dataclass(frozen=True)
@@ -67,7 +66,7 @@ class Mask2Former(Network):
         fine = self._finest_map(backbone)
         padding = Padding(size, fine.device, image_sizes)
         pyramid, mask_features = self.pixel_decoder(backbone, fine, padding)
-        queries = self.start(pyramid, padding, larger(count, self.config.queries))
+        queries = self.start(pyramid, padding, max(count, self.config.queries))
         layers = self.decoder(pyramid, mask_features, queries, padding)
         return Prediction([fine, *backbone.levels], pyramid, queries, layers)
 

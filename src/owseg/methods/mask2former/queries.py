@@ -1,7 +1,6 @@
 """The decoder's initial queries: learned as in the paper, or chosen from a dense objectness map."""
 
 from dataclasses import dataclass
-from functools import reduce
 
 import torch
 import torch.nn.functional as F
@@ -13,7 +12,6 @@ from owseg.methods.mask2former.transformer import positional_encoding
 from owseg.nn.box_heads import DenseBoxHead, ScoredBoxes
 from owseg.nn.boxes import clip, image_indices, nms_top_k, sides
 from owseg.nn.pyramid import FeaturePyramid
-from owseg.nn.sizes import larger
 
 BINS = 3
 NMS_IOU = 0.6
@@ -84,7 +82,7 @@ def _select(
     boxes = torch.stack([clip(*pair) for pair in zip(cells.boxes, sizes, strict=True)])
     scores = cells.scores.masked_fill(is_padding, -1)
     kept = [nms_top_k(*pair, NMS_IOU, count) for pair in zip(boxes, scores, strict=True)]
-    most = reduce(larger, [own.shape[0] for own in kept])
+    most = max(own.shape[0] for own in kept)
     padded = torch.stack([F.pad(own, (0, most - own.shape[0]), value=-1) for own in kept])
     at = torch.arange(len(kept), device=boxes.device)[:, None], padded.clamp(min=0)
     chosen = ScoredBoxes(boxes[at], cells.object_logits[at], cells.iou_logits[at])

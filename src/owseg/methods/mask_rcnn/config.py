@@ -5,7 +5,7 @@ from typing import Literal, Self
 
 from pydantic import Field, PositiveFloat, model_validator
 
-from owseg.nn.network import NetworkConfig
+from owseg.nn.config import NetworkConfig
 
 
 class MaskRcnnConfig(NetworkConfig):

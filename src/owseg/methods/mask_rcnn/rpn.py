@@ -16,8 +16,8 @@ from owseg.methods.mask_rcnn.sampling import BoxSample, is_ignored, match, padde
 from owseg.nn.batch import Batch
 from owseg.nn.boxes import apply_deltas, clip, deltas_between
 from owseg.nn.mean import Losses, Mean
+from owseg.nn.precision import one_operator
 from owseg.nn.pyramid import FeaturePyramid
-from owseg.nn.sizes import smaller
 
 NMS_IOU = 0.7
 SAMPLES = 256
@@ -80,7 +80,7 @@ class Rpn(nn.Module):
         """Return the (B, K, 4) boxes, logits and levels of each level's best `count` anchors."""
         logits, best = torch.where(outputs.is_inside, outputs.logits, -torch.inf), []
         for start, stop in pairwise(accumulate(outputs.per_level, initial=0)):
-            best.append(logits[:, start:stop].topk(smaller(count, stop - start), 1).indices + start)
+            best.append(logits[:, start:stop].topk(min(count, stop - start), 1).indices + start)
         index = torch.cat(best, dim=1)
         levels = torch.cat([torch.full_like(own, level) for level, own in enumerate(best)], dim=1)
         deltas = outputs.deltas.gather(1, index[..., None].expand(-1, -1, 4))
@@ -93,7 +93,7 @@ class Rpn(nn.Module):
         boxes, logits, levels = self.best_of_levels(outputs, count)
         found = [Detections.of(clip(boxes[i], size), i) for i, size in enumerate(sizes)]
         return [
-            own[batched_nms(own.boxes, logits[i], levels[i], NMS_IOU)[:count]]
+            own[nms_by_level(own.boxes, logits[i], levels[i], NMS_IOU, count)]
             for i, own in enumerate(found)
         ]
 
@@ -109,6 +109,11 @@ class Rpn(nn.Module):
             "object": Mean.of(errors, sample.is_positive | sample.is_negative),
             "box": Mean(delta_loss(deltas - deltas_between(anchors, objects)), sample.count),
         }
+
+
+@one_operator
+def nms_by_level(boxes: Tensor, scores: Tensor, levels: Tensor, iou: float, count: int) -> Tensor:
+    return batched_nms(boxes, scores, levels, iou)[:count]
 
 
 def anchor_overlaps(outputs: AnchorOutputs, batch: Batch) -> list[Overlaps]:

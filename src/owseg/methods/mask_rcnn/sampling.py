@@ -1,7 +1,6 @@
 """Matching the padded (B, N) boxes of a batch to its objects, and sampling those to train on."""
 
 from collections.abc import Sequence
-from functools import reduce
 
 import torch
 import torch.nn.functional as F
@@ -9,12 +8,11 @@ from torch import Tensor
 
 from owseg.nn.batch import Batch
 from owseg.nn.boxes import best_match
-from owseg.nn.sizes import larger
 
 
 def padded(rows: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
     """Stack each image's values, padded with zeros to N > 0, and say which (B, N) are real."""
-    length = reduce(larger, (row.shape[0] for row in rows), 1)
+    length = max(1, *(row.shape[0] for row in rows))
     values = [F.pad(row, (0, 0) * (row.ndim - 1) + (0, length - row.shape[0])) for row in rows]
     slots = torch.arange(length, device=rows[0].device)
     return torch.stack(values), torch.stack([slots < row.shape[0] for row in rows])

@@ -5,7 +5,13 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from owseg.methods.mask_rcnn.config import MaskRcnnConfig
-from owseg.methods.udos.grouping import GroupingConfig
+from owseg.nn.config import NetworkConfig
+
+
+class GroupingConfig(NetworkConfig):
+    grouping: bool = True
+    grouping_growth: float = Field(0.1, ge=0)
+    grouping_distance: float = Field(0.5, ge=0, le=2)
 
 
 class RcnnConfig(MaskRcnnConfig, GroupingConfig):

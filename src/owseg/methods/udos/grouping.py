@@ -6,26 +6,19 @@ from functools import cache
 import numpy as np
 import torch
 import torch.nn.functional as F
-from pydantic import Field
 from scipy.cluster.hierarchy import fcluster, linkage
 from torch import Tensor
 
 from owseg.core.regions import Candidates
+from owseg.methods.udos.config import GroupingConfig
 from owseg.nn.boxes import grow
-from owseg.nn.network import NetworkConfig
-from owseg.nn.precision import in_float32, upload
+from owseg.nn.precision import in_float32, one_operator, upload
 from owseg.nn.pyramid import FeaturePyramid
 
 MOST_SHOWN = 40
 NEIGHBOURS = 3
 PADDING_AFFINITY = -2.0
 """It is below any cosine, so that padding joins no group."""
-
-
-class GroupingConfig(NetworkConfig):
-    grouping: bool = True
-    grouping_growth: float = Field(0.1, ge=0)
-    grouping_distance: float = Field(0.5, ge=0, le=2)
 
 
 def part_affinity(descriptors: Tensor) -> Tensor:
@@ -56,12 +49,11 @@ def local_affinity(descriptors: Tensor, boxes: Tensor, is_valid: Tensor) -> Tens
     return part_affinity(centred) * (reaches & reaches.transpose(1, 2))
 
 
-@torch.library.custom_op("owseg::cluster", mutates_args=())
+@one_operator
 def cluster(affinity: Tensor, distance: float) -> Tensor:
     """Cluster by average linkage on 1 - (B, N, N) `affinity`, up to `distance` (eq. 2).
 
-    Returns, for each part, the index of the first part in its group. This is an operator so that
-    `export` can replace it with an ONNX loop.
+    Returns, for each part, the index of the first part in its group.
     """
     count = affinity.shape[1]
     firsts = np.zeros(affinity.shape[:2], np.int64)

@@ -5,20 +5,17 @@ from collections.abc import Callable, Mapping, Sequence
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from transformers import AttentionInterface, Dinov2Model
 
 from owseg.core.errors import UsageError
 from owseg.core.storage.hub import Pin
-from owseg.nn.encoders.hiera import Hiera, attend
+from owseg.nn.encoders.dinov2 import Dinov2
+from owseg.nn.encoders.hiera import Hiera
 from owseg.nn.encoders.pretrained import Pretrained
 from owseg.nn.encoders.staged import BACKBONES, StagedEncoder
 from owseg.nn.features import FeatureInfo, Features
-from owseg.nn.sizes import larger
 
 MEAN = (0.485, 0.456, 0.406)
 STD = (0.229, 0.224, 0.225)
-
-DESCRIPTOR_MAPS = ("dino.patches", "sam.stage8", "sam.stage16")
 
 
 class Sam2Encoder(nn.Module):
@@ -70,21 +67,23 @@ class Dinov2Encoder(nn.Module):
         super().__init__()
         # Zooming in beyond the training size is for outlines, which are not this encoder's job.
         self.image_size = image_size
-        AttentionInterface.register("owseg", _attention)
-        self.trunk = checkpoint.network(Dinov2Model, attn_implementation="owseg")
+        with torch.device("meta"):
+            self.trunk = Dinov2(checkpoint.config)
+        weights = checkpoint.tensors("dinov2.") or checkpoint.tensors()
+        used = {name: weights[name] for name in self.trunk.state_dict()}
+        self.trunk.load_state_dict(used, assign=True)
         self.patch_size: int = checkpoint.config["patch_size"]
         self.taps = {"dino.patches": FeatureInfo(checkpoint.config["hidden_size"], 16)}
 
     def forward(self, pixels: Tensor) -> Features:
         # Rounded in whole numbers, which an exported graph can do for any size.
-        span = self.PIXELS_PER_PATCH * larger(larger(*pixels.shape[2:]), self.image_size)
+        span = self.PIXELS_PER_PATCH * max(max(*pixels.shape[2:]), self.image_size)
         rows, columns = (
-            larger(1, (2 * side * self.image_size + span) // (2 * span))
-            for side in pixels.shape[2:]
+            max(1, (2 * side * self.image_size + span) // (2 * span)) for side in pixels.shape[2:]
         )
         size = (rows * self.patch_size, columns * self.patch_size)
         shrunk = F.interpolate(pixels, size, mode="bilinear", antialias=True)
-        patches = self.trunk(shrunk).last_hidden_state[:, 1:]
+        patches = self.trunk(shrunk)[:, 1:]
         return {"dino.patches": patches.unflatten(1, (rows, columns)).permute(0, 3, 1, 2)}
 
 
@@ -158,15 +157,13 @@ class FrozenEncoder(nn.Module):
     @torch.no_grad()
     def forward(self, images: Tensor) -> Features:
         """Encode (B, H, W, 3) uint8 RGB images whose sides are multiples of 32."""
-        pixels = ((images.float() / 255 - self.mean) / self.std).permute(0, 3, 1, 2)
+        pixels = self.normalised(images)
         features = {name: maps for member in self.members for name, maps in member(pixels).items()}
         return features or {"pixels": pixels}
 
-
-def descriptor_maps(features: Features) -> list[Tensor]:
-    """Choose the maps that best tell kinds of object apart, or else the deepest frozen one."""
-    chosen = [features[name] for name in DESCRIPTOR_MAPS if name in features]
-    return chosen or list(features.values())[-1:]
+    def normalised(self, images: Tensor) -> Tensor:
+        pixels = images.permute(0, 3, 1, 2).float() / 255
+        return (pixels - self.mean[:, None, None]) / self.std[:, None, None]
 
 
 def _encoder_for(checkpoint: Pretrained) -> MakeEncoder:
@@ -176,13 +173,6 @@ def _encoder_for(checkpoint: Pretrained) -> MakeEncoder:
             f"{checkpoint.name} is a {kind} model. Encoders may be: {', '.join(ENCODERS)}."
         )
     return ENCODERS[kind]
-
-
-def _attention(
-    layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, *_: object, **__: object
-) -> tuple[Tensor, None]:
-    """Adapt `attend`, which is fast on every device, to transformers' interface."""
-    return attend(query, key, value).transpose(1, 2).contiguous(), None
 
 
 def _pointwise(weight: Tensor, bias: Tensor) -> nn.Linear:

@@ -4,13 +4,15 @@ It gives the output of transformers' class in less time, as benchmarks/encoder.p
 seldom fill a whole number of attention windows, and here the padding skips the linear layers.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from owseg.nn.precision import in_float32
+from owseg.core.types import Size
+from owseg.nn.encoders.attention import attend, bicubic
 
 CPU_CELLS_PER_STRIP = 3072
 
@@ -25,40 +27,29 @@ class WindowAttention(nn.Module):
         self.proj = nn.Linear(out, out)
 
     def forward(self, maps: Tensor) -> Tensor:
-        _, rows, columns, _ = maps.shape
-        if self.window:
-            high = wide = self.window
-            down, across = (rows + high - 1) // high, (columns + wide - 1) // wide
-        else:
-            high, wide, down, across = rows, columns, 1, 1
-        qkv = self._projected(maps, down * high - rows, across * wide - columns)
-        query, key, value = qkv.chunk(3, dim=3)
-        key, value = (self._windows(each, high, across, wide) for each in (key, value))
+        images, rows, columns, _ = maps.shape
+        query, key, value = self._projected_windows(maps)
         if self.pools:
-            query = _max_pooled(query)
-            rows, columns, high, wide = rows // 2, columns // 2, high // 2, wide // 2
-        result = attend(self._windows(query, high, across, wide), key, value)
-        tiles = result.transpose(1, 2).reshape(-1, across, high, wide, query.shape[3])
-        return self.proj(tiles.transpose(1, 2).reshape(query.shape)[:, :rows, :columns])
+            query, rows, columns = _max_pooled(query), rows // 2, columns // 2
+        cells = (each.flatten(1, 2) for each in (query, key, value))
+        mixed = attend(*cells, heads=self.heads).reshape(query.shape)
+        if self.window:
+            side, dim = mixed.shape[2:]
+            down, across = _window_counts(maps, self.window)
+            tiles = mixed.reshape(images * down, across, side, side, dim).transpose(1, 2)
+            mixed = tiles.reshape(images, down * side, across * side, dim)[:, :rows, :columns]
+        return self.proj(mixed.contiguous())
 
-    def _projected(self, maps: Tensor, below: int, right: int) -> Tensor:
-        """Hiera pads its input with zeros, and attends to them. They project to the bias."""
-        # An exported graph cannot ask whether there is any padding.
-        if torch.jit.is_tracing():  # type: ignore[attr-defined]
-            return self.qkv(F.pad(maps, (0, 0, 0, right, 0, below)))
-        qkv = self.qkv(maps)
-        if not below and not right:
-            return qkv
-        images, rows, columns, _ = qkv.shape
-        padded = self.qkv.bias.to(qkv.dtype).repeat(images, rows + below, columns + right, 1)
-        padded[:, :rows, :columns] = qkv
-        return padded
-
-    def _windows(self, maps: Tensor, high: int, across: int, wide: int) -> Tensor:
-        """Partition the maps into (windows of all images, heads, cells, C / heads)."""
-        tiles = maps.reshape(-1, high, across, wide, maps.shape[3]).transpose(1, 2)
-        shape = (-1, high * wide, self.heads, maps.shape[3] // self.heads)
-        return tiles.reshape(shape).transpose(1, 2)
+    def _projected_windows(self, maps: Tensor) -> Sequence[Tensor]:
+        """Return the queries, keys and values, each as (windows of all images, h, w, C)."""
+        if not torch.compiler.is_exporting():
+            # Hiera pads its input with zeros, and attends to them. They project to the bias.
+            qkv = _padded(self.qkv(maps), self.window, self.qkv.bias)
+            return [_windows(each, self.window) for each in qkv.chunk(3, dim=3)]
+        # In ONNX every slice is a copy, which costs more than projecting the padding does.
+        windows = _windows(_padded(maps, self.window), self.window)
+        layers = zip(self.qkv.weight.chunk(3), self.qkv.bias.chunk(3), strict=True)
+        return [F.linear(windows, weight, bias) for weight, bias in layers]
 
 
 class HieraBlock(nn.Module):
@@ -80,7 +71,7 @@ class HieraBlock(nn.Module):
     def forward(self, maps: Tensor) -> Tensor:
         """Windows are independent, so a CPU takes a few rows of them at a time, in its cache."""
         window = self.attn.window
-        if not window or not maps.is_cpu or torch.jit.is_tracing():  # type: ignore[attr-defined]
+        if not window or not maps.is_cpu or torch.compiler.is_exporting():
             return self._transformed(maps)
         rows = window * max(1, CPU_CELLS_PER_STRIP // (window * maps.shape[2]))
         return torch.cat([self._transformed(strip) for strip in maps.split(rows, dim=1)], dim=1)
@@ -118,10 +109,7 @@ class Hiera(nn.Module):
         patches = self.patch_embed["projection"](pixels)
         rows, columns = patches.shape[2:]
         window = self.pos_embed_window.shape[2]
-        with in_float32(pixels):
-            # Bicubic enlarging, a side at a time, which is several times as fast.
-            down, across = map(self._enlarging, self.pos_embed.shape[2:], (rows, columns))
-            positions = across @ (down @ self.pos_embed[0]).permute(1, 2, 0)
+        positions = bicubic(self.pos_embed[0].permute(1, 2, 0), (rows, columns))
         tile = self.pos_embed_window[0].permute(1, 2, 0)
         positions = positions + tile.repeat(rows // window, columns // window, 1)
         maps = positions + patches.permute(0, 2, 3, 1)
@@ -132,24 +120,32 @@ class Hiera(nn.Module):
                 stages.append(maps)
         return stages
 
-    def _enlarging(self, old: int, new: int) -> Tensor:
-        """Return the (new, old) matrix of bicubic interpolation."""
-        identity = torch.eye(int(old), device=self.pos_embed.device)[None, None]
-        return F.interpolate(identity, (new, old), mode="bicubic")[0, 0]
+
+def _window_counts(maps: Tensor, side: int) -> Size:
+    return (maps.shape[1] + side - 1) // side, (maps.shape[2] + side - 1) // side
 
 
-def attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-    """Apply attention to (batch, heads, cells, C) tensors.
+def _padded(maps: Tensor, side: int, padding: Tensor | None = None) -> Tensor:
+    """Fill (B, H, W, C) maps up to whole windows, with zeros or with the (C,) `padding`."""
+    if not side:
+        return maps
+    (images, rows, columns, _), (down, across) = maps.shape, _window_counts(maps, side)
+    if padding is None:
+        return F.pad(maps, (0, 0, 0, across * side - columns, 0, down * side - rows))
+    if not rows % side and not columns % side:
+        return maps
+    padded = padding.to(maps.dtype).repeat(images, down * side, across * side, 1)
+    padded[:, :rows, :columns] = maps
+    return padded
 
-    On a CPU, torch's fused attention is no faster in bfloat16 than in float32. Plain products
-    are, if they take one head at a time, whose attention matrix then stays in the cache.
-    """
-    if query.device.type != "cpu" or query.dtype != torch.bfloat16:
-        return F.scaled_dot_product_attention(query, key, value)
-    heads = zip(
-        (query * query.shape[3] ** -0.5).unbind(1), key.unbind(1), value.unbind(1), strict=True
-    )
-    return torch.stack([(q @ k.mT).softmax(dim=2) @ v for q, k, v in heads], dim=2).transpose(1, 2)
+
+def _windows(maps: Tensor, side: int) -> Tensor:
+    """Cut padded maps into (N, side, side, C). With a `side` of 0, each image is one window."""
+    if not side:
+        return maps
+    (images, _, _, dim), (down, across) = maps.shape, _window_counts(maps, side)
+    tiles = maps.reshape(images * down, side, across, side, dim).transpose(1, 2)
+    return tiles.reshape(images * down * across, side, side, dim)
 
 
 def _max_pooled(maps: Tensor) -> Tensor:

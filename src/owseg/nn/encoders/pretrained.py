@@ -1,20 +1,20 @@
-"""Frozen pretrained networks, fetched from the Hugging Face Hub by name."""
+"""Frozen pretrained networks, fetched from the Hugging Face Hub. Only `tensors` needs torch."""
 
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import torch
 from safetensors import SafetensorError, safe_open
-from torch import Tensor, nn
-from transformers.utils import logging as transformers_logging
 
 from owseg.core.errors import InputError
 from owseg.core.storage.files import sha256_of
 from owseg.core.storage.hub import Pin, fetch, revision_of
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 FILES = ("config.json", "model.safetensors")
 
@@ -30,7 +30,7 @@ class Pretrained:
         config, weights = (self.folder / file for file in FILES)
         try:
             json.loads(config.read_bytes())
-            safe_open(weights, "pt")
+            safe_open(weights, "np")
         except (ValueError, SafetensorError) as error:
             damaged = weights if isinstance(error, SafetensorError) else config
             raise InputError(
@@ -56,22 +56,8 @@ class Pretrained:
     def sha256(self) -> str:
         return sha256_of(self.folder / "model.safetensors")
 
-    def tensors(self, prefix: str = "") -> dict[str, Tensor]:
+    def tensors(self, prefix: str = "") -> dict[str, "Tensor"]:
         """Read the tensors whose names start with `prefix`, named without it, in float32."""
         with safe_open(self.folder / "model.safetensors", "pt") as file:
             names = [name for name in file.keys() if name.startswith(prefix)]  # noqa: SIM118
             return {name.removeprefix(prefix): file.get_tensor(name).float() for name in names}
-
-    def network(self, architecture: Any, **options: Any) -> nn.Module:
-        """Load the checkpoint into a transformers model class, frozen and in float32."""
-        config = architecture.config_class.from_dict(self.config)
-        bars_were_on = transformers_logging.is_progress_bar_enabled()
-        transformers_logging.disable_progress_bar()
-        try:
-            network: nn.Module = architecture.from_pretrained(
-                self.folder, config=config, dtype=torch.float32, **options
-            )
-        finally:
-            if bars_were_on:
-                transformers_logging.enable_progress_bar()
-        return network.eval().requires_grad_(False)

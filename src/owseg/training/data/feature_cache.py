@@ -19,9 +19,9 @@ from owseg.core.distributed import world_size
 from owseg.core.images import network_input
 from owseg.core.sample import Sample
 from owseg.core.storage.files import replacing
+from owseg.nn.config import NetworkConfig
 from owseg.nn.encoders.frozen import FrozenEncoder
 from owseg.nn.features import Features
-from owseg.nn.network import NetworkConfig
 from owseg.nn.precision import as_float32, has_fast_bfloat16, reduced_precision, upload
 
 LAYOUT_VERSION = 2

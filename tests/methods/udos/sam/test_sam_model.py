@@ -14,7 +14,7 @@ PARTS = torch.tensor([[8.0, 8, 24, 24], [8, 40, 40, 56], [88, 8, 120, 56]])
 
 
 class FilledBoxes(MaskHead):
-    decode_one = None
+    decode_padded = None
 
     def maps(self, pyramid, sizes):
         return []

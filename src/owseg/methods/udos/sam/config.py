@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from owseg.methods.udos.grouping import GroupingConfig
+from owseg.methods.udos.config import GroupingConfig
 
 
 class UdosConfig(GroupingConfig):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from owseg.core.regions import Candidates, RegionOutputs
+from owseg.core.regions import Candidates, CellOutputs, joined_cells
 from owseg.core.types import Size
 from owseg.nn.boxes import clip, grow
 from owseg.nn.precision import upload
@@ -32,10 +32,8 @@ class RegionMasks:
 
     def candidates(self) -> Candidates:
         """Copy the masks to the host, scored by their estimated IoU."""
-        cells, logits = self.cells.cpu().numpy(), []
-        for first, rows, columns in self.layout.tolist():
-            grid = cells[first : first + rows * columns].reshape(rows, columns, *cells.shape[1:])
-            logits.append(grid.swapaxes(1, 2).reshape(rows * cells.shape[1], -1))
+        cells = self.cells.cpu().numpy()
+        logits = [joined_cells(cells[first:], *grid) for first, *grid in self.layout.tolist()]
         return Candidates(logits, self.regions.numpy(), self.iou_logits.sigmoid().cpu().numpy())
 
     def padded(self, some: slice) -> tuple[Tensor, Tensor]:
@@ -68,8 +66,8 @@ class MaskHead(nn.Module, ABC):
         """Make a mask for each of (N, 4) boxes in the (N,) `images`. Both are on the host."""
 
     @abstractmethod
-    def decode_one(self, maps: list[Tensor], box: Tensor) -> RegionOutputs[Tensor]:
-        """Decode a (1, 4) box of a single image, in a way that can be exported."""
+    def decode_padded(self, maps: list[Tensor], boxes: Tensor) -> CellOutputs[Tensor]:
+        """Decode (N, 4) boxes of a single image in one pass, which can be exported."""
 
 
 class RoiMaskHead(MaskHead):
@@ -101,11 +99,11 @@ class RoiMaskHead(MaskHead):
         layout = torch.tensor([(i, 1, 1) for i in range(len(boxes))])
         return RegionMasks(logits, iou_logits, layout, regions)
 
-    def decode_one(self, maps: list[Tensor], box: Tensor) -> RegionOutputs[Tensor]:
-        pyramid = self._pyramid(maps)
-        region = clip(grow(box, self.CONTEXT), pyramid.size)
-        logits, iou_logits = self._predict(pyramid, region, torch.zeros(1, dtype=torch.long))
-        return RegionOutputs(logits, region, iou_logits.sigmoid())
+    def decode_padded(self, maps: list[Tensor], boxes: Tensor) -> CellOutputs[Tensor]:
+        pyramid, ones = self._pyramid(maps), torch.ones_like(boxes[:, :2], dtype=torch.long)
+        regions = clip(grow(boxes, self.CONTEXT), pyramid.size)
+        logits, iou_logits = self._predict(pyramid, regions, torch.zeros_like(ones[:, 0]))
+        return CellOutputs(logits[:, None], ones, regions, iou_logits.sigmoid())
 
     def _pyramid(self, maps: list[Tensor]) -> FeaturePyramid:
         size = (maps[0].shape[1] * STRIDES[0], maps[0].shape[2] * STRIDES[0])

@@ -24,7 +24,6 @@ from owseg.nn.features import Features
 from owseg.nn.network import Network
 from owseg.nn.precision import as_float32, in_float32
 from owseg.nn.pyramid import FeaturePyramid, Pyramid
-from owseg.nn.sizes import smaller
 from owseg.postprocess.regrowing import masks_for_boxes
 
 PARTS_PER_MASK = 3
@@ -122,16 +121,10 @@ class Udos(Network):
             # of both stages' estimates ranks better when there are few images to learn from.
             both = first.scores * second.scores
             both = both * second.object_logits.sigmoid() ** config.objectness_power
-            best = nms_top_k(
-                second.boxes, both, config.box_nms, 2 * count if config.twin_boost else count
-            )
+            best = nms_top_k(second.boxes, both, config.box_nms, 2 * count)
             boxes.append(clip(second.boxes[best], pyramid.size))
             scores.append(both[best])
-        return (
-            self._with_twins(pyramid, boxes, scores, count)
-            if config.twin_boost
-            else (boxes, scores)
-        )
+        return self._with_twins(pyramid, boxes, scores, count)
 
     def _with_twins(
         self, pyramid: FeaturePyramid, boxes: list[Tensor], scores: list[Tensor], count: int
@@ -146,7 +139,7 @@ class Udos(Network):
                 looks, start = pooled[start : start + own.shape[0]], start + own.shape[0]
                 # A mask's score is the cube root of such a product, and is what gets raised.
                 boosted = boost_twins(products ** (1 / 3), own, looks, self.config.twin_boost) ** 3
-                top, index = boosted.topk(smaller(count, own.shape[0]))
+                top, index = boosted.topk(min(count, own.shape[0]))
                 best_boxes.append(own[index])
                 best_scores.append(top)
         return best_boxes, best_scores

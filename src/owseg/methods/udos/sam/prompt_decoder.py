@@ -42,11 +42,18 @@ class PromptDecoder(nn.Module):
             (N, 4, h, w) logits at a stride of 4, and their (N, 4) estimated IoUs. The first of the
             four is SAM's single-mask output, and the others are its three for an ambiguous prompt.
         """
-        rows, columns = features["sam.embedding"].shape[2:]
-        count, device = len(points), self.label_tokens.device
-        prompts = self._tokens(
-            torch.from_numpy(points).float().to(device), torch.from_numpy(labels).to(device)
+        device = self.label_tokens.device
+        logits, iou = self.outputs(
+            features,
+            torch.from_numpy(points).float().to(device),
+            torch.from_numpy(labels).to(device),
         )
+        return GridOutputs(logits.cpu().numpy(), iou.cpu().numpy())
+
+    def outputs(self, features: Features, points: Tensor, labels: Tensor) -> GridOutputs[Tensor]:
+        """Do the part of `forward` that is all tensors, and can be exported."""
+        count, (rows, columns) = len(points), features["sam.embedding"].shape[2:]
+        prompts = self._tokens(points, labels)
         maps = [each.expand(count, -1, -1).flatten(0, 1) for each in self._maps(features)]
         tokens, fine = self.sam.mix(prompts, maps, Packing([(count, rows * columns)]))
         heads = enumerate(self.sam.output_hypernetworks_mlps)
@@ -57,8 +64,7 @@ class PromptDecoder(nn.Module):
             logits = embeddings.float() @ pixels.transpose(1, 2)
         # Each upscaling split a cell into 2 x 2, and those axes now join the rows and columns.
         grids = logits.view(count, -1, rows, columns, 2, 2, 2, 2).permute(0, 1, 2, 4, 6, 3, 5, 7)
-        grids = grids.reshape(count, -1, 4 * rows, 4 * columns)
-        return GridOutputs(grids.cpu().numpy(), iou.cpu().numpy())
+        return GridOutputs(grids.reshape(count, -1, 4 * rows, 4 * columns), iou)
 
     def _tokens(self, points: Tensor, labels: Tensor) -> Tensor:
         """Return (N, T, C): SAM's output tokens, a token for each point, and its padding token."""

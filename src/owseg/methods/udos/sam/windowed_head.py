@@ -2,20 +2,20 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
+from typing import cast
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from owseg.core.regions import RegionOutputs
+from owseg.core.regions import CellOutputs
 from owseg.core.types import Size
 from owseg.methods.udos.sam.decoder import Packing, SamDecoder, skip_features
 from owseg.methods.udos.sam.mask_heads import MaskHead, RegionMasks
 from owseg.nn.boxes import sides
 from owseg.nn.encoders.pretrained import Pretrained
-from owseg.nn.precision import upload
+from owseg.nn.precision import as_floats, upload
 from owseg.nn.pyramid import FeaturePyramid, cell_middles, fold_cells
-from owseg.nn.sizes import as_floats, larger
 
 CELL = 16
 """Input pixels along one side of a cell."""
@@ -42,7 +42,7 @@ class SamMaskHead(MaskHead):
         """Return each cell's embedding, positional encoding, and skip features at two strides."""
         embedding = fold_cells(pyramid.features["sam.embedding"], 1)
         grid, device = (embedding.shape[1], embedding.shape[2]), embedding.device
-        long_sides = as_floats([larger(*size) for size in sizes], device).view(-1, 1, 1, 1)
+        long_sides = as_floats([max(*size) for size in sizes], device).view(-1, 1, 1, 1)
         centres = cell_middles(grid, device).unflatten(0, grid) * CELL / long_sides
         # SAM's embeddings are about a quarter the size of the pyramid's normalised features.
         lateral = 0.1 * self.lateral(fold_cells(pyramid.levels[1], 1))
@@ -78,16 +78,18 @@ class SamMaskHead(MaskHead):
             (windows * CELL).float(),
         )
 
-    def decode_one(self, maps: list[Tensor], box: Tensor) -> RegionOutputs[Tensor]:
-        grid = as_floats([maps[0].shape[2], maps[0].shape[1]], box.device)
-        window, prompt = self._windows(box, grid[None])
-        left, top, right, bottom = window[0]
-        crops = [each[0, top:bottom, left:right] for each in maps]
-        rows, columns = crops[0].shape[:2]
-        packed = [crop.flatten(0, 1) for crop in crops]
-        cells, iou_logits = self.pretrained(prompt, packed, Packing([(1, rows * columns)]))
-        logits = cells.view(rows, columns, 4, 4).transpose(1, 2).reshape(1, 4 * rows, 4 * columns)
-        return RegionOutputs(logits, (window * CELL).float(), iou_logits.sigmoid())
+    def decode_padded(self, maps: list[Tensor], boxes: Tensor) -> CellOutputs[Tensor]:
+        rows, columns = maps[0].shape[1:3]
+        windows, prompts = self._windows(boxes, as_floats([columns, rows], boxes.device)[None])
+        count, length = boxes.shape[0], cast(int, sides(windows).prod(dim=1).max().item())
+        torch._check(length >= 1)
+        steps = torch.arange(length, device=boxes.device)
+        index, is_padding = _cell_indices(windows[:, None], steps, columns)
+        packed = [each.flatten(0, 2).index_select(0, index.flatten()) for each in maps]
+        packing = Packing([(count, length)], is_padding.flatten())
+        cells, iou_logits = self.pretrained(prompts, packed, packing)
+        grids, regions = sides(windows).flip(1), (windows * CELL).float()
+        return CellOutputs(cells.view(count, length, 4, 4), grids, regions, iou_logits.sigmoid())
 
     def _windows(self, boxes: Tensor, grids: Tensor) -> tuple[Tensor, Tensor]:
         """Return each box's xyxy window in cells, and its prompt, given its image's xy cells."""
@@ -100,7 +102,10 @@ class SamMaskHead(MaskHead):
         self, maps: list[Tensor], prompts: Tensor, windows: Tensor, images: Tensor, lengths: Tensor
     ) -> tuple[Tensor, Tensor]:
         """Decode boxes whose windows are each padded to its length, and are sorted by that."""
-        index, is_padding = _cell_indices(windows, images, lengths, maps[0].shape)
+        owners, (rows, columns) = torch.repeat_interleave(lengths), maps[0].shape[1:3]
+        steps = torch.arange(len(owners)) - (lengths.cumsum(dim=0) - lengths)[owners]
+        index, is_padding = _cell_indices(windows[owners], steps, columns)
+        index += images[owners] * rows * columns
         boxes, cells, device = len(prompts), len(index), maps[0].device
         buckets = [(len(list(same)), length) for length, same in groupby(lengths.tolist())]
         padding = upload(is_padding, device) if is_padding.any() else None
@@ -115,19 +120,15 @@ class SamMaskHead(MaskHead):
         return logits[:cells], iou_logits[:boxes]
 
 
-def _cell_indices(
-    windows: Tensor, images: Tensor, lengths: Tensor, shape: Sequence[int]
-) -> tuple[Tensor, Tensor]:
-    """List each window's cells in maps of (B, rows, columns, C) `shape`, padded to its length.
+def _cell_indices(windows: Tensor, steps: Tensor, columns: int) -> tuple[Tensor, Tensor]:
+    """Find the cells that lie so many `steps` into (..., 4) windows, going row by row.
 
     Returns:
-        (M,) indices into the flattened maps, and which of them are padding.
+        Their indices in an image's flattened maps, and which of them are padding beyond the end.
     """
-    box = torch.repeat_interleave(lengths)
-    step = torch.arange(len(box)) - (lengths.cumsum(dim=0) - lengths)[box]
-    left, top, right, bottom = windows[box].unbind(dim=1)
-    row, column = top + step // (right - left), left + step % (right - left)
-    return (images[box] * shape[1] + row.minimum(bottom - 1)) * shape[2] + column, row >= bottom
+    left, top, right, bottom = windows.unbind(dim=-1)
+    row, column = top + steps // (right - left), left + steps % (right - left)
+    return row.minimum(bottom - 1) * columns + column, row >= bottom
 
 
 def _pass_sizes(lengths: list[int], most: int) -> Iterator[int]:

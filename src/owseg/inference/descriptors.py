@@ -1,0 +1,40 @@
+"""Describing masks by the encoders' features under them."""
+
+from collections.abc import Callable, Mapping
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from owseg.core.masks import Masks
+
+DESCRIPTOR_MAPS = ("dino.patches", "sam.stage8", "sam.stage16")
+"""The maps that best tell kinds of object apart. Other encoders give their deepest frozen one."""
+
+Maps = TypeVar("Maps")
+
+
+def describe_masks(
+    features: Mapping[str, Maps], on_host: Callable[[Maps], NDArray[np.float32]], masks: Masks
+) -> NDArray[np.float32]:
+    """Join each mask's means of several maps, each of unit length so that all weigh the same.
+
+    Args:
+        features: a single image's maps.
+        on_host: turns one of those into an (h, w, C) array.
+    """
+    names = [name for name in DESCRIPTOR_MAPS if name in features] or list(features)[-1:]
+    return _unit(np.hstack([_unit(_sums(on_host(features[name]), masks)) for name in names]))
+
+
+def _sums(maps: NDArray[np.float32], masks: Masks) -> NDArray[np.float32]:
+    """Most masks cover few cells, so only those are read."""
+    sums = np.zeros((len(masks), maps.shape[2]), np.float32)
+    for total, weights in zip(sums, masks.coverage(maps.shape[:2]), strict=True):
+        is_covered = weights != 0
+        total[:] = np.einsum("m,mc->c", weights[is_covered], maps[is_covered])
+    return sums
+
+
+def _unit(rows: NDArray[np.float32]) -> NDArray[np.float32]:
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(1e-12)

@@ -1,0 +1,166 @@
+"""The shipped graphs against the torch code that they were made from.
+
+If a comparison fails after a change to a network, run `make graphs`.
+"""
+
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from skimage import data
+
+import owseg
+from owseg import InputError, UsageError
+from owseg.exporting.shipping import INERT, INPUTS
+from owseg.inference.graphs import session
+from owseg.inference.graphs.shipped import shipped_kinds
+from owseg.inference.model_folder import RECORD, SHIPPED, SHIPPED_GRAPHS, WEIGHTS, read_record
+from owseg.inference.torch_runner import TorchRunner
+from owseg.inference.weights import read_tensors, write_tensors
+
+PHOTO = data.coffee()
+SMALL = {"image_size": 192}
+CHANGED = {
+    "image_size": 160,
+    "predict_zoom": 1.4,
+    "grouping_growth": 1.5,
+    "grouping_distance": 0.25,
+    "part_nms": 0.4,
+    "box_nms": 0.35,
+    "objectness_power": 1.5,
+    "twin_boost": 0.4,
+    "window_margin": 3,
+    "channel_dropout": 0.5,
+    "foreground_weight": 7,
+}
+
+
+def kinds_of_shipped_models():
+    for path in sorted(SHIPPED.glob(f"*/{RECORD}")):
+        can_group = "grouping" in read_record(path.parent).settings
+        for change in [{"grouping": True}, {"grouping": False}] if can_group else [{}]:
+            yield pytest.param(
+                path.parent.name, change, id=f"{path.parent.name}{[*change.values()]}"
+            )
+
+
+def fine_tuned(name, folder):
+    """Copy a shipped model, and move every one of its weights."""
+    shutil.copytree(SHIPPED / name, folder)
+    random = torch.Generator().manual_seed(0)
+    weights = {
+        key: values + 0.1 * values.abs().mean() * torch.randn(values.shape, generator=random)
+        for key, values in read_tensors(folder / WEIGHTS).items()
+    }
+    write_tensors(folder / WEIGHTS, weights)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def model():
+    return owseg.load(device="cpu", settings=SMALL)
+
+
+@pytest.mark.parametrize(("name", "change"), list(kinds_of_shipped_models()))
+def test_they_compute_what_torch_does_with_other_weights_and_settings(name, change, tmp_path):
+    folder = fine_tuned(name, tmp_path / name)
+    stored = read_record(folder).settings
+    settings = {key: value for key, value in CHANGED.items() if key in stored} | change
+    ours, theirs = (
+        owseg.load(folder, device="cpu", precision="float32", settings=settings, runtime=runtime)
+        for runtime in ("onnx", "torch")
+    )
+    assert (ours.digest, ours.settings) == (theirs.digest, theirs.settings)
+    one, other = ours.encode(PHOTO), theirs.encode(PHOTO)
+    found, expected = one.proposals(100)[:25], other.proposals(100)[:25]
+    assert len(expected) == 25
+    assert found.scores == pytest.approx(expected.scores, abs=2e-3)
+    assert expected.masks.iou(found.masks).max(axis=1).min() > 0.99
+    assert np.allclose(one.describe(expected), other.describe(expected), atol=1e-4)
+    for prompt in ({"points": [(300, 150)]}, {"box": (80, 20, 480, 390), "points": [(300, 150)]}):
+        found, expected = one.prompt(**prompt), other.prompt(**prompt)
+        assert found.scores == pytest.approx(expected.scores, abs=2e-3)
+        assert found.masks.iou(expected.masks).diagonal().min() > 0.99
+
+
+def test_that_comparison_changes_each_setting_that_the_graphs_claim_to_follow():
+    unchanged = {*INPUTS, *INERT} - CHANGED.keys()
+    # The encoders are known by their hashes, and no graph has the foreground branch.
+    assert unchanged == {"encoders", "foreground_width", "foreground_stride"}
+
+
+def test_they_are_small_and_name_no_file():
+    assert len(list(shipped_kinds())) >= 3
+    for path in SHIPPED_GRAPHS.rglob("*.onnx"):
+        assert path.stat().st_size < 400_000
+        assert b".py" not in path.read_bytes()
+
+
+def test_int8_finds_the_objects_that_float32_does(model):
+    exact = owseg.load(device="cpu", precision="float32", settings=SMALL).predict(PHOTO, 3)
+    rough = model.predict(PHOTO, 100)
+    assert len(exact) == 3
+    assert not np.isin(exact.scores, rough.scores).any()
+    assert exact.masks.iou(rough.masks).max(axis=1).min() > 0.9
+
+
+def test_unsigned_weights_for_a_cpu_that_saturates_give_the_same_features(model, monkeypatch):
+    objects = model.predict(PHOTO)
+    monkeypatch.setattr(session, "int8_saturates", lambda: True)
+    careful = owseg.load(device="cpu", settings=SMALL)
+    one, other = (each.encode(PHOTO).describe(objects) for each in (model, careful))
+    assert np.allclose(one, other, atol=2e-3)
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (20, 900), (700, 30)])
+def test_any_shape_of_photo_will_do(model, shape):
+    photo = np.random.default_rng(0).integers(0, 256, (*shape, 3), np.uint8)
+    assert model.predict(photo, 5).masks.size == shape
+
+
+def test_stages_come_from_torch(model):
+    assert len(model.stages(PHOTO)["Parts"]) > 5
+
+
+def test_torch_is_not_imported_and_its_absence_is_explained():
+    script = """
+import sys, numpy, owseg
+model = owseg.load(device="cpu", settings={"image_size": 64})
+image = model.encode(numpy.zeros((48, 64, 3), "uint8"))
+image.describe(image.prompt(box=(5, 5, 30, 30))), image.objects()
+assert not {"torch", "transformers", "timm", "onnx"} & sys.modules.keys()
+sys.modules["torch"] = None
+for attempt in (image.stages, lambda: owseg.load(settings={"mask_head": "roi"})):
+    try:
+        attempt()
+    except owseg.UsageError as error:
+        print(error)
+"""
+    run = subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True)
+    assert ["needs the train extra" in line for line in run.stdout.splitlines()] == [True, True]
+
+
+def test_the_environment_chooses_where_the_arguments_do_not(monkeypatch, tiny_run):
+    monkeypatch.setenv("OWSEG_RUNTIME", "onnx")
+    with pytest.raises(UsageError, match="No shipped ONNX graphs fit"):
+        owseg.load(tiny_run.model)
+    assert isinstance(owseg.load(tiny_run.model, runtime="torch").runner, TorchRunner)
+    monkeypatch.setenv("OWSEG_PRECISION", "half")
+    with pytest.raises(UsageError, match="OWSEG_PRECISION may be auto, int8"):
+        owseg.load()
+
+
+def test_int8_is_not_for_torch():
+    with pytest.raises(UsageError, match='`runtime="torch"` needs torch'):
+        owseg.load(runtime="torch", precision="int8")
+
+
+def test_weights_that_do_not_fit_are_refused_at_once(tmp_path):
+    folder = shutil.copytree(SHIPPED / "default", tmp_path / "model")
+    weights = read_tensors(folder / WEIGHTS)
+    write_tensors(folder / WEIGHTS, weights | {"box_head.outputs.bias": torch.zeros(5)})
+    with pytest.raises(InputError, match=r"starting with box_head\.outputs\.bias"):
+        owseg.load(folder, device="cpu")
