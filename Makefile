@@ -5,7 +5,7 @@ DEMO := .venv-demo
 LIGHT := .venv-light
 ESLINT := node_modules/installed
 
-.PHONY: install demo test test-light test-peers lint
+.PHONY: install demo test test-light test-peers lint graphs
 
 install: $(INSTALLED)
 
@@ -57,3 +57,7 @@ lint: $(INSTALLED) $(ESLINT)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	npm run --silent lint
+
+# After a change to a network or to a shipped model. MODELS="tois" makes only that one's.
+graphs: $(INSTALLED)
+	$(BIN)/python -m owseg.exporting.shipping $(MODELS)
