@@ -39,7 +39,7 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 
 
 def test_prompts_and_descriptors(light, shapes):
-    sample = read_dataset(shapes).samples[0]
+    sample = read_dataset(shapes, photos=True).samples[0]
     script = """
 import json, sys, owseg
 image, (square, disc) = owseg.load().encode(sys.argv[1]), json.loads(sys.argv[2])
@@ -73,7 +73,7 @@ def test_evaluate_scores_a_model_and_plots(light, shapes, tmp_path):
 
 
 def test_the_labelling_app_serves_its_page_and_answers_a_box(light, shapes, tmp_path):
-    sample = read_dataset(shapes).samples[0]
+    sample = read_dataset(shapes, photos=True).samples[0]
     server = light.start(
         "owseg",
         *("label", sample.path, "-o", tmp_path, "--no-browser", "--model", "fast"),
