@@ -16,11 +16,13 @@ from builders import instances
 from owseg import InputError, OwsegError, UsageError
 from owseg.core.regions import Candidates
 from owseg.exporting.functions import STANDARD
+from owseg.exporting.graphs import masks_piece
 from owseg.exporting.parity import agreement, parities
-from owseg.exporting.tracing import Piece, trace, with_functions
+from owseg.exporting.tracing import EXAMPLE_SIZE, Piece, trace, with_functions
 from owseg.inference.graphs import runner, session
 from owseg.inference.graphs.session import Graph
 from owseg.methods.udos.grouping import cluster, part_affinity
+from owseg.methods.udos.sam.mask_heads import RoiMaskHead
 from owseg.postprocess.settings import ImageSettings
 from runners import FakeRunner
 
@@ -57,7 +59,6 @@ def test_it_runs_without_torch_or_its_encoders(exported, shapes, tmp_path):
 @pytest.mark.parametrize(
     ("recipe", "steps", "changes"),
     [
-        ("udos", 4, {"mask_head": "roi"}),
         ("udos-paper", 4, {"detections": 40}),
         ("oln-paper", 4, {"detections": 40}),
         # Learned queries need this long to find objects, and until then all score 0.
@@ -65,10 +66,10 @@ def test_it_runs_without_torch_or_its_encoders(exported, shapes, tmp_path):
     ],
 )
 def test_every_network_agrees_with_its_original(
-    recipe, steps, changes, shapes, tiny_settings, tiny_rcnn_settings, tiny_tois_settings, tmp_path
+    recipe, steps, changes, shapes, tiny_rcnn_settings, tiny_tois_settings, tmp_path
 ):
     """The shipped models' networks are compared in tests/inference/graphs/."""
-    tiny = {"udos": tiny_settings, "tois-paper": tiny_tois_settings}.get(recipe, tiny_rcnn_settings)
+    tiny = tiny_tois_settings if recipe == "tois-paper" else tiny_rcnn_settings
     run = owseg.train(shapes, tmp_path / "run", recipe=recipe, steps=steps, settings=tiny | changes)
     export = owseg.export(tmp_path / "onnx", model=run.model)
     assert all(check.matched for check in export.checks[:2])
@@ -83,6 +84,26 @@ def test_every_network_agrees_with_its_original(
     if recipe in ("udos-paper", "oln-paper"):
         distances = np.abs(best.head_boxes[:, None] - exported.head_boxes).max(axis=2)
         assert distances.min(axis=1).max() < 0.1
+
+
+@torch.no_grad()
+def test_the_roi_mask_head_agrees_with_its_original(tmp_path):
+    torch.manual_seed(0)
+    network = torch.nn.ModuleDict({"mask_head": RoiMaskHead(8)})
+
+    def maps_of(size):
+        return {f"map{i}": torch.randn(1, *(s // 2 ** (3 + i) for s in size), 8) for i in range(3)}
+
+    piece = masks_piece(network, maps_of(EXAMPLE_SIZE), {})
+    onnx.save(with_functions(trace(piece), STANDARD), tmp_path / "masks.onnx")
+    maps = maps_of((256, 512))
+    boxes = torch.tensor([[0.0, 0, 500, 250], [30, 40, 50, 90], [300, 9, 450, 170], [9, 9, 30, 30]])
+    found = Graph(tmp_path / "masks.onnx", "cpu").run(maps | {"boxes": boxes}, 1)
+    images = torch.zeros(4, dtype=torch.long)
+    expected = network.mask_head.decode([*maps.values()], [(256, 512)], boxes, images).candidates()
+    assert np.allclose(found["cells"][:, 0], expected.logits, atol=1e-4)
+    assert np.allclose(found["regions"], expected.regions)
+    assert np.allclose(found["scores"], expected.scores, atol=1e-5)
 
 
 def test_a_model_that_finds_nothing_does_not_pass_the_check():

@@ -1,5 +1,6 @@
 """Masks as networks predict them: a small grid of logits over a region of the image."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
@@ -204,7 +205,7 @@ def _paste_by_crossings(
     """Enlarge only the width, and solve for the rows at which each column's logit crosses zero."""
     rows = len(logits)
     _, left, wide = _enlarged(logits, np.array([region[0], 0, region[2], rows]), (rows, size[1]))
-    (_, top), (_, bottom) = _pixel_bounds(region, size)
+    top, bottom = _pixel_span(region[1], region[3], size[0])
     # A negative logit beyond each end closes the runs that reach the region's border.
     columns = np.pad(wide.T, ((0, 0), (1, 1)), constant_values=OUTSIDE)
     column, row = np.nonzero(np.diff(columns > 0, axis=1))
@@ -216,24 +217,26 @@ def _paste_by_crossings(
     return rle.encode_edges((column + left) * size[0] + y.astype(np.int64), size)
 
 
-def _pixel_bounds(
-    region: NDArray[np.floating], size: Size
-) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """Return the xy start and stop of a region's whole pixels. Only those are drawn."""
-    start = np.ceil(region[:2] - 1e-3).astype(int).clip(0)
-    return start, np.minimum(np.floor(region[2:] + 1e-3).astype(int), size[::-1])
+def _pixel_span(low: float, high: float, length: int) -> tuple[int, int]:
+    """Return the start and stop of a region's whole pixels along one axis. Only those are drawn."""
+    return max(math.ceil(low - 1e-3), 0), min(math.floor(high + 1e-3), length)
 
 
 def _enlarged(
     logits: NDArray[np.float32], region: NDArray[np.floating], size: Size
 ) -> tuple[int, int, NDArray[np.float32]]:
     """Return (top, left, a logit for each pixel) of the part of a region within an image."""
-    start, stop = _pixel_bounds(region, size)
-    if (stop <= start).any():
+    # This runs for every mask, and on four numbers Python is several times as fast as NumPy.
+    (x0, y0, x1, y1), (rows, columns) = region.tolist(), logits.shape
+    (left, right), (top, bottom) = _pixel_span(x0, x1, size[1]), _pixel_span(y0, y1, size[0])
+    if right <= left or bottom <= top:
         return 0, 0, np.zeros((0, 0), np.float32)
-    grid = np.array(logits.shape[::-1])
-    corners = ((np.stack([start, stop]) - region[:2]) / (region[2:] - region[:2])).clip(0, 1)
-    enlarged = Image.fromarray(logits).resize(
-        (stop - start).tolist(), Image.Resampling.BILINEAR, tuple((corners * grid).ravel())
+    source = (
+        max((left - x0) / (x1 - x0), 0) * columns,
+        max((top - y0) / (y1 - y0), 0) * rows,
+        min((right - x0) / (x1 - x0), 1) * columns,
+        min((bottom - y0) / (y1 - y0), 1) * rows,
     )
-    return start[1], start[0], np.asarray(enlarged)
+    shape = (right - left, bottom - top)
+    enlarged = Image.fromarray(logits).resize(shape, Image.Resampling.BILINEAR, source)
+    return top, left, np.asarray(enlarged)

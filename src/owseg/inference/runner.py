@@ -34,8 +34,8 @@ class Runner(Protocol):
     def encode(self, pixels: NDArray[np.uint8]) -> Any:
         """Turn (B, H, W, 3) inputs into what the methods below take."""
 
-    def propose(self, encoded: Any, count: int) -> list[Candidates]:
-        """Find up to `count` masks in each input."""
+    def propose(self, encoded: Any, count: int, min_score: float = 0) -> list[Candidates]:
+        """Find up to `count` masks in each input. Those below `min_score` may be left out."""
 
     def stages(self, encoded: Any, count: int) -> Sequence[Mapping[str, Stage]]:
         """Return the intermediate results of `propose` for each input."""
@@ -75,7 +75,7 @@ def views_of(photo: Image.Image, settings: ImageSettings, tile: Window | None = 
 
 def propose_enough(runner: Runner, encoded: Any, answer: Answer, count: int) -> list[Candidates]:
     """Find `count` masks in each encoded input, and more in those that are too crowded for that."""
-    found = runner.propose(encoded, count)
+    found = runner.propose(encoded, count, answer.least_candidate_score)
     asked = [answer.larger_count(own, count) for own in found]
     if larger := max(filter(None, asked), default=None):
         again = propose_enough(runner, encoded, answer, larger)

@@ -62,7 +62,7 @@ class TorchRunner:
             features = self.encoder(torch.from_numpy(pixels).to(self.device))
         return features, (pixels.shape[1], pixels.shape[2])
 
-    def propose(self, encoded: Encoded, count: int) -> list[Candidates]:
+    def propose(self, encoded: Encoded, count: int, min_score: float = 0) -> list[Candidates]:
         with self._running():
             return self.network.propose(*encoded, count)
 

@@ -35,6 +35,11 @@ class Objects:
     min_score: float
     settings: ImageSettings
 
+    @property
+    def least_candidate_score(self) -> float:
+        """A candidate that scores less plays no part in the answer."""
+        return self.min_score
+
     def candidate_count(self, windows: int) -> int:
         """Say how many masks the network makes for each of a photo's windows, at each scale."""
         return OBJECT_CANDIDATES
@@ -64,6 +69,11 @@ class Proposals:
     count: int
     min_score: float
     settings: ImageSettings
+
+    @property
+    def least_candidate_score(self) -> float:
+        """Even a doubtful mask at one scale raises the score of its like at the other."""
+        return 0
 
     def candidate_count(self, windows: int) -> int:
         # Masks reorder the ranking of their boxes, so more are made than are asked for.

@@ -58,6 +58,11 @@ def masks_for_boxes(
     return [scored[own.tolist()] for own in members]
 
 
+def worth_decoding(box_scores: NDArray[np.float32], min_score: float) -> int:
+    """Count the boxes whose mask would reach `min_score` if it were perfect."""
+    return int((np.cbrt(box_scores) >= min_score).sum())
+
+
 def cut_shares(masks: Candidates, size: Size) -> NDArray[np.float32]:
     """Return (N, 4): how much of each side of its region a mask runs into, within the input."""
     edges = [(grid[:, 0], grid[0], grid[:, -1], grid[-1]) for grid in masks.logits]

@@ -107,6 +107,15 @@ def test_int8_finds_the_objects_that_float32_does(model):
     assert exact.masks.iou(rough.masks).max(axis=1).min() > 0.9
 
 
+def test_boxes_that_cannot_reach_the_threshold_are_not_decoded_and_no_mask_is_lost():
+    runner = owseg.load(device="cpu", precision="float32").runner
+    encoded = runner.encode(np.stack([data.coins()[:160, :192]] * 3, axis=2)[None])
+    (every,), (some,) = runner.propose(encoded, 60), runner.propose(encoded, 60, 0.45)
+    passed = every.where(every.scores >= 0.45)
+    assert 3 <= len(passed.scores) <= len(some.scores) < len(every.scores) / 2
+    assert some.scores[some.scores >= 0.45] == pytest.approx(passed.scores, abs=1e-4)
+
+
 def test_unsigned_weights_for_a_cpu_that_saturates_give_the_same_features(model, monkeypatch):
     objects = model.predict(PHOTO)
     monkeypatch.setattr(session, "int8_saturates", lambda: True)

@@ -13,11 +13,12 @@ from numpy.typing import NDArray
 from owseg.core.errors import UsageError
 from owseg.core.masks import Masks
 from owseg.core.regions import Candidates, GridOutputs, RegionOutputs, Stage
+from owseg.core.types import Size
 from owseg.inference.descriptors import describe_masks
 from owseg.inference.graphs.decoding import decode_in_groups, decode_singly
 from owseg.inference.graphs.session import Arrays, Graph
 from owseg.inference.runner import Runner
-from owseg.postprocess.regrowing import masks_for_boxes
+from owseg.postprocess.regrowing import Decode, masks_for_boxes, worth_decoding
 
 Encoded = list[Arrays]
 """For each image, its `pixels` and the encoders' (1, h, w, C) maps."""
@@ -55,8 +56,8 @@ class OnnxRunner:
                 features |= self._run(graph, **features)
         return encoded
 
-    def propose(self, encoded: Encoded, count: int) -> list[Candidates]:
-        return [self._candidates(features, count) for features in encoded]
+    def propose(self, encoded: Encoded, count: int, min_score: float = 0) -> list[Candidates]:
+        return [self._candidates(features, count, min_score) for features in encoded]
 
     def stages(self, encoded: Encoded, count: int) -> Sequence[Mapping[str, Stage]]:
         if not self.with_torch:
@@ -89,25 +90,26 @@ class OnnxRunner:
     def _run(self, graph: Graph, **inputs: Any) -> Arrays:
         return graph.run({**self.settings, **inputs}, self.threads)
 
-    def _candidates(self, features: Arrays, count: int) -> Candidates:
-        outputs, size = (
-            self._run(self.network, **features, count=count),
-            features["pixels"].shape[:2],
-        )
+    def _candidates(self, features: Arrays, count: int, min_score: float) -> Candidates:
+        outputs = self._run(self.network, **features, count=count)
+        size = features["pixels"].shape[:2]
         if "regions" in outputs:
             return Candidates.from_rois(*RegionOutputs(**outputs)).best(count)
         if "logits" in outputs:
             logits, scores = GridOutputs(**outputs)
             return Candidates.from_grids(logits, size[0] // logits.shape[1], scores).best(count)
-        assert self.masks
         boxes, scores = outputs.pop("boxes"), outputs.pop("scores")
-        maps = {name: self.masks.upload(values) for name, values in outputs.items()}
-        run = partial(self._run, self.masks, **maps)
-        decode = partial(decode_in_groups, run, self.settings["window_margin"], size)
+        wanted = max(worth_decoding(scores, min_score), 1)
+        decode, rounds = self._decoder(outputs, size), self.settings["regrow_rounds"]
+        return masks_for_boxes(decode, boxes[:wanted], scores[:wanted], [wanted], size, rounds)[0]
+
+    def _decoder(self, maps: Arrays, size: Size) -> Decode:
+        assert self.masks
+        uploaded = {name: self.masks.upload(values) for name, values in maps.items()}
+        run = partial(self._run, self.masks, **uploaded)
         if self.masks.session(self.threads).get_inputs()[0].name == "box":
-            decode = partial(decode_singly, run)
-        rounds = self.settings["regrow_rounds"]
-        return masks_for_boxes(lambda b, _: decode(b), boxes, scores, [len(boxes)], size, rounds)[0]
+            return lambda boxes, _: decode_singly(run, boxes)
+        return lambda boxes, _: decode_in_groups(run, self.settings["window_margin"], size, boxes)
 
 
 def usable_threads(threads: int | None) -> int:

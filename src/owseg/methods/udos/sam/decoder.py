@@ -31,12 +31,17 @@ class Packing:
 
     def split_boxes(self, values: Tensor) -> tuple[Tensor, ...]:
         """Split (N, ...) values by bucket."""
-        return values.split([boxes for boxes, _ in self.buckets])
+        return _split(values, [boxes for boxes, _ in self.buckets])
 
     def split_cells(self, values: Tensor) -> list[Tensor]:
         """Split (M, ...) values into (boxes, cells, ...) for each bucket."""
-        pieces = values.split([boxes * cells for boxes, cells in self.buckets])
+        pieces = _split(values, [boxes * cells for boxes, cells in self.buckets])
         return [each.unflatten(0, shape) for each, shape in zip(pieces, self.buckets, strict=True)]
+
+
+def _split(values: Tensor, lengths: list[int]) -> tuple[Tensor, ...]:
+    """In an exported graph, even a split into one piece would copy it."""
+    return values.split(lengths) if len(lengths) > 1 else (values,)
 
 
 class Attention(nn.Module):
