@@ -90,53 +90,71 @@ AverageLinkage (affinity, distance) => (firsts) {
     shape = Shape <end = 1> (affinity)
     count = Squeeze (shape)
     index = Range (zero, count, one)
-    column = Unsqueeze (index, across)
-    is_same = Equal (column, index)
     is_plural = Greater (count, one)
     distances = Sub (whole, affinity)
     ones = Expand (whole, shape)
-    firsts, last_sums, last_sizes = Loop (count, is_plural, index, distances, ones) <
-        body = merge (int64 round, bool went_on, int64[N] owners, float[N, N] sums, float[N] sizes)
-            => (bool goes_on, int64[N] new_owners, float[N, N] new_sums, float[N] new_sizes) {
-        is_alive = Equal (owners, index)
-        is_gone = Not (is_alive)
-        is_barred = Or (is_same, is_gone)
+    firsts, last_ids, last_sums, last_sizes
+        = Loop (count, is_plural, index, index, distances, ones) <
+        body = merge (int64 round, bool went_on, int64[N] owners, int64[?] ids, float[?, ?] sums,
+            float[?] sizes) => (bool goes_on, int64[N] new_owners, int64[?] new_ids,
+            float[?, ?] new_sums, float[?] new_sizes) {
+        groups = Size (ids)
+        rows = Range (zero, groups, one)
+        column = Unsqueeze (rows, across)
+        is_same = Equal (column, rows)
         size_column = Unsqueeze (sizes, across)
         pairs = Mul (size_column, sizes)
         one_way = Div (sums, pairs)
         other_way = Transpose (one_way)
         both_ways = Max (one_way, other_way)
-        means = Where (is_barred, never, both_ways)
+        means = Where (is_same, never, both_ways)
         nearest = ArgMin <axis = 1, keepdims = 0> (means)
         least = ReduceMin <keepdims = 0> (means, across)
         is_close = LessOrEqual (least, distance)
         back = Gather (nearest, nearest)
-        is_mutual = Equal (back, index)
+        is_mutual = Equal (back, rows)
         merges = And (is_close, is_mutual)
-        lower = Min (index, nearest)
-        targets = Where (merges, lower, index)
-        new_owners = Gather (targets, owners)
+        lower = Min (rows, nearest)
+        targets = Where (merges, lower, rows)
+        target_ids = Gather (ids, targets)
+        renamed = ScatterElements (index, ids, target_ids)
+        new_owners = Gather (renamed, owners)
 
-        gains = Cast <to = 1> (merges)
+        is_target = Equal (targets, rows)
+        stays = And (is_close, is_target)
+        kept = Compress (rows, stays)
+        new_ids = Gather (ids, kept)
+        partners = Gather (nearest, kept)
+        all_gains = Cast <to = 1> (merges)
+        gains = Gather (all_gains, kept)
         gain_column = Unsqueeze (gains, across)
-        their_rows = Gather <axis = 0> (sums, nearest)
+        own_rows = Gather <axis = 0> (sums, kept)
+        their_rows = Gather <axis = 0> (sums, partners)
         gained_rows = Mul (their_rows, gain_column)
-        row_sums = Add (sums, gained_rows)
-        their_columns = Gather <axis = 1> (row_sums, nearest)
-        gained_columns = Mul (their_columns, gains)
-        new_sums = Add (row_sums, gained_columns)
-        their_sizes = Gather (sizes, nearest)
+        row_sums = Add (own_rows, gained_rows)
+        by_column = Transpose (row_sums)
+        own_columns = Gather <axis = 0> (by_column, kept)
+        their_columns = Gather <axis = 0> (by_column, partners)
+        gained_columns = Mul (their_columns, gain_column)
+        new_sums = Add (own_columns, gained_columns)
+        own_sizes = Gather (sizes, kept)
+        their_sizes = Gather (sizes, partners)
         gained_sizes = Mul (their_sizes, gains)
-        new_sizes = Add (sizes, gained_sizes)
-        merged = ReduceMax <keepdims = 0> (gains)
-        goes_on = Cast <to = 9> (merged)
+        new_sizes = Add (own_sizes, gained_sizes)
+        merged = ReduceMax <keepdims = 0> (all_gains)
+        has_merged = Cast <to = 9> (merged)
+        remaining = Size (kept)
+        has_pairs = Greater (remaining, one)
+        goes_on = And (has_merged, has_pairs)
     }>
 }
 """
 """Each round merges all pairs of groups that are each other's nearest.
 
 Under average linkage a merge brings no third group nearer, so this ends as merging one pair at a
-time does. A group lives in the row of its first part, and `sums` adds up its parts' distances.
+time does, and a group with no other within `distance` is final. Only the groups that may still
+merge keep a row, so the rounds get cheaper. `ids` are their first parts, and `sums` adds up the
+distances between their parts.
 """
 
 FLOAT32 = (LINEAR, AVERAGE_LINKAGE)
