@@ -23,7 +23,8 @@ REGIONS = {"regions": True, "affinity_width": 24}
 
 MASK2FORMER = {"foreground_weight": 0, "consistency_weight": 0}
 NO_CONSISTENCY = {"consistency_weight": 0}
-TEACHER = {"teacher": True, "teacher_decay": 0.99, "cutout": "features"}
+# At 0.4 the teacher adds about one mask a photo, and at the default of 0.8 none.
+TEACHER = {"teacher": True, "teacher_decay": 0.99, "pseudo_score": 0.4, "cutout": "features"}
 HALF_THE_STEPS = {"min_steps": 3351, "max_steps": 3351}
 
 
