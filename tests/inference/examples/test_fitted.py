@@ -11,7 +11,6 @@ from owseg.inference.examples.described import DescribedMasks, ExamplePhoto
 from owseg.inference.examples.fitted import Examples, photos_to_fit
 from owseg.inference.examples.namer import Namer
 from owseg.inference.examples.regression import MOST_ROWS, KernelRidge
-from owseg.inference.examples.selector import distinct
 from owseg.inference.examples.storage import read_examples, write_examples
 
 KINDS = ["nut", "bolt", "crumb", "coin"]
@@ -88,10 +87,13 @@ def test_proposals_are_ranked_anew_and_none_is_dropped():
     assert left_to_right(ranked[:6])[0] == list(range(6, 12))
 
 
-def test_a_part_or_a_clump_gives_way_to_a_better_mask():
+@pytest.mark.parametrize(("nuts", "kept"), [(5, [0.9, 0.6]), (100, [0.9, 0.8, 0.6])])
+def test_a_part_or_a_clump_gives_way_unless_a_trusted_network_found_both(nuts, kept):
+    labelled = tray(0, np.repeat("nut", nuts))
+    selector = Examples.fit([ExamplePhoto(labelled, labelled)]).selector
     boxes = [(0, 0, 10, 10), (2, 2, 5, 5), (0, 0, 40, 40), (8, 0, 18, 10)]
-    kept = distinct(instances(boxes, scores=[0.9, 0.8, 0.7, 0.6]))
-    assert kept.scores.tolist() == [0.9, 0.6]
+    masks, is_object = instances(boxes, scores=[0.9, 0.8, 0.7, 0.6]), np.arange(4) != 2
+    assert selector.distinct(DescribedMasks(masks, np.eye(4), is_object)).scores.tolist() == kept
 
 
 def test_the_regression_agrees_with_a_case_worked_by_hand():

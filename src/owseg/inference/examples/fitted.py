@@ -11,7 +11,7 @@ from owseg.core.errors import UsageError
 from owseg.core.instances import Instances
 from owseg.inference.examples.described import DescribedMasks, ExamplePhoto
 from owseg.inference.examples.namer import Namer
-from owseg.inference.examples.selector import MIN_SCORE, Selector, distinct
+from owseg.inference.examples.selector import MIN_SCORE, Selector
 from owseg.postprocess.selection import rank_proposals
 
 MOST_PHOTOS = 40
@@ -43,11 +43,13 @@ class Examples:
 
     def objects(self, proposals: DescribedMasks, min_score: float | None = None) -> Instances:
         """Choose the wanted, distinct objects among a photo's proposals, named and best first."""
-        return distinct(self._rescored(proposals, MIN_SCORE if min_score is None else min_score))
+        assert self.selector is not None
+        least = MIN_SCORE if min_score is None else min_score
+        return self.selector.distinct(self._rescored(proposals, least))
 
     def proposals(self, proposals: DescribedMasks, count: int, min_score: float = 0) -> Instances:
         """Rank a photo's proposals anew, and return the best `count` with their names."""
-        ranked = rank_proposals(self._rescored(proposals, min_score))[:count]
+        ranked = rank_proposals(self._rescored(proposals, min_score).instances)[:count]
         assert ranked.scores is not None
         return ranked[ranked.scores >= min_score]
 
@@ -55,15 +57,12 @@ class Examples:
         """Name any masks by their (N, D) descriptors."""
         return self.namer(descriptors)
 
-    def _rescored(self, proposals: DescribedMasks, min_score: float) -> Instances:
+    def _rescored(self, proposals: DescribedMasks, min_score: float) -> DescribedMasks:
         assert self.selector is not None
         scores = self.selector(proposals)
-        kept = proposals[scores >= min_score]
-        return replace(
-            kept.instances,
-            scores=scores[scores >= min_score],
-            categories=self.names(kept.descriptors),
-        )
+        kept, scores = proposals[scores >= min_score], scores[scores >= min_score]
+        named = replace(kept.instances, scores=scores, categories=self.names(kept.descriptors))
+        return replace(kept, instances=named)
 
 
 def photos_to_fit(names: Sequence[Sequence[str]], most: int = MOST_PHOTOS) -> list[int]:

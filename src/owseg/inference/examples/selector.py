@@ -93,17 +93,23 @@ class Selector:
         ious += np.where(proposals.is_object, self.margin, -self.margin)
         return np.interp(ious, [0, threshold, 1.2], [0, MIN_SCORE, 1])
 
+    def distinct(self, scored: DescribedMasks) -> Instances:
+        """Keep, best first, each mask that neither repeats nor holds nor lies in a better one.
 
-def distinct(objects: Instances) -> Instances:
-    """Keep, best first, each mask that neither repeats nor holds nor lies in a better one."""
-    ranked = objects.ranked()
-    iou, areas = ranked.masks.iou(ranked.masks), ranked.masks.areas()
-    shared = iou / (1 + iou) * (areas[:, None] + areas)
-    conflicts = (iou > DISTINCT_IOU) | (shared > NESTED_SHARE * np.minimum(areas[:, None], areas))
-    is_kept = np.zeros(len(ranked), bool)
-    for i in range(len(ranked)):
-        is_kept[i] = not (conflicts[i] & is_kept).any()
-    return ranked[is_kept]
+        A network that has earned the widest margin is also trusted where its own objects nest.
+        """
+        ranked = scored[np.argsort(-_scores(scored), kind="stable")]
+        masks = ranked.instances.masks
+        iou, areas = masks.iou(masks), masks.areas()
+        shared = iou / (1 + iou) * (areas[:, None] + areas)
+        is_nested = shared > NESTED_SHARE * np.minimum(areas[:, None], areas)
+        conflicts = is_nested | (iou > DISTINCT_IOU)
+        if self.margin >= MOST_MARGIN:
+            conflicts[np.ix_(ranked.is_object, ranked.is_object)] = False
+        is_kept = np.zeros(len(ranked), bool)
+        for i in range(len(ranked)):
+            is_kept[i] = not (conflicts[i] & is_kept).any()
+        return ranked.instances[is_kept]
 
 
 def _margin(ious: NDArray[np.float64]) -> float:
