@@ -44,14 +44,16 @@ def test_the_tutorials_commands(shapes, tiny_run, tmp_path, monkeypatch, capsys,
     monkeypatch.setattr("owseg.inference.model_folder.SHIPPED", tmp_path / "shipped")
     monkeypatch.setattr("webbrowser.open", label_every_photo)
     shutil.copytree(shapes.parent / "train", tmp_path / "photos")
+    shutil.copytree(shapes.parent / "train", tmp_path / "more-photos")
     monkeypatch.chdir(tmp_path)
     commands = re.findall(r"```sh\nowseg (.*)\n```", TUTORIAL.read_text())
     verbs = [each.split()[0] for each in commands]
-    assert verbs == ["label", "convert", "train", "train", "predict"]
+    assert verbs == ["label", "convert", "predict", "train", "train", "predict"]
     for command in map(shlex.split, commands):
         with pytest.raises(SystemExit, match="0"):
             main(command + ["--steps", "6"] * (command[0] == "train"))
     assert yaml.safe_load(Path("dataset/yolo/data.yaml").read_bytes())["names"] == {0: "shape"}
+    assert yaml.safe_load(Path("named/yolo/data.yaml").read_bytes())["names"] == {0: "shape"}
     assert re.search(r"before +after\nAP +\d+\.\d+ +\d+\.\d+", capsys.readouterr().out)
     training = json.loads(Path("run/last/model.json").read_bytes())["training"]
     assert (training["init"], training["images"], training["steps"]) == ("default", 3, 6)
