@@ -85,7 +85,8 @@ def test_each_export_goes_to_a_new_folder(api):
     done = api.call("POST", "/export", {"format": "yolo"})
     folder = Path(done["path"])
     assert (done["photos"], done["objects"]) == (2, 2)
-    assert "2 of its 4 photos are not finished" in done["warnings"][0]
+    (warning,) = done["warnings"]
+    assert "one of YOLO's splits empty" in warning
     names = yaml.safe_load((folder / "data.yaml").read_text())["names"]
     assert names == {0: "disc", 1: "square", 2: "dot"}
     assert (folder / "labels" / "000.txt").read_text().startswith("1 ")

@@ -47,5 +47,6 @@ def export(project: Project, format_name: str, val_share: float) -> dict[str, An
         "path": str(done.outputs[format_name]),
         "photos": done.images,
         "objects": done.objects,
-        "warnings": warnings.messages,
+        # The page has already said how many photos are not finished.
+        "warnings": [each for each in warnings.messages if not each.endswith("not finished.")],
     }

@@ -45,7 +45,7 @@ export function showTallies(list, chosen, choose) {
   const row = (each) => {
     const bar = element("i", { colour: each.color });
     bar.style.setProperty("--share", each.count / most);
-    const name = element("span", { class: "cut grow" }, each.name);
+    const name = element("span", { class: "cut grow", title: each.name }, each.name);
     const count = element("span", { class: "faint" }, each.count);
     const state = { "aria-pressed": each.id === chosen, "data-key": each.id, onclick: () => choose(each.id) };
     return element("li", {}, element("button", { class: "plain row tally", ...state }, swatch(each), name, count, bar));
