@@ -15,11 +15,14 @@ import owseg
 from builders import instances
 from owseg import InputError, OwsegError, UsageError
 from owseg.core.regions import Candidates
-from owseg.exporting import graphs
+from owseg.exporting.functions import STANDARD
+from owseg.exporting.graphs import masks_piece
 from owseg.exporting.parity import agreement, parities
-from owseg.inference import onnx_runner
-from owseg.inference.onnx_runner import Graph
+from owseg.exporting.tracing import EXAMPLE_SIZE, Piece, trace, with_functions
+from owseg.inference.graphs import runner, session
+from owseg.inference.graphs.session import Graph
 from owseg.methods.udos.grouping import cluster, part_affinity
+from owseg.methods.udos.sam.mask_heads import RoiMaskHead
 from owseg.postprocess.settings import ImageSettings
 from runners import FakeRunner
 
@@ -56,19 +59,17 @@ def test_it_runs_without_torch_or_its_encoders(exported, shapes, tmp_path):
 @pytest.mark.parametrize(
     ("recipe", "steps", "changes"),
     [
-        ("udos", 4, {"mask_head": "roi"}),
-        ("udos", 4, {"twin_boost": 0.75, "objectness_power": 0.5}),
         ("udos-paper", 4, {"detections": 40}),
         ("oln-paper", 4, {"detections": 40}),
         # Learned queries need this long to find objects, and until then all score 0.
         ("tois-paper", 80, {"teacher": False}),
-        ("tois-paper", 4, {"query_start": "dense", "pyramid": "residual"}),
     ],
 )
 def test_every_network_agrees_with_its_original(
-    recipe, steps, changes, shapes, tiny_settings, tiny_rcnn_settings, tiny_tois_settings, tmp_path
+    recipe, steps, changes, shapes, tiny_rcnn_settings, tiny_tois_settings, tmp_path
 ):
-    tiny = {"udos": tiny_settings, "tois-paper": tiny_tois_settings}.get(recipe, tiny_rcnn_settings)
+    """The shipped models' networks are compared in tests/inference/graphs/."""
+    tiny = tiny_tois_settings if recipe == "tois-paper" else tiny_rcnn_settings
     run = owseg.train(shapes, tmp_path / "run", recipe=recipe, steps=steps, settings=tiny | changes)
     export = owseg.export(tmp_path / "onnx", model=run.model)
     assert all(check.matched for check in export.checks[:2])
@@ -85,6 +86,26 @@ def test_every_network_agrees_with_its_original(
         assert distances.min(axis=1).max() < 0.1
 
 
+@torch.no_grad()
+def test_the_roi_mask_head_agrees_with_its_original(tmp_path):
+    torch.manual_seed(0)
+    network = torch.nn.ModuleDict({"mask_head": RoiMaskHead(8)})
+
+    def maps_of(size):
+        return {f"map{i}": torch.randn(1, *(s // 2 ** (3 + i) for s in size), 8) for i in range(3)}
+
+    piece = masks_piece(network, maps_of(EXAMPLE_SIZE), {})
+    onnx.save(with_functions(trace(piece), STANDARD), tmp_path / "masks.onnx")
+    maps = maps_of((256, 512))
+    boxes = torch.tensor([[0.0, 0, 500, 250], [30, 40, 50, 90], [300, 9, 450, 170], [9, 9, 30, 30]])
+    found = Graph(tmp_path / "masks.onnx", "cpu").run(maps | {"boxes": boxes}, 1)
+    images = torch.zeros(4, dtype=torch.long)
+    expected = network.mask_head.decode([*maps.values()], [(256, 512)], boxes, images).candidates()
+    assert np.allclose(found["cells"][:, 0], expected.logits, atol=1e-4)
+    assert np.allclose(found["regions"], expected.regions)
+    assert np.allclose(found["scores"], expected.scores, atol=1e-5)
+
+
 def test_a_model_that_finds_nothing_does_not_pass_the_check():
     nothing = Candidates([], np.zeros((0, 4)), np.zeros(0))
     model = owseg.Model("blind", ImageSettings(image_size=32), FakeRunner(lambda *_: nothing))
@@ -97,7 +118,7 @@ def test_an_export_that_differs_is_not_kept(tiny_run, tiny_model, exported, tmp_
         for path in exported.glob("*.onnx"):
             shutil.copy(path, folder)
 
-    monkeypatch.setattr(graphs, "write_graphs", stale)
+    monkeypatch.setattr("owseg.api.export.write_graphs", stale)
     with pytest.raises(OwsegError, match="differs from the original"):
         owseg.export(
             tmp_path,
@@ -140,20 +161,20 @@ def test_what_an_export_cannot_do_is_named(exported, tiny_run, shapes, tmp_path)
 
 
 def test_onnxs_loop_clusters_as_scipy_does(tmp_path):
-    class Clusters(torch.nn.Module):
-        def forward(self, affinity):
-            return cluster(affinity[None], 0.5)[0]
+    def clusters(inputs):
+        points = inputs["points"]
+        return {"firsts": cluster(part_affinity(points)[None], 0.5)[0]}
 
-    path = tmp_path / "cluster.onnx"
-    graphs._write(path, Clusters(), {"affinity": torch.eye(3)}, ["firsts"], {"affinity": [0, 1]})
-    graph, random = Graph(path, "cpu", 1), np.random.default_rng(0)
+    piece = Piece(torch.nn.Module(), clusters, {"points": torch.eye(3, 4)}, {"points": 0})
+    onnx.save(with_functions(trace(piece), STANDARD), tmp_path / "cluster.onnx")
+    graph, random = Graph(tmp_path / "cluster.onnx", "cpu"), np.random.default_rng(0)
     for count in (2, 3, 30, 200):
         points = random.normal(size=(count, 4)).astype(np.float32)
-        firsts = graph(affinity=part_affinity(torch.from_numpy(points)).numpy())["firsts"]
+        firsts = graph.run({"points": points}, 1)["firsts"]
         labels = fcluster(linkage(points, "average", "cosine"), 0.5, "distance")
         assert firsts.tolist() == [labels.tolist().index(label) for label in labels]
     for count in (1, 5):
-        assert graph(affinity=np.ones((count, count), np.float32))["firsts"].tolist() == [0] * count
+        assert graph.run({"points": np.ones((count, 4))}, 1)["firsts"].tolist() == [0] * count
 
 
 @pytest.mark.parametrize(
@@ -162,23 +183,26 @@ def test_onnxs_loop_clusters_as_scipy_does(tmp_path):
 )
 def test_thread_limits_reach_onnx_runtime(exported, monkeypatch, threads, stated, cores, used):
     monkeypatch.setenv("OMP_NUM_THREADS", stated)
-    monkeypatch.setattr(onnx_runner, "cpu_count", lambda **_: cores)
+    monkeypatch.setattr(runner, "cpu_count", lambda **_: cores)
     model = owseg.load(exported, threads=threads)
     for each, expected in ((model, used), (model.with_threads(1), 1)):
-        for graph in (each.runner._graph, each.runner._masks):
-            assert graph._session.get_session_options().intra_op_num_threads == expected
+        for graph in (each.runner.network, each.runner.masks):
+            assert (
+                graph.session(each.threads).get_session_options().intra_op_num_threads == expected
+            )
 
 
 @pytest.fixture
 def broken_cuda(monkeypatch):
     """List a CUDA provider that fails to start, and collect what each session was asked for."""
-    asked, session = [], onnxruntime.InferenceSession
+    session.int8_saturates()  # Its own session is not among those that are asked for.
+    asked, original = [], onnxruntime.InferenceSession
 
     def falling_back(path, options, providers):
         asked.extend(providers)
-        return session(path, options, ["CPUExecutionProvider"])
+        return original(path, options, ["CPUExecutionProvider"])
 
-    monkeypatch.setattr(onnxruntime, "get_available_providers", onnx_runner.PROVIDERS.values)
+    monkeypatch.setattr(onnxruntime, "get_available_providers", session.PROVIDERS.values)
     monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: asked.append("libraries"))
     monkeypatch.setattr(onnxruntime, "InferenceSession", falling_back)
     return asked
