@@ -85,7 +85,8 @@ def test_each_export_goes_to_a_new_folder(api):
     done = api.call("POST", "/export", {"format": "yolo"})
     folder = Path(done["path"])
     assert (done["photos"], done["objects"]) == (2, 2)
-    (warning,) = done["warnings"]
+    assert done["warnings"] == []
+    (warning,) = api.call("POST", "/export", {"format": "yolo", "val_share": 0.01})["warnings"]
     assert "one of YOLO's splits empty" in warning
     names = yaml.safe_load((folder / "data.yaml").read_text())["names"]
     assert names == {0: "disc", 1: "square", 2: "dot"}

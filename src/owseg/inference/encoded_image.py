@@ -103,7 +103,8 @@ class EncodedImage:
         for count in [MOST_PROPOSALS] if tiles else [PROPOSALS, MOST_PROPOSALS]:
             choices = self._choices(count, tiles)
             objects = examples.objects(choices, min_score)
-            if len(objects) <= CROWDED_SHARE * count:
+            # The network's own objects already fill a crowded photo, unless the examples add some.
+            if len(objects) <= max(CROWDED_SHARE * count, choices.is_object.sum()):
                 break
         return objects, choices
 

@@ -76,8 +76,9 @@ def test_tiles_are_encoded_once_and_their_objects_are_chosen(mine, samples, monk
 
 def test_more_proposals_are_made_if_the_examples_want_most_of_them(mine, samples, monkeypatch):
     monkeypatch.setattr("owseg.inference.encoded_image.PROPOSALS", 1)
-    image = mine.encode(samples[3].photo())
-    assert len(image.objects(min_score=0)) > len(image.described_proposals())
+    timid = replace(mine, settings=mine.settings.model_copy(update={"min_score": 1}))
+    image = timid.encode(samples[3].photo())
+    assert len(image.objects(min_score=0)) > len(image.described_proposals()) == 1
 
 
 def test_the_ranks_of_a_launcher_share_one_fit(tiny_run, discs, shapes, samples, tmp_path):
