@@ -195,7 +195,6 @@ def test_thread_limits_reach_onnx_runtime(exported, monkeypatch, threads, stated
 @pytest.fixture
 def broken_cuda(monkeypatch):
     """List a CUDA provider that fails to start, and collect what each session was asked for."""
-    session.int8_saturates()  # Its own session is not among those that are asked for.
     asked, original = [], onnxruntime.InferenceSession
 
     def falling_back(path, options, providers):

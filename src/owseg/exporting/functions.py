@@ -11,9 +11,8 @@ Linear (values, weight, bias) => (result) {
 
 INT8_LINEAR = """
 <domain: "owseg", opset_import: ["": 18, "com.microsoft": 1]>
-Linear (values, weight, bias) => (result) {
+Linear (values, weight, bias, levels) => (result) {
     across = Constant <value_ints = [1]> ()
-    levels = Constant <value_float = 127.0> ()
     least = Constant <value_float = 1e-12> ()
     highest = ReduceMax <keepdims = 0> (weight, across)
     lowest = ReduceMin <keepdims = 0> (weight, across)

@@ -16,7 +16,7 @@ from torch import Tensor
 from owseg.exporting import graphs
 from owseg.exporting.functions import FLOAT32, INT8, INT8_PROBE
 from owseg.exporting.tracing import Piece, trace, with_functions
-from owseg.inference.graphs.session import PROBE
+from owseg.inference.graphs.int8 import LEVELS, PROBE
 from owseg.inference.graphs.shipped import (
     CONFIGS,
     KINDS,
@@ -147,6 +147,10 @@ def _write(role: str, piece: Piece, known: dict[Any, tuple[str, str]], int8: boo
     files.weights.write_text(json.dumps(shapes) + "\n", encoding="utf-8")
     files.graph(int8=False).write_bytes(content)
     if int8:
+        _add_external(model.graph, LEVELS, [1])
+        for node in model.graph.node:
+            if node.op_type == "Linear":
+                node.input.append(LEVELS)
         onnx.save(with_functions(model, INT8), files.graph(int8=True))
     return files.name
 
@@ -158,13 +162,17 @@ def _as_external(graph: onnx.GraphProto, origins: Origins) -> dict[str, Shapes]:
         source, key = origins[each.name]
         if key not in shapes.setdefault(source, {}):
             shapes[source][key] = [dim.dim_value for dim in each.type.tensor_type.shape.dim]
-            tensor = graph.initializer.add(name=key, dims=shapes[source][key])
-            tensor.data_type, tensor.data_location = tensor.FLOAT, tensor.EXTERNAL
-            tensor.external_data.add(key="location", value="model.safetensors")
+            _add_external(graph, key, shapes[source][key])
         graph.input.remove(each)
     for node in graph.node:
         node.input[:] = [origins[name][1] if name in origins else name for name in node.input]
     return shapes
+
+
+def _add_external(graph: onnx.GraphProto, name: str, shape: list[int]) -> None:
+    tensor = graph.initializer.add(name=name, dims=shape)
+    tensor.data_type, tensor.data_location = tensor.FLOAT, tensor.EXTERNAL
+    tensor.external_data.add(key="location", value="model.safetensors")
 
 
 if __name__ == "__main__":

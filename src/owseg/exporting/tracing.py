@@ -104,6 +104,7 @@ def trace(piece: Piece, left_out: Collection[str] = ()) -> onnx.ModelProto:
         )
         assert program is not None
         graph = program.model.graph
+        assert program.exported_program is not None
         names = program.exported_program.call_spec.out_spec.context
         for output, name in zip(graph.outputs, names, strict=True):
             output.name = name

@@ -15,7 +15,7 @@ from skimage import data
 import owseg
 from owseg import InputError, UsageError
 from owseg.exporting.shipping import INERT, INPUTS
-from owseg.inference.graphs import session
+from owseg.inference.graphs import shipped
 from owseg.inference.graphs.shipped import shipped_kinds
 from owseg.inference.model_folder import RECORD, SHIPPED, SHIPPED_GRAPHS, WEIGHTS, read_record
 from owseg.inference.torch_runner import TorchRunner
@@ -116,12 +116,13 @@ def test_boxes_that_cannot_reach_the_threshold_are_not_decoded_and_no_mask_is_lo
     assert some.scores[some.scores >= 0.45] == pytest.approx(passed.scores, abs=1e-4)
 
 
-def test_unsigned_weights_for_a_cpu_that_saturates_give_the_same_features(model, monkeypatch):
-    objects = model.predict(PHOTO)
-    monkeypatch.setattr(session, "int8_saturates", lambda: True)
-    careful = owseg.load(device="cpu", settings=SMALL)
-    one, other = (each.encode(PHOTO).describe(objects) for each in (model, careful))
-    assert np.allclose(one, other, atol=2e-3)
+def test_a_cpu_that_would_overflow_gets_coarser_weights_and_like_features(model, monkeypatch):
+    objects, features = model.predict(PHOTO, 5), []
+    for levels in (127, 64):
+        monkeypatch.setattr(shipped, "weight_levels", lambda levels=levels: levels)
+        features.append(owseg.load(device="cpu", settings=SMALL).encode(PHOTO).describe(objects))
+    cosines = np.multiply(*features).sum(axis=1)
+    assert 0.99 < cosines.min() < 0.99999
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (20, 900), (700, 30)])

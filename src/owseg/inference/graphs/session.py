@@ -3,7 +3,6 @@
 import os
 import threading
 from collections.abc import Callable, Mapping
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +13,9 @@ from numpy.typing import NDArray
 from owseg.core.distributed import world_size
 from owseg.core.errors import InputError, UsageError
 from owseg.core.progress import log
-from owseg.inference.model_folder import SHIPPED_GRAPHS
 
 PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
 DTYPES = {"tensor(float)": np.float32, "tensor(int64)": np.int64, "tensor(uint8)": np.uint8}
-
-PROBE = SHIPPED_GRAPHS / "probe.onnx"
-"""Multiplies (4, 4) uint8 `values` by int8 weights that are all 127."""
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -92,20 +87,7 @@ def _options(threads: int) -> Any:
     options.enable_mem_pattern = False
     # Graphs take turns, and the idle ones' threads must not spin meanwhile.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    if int8_saturates():
-        # This makes the weights unsigned, which is exact on every CPU and takes longer.
-        options.add_session_config_entry("session.x64quantprecision", "1")
     return options
-
-
-@cache
-def int8_saturates() -> bool:
-    """Without VNNI, an x86 CPU adds pairs of unsigned-by-signed products in 16 bits. Try it."""
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(PROBE, options, [PROVIDERS["cpu"]])
-    (sums,) = session.run(None, {"values": np.full((4, 4), 255, np.uint8)})
-    return bool((sums != 4 * 255 * 127).any())
 
 
 def _typed(value: Any, kind: str) -> Any:

@@ -14,6 +14,7 @@ import numpy as np
 from pydantic import BaseModel, TypeAdapter
 from safetensors import safe_open
 
+from owseg.inference.graphs.int8 import LEVELS, weight_levels
 from owseg.inference.graphs.runner import OnnxRunner, usable_threads
 from owseg.inference.graphs.session import Arrays, Graph
 from owseg.inference.model_folder import SHIPPED_GRAPHS, WEIGHTS, ModelRecord
@@ -111,8 +112,11 @@ def open_shipped(
         shapes = files.shapes()
         needed = shapes.get(TRAINED, {})
         check_shapes(folder, needed, {key: trained[key].shape for key in needed if key in trained})
-        path = files.graph(int8 and files.graph(int8=True).exists())
-        return Graph(path, "cpu", partial(_weights, shapes, trained, paths))
+        weights = partial(_weights, shapes, trained, paths)
+        if not int8 or not files.graph(int8=True).exists():
+            return Graph(files.graph(int8=False), "cpu", weights)
+        levels = {LEVELS: np.array([weight_levels()], np.float32)}
+        return Graph(files.graph(int8=True), "cpu", lambda: weights() | levels)
 
     return OnnxRunner(
         settings=dict(config),
@@ -126,7 +130,7 @@ def open_shipped(
 
 
 def _weights(shapes: Mapping[str, Shapes], trained: Arrays, paths: Mapping[str, Path]) -> Arrays:
-    weights = {}
+    weights: Arrays = {}
     for source, names in shapes.items():
         if source == TRAINED:
             weights |= {name: np.asarray(trained[name], np.float32) for name in names}

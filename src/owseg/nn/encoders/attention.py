@@ -17,8 +17,8 @@ def attend(query: Tensor, key: Tensor, value: Tensor, heads: int) -> Tensor:
     """
     query, key, value = (each.unflatten(2, (heads, -1)) for each in (query, key, value))
     if query.device.type != "cpu" or query.dtype != torch.bfloat16:
-        by_head = (each.transpose(1, 2) for each in (query, key, value))
-        return F.scaled_dot_product_attention(*by_head).transpose(1, 2).flatten(2)
+        query, key, value = (each.transpose(1, 2) for each in (query, key, value))
+        return F.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
     scaled = query * query.shape[3] ** -0.5
     triples = zip(scaled.unbind(2), key.unbind(2), value.unbind(2), strict=True)
     return torch.cat([(q @ k.mT).softmax(dim=2) @ v for q, k, v in triples], dim=2)

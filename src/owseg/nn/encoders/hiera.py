@@ -31,8 +31,8 @@ class WindowAttention(nn.Module):
         query, key, value = self._projected_windows(maps)
         if self.pools:
             query, rows, columns = _max_pooled(query), rows // 2, columns // 2
-        cells = (each.flatten(1, 2) for each in (query, key, value))
-        mixed = attend(*cells, heads=self.heads).reshape(query.shape)
+        mixed = attend(query.flatten(1, 2), key.flatten(1, 2), value.flatten(1, 2), self.heads)
+        mixed = mixed.reshape(query.shape)
         if self.window:
             side, dim = mixed.shape[2:]
             down, across = _window_counts(maps, self.window)
