@@ -109,14 +109,14 @@ def making_parts(work: Path) -> Iterator[Case]:
                 felzenszwalb(np.asarray(photo), scale=50, sigma=0.8, min_size=10)
 
     writing(partial(parts, FEW.folder(work) / "images"))()  # This compiles the kernels.
-    for each, title in ((FEW, "3 photos"), (DENSE, "24 megapixels")):
+    for each in (FEW, DENSE):
         folder = each.folder(work) / "images"
         ours, peer = writing(partial(parts, folder)), partial(segment, folder)
-        yield Case("`parts`", title, ours, "One `felzenszwalb` at 640 px", peer)
+        yield Case("`parts`", each.title, ours, "One `felzenszwalb` at 640 px", peer)
 
 
 def masks(work: Path) -> Iterator[Case]:
-    for each, title in ((SMALL, "150 masks"), (DENSE, "1,000 masks, 24 megapixels")):
+    for each, title in ((SMALL, "150 masks"), (DENSE, "1,000 at 24 MP")):
         records = read_masks(each.folder(work))
         ours = Masks(tuple(record["counts"] for record in records), each.size)
         pairs = {
@@ -128,7 +128,7 @@ def masks(work: Path) -> Iterator[Case]:
         for name, (own, peer) in pairs.items():
             yield Case(f"`Masks.{name}`", title, own, "pycocotools", peer)
         if each is DENSE:
-            ours, records, title = ours[:5], records[:5], "5 masks, 24 megapixels"
+            ours, records, title = ours[:5], records[:5], "5 at 24 MP"
         decode = partial(coco_mask.decode, records)
         yield Case("`Masks.dense`", title, ours.dense, "pycocotools", decode)
         encode = partial(Masks.from_dense, pixels := ours.dense())

@@ -48,11 +48,11 @@ class Input:
         (folder / "instances.json").write_text(json.dumps(content))
 
 
-SMALL = Input("20 photos, 150 objects", 20, 150, guesses=13)
-FEW = Input("3 photos, 20 objects", 3, 20)
-DENSE = Input("24 megapixels, 1,000 objects", 1, 1000, (4000, 6000), guesses=1)
+SMALL = Input("20 photos", 20, 150, guesses=13)
+FEW = Input("3 photos", 3, 20)
+DENSE = Input("24 MP", 1, 1000, (4000, 6000), guesses=1)
 MANY = Input("100,000 objects", 13_700, 100_000, has_photos=False)
-SCORED = Input("300 photos, 29,000 predictions", 300, 2200, guesses=13, has_photos=False)
+SCORED = Input("300 photos", 300, 2200, guesses=13, has_photos=False)
 
 
 def star(random: np.random.Generator, size: tuple[int, int]) -> np.ndarray:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
 from pathlib import Path
 
-from inputs import DENSE, FEW, crowded_photo
+from inputs import DENSE, FEW, Input, crowded_photo
 from timing import Case, writing
 
 import owseg
@@ -22,60 +22,61 @@ def warm_model(work: Path) -> owseg.Model:
     return model
 
 
-def photos(work: Path) -> list[Path]:
-    return sorted((FEW.folder(work) / "images").iterdir())
+def photos(work: Path, dataset: Input = FEW) -> list[Path]:
+    return sorted((dataset.folder(work) / "images").iterdir())
 
 
 def each_of(work: Callable[[Path], object], paths: Iterable[Path]) -> Callable[[], object]:
     return lambda: [work(path) for path in paths]
 
 
-def predicting(work: Path) -> Iterator[Case]:
-    model, few, large = warm_model(work), photos(work), DENSE.folder(work) / "images/0.jpg"
-    usual = partial(model.encode, few[0])
-    inputs = {"640 x 480": few[0], "24 megapixels": large, "288 coins": crowded_photo(work)}
-    for title, path in inputs.items():
-        ours = partial(model.predict, path)
-        yield Case("`model.predict`", title, ours, f"{ENCODING} at 640 x 480", usual)
-    ours = partial(model.predict, few[0], 1000)
-    yield Case("`model.predict`", "1,000 proposals", ours, f"{ENCODING} at 640 x 480", usual)
-    ours, plain = partial(model.predict_batch, few), each_of(model.predict, few)
-    yield Case("`model.predict_batch`", "3 photos", ours, PREDICTING, plain)
-    for title, paths in (("3 photos", few), ("24 megapixels", [large])):
-        ours = writing(partial(owseg.predict, paths, model=model))
-        yield Case("`predict`", title, ours, PREDICTING, each_of(model.predict, paths))
-    ours = partial(owseg.evaluate, FEW.folder(work) / "instances.json", model=model)
-    plain = each_of(partial(model.predict, proposals=300), few)
-    yield Case("`evaluate` a model", FEW.title, ours, PREDICTING, plain)
+def single_photos(work: Path) -> Iterator[Case]:
+    model, small, large = warm_model(work), photos(work)[0], photos(work, DENSE)[0]
+    requests = [
+        ("`model.predict`", "640 x 480", small, None),
+        ("`model.predict`", DENSE.title, large, None),
+        ("`model.predict`, many masks", "288 coins", crowded_photo(work), None),
+        ("`model.predict`, many masks", "1,000 proposals", small, 1000),
+    ]
+    for interface, title, path, proposals in requests:
+        ours = partial(model.predict, path, proposals)
+        yield Case(interface, title, ours, ENCODING, partial(model.encode, path))
 
 
 def asking(work: Path) -> Iterator[Case]:
     model = warm_model(work)
-    for each, title in ((FEW, "640 x 480"), (DENSE, "24 megapixels")):
+    for each, title in ((FEW, "640 x 480"), (DENSE, DENSE.title)):
         sample = read_dataset(each.folder(work) / "instances.json", photos=True).samples[0]
         encode, objects = partial(model.encode, sample.path), sample.objects
         image, (height, width) = encode(), sample.size
         click = partial(image.prompt, points=[(width / 2, height / 2)])
         yield Case("`image.prompt`, a click", title, click, ENCODING, encode)
-        title = f"{title}, {len(objects):,} masks"
-        yield Case("`image.describe`", title, partial(image.describe, objects), ENCODING, encode)
+        describe = partial(image.describe, objects)
+        yield Case("`image.describe`", f"{len(objects):,} masks", describe, ENCODING, encode)
 
 
-def examples(work: Path) -> Iterator[Case]:
+def datasets(work: Path) -> Iterator[Case]:
     model = warm_model(work)
     for each in (FEW, DENSE):
-        folder = each.folder(work)
-        ours = partial(model.with_examples, folder / "instances.json")
-        plain = each_of(partial(model.predict, proposals=300), list((folder / "images").iterdir()))
-        yield Case("`model.with_examples`", each.title, ours, PREDICTING, plain)
+        data, paths = each.folder(work) / "instances.json", photos(work, each)
+        objects = PREDICTING, each_of(model.predict, paths)
+        proposals = "300 proposals of each", each_of(partial(model.predict, proposals=300), paths)
+        works = {
+            "`model.predict_batch`": (partial(model.predict_batch, paths), objects),
+            "`predict`": (writing(partial(owseg.predict, paths, model=model)), objects),
+            "`evaluate` a model": (partial(owseg.evaluate, data, model=model), proposals),
+            "`model.with_examples`": (partial(model.with_examples, data), proposals),
+        }
+        for interface, (ours, baseline) in works.items():
+            yield Case(interface, each.title, ours, *baseline)
 
 
 def training(work: Path) -> Iterator[Case]:
-    model, data = warm_model(work), FEW.folder(work) / "instances.json"
-    ours = writing(partial(owseg.train, data, steps=3, device="cpu"))
-    yield Case(
-        "`train`, 3 steps", FEW.title, ours, PREDICTING, each_of(model.predict, photos(work))
-    )
+    for each in (FEW, DENSE):
+        data = each.folder(work) / "instances.json"
+        ours = writing(partial(owseg.train, data, steps=3, device="cpu"))
+        plain = each_of(warm_model(work).predict, photos(work, each))
+        yield Case("`train`, 3 steps", each.title, ours, PREDICTING, plain)
 
 
-PARTS = {"predict": predicting, "prompt": asking, "examples": examples, "train": training}
+PARTS = {"predict": single_photos, "prompt": asking, "datasets": datasets, "train": training}

@@ -1,6 +1,6 @@
 """Time each verb and Python entry point against a peer or a baseline, on small and large inputs.
 
-    python benchmarks/interfaces/run.py WORK [PART...] [--only TEXT]
+    python benchmarks/interfaces/run.py WORK [PART...] [--only TEXT] [--update docs/speed.md]
 
 WORK is a folder for the generated inputs, which later runs reuse. A PART is `data`, `models`, or
 one of the names that --help lists. The output is the table of docs/speed.md, in CPU time on one
@@ -10,7 +10,8 @@ thread, without Python's start-up.
 import argparse
 import io
 import os
-import sys
+from collections import defaultdict
+from collections.abc import Iterable
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
@@ -19,27 +20,43 @@ os.environ |= {"LOKY_MAX_CPU_COUNT": "1", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_
 
 import data_cases
 import model_cases
+from timing import Case
 
 PARTS = data_cases.PARTS | model_cases.PARTS
 GROUPS = {"data": data_cases.PARTS, "models": model_cases.PARTS}
+
+
+def rows(cases: Iterable[Case], only: str) -> list[str]:
+    """Time the cases, and join the two of each interface into a row."""
+    cells = defaultdict(list)
+    with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+        for case in cases:
+            if only in case.interface:
+                cells[case.interface, case.baseline_name].append(case.cell())
+    return [f"| {' | '.join([*names, *own])} |" for names, own in cells.items()]
+
+
+def update(page: Path, row: str) -> None:
+    start, lines = row.split(" | ")[0] + " | ", page.read_text().splitlines()
+    page.write_text("".join(f"{row if line.startswith(start) else line}\n" for line in lines))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("work", type=Path)
     parser.add_argument("parts", nargs="*", help=", ".join([*GROUPS, *PARTS]))
-    parser.add_argument("--only", default="", help="run only the rows that have this text")
+    parser.add_argument("--only", default="", help="time only the interfaces with this text")
+    parser.add_argument("--update", type=Path, help="a page in which to replace these rows")
     options = parser.parse_args()
     names = [name for each in options.parts or GROUPS for name in GROUPS.get(each, [each])]
     if unknown := set(names) - set(PARTS):
         parser.error(f"There is no part {unknown.pop()}.")
-    print("| Interface | Input | Time | Baseline | Its time | Ratio |\n|---|---|---|---|---|---|")
-    table = sys.stdout
-    with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
-        for name in names:
-            for case in PARTS[name](options.work):
-                if options.only in f"{case.interface} {case.input}":
-                    print(case.row(), file=table, flush=True)
+    print("| Interface | Baseline | Small input | Large input |\n|---|---|---|---|")
+    for name in names:
+        for row in rows(PARTS[name](options.work), options.only):
+            print(row, flush=True)
+            if options.update:
+                update(options.update, row)
 
 
 if __name__ == "__main__":

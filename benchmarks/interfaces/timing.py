@@ -1,4 +1,4 @@
-"""One row of the table: an interface and its baseline, timed on the same input."""
+"""Timing an interface and its baseline on the same input."""
 
 import tempfile
 import time
@@ -20,14 +20,13 @@ class Case:
     baseline_name: str
     baseline: Work
 
-    def row(self) -> str:
+    def cell(self) -> str:
         """Interleave the two until the time is used up, and report the best round of each."""
         rounds, start = [], time.process_time()
         while time.process_time() - start < LEAST_SECONDS and len(rounds) < MOST_ROUNDS:
             rounds.append((cpu_seconds(self.ours), cpu_seconds(self.baseline)))
         ours, baseline = map(min, zip(*rounds, strict=True))
-        cells = self.interface, self.input, _text(ours), self.baseline_name, _text(baseline)
-        return f"| {' | '.join(cells)} | {ours / baseline:.2f} |"
+        return f"{self.input}: {_text(ours)}, **{ours / baseline:.2f}**"
 
 
 def cpu_seconds(work: Work) -> float:
@@ -47,4 +46,4 @@ def writing(work: Callable[[Path], object]) -> Work:
 
 
 def _text(seconds: float) -> str:
-    return f"{seconds:.2f} s" if seconds >= 1 else f"{1000 * seconds:.3g} ms"
+    return f"{seconds:.3g} s" if seconds >= 1 else f"{1000 * seconds:.3g} ms"
