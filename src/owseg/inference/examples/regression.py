@@ -25,7 +25,7 @@ class KernelRidge:
         """Fit (N,) or (N, C) targets. `ridge` is their noise, as one value or one for each row."""
         system = kernel(rows, rows)
         system[np.diag_indices(len(rows))] += ridge
-        return cls(rows, np.linalg.solve(system, targets).astype(np.float32))
+        return cls(rows, np.linalg.solve(system, targets.astype(np.float32)))
 
     def __call__(self, features: Floats) -> Floats:
         return kernel(features, self.rows) @ self.weights
