@@ -66,7 +66,7 @@ TRAININGS = {
     "oln": Training(ONE_STAGE | OLN),
     "ldet": Training(ONE_STAGE | NO_IOU | LDET),
     "ggn": Training(ONE_STAGE | NO_IOU | GGN, part_model="affinity"),
-    "udos-regions": Training(MCG | REGIONS),
+    "udos-regions": Training(MCG | REGIONS | {"box_iou": False}),
 }
 
 

@@ -17,7 +17,9 @@ def model():
     return owseg.load()
 
 
-@pytest.mark.parametrize(("name", "recipe"), [("default", "open-world"), ("tois", "tois")])
+@pytest.mark.parametrize(
+    ("name", "recipe"), [("default", "open-world"), ("fast", "fast"), ("tois", "tois-open-world")]
+)
 def test_each_is_small_and_has_its_recipes_network(name, recipe):
     assert (SHIPPED / name / WEIGHTS).stat().st_size <= 25 * 10**6
     network = resolve(read_recipe(recipe)).network
@@ -74,5 +76,5 @@ def test_the_other_models_find_the_astronaut_and_nothing_on_a_blank(name):
 
 
 def test_fine_tuning_a_preset_keeps_its_settings():
-    plan = plan_new_run(None, "fast", {}, has_val=False)
-    assert (plan.recipe.network.image_size, plan.start) == (448, SHIPPED / "default")
+    plan = plan_new_run(None, "accurate", {}, has_val=False)
+    assert (plan.recipe.network.second_zoom, plan.start) == (1.8, SHIPPED / "default")

@@ -28,17 +28,7 @@ SHIPPED = Path(__file__).parent / "shipped"
 SHIPPED_GRAPHS = SHIPPED / "graphs"
 DEFAULT_MODEL = "default"
 
-PRESETS: dict[str, dict[str, Any]] = {
-    "fast": {
-        "image_size": 448,
-        "predict_zoom": 1,
-        "candidates": 1,
-        "grouping": False,
-        "window_margin": 12,
-        "regrow_rounds": 1,
-    },
-    "accurate": {"second_zoom": 1.8, "candidates": 2.5},
-}
+PRESETS: dict[str, dict[str, Any]] = {"accurate": {"second_zoom": 1.8, "candidates": 2.5}}
 """Shipped models that are the default one's weights under other settings."""
 
 
