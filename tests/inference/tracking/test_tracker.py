@@ -1,8 +1,11 @@
 import gc
 import itertools
+import threading
 from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 
+import cv2
 import numpy as np
 import pytest
 from PIL import Image
@@ -10,7 +13,7 @@ from PIL import Image
 from builders import coco_rle, save, write_json
 from films import SIZE, colour_model, follow, shot
 from owseg import InputError, Masks, UsageError
-from owseg.inference.tracking.flow import Thumbnail
+from owseg.inference.tracking.flow import Thumbnail, thread_limit
 from owseg.inference.tracking.track import Track
 
 RED, BLUE = (70, 40, 30), (130, 70, 24)
@@ -143,6 +146,37 @@ def test_noise_and_a_change_of_exposure_bring_no_key_frame(model):
     results, keys = run(model, shots)
     assert keys == [0]
     assert follow(results, shots, "green")[1].min() > 0.8
+
+
+def test_masks_still_follow_after_many_fades_that_end_in_a_cut(model):
+    tracker, pixels = model.tracker(key_every=100), shot(red=RED).pixels
+    for gain in np.tile(0.75 ** np.arange(9), 45):
+        tracker.update((pixels * gain).astype(np.uint8))
+    shots = [shot(red=(20 + 4 * t, 40, 30)) for t in range(7)]
+    results = [tracker.update(each.pixels) for each in shots[:1]]
+    keys = len(model.runner.batches)
+    results += [tracker.update(each.pixels) for each in shots[1:]]
+    assert len(model.runner.batches) == keys
+    assert follow(results, shots, "red")[1].min() > 0.9
+
+
+def test_two_cameras_leave_opencvs_threads_as_they_were(request):
+    request.addfinalizer(partial(cv2.setNumThreads, cv2.getNumThreads()))
+    cv2.setNumThreads(3)
+    entered, first_has_left = threading.Event(), threading.Event()
+
+    def second_camera():
+        with thread_limit(1):
+            entered.set()
+            first_has_left.wait()
+
+    second = threading.Thread(target=second_camera)
+    with thread_limit(1):
+        second.start()
+        entered.wait(0.5)
+    first_has_left.set()
+    second.join()
+    assert cv2.getNumThreads() == 3
 
 
 def test_a_key_frame_comes_early_when_an_object_is_lost_or_much_is_new(model):

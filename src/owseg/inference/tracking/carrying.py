@@ -99,7 +99,7 @@ def move(tracks: Sequence[Track], flow: Flow) -> None:
     velocities = np.array([[track.velocity or 0j] for track in tracks])
     spins = np.array([[track.spin] for track in tracks])
     steady = Motion.about(centres, np.exp(1j * spins), velocities).then(camera)
-    colours = np.array([track.template.colours for track in tracks]) * frame.exposure
+    colours = np.array([track.template.colours_in(frame) for track in tracks])
     surprise = np.array([0 if track.velocity is None else SURPRISE for track in tracks])
     search = Search(frame, starts, colours, steady(starts), surprise)
 

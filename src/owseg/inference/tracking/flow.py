@@ -1,5 +1,7 @@
 """Small copies of frames, and the optical flow from one to the next."""
 
+import math
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -37,6 +39,8 @@ NOISE = 3
 TOLERANCE = 36
 """The difference of two colours, in grey levels, at which they count as wholly unlike."""
 
+_THREAD_SETTING = threading.Lock()
+
 
 @dataclass(frozen=True)
 class Thumbnail:
@@ -44,12 +48,13 @@ class Thumbnail:
 
     Attributes:
         size: the whole frame's.
-        exposure: its brightness relative to other frames of the video.
+        exposure: its brightness relative to other frames of the video, in stops. It drifts
+            without bound in a long stream, so only differences are used.
     """
 
     pixels: NDArray[np.uint8]
     size: Size
-    exposure: float = 1
+    exposure: float = 0
 
     @classmethod
     def of(cls, photo: Image.Image) -> "Thumbnail":
@@ -66,6 +71,10 @@ class Thumbnail:
     def colours(self, points: Points) -> NDArray[np.float32]:
         """Return the (..., 3) colours at the points."""
         return _sampled(self.pixels, points, self.size)
+
+    def gain_over(self, earlier: "Thumbnail") -> float:
+        """Return the factor by which it is brighter than an earlier frame."""
+        return math.exp2(self.exposure - earlier.exposure)
 
     def holds(self, points: Points) -> NDArray[np.bool_]:
         (height, width), x, y = self.size, points.real, points.imag
@@ -108,7 +117,7 @@ class Flow:
         if np.abs(gain * old - new).mean() > CUT_SHARE * (contrast + NOISE):
             return None
         camera = fit_motion(starts, ends, np.ones(len(starts)), STILL, after.pixel)
-        return cls(flow.field, replace(after, exposure=before.exposure * gain), camera)
+        return cls(flow.field, replace(after, exposure=before.exposure + math.log2(gain)), camera)
 
     def moved(self, points: Points) -> Points:
         steps = _sampled(self.field, points, self.after.size)
@@ -142,10 +151,14 @@ def _sampled(image: NDArray[Any], points: Points, size: Size) -> NDArray[np.floa
 
 @contextmanager
 def thread_limit(threads: int) -> Iterator[None]:
-    """Limit OpenCV's threads within the block, and then restore its setting."""
-    before = cv2.getNumThreads()
-    cv2.setNumThreads(min(threads, before))
-    try:
-        yield
-    finally:
-        cv2.setNumThreads(before)
+    """Limit OpenCV's threads within the block, and then restore its setting.
+
+    That setting is the whole process's, so the trackers of several cameras take turns here.
+    """
+    with _THREAD_SETTING:
+        before = cv2.getNumThreads()
+        cv2.setNumThreads(min(threads, before))
+        try:
+            yield
+        finally:
+            cv2.setNumThreads(before)

@@ -62,5 +62,5 @@ def nested_pairs(tracks: Sequence[Track], masks: Masks, frame: Thumbnail) -> set
 def _likeness_at(track: Track, points: Points, frame: Thumbnail) -> float:
     """Measure how well a track's template explains some points of the frame."""
     source = track.template.frame
-    expected = source.colours(track.pose.inverse()(points)) * (frame.exposure / source.exposure)
+    expected = source.colours(track.pose.inverse()(points)) * frame.gain_over(source)
     return float(likeness(frame.colours(points), expected).mean())

@@ -36,7 +36,7 @@ class Template:
 
     Attributes:
         points: (P,) spread over its mask.
-        colours: (P, 3) at those points, divided by the frame's exposure.
+        colours: (P, 3) at those points.
     """
 
     frame: Thumbnail
@@ -49,9 +49,13 @@ class Template:
     @classmethod
     def of(cls, mask: Masks, descriptor: NDArray[np.float32], frame: Thumbnail) -> "Template":
         points = points_in(mask.counts[0], mask.size)
-        colours = frame.colours(points) / frame.exposure
+        colours = frame.colours(points)
         outline = extended(outline_of(*next(mask.crops())), mask.size)
         return cls(frame, outline, int(mask.areas()[0]), points, colours, descriptor.copy())
+
+    def colours_in(self, frame: Thumbnail) -> NDArray[np.float32]:
+        """Return the colours that its points would have under a later frame's exposure."""
+        return self.colours * frame.gain_over(self.frame)
 
 
 @dataclass(eq=False)
