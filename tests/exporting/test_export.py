@@ -144,6 +144,7 @@ def test_what_an_export_cannot_do_is_named(exported, tiny_run, shapes, tmp_path)
         (lambda: owseg.load(exported, settings={"grouping": False}), "fixed settings"),
         (lambda: owseg.load(exported, device="mps"), "no device 'mps'"),
         (lambda: owseg.load(exported).stages(photo), "no stages"),
+        (lambda: owseg.load(exported).track([]), "no features to track with"),
         (lambda: owseg.load(exported).encode(photo).describe(nothing), "no features"),
         (lambda: owseg.load(exported).encode(photo).prompt(box=(0, 0, 9, 9)), "no clicks"),
     ]:

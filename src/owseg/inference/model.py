@@ -25,7 +25,15 @@ from owseg.inference.encoded_image import EncodedImage, answer_for, check_reques
 from owseg.inference.examples.fitted import Examples
 from owseg.inference.examples.from_data import choose_examples, fit_examples
 from owseg.inference.examples.storage import write_examples
-from owseg.inference.model_folder import EXAMPLES, RECORD, WEIGHTS, Origin, trainable, write_record
+from owseg.inference.model_folder import (
+    EXAMPLES,
+    RECORD,
+    WEIGHTS,
+    Origin,
+    is_exported,
+    trainable,
+    write_record,
+)
 from owseg.inference.runner import Runner, propose_in_batches, views_of
 from owseg.inference.tracking.detections import detect
 from owseg.postprocess.selection import with_one_owner
@@ -220,6 +228,8 @@ class Model:
         """Start to `track` frames that arrive in a callback: pass each to the result's `update`."""
         check_request(None, min_score, tile)
         check_tracking(key_every)
+        if self.origin and is_exported(self.origin.folder):
+            raise UsageError("An exported model has no features to track with. Use its original.")
         from owseg.inference.tracking.tracker import Tracker
 
         return Tracker(

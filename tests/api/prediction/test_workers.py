@@ -1,5 +1,6 @@
 """Several photos at once give the files of one at a time."""
 
+import sys
 import threading
 from pathlib import Path
 
@@ -67,6 +68,13 @@ def test_an_interrupt_does_not_wait_for_other_photos(make_model):
     owseg.predict("photos", "one", model=make_model())
     for name in ("instances.json", "index.html"):
         assert Path("out", name).read_bytes() == Path("one", name).read_bytes()
+
+
+def test_stages_without_torch_are_refused_before_a_model_is_loaded(monkeypatch):
+    monkeypatch.setitem(sys.modules, "torchvision", None)
+    with pytest.raises(owseg.UsageError, match="Showing `stages` needs the train extra"):
+        owseg.predict("photos", "out", model="no-such-model", stages=True)
+    assert not Path("out").exists()
 
 
 def test_stages_encode_each_photo_once(tiny_model, monkeypatch):

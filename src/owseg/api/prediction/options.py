@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from owseg.core.errors import UsageError
+from owseg.core.extras import require
 from owseg.core.storage.files import relative_path
 from owseg.core.types import PathLike
 from owseg.formats.writers import COCO, output_of
 from owseg.formats.writing import LOCAL_FILES
 from owseg.inference.loading import as_model
 from owseg.inference.model import KEY_EVERY, Model, check_request, check_tracking
-from owseg.inference.model_folder import SHIPPED, preset_of
+from owseg.inference.model_folder import RECORD, SHIPPED, preset_of
 
 FIXED = ("proposals", "min_score", "tile", "one_owner", "stages", "label", "track", "key_every")
 """These decide what the journal holds, so they cannot change from one call to the next."""
@@ -67,6 +68,8 @@ def merged(earlier: Mapping[str, Any], given: Mapping[str, Any], folder: Path) -
         _check_tracking(options)
     elif "key_every" in given:
         raise UsageError("`key_every` needs `track=True`.")
+    if options.stages:
+        require("train", "Showing `stages`")
     return options
 
 
@@ -110,7 +113,7 @@ def _earlier_model(options: Options, folder: Path) -> PathLike | None:
 
 
 def _is_shipped(model: PathLike) -> bool:
-    names = [each.name for each in SHIPPED.iterdir()]
+    names = [path.parent.name for path in SHIPPED.glob(f"*/{RECORD}")]
     return bool(preset_of(model)) or model in names
 
 
