@@ -156,9 +156,10 @@ def _bare(model: onnx.ModelProto) -> onnx.ModelProto:
 @contextmanager
 def _quietly() -> Iterator[None]:
     """The exporter's warnings are about its own workings. Checks against torch judge its result."""
-    logging.disable(logging.WARNING)
+    before = logging.root.manager.disable
+    logging.disable(max(before, logging.WARNING))
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
     finally:
-        logging.disable(logging.NOTSET)
+        logging.disable(before)

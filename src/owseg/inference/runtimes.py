@@ -3,9 +3,9 @@
 import ctypes
 import os
 import sys
+import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,6 @@ from owseg.nn.config import NetworkConfig
 
 RUNTIMES = ("auto", "onnx", "torch")
 PRECISIONS = ("auto", "int8", "bfloat16", "float32")
-TORCH = ("torch", "torchvision")
 
 Opened = tuple[NetworkConfig, Runner]
 
@@ -83,14 +82,28 @@ def _in_onnx(
     stated = {**record.settings, **changes}
     config = validated(CONFIGS[record.method], stated, f"Settings for {folder}")
     int8 = target.precision != "float32"
-
-    @cache
-    def with_torch() -> Runner:
-        on_cpu = replace(target, device="cpu", precision="auto" if int8 else "float32")
-        return _in_torch(folder, record, changes, on_cpu, "Showing `stages`")[1]
-
+    on_cpu = replace(target, device="cpu", precision="auto" if int8 else "float32")
+    with_torch = _LazyTorchRunner(folder.absolute(), record, changes, on_cpu)
     runner = open_shipped(folder, record, config, int8, target.threads, with_torch)
     return (config, runner) if runner else None
+
+
+class _LazyTorchRunner:
+    """Opens a model in torch at its first call, once for all threads."""
+
+    _lock = threading.Lock()
+
+    def __init__(
+        self, folder: Path, record: ModelRecord, changes: Mapping[str, Any], target: Target
+    ) -> None:
+        self._model = (folder, record, changes, target)
+        self._runner: Runner | None = None
+
+    def __call__(self) -> Runner:
+        with self._lock:
+            if self._runner is None:
+                self._runner = _in_torch(*self._model, "Showing `stages`")[1]
+            return self._runner
 
 
 def _in_torch(
@@ -108,8 +121,11 @@ def _in_torch(
 
 
 def _torch_has_gpu() -> bool:
-    """Importing torch takes seconds, so it is asked only where there is a GPU's driver."""
-    if not is_installed("train", TORCH) or not _has_gpu_driver():
+    """Importing torch takes seconds, so it is asked only where there is a GPU's driver.
+
+    A user's own torch is not enough, since the networks import the rest of the extra too.
+    """
+    if not is_installed("train") or not _has_gpu_driver():
         return False
     from owseg.nn.precision import pick_device
 

@@ -3,6 +3,7 @@
 If a comparison fails after a change to a network, run `make graphs`.
 """
 
+import pickle
 import shutil
 import subprocess
 import sys
@@ -16,6 +17,7 @@ import owseg
 from owseg import InputError, UsageError
 from owseg.exporting.shipping import INERT, INPUTS
 from owseg.inference.graphs import shipped
+from owseg.inference.graphs.runner import OnnxRunner
 from owseg.inference.graphs.shipped import shipped_kinds
 from owseg.inference.model_folder import RECORD, SHIPPED, SHIPPED_GRAPHS, WEIGHTS, read_record
 from owseg.inference.torch_runner import TorchRunner
@@ -129,6 +131,19 @@ def test_a_cpu_that_would_overflow_gets_coarser_weights_and_like_features(model,
 def test_any_shape_of_photo_will_do(model, shape):
     photo = np.random.default_rng(0).integers(0, 256, (*shape, 3), np.uint8)
     assert model.predict(photo, 5).masks.size == shape
+
+
+def test_a_model_in_use_can_be_sent_to_another_process(model):
+    expected = model.predict(PHOTO, 5)
+    found = pickle.loads(pickle.dumps(model)).predict(PHOTO, 5)
+    assert (len(found), found.masks) == (5, expected.masks)
+
+
+def test_a_gpu_is_left_alone_if_torch_is_there_without_the_rest_of_its_extra(monkeypatch):
+    monkeypatch.setattr("owseg.inference.runtimes._has_gpu_driver", lambda: True)
+    monkeypatch.setattr("owseg.nn.precision.pick_device", lambda _: torch.device("cuda"))
+    monkeypatch.setitem(sys.modules, "numba", None)
+    assert isinstance(owseg.load().runner, OnnxRunner)
 
 
 def test_stages_come_from_torch(model):

@@ -24,6 +24,7 @@ def open_export(
     folder: Path, settings: ExportedSettings, device: str | None, threads: int | None
 ) -> OnnxRunner:
     """Open its graphs at once, so that a damaged one is reported before any photo is read."""
+    folder = folder.absolute()  # Another number of threads opens them again, later.
     threads, network, masks = usable_threads(threads), Graph(folder / GRAPH, device), None
     if network.session(threads).get_outputs()[0].name == "boxes":
         masks = Graph(folder / MASK_GRAPH, device)

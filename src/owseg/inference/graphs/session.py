@@ -31,10 +31,14 @@ class Graph:
         self, path: Path, device: str | None, weights: Callable[[], Arrays] = dict
     ) -> None:
         self._path, self._weights = path, weights
-        self._may_fall_back = device in (None, "auto")
+        self._named_device = device
         self._kind, self._index = _device(device)
         self._sessions: dict[int, Any] = {}
         self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A session cannot be pickled, so a copy opens its own."""
+        return Graph, (self._path, self._named_device, self._weights)
 
     def run(self, inputs: Mapping[str, Any], threads: int) -> Arrays:
         """Run the graph on those of `inputs` that it reads."""
@@ -72,7 +76,7 @@ class Graph:
         if PROVIDERS[self._kind] not in session.get_providers():
             # ONNX Runtime falls back to the CPU by itself.
             fault = f"ONNX Runtime could not start CUDA on GPU {self._index}"
-            if not self._may_fall_back:
+            if self._named_device not in (None, "auto"):
                 raise UsageError(f'{fault}. Check its CUDA libraries, or pass `device="cpu"`.')
             log.warning(f"{fault}, so {self._path.name} runs on the CPU.")
             self._kind, self._index = "cpu", 0

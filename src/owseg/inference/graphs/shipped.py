@@ -101,7 +101,7 @@ def open_shipped(
         return None
     checkpoints = Pretrained.named(*config.encoders, pins=record.pins)
     check_encoders(folder, record, {each.name: each.sha256 for each in checkpoints})
-    paths = {each.sha256: each.folder / WEIGHTS for each in checkpoints}
+    paths = {each.sha256: each.folder.absolute() / WEIGHTS for each in checkpoints}
     if not (kind := next((kind for kind in kinds if kind.checkpoints == list(paths)), None)):
         return None
     # These are read now, since training may replace them while the model is in use.
@@ -112,11 +112,9 @@ def open_shipped(
         shapes = files.shapes()
         needed = shapes.get(TRAINED, {})
         check_shapes(folder, needed, {key: trained[key].shape for key in needed if key in trained})
-        weights = partial(_weights, shapes, trained, paths)
-        if not int8 or not files.graph(int8=True).exists():
-            return Graph(files.graph(int8=False), "cpu", weights)
-        levels = {LEVELS: np.array([weight_levels()], np.float32)}
-        return Graph(files.graph(int8=True), "cpu", lambda: weights() | levels)
+        is_int8 = int8 and files.graph(int8=True).exists()
+        weights = partial(_weights, shapes, trained, paths, is_int8)
+        return Graph(files.graph(is_int8), "cpu", weights)
 
     return OnnxRunner(
         settings=dict(config),
@@ -129,8 +127,10 @@ def open_shipped(
     )
 
 
-def _weights(shapes: Mapping[str, Shapes], trained: Arrays, paths: Mapping[str, Path]) -> Arrays:
-    weights: Arrays = {}
+def _weights(
+    shapes: Mapping[str, Shapes], trained: Arrays, paths: Mapping[str, Path], int8: bool
+) -> Arrays:
+    weights: Arrays = {LEVELS: np.array([weight_levels()], np.float32)} if int8 else {}
     for source, names in shapes.items():
         if source == TRAINED:
             weights |= {name: np.asarray(trained[name], np.float32) for name in names}
