@@ -13,6 +13,7 @@ import owseg
 from owseg import UsageError
 from owseg.core.storage.output import OutputFolder
 from owseg.datasets.loading import read_dataset
+from owseg.inference.model_folder import SHIPPED
 
 
 def pixels(width):
@@ -267,3 +268,12 @@ def test_a_moved_output_knows_its_photos_among_new_ones(model):
     owseg.predict(["monday", "tuesday"], "deeper/out", model=model, resume=True)
     assert areas("deeper/out") == [(1, "a.png", 100), (2, "../tuesday/b.png", 200)]
     assert owseg.check("deeper/out").errors == 0
+
+
+def test_a_model_folder_that_is_named_graphs_is_found_again_from_elsewhere(monkeypatch):
+    """The package has a folder of that name beside its models."""
+    shutil.copytree(SHIPPED / "default", "graphs")
+    photo("photos/a.png", 10)
+    owseg.predict("photos", "out", model="graphs", device="cpu", settings={"image_size": 64})
+    monkeypatch.chdir("photos")
+    assert owseg.predict(".", "../out", resume=True, device="cpu").images == 1
