@@ -11,7 +11,7 @@ SOURCE = Path(__file__).parents[1] / "src/owseg"
 
 def files_in(folder):
     files = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
-    return {path for path in files if path.suffix != ".pyc" and not path.name.startswith(".")}
+    return {path for path in files if "__pycache__" not in path.parts and path.name[0] != "."}
 
 
 def test_it_has_no_torch_and_takes_at_most_500_mb(light):
