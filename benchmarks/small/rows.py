@@ -123,7 +123,7 @@ TOIS_ROWS = {
         ("mask2former", "Mask2Former", None),
         ("foreground", "Foreground branch", "mask2former"),
         ("consistency", "Branch and consistency", "foreground"),
-        ("teacher", "Those and the teacher", "consistency"),
+        ("teacher", "TOIS: branch, consistency and teacher", "mask2former"),
         ("dropped", "Branch, 30% of instances dropped", None),
         ("dropped-consistency", "The same, with consistency", "dropped"),
         ("labels-50", "50% of the photos", None),
