@@ -56,3 +56,8 @@ def test_what_a_finished_photo_leaves_out_is_unwanted_however_alike(api, shapes,
     found = examples.objects(ColourBlind().encode(shapes / "001.png").described_proposals())
     assert found.categories.tolist() == ["dot"]
     assert found.masks.areas()[0] < 400
+
+
+def test_converting_says_how_many_photos_are_not_finished(project, tmp_path, caplog):
+    owseg.convert(project, tmp_path / "out", formats="coco")
+    assert "2 of its 4 photos are not finished" in caplog.text
