@@ -28,7 +28,8 @@ def masks_of(logits, image_size=None, boxes=None):
     """Make one image's queries, with these (N, h, w) logits at stride 4."""
     count, size = len(logits), (4 * logits.shape[1], 4 * logits.shape[2])
     padding, ones = Padding(size, CPU, [image_size or size]), torch.ones(1, count)
-    return QueryMasks({4: logits[None]}, padding, torch.eye(count)[None], 0 * ones, ones > 0, boxes)
+    embeddings = torch.eye(count)[None]
+    return QueryMasks({4: logits[None]}, padding, embeddings, 0 * ones, ones > 0, boxes, boxes)
 
 
 def bilinear(grid, x, y):

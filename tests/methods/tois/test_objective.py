@@ -7,11 +7,13 @@ import torch
 from batches import make_batch, make_target
 from owseg import OwsegError
 from owseg.core.regions import Candidates
+from owseg.methods.mask2former.matcher import GridTargets, match
 from owseg.methods.mask2former.query_masks import QueryMasks
 from owseg.methods.tois.collapse import ANNOTATED, PREDICTED, CollapseMonitor
 from owseg.methods.tois.config import ToisConfig
 from owseg.methods.tois.model import Tois
 from owseg.methods.tois.objective import ToisObjective
+from owseg.nn.boxes import pairwise_iou, sides
 from owseg.nn.pyramid import STRIDES, FeaturePyramid
 from owseg.training.recipe import read_recipe, resolve
 from owseg.training.state import make_optimizer
@@ -118,6 +120,35 @@ def test_no_dense_query_starts_on_padding(build):
     small, whole = queries.is_valid.sum(dim=1)
     assert 0 < small <= 16 + 4 + 1 < whole
     assert queries.proposals.boxes[0].max() == 32
+
+
+@torch.no_grad()
+def test_a_dense_query_that_shrinks_its_prior_is_still_matched_by_its_box(build):
+    objective, features = build(query_start="dense")
+    network = objective.network
+    # Each prior keeps a fifth of its box's width and height.
+    network.decoder.class_head.bias[1:] = torch.tensor([9.0, 9, -9, -9])
+    prediction = network(features, SIZE)
+    boxes = prediction.queries.proposals.boxes[0]
+    largest = int(sides(boxes).prod(dim=1).argmax())
+    target = make_target([boxes[largest].round().int().tolist()], SIZE)
+    assert pairwise_iou(target.boxes, prediction.layers[-1].prior_boxes[0]).max() < 0.1
+    targets = GridTargets(make_batch(features, target))
+    assert match(prediction.layers, targets, network.config)[-1].queries.tolist() == [largest]
+
+
+@torch.no_grad()
+def test_the_likeliest_queries_hold_every_mask_that_scores_enough(build):
+    objective, features = build(images=2, query_start="dense", queries=40)
+    objective.network.decoder.class_head.weight.normal_()
+    every = objective.network(features, SIZE).layers[-1]
+    least = float(np.median([each.scores[2] for each in every.candidates(100)]))
+    fewer = every.likeliest(least)
+    assert fewer.is_valid.numel() < every.is_valid.numel()
+    for pair in zip(fewer.candidates(100), every.candidates(100), strict=True):
+        ours, expected = (each.where(each.scores >= 1.001 * least) for each in pair)
+        assert ours.scores == pytest.approx(expected.scores, rel=1e-4)
+        assert np.array_equal(ours.regions, expected.regions)
 
 
 @torch.no_grad()

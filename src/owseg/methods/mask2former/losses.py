@@ -80,7 +80,7 @@ def _cross_entropy(layers: list[QueryMasks], targets: Tensor) -> Tensor:
 @torch.no_grad()
 def _boxes(masks: QueryMasks) -> Tensor:
     if masks.boxes is not None:
-        return masks.boxes.detach()
+        return masks.boxes
     is_inside = masks.logits(COARSE_STRIDE) > 0
     return boxes_around(is_inside.flatten(0, 1)).unflatten(0, is_inside.shape[:2]) * COARSE_STRIDE
 

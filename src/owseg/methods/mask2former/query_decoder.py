@@ -85,11 +85,13 @@ class QueryDecoder(nn.Module):
                 self.mask_embedding(queries).float(),
                 self.class_head(queries).float(),
             )
-            logits, boxes = head[..., 0], None
+            logits, boxes, prior_boxes = head[..., 0], None, None
             if start.proposals is not None:
-                logits = logits + start.proposals.object_logits
-                boxes = move_edges(start.proposals.boxes, 0.4 * head[..., 1:].tanh())
-            return QueryMasks(features, padding, embeddings, logits, start.is_valid, boxes)
+                logits, boxes = logits + start.proposals.object_logits, start.proposals.boxes
+                prior_boxes = move_edges(boxes, 0.4 * head[..., 1:].tanh())
+            return QueryMasks(
+                features, padding, embeddings, logits, start.is_valid, boxes, prior_boxes
+            )
 
         queries, predictions = start.contents, [predict(start.contents)]
         for i, layer in enumerate(self.layers):
@@ -119,9 +121,10 @@ def attention_mask(masks: QueryMasks, stride: int) -> Tensor:
     """Say which (B, N, h * w) cells each query attends to: its mask's, or all if that is empty."""
     logits = masks.logits(stride)
     is_inside, on_image = logits.flatten(2) > 0, ~masks.padding.mask(logits)[:, None]
-    if masks.boxes is not None:
-        # The cell at the centre of a query's box always counts.
-        centres = ((masks.boxes[..., :2] + sides(masks.boxes) / 2) / stride).floor() + 0.5
+    if masks.prior_boxes is not None:
+        # The cell at the centre of a query's prior box always counts.
+        boxes = masks.prior_boxes
+        centres = ((boxes[..., :2] + sides(boxes) / 2) / stride).floor() + 0.5
         x, y = cell_middles((logits.shape[2], logits.shape[3]), logits.device).unbind(dim=1)
         is_inside = is_inside | ((x == centres[..., :1]) & (y == centres[..., 1:]) & on_image)
     return is_inside | (~is_inside.any(dim=2, keepdim=True) & on_image)

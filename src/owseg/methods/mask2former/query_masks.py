@@ -24,7 +24,10 @@ class QueryMasks:
         embeddings: (B, N, C).
         object_logits: (B, N).
         is_valid: (B, N), as in `Queries`.
-        boxes: (B, N, 4) outside which each mask fades, if the queries started from boxes.
+        boxes: (B, N, 4) that the queries started from, if they did.
+        prior_boxes: (B, N, 4) outside which each mask fades: those boxes, with edges that the
+            queries moved. Only the mask loss trains them, and it shrinks them far into the object
+            for the sake of a gentle slope, so they must not serve as estimates of its box.
     """
 
     features: dict[int, Tensor]
@@ -33,13 +36,14 @@ class QueryMasks:
     object_logits: Tensor
     is_valid: Tensor
     boxes: Tensor | None = None
+    prior_boxes: Tensor | None = None
 
     def logits(self, stride: int = MASK_STRIDE) -> Tensor:
         """Return the (B, N, H / stride, W / stride) masks. Padding and spare slots are empty."""
         maps = self.features[stride]
         logits = (self.embeddings @ maps.flatten(2)).float().unflatten(2, maps.shape[2:])
-        if self.boxes is not None:
-            logits = _with_box_prior(logits, self.boxes / stride)
+        if self.prior_boxes is not None:
+            logits = _with_box_prior(logits, self.prior_boxes / stride)
         if self.padding.image_sizes or len(maps) > 1:
             is_absent = self.padding.mask(maps)[:, None] | ~self.is_valid[..., None]
             logits = logits.masked_fill(is_absent.view_as(logits), LOWEST_LOGIT)
@@ -50,9 +54,18 @@ class QueryMasks:
         maps, embeddings = self.features[MASK_STRIDE], self.embeddings[images, queries]
         pairs = zip(embeddings.split(counts), maps.flatten(2), strict=True)
         logits = torch.cat([own @ features for own, features in pairs]).unflatten(1, maps.shape[2:])
-        if self.boxes is None:
+        if self.prior_boxes is None:
             return logits
-        return _with_box_prior(logits, self.boxes[images, queries] / MASK_STRIDE)
+        return _with_box_prior(logits, self.prior_boxes[images, queries] / MASK_STRIDE)
+
+    def likeliest(self, min_objectness: float) -> "QueryMasks":
+        """Keep as few queries as hold all that reach this objectness, and one at least."""
+        count = int((self.object_logits.sigmoid() >= min_objectness).sum(dim=1).max())
+        queries = self.object_logits.topk(max(count, 1)).indices
+        at = torch.arange(len(queries), device=queries.device)[:, None], queries
+        own = self.embeddings[at], self.object_logits[at], self.is_valid[at]
+        boxes = (None if each is None else each[at] for each in (self.boxes, self.prior_boxes))
+        return QueryMasks(self.features, self.padding, *own, *boxes)
 
     def scored(self) -> tuple[Tensor, Tensor]:
         """Return (B, N, h, w) logits, and as scores the objectness times the mean probability."""

@@ -27,8 +27,8 @@ def merge_instances(mask_logits: Tensor, object_logits: Tensor, merge: Merge) ->
     if merge == "sigmoid-sum":
         return masks.sum(dim=1).sigmoid()
     # Each probability stays just below 1, so that the logarithm is finite.
-    probabilities = masks * (object_logits.sigmoid() * (1 - 1e-6))[..., None, None]
-    return -torch.log1p(-probabilities).sum(dim=1).expm1()
+    objectness = (object_logits.sigmoid() * (1 - 1e-6))[..., None, None]
+    return -torch.log1p(masks * -objectness).sum(dim=1).expm1()
 
 
 def consistency_loss(merged: Tensor, foreground: Tensor, weights: Tensor) -> Mean:

@@ -34,7 +34,8 @@ class ToisObjective(Objective[Tois]):
                 taught = self.teacher.network(
                     batch.intact_features(), batch.size, CANDIDATES, sizes
                 )
-                proposals = taught.layers[-1].candidates(CANDIDATES)
+                # No score exceeds its objectness, so the other queries' masks are not drawn.
+                proposals = taught.layers[-1].likeliest(config.pseudo_score).candidates(CANDIDATES)
             # Lines 6 to 8: filter by confidence, then by IoU, and merge with the annotations.
             labels = [
                 novel(confident(found, target, config.pseudo_score), target, config.pseudo_iou)
