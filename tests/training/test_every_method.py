@@ -230,6 +230,17 @@ def test_bfloat16_gives_about_the_losses_of_float32(shapes, options, whole, tmp_
     assert half["loss"] == pytest.approx(full["loss"], rel=0.1)
 
 
+@pytest.mark.parametrize(("is_fast", "expected"), [(True, "bfloat16"), (False, "float32")])
+def test_auto_precision_follows_the_hardware(
+    shapes, tiny_settings, tmp_path, monkeypatch, is_fast, expected
+):
+    monkeypatch.setattr("owseg.nn.precision.has_fast_bfloat16", lambda device: is_fast)
+    for precision in ("auto", expected):
+        settings = tiny_settings | {"precision": precision}
+        owseg.train(shapes, tmp_path / precision, steps=1, settings=settings, device="cpu")
+    assert first_metrics(tmp_path / "auto") == first_metrics(tmp_path / expected)
+
+
 def test_the_model_is_the_average_and_not_the_last_weights(shapes, options, whole):
     stored, model = state(whole), load_file(whole / "model/model.safetensors")
     assert all(torch.equal(stored[f"average/{name}"], value) for name, value in model.items())

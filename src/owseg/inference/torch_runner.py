@@ -18,7 +18,7 @@ from owseg.methods.udos.sam.prompt_decoder import PromptDecoder
 from owseg.nn.encoders.frozen import FrozenEncoder
 from owseg.nn.features import Features
 from owseg.nn.network import Network
-from owseg.nn.precision import has_fast_bfloat16, reduced_precision, without_tf32
+from owseg.nn.precision import reduced_precision, uses_bfloat16, without_tf32
 
 GPU_BATCH_SIZE = 8
 
@@ -41,9 +41,7 @@ class TorchRunner:
         self.device, self._threads = device, threads
         # A CPU is fastest on one image, whose maps stay in its cache.
         self.batch_size = 1 if device.type == "cpu" else GPU_BATCH_SIZE
-        self.bfloat16 = (
-            has_fast_bfloat16(device) if precision == "auto" else precision == "bfloat16"
-        )
+        self.bfloat16 = uses_bfloat16(precision, device)
         if self.bfloat16:
             encoder.round_weights()
         self._prompt_decoder = _LazyPromptDecoder(encoder, device)

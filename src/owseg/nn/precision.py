@@ -87,6 +87,11 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
+def uses_bfloat16(precision: str, device: torch.device) -> bool:
+    """Resolve a `precision` setting, of which `auto` takes whichever is faster on the device."""
+    return has_fast_bfloat16(device) if precision == "auto" else precision == "bfloat16"
+
+
 def reduced_precision(device: torch.device, bfloat16: bool) -> torch.autocast:
     """Run matrix products in bfloat16, or else in float32 whatever the caller has set."""
     return torch.autocast(device.type, torch.bfloat16, enabled=bfloat16)

@@ -8,6 +8,7 @@ from torch import nn
 
 from owseg.core.errors import OwsegError
 from owseg.core.progress import log, track
+from owseg.nn.precision import uses_bfloat16
 from owseg.training.data.loader import Shard
 from owseg.training.gradients import Backpropagation
 from owseg.training.schedule import Schedule
@@ -24,7 +25,8 @@ def run_steps(
     Those are the losses, their sum and the objective's own metrics, or `None` for a skipped step.
     """
     settings, steps = schedule.settings, schedule.steps
-    backward = Backpropagation(state.objective, settings.precision == "bfloat16")
+    device = next(state.network.parameters()).device
+    backward = Backpropagation(state.objective, uses_bfloat16(settings.precision, device))
     bad_steps = 0
     for step, shards in zip(track(range(first_step, steps), "Training"), batches, strict=True):
         values = backward(shards, schedule.seed(step))

@@ -41,7 +41,7 @@ class LoopSettings(BaseModel):
     rate_drops: tuple[Annotated[float, Field(gt=0, lt=1)], ...] = ()
     largest_gradient: float = Field(5, ge=0)
     ema: Annotated[float, Field(ge=0, lt=1)] | Literal["rate"] = 0.0
-    precision: Literal["float32", "bfloat16"] = "float32"
+    precision: Literal["float32", "bfloat16", "auto"] = "float32"
 
     flip: bool = False
     crop: int = Field(0, ge=0, multiple_of=SIDE_MULTIPLE)
