@@ -165,6 +165,17 @@ def test_parts_and_their_group_both_go_on(build, features, refinement):
     assert [len(each.propose(features, SIZE, 99)[0].scores) for each in networks] == [20, 21]
 
 
+@pytest.mark.parametrize(("refine_masks", "logit"), [(True, 2), (False, 5)])
+@torch.no_grad()
+def test_either_stage_can_draw_the_masks_of_the_refined_boxes(build, features, refine_masks, logit):
+    network = build(refine_masks=refine_masks)
+    set_output(network.refiner.mask, 2)
+    set_output(network.roi_heads.mask, 5)
+    found = network(features, SIZE)[0]
+    assert found.logits.amax(dim=(1, 2)).unique().tolist() == [logit]
+    assert torch.equal(found.regions, build()(features, SIZE)[0].regions)
+
+
 @torch.no_grad()
 def test_a_mask_that_fills_its_box_has_the_pixels_whose_centres_are_inside(build, features):
     network = build()

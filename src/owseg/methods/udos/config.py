@@ -18,6 +18,7 @@ class RcnnConfig(MaskRcnnConfig, GroupingConfig):
     grouping_affinity: Literal["local", "cosine"] = "local"
     grouping_distance: float = Field(0.7, ge=0, le=2)
     refinement: bool = True
+    refine_masks: bool = True
     refinement_weight: float = Field(3, gt=0)
     shared_weights: bool = False
     regions: bool = False

@@ -32,7 +32,7 @@ class Udos(MaskRcnn):
         parts = self.detect(pyramid)
         rois = with_groups(parts, self.group(pyramid, parts))
         refined = refine(heads, pyramid, rois, classify=self.config.class_score == "last")
-        return self.segment(heads, pyramid, refined)
+        return self.segment(heads if self.config.refine_masks else self.roi_heads, pyramid, refined)
 
     def group(self, pyramid: FeaturePyramid, parts: list[Detections]) -> Grouping:
         return self.group_boxes(pyramid, *padded([own.boxes for own in parts]))
