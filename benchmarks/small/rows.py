@@ -14,6 +14,7 @@ NO_IOU = {"box_iou": False, "mask_iou": False}
 # Selective search ranks its parts partly at random, so it needs many to cover the objects.
 SELECTIVE_SEARCH = {"parts": "selective-search", "part_limit": 340}
 MCG = {"parts": "mcg", "part_limit": 30}
+FIRST_MASKS = {"refine_masks": False}
 AUTHORS_GROUPING = {"grouping_affinity": "cosine", "grouping_distance": 0.5}
 
 OLN = {"class_score": "centerness", "anchor_aspects": [1], "part_nms": 0.7}
@@ -23,8 +24,9 @@ REGIONS = {"regions": True, "affinity_width": 24}
 
 MASK2FORMER = {"foreground_weight": 0, "consistency_weight": 0}
 NO_CONSISTENCY = {"consistency_weight": 0}
-# At 0.4 the teacher adds about one mask a photo, and at the default of 0.8 none.
-TEACHER = {"teacher": True, "teacher_decay": 0.99, "pseudo_score": 0.4, "cutout": "features"}
+CUTOUT = {"cutout": "features"}
+# At 0.7 the teacher starts by adding about one mask a photo, and at the default of 0.8 a tenth.
+TEACHER = CUTOUT | {"teacher": True, "teacher_decay": 0.99, "pseudo_score": 0.7}
 HALF_THE_STEPS = {"min_steps": 3351, "max_steps": 3351}
 
 
@@ -54,8 +56,8 @@ TRAININGS = {
     "udos": Training(SELECTIVE_SEARCH),
     "udos-mcg": Training(MCG),
     "mask2former": Training(MASK2FORMER, "tois"),
-    "foreground": Training(NO_CONSISTENCY, "tois"),
-    "consistency": Training({}, "tois"),
+    "no-teacher": Training(CUTOUT, "tois"),
+    "fixed-teacher": Training(TEACHER | {"teacher_decay": 1}, "tois"),
     "teacher": Training(TEACHER, "tois"),
     "dropped": Training(HALF_THE_STEPS | NO_CONSISTENCY, "tois", instances=0.7),
     "dropped-consistency": Training(HALF_THE_STEPS, "tois", instances=0.7),
@@ -66,7 +68,7 @@ TRAININGS = {
     "oln": Training(ONE_STAGE | OLN),
     "ldet": Training(ONE_STAGE | NO_IOU | LDET),
     "ggn": Training(ONE_STAGE | NO_IOU | GGN, part_model="affinity"),
-    "udos-regions": Training(MCG | REGIONS | {"box_iou": False}),
+    "udos-regions": Training(MCG | REGIONS | FIRST_MASKS),
 }
 
 
@@ -101,6 +103,9 @@ METHOD_ROWS = {
     "teacher": Row("TOIS", training="teacher"),
     "udos": Row("UDOS", paper=(33.5, 31.6)),
     "mcg-parts": Row("UDOS on MCG", training="udos-mcg", paper=(32.4, 29.4)),
+    "mcg-first-masks": Row(
+        "UDOS on MCG, first stage's masks", training="udos-mcg", changes=FIRST_MASKS
+    ),
     "udos-regions": Row("UDOS on MCG + GGN's regions", training="udos-regions"),
 }
 
@@ -121,9 +126,9 @@ TOIS_ROWS = {
     name: Row(title, training=name, against=against)
     for name, title, against in (
         ("mask2former", "Mask2Former", None),
-        ("foreground", "Foreground branch", "mask2former"),
-        ("consistency", "Branch and consistency", "foreground"),
-        ("teacher", "TOIS: branch, consistency and teacher", "mask2former"),
+        ("teacher", "TOIS", "mask2former"),
+        ("no-teacher", "TOIS without its teacher", "mask2former"),
+        ("fixed-teacher", "TOIS with a fixed teacher", "no-teacher"),
         ("dropped", "Branch, 30% of instances dropped", None),
         ("dropped-consistency", "The same, with consistency", "dropped"),
         ("labels-50", "50% of the photos", None),
