@@ -25,7 +25,7 @@ REGIONS = {"regions": True, "affinity_width": 24}
 MASK2FORMER = {"foreground_weight": 0, "consistency_weight": 0}
 NO_CONSISTENCY = {"consistency_weight": 0}
 CUTOUT = {"cutout": "features"}
-# At 0.7 the teacher starts by adding about one mask a photo, and at the default of 0.8 a tenth.
+# At the default threshold of 0.8, so small a teacher adds hardly any masks.
 TEACHER = CUTOUT | {"teacher": True, "teacher_decay": 0.99, "pseudo_score": 0.7}
 HALF_THE_STEPS = {"min_steps": 3351, "max_steps": 3351}
 
@@ -56,7 +56,7 @@ TRAININGS = {
     "udos": Training(SELECTIVE_SEARCH),
     "udos-mcg": Training(MCG),
     "mask2former": Training(MASK2FORMER, "tois"),
-    "no-teacher": Training(CUTOUT, "tois"),
+    "foreground": Training(NO_CONSISTENCY | CUTOUT, "tois"),
     "fixed-teacher": Training(TEACHER | {"teacher_decay": 1}, "tois"),
     "teacher": Training(TEACHER, "tois"),
     "dropped": Training(HALF_THE_STEPS | NO_CONSISTENCY, "tois", instances=0.7),
@@ -127,8 +127,8 @@ TOIS_ROWS = {
     for name, title, against in (
         ("mask2former", "Mask2Former", None),
         ("teacher", "TOIS", "mask2former"),
-        ("no-teacher", "TOIS without its teacher", "mask2former"),
-        ("fixed-teacher", "TOIS with a fixed teacher", "no-teacher"),
+        ("fixed-teacher", "TOIS with a fixed teacher", "mask2former"),
+        ("foreground", "Foreground branch and Cutout alone", "mask2former"),
         ("dropped", "Branch, 30% of instances dropped", None),
         ("dropped-consistency", "The same, with consistency", "dropped"),
         ("labels-50", "50% of the photos", None),

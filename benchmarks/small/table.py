@@ -58,8 +58,8 @@ def figure_cell(seeds: Seeds, figure: str) -> str:
     if figure == "mask AP":
         return f"{np.mean([result[figure] for result in seeds.values()]):.1f}"
     each = [recall(hits(seeds, figure, [seed]), objects_of(seeds)) for seed in sorted(seeds)]
-    listed = f" ({', '.join(f'{one:.1f}' for one in each)})"
-    return f"{np.mean(each):.1f}" + listed * (figure == MAIN and len(each) > 1)
+    note = ", ".join(f"{one:.1f}" for one in each) if len(each) > 1 else f"seed {min(seeds)}"
+    return f"{np.mean(each):.1f}" + f" ({note})" * (figure == MAIN and set(seeds) != {0})
 
 
 def change_cell(seeds: Seeds, others: Seeds) -> str:

@@ -28,7 +28,8 @@ PHOTOS = 10
 def segmenter(row: Row, runs: Path) -> Callable[[Image.Image], object]:
     if row.source:
         return partial(ALGORITHMS[row.source].run, settings=PartSettings())
-    return partial(owseg.load(runs / f"{row.training}-0", device="cpu").predict, proposals=300)
+    model = owseg.load(runs / f"{row.training}-0", device="cpu", settings=row.changes)
+    return partial(model.predict, proposals=300)
 
 
 def main() -> None:

@@ -171,9 +171,17 @@ def test_either_stage_can_draw_the_masks_of_the_refined_boxes(build, features, r
     network = build(refine_masks=refine_masks)
     set_output(network.refiner.mask, 2)
     set_output(network.roi_heads.mask, 5)
-    found = network(features, SIZE)[0]
+    set_output(network.refiner.mask_iou, 2)
+    set_output(network.roi_heads.mask_iou, 5)
+    found, without = network(features, SIZE)[0], build()
+    set_output(without.refiner.mask_iou, 99)
+    others = without(features, SIZE)[0]
     assert found.logits.amax(dim=(1, 2)).unique().tolist() == [logit]
-    assert torch.equal(found.regions, build()(features, SIZE)[0].regions)
+    assert torch.equal(found.regions, others.regions)
+    # The score is the cube root of three factors, of which only the mask IoU differs.
+    torch.testing.assert_close(
+        found.scores, others.scores * torch.tensor(logit).sigmoid() ** (1 / 3)
+    )
 
 
 @torch.no_grad()

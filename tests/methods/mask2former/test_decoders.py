@@ -28,8 +28,8 @@ def masks_of(logits, image_size=None, boxes=None):
     """Make one image's queries, with these (N, h, w) logits at stride 4."""
     count, size = len(logits), (4 * logits.shape[1], 4 * logits.shape[2])
     padding, ones = Padding(size, CPU, [image_size or size]), torch.ones(1, count)
-    embeddings = torch.eye(count)[None]
-    return QueryMasks({4: logits[None]}, padding, embeddings, 0 * ones, ones > 0, boxes, boxes)
+    embeddings, starts = torch.eye(count)[None], None if boxes is None else 0 * boxes
+    return QueryMasks({4: logits[None]}, padding, embeddings, 0 * ones, ones > 0, starts, boxes)
 
 
 def bilinear(grid, x, y):

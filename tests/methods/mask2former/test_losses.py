@@ -1,5 +1,6 @@
 import itertools
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -93,6 +94,16 @@ def test_a_query_in_a_crowd_is_no_negative(is_complete, elsewhere):
     object_loss([queries], torch.zeros(1, 1, 3), targets, 0.25).total.backward()
     # The slope at a logit of 0 is a half, and an unmatched query weighs 0.1.
     assert (logits.grad[0] / 0.05).tolist() == pytest.approx([1, 0, elsewhere])
+
+
+def test_a_dense_query_is_in_a_crowd_by_its_box_and_not_by_its_prior():
+    outside, inside = (32, 0, 64, 24), (40, 40, 56, 56)
+    targets = targets_of([(32, 32, 64, 64)], crowd=[True], is_complete=True)
+    queries = queries_of([outside, inside], [0.0, 0], with_boxes=True)
+    logits = queries.object_logits.requires_grad_()
+    swapped = replace(queries, prior_boxes=queries.boxes.flip(1))
+    object_loss([swapped], torch.zeros(1, 1, 2), targets, 0.25).total.backward()
+    assert (logits.grad[0] / 0.05).tolist() == pytest.approx([1, 0])
 
 
 @pytest.mark.parametrize("far_logit", [-5.0, 5.0])
