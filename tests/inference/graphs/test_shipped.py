@@ -101,9 +101,11 @@ def test_they_are_small_and_name_no_file():
         assert b".py" not in path.read_bytes()
 
 
-def test_int8_finds_the_objects_that_float32_does(model):
-    exact = owseg.load(device="cpu", precision="float32", settings=SMALL).predict(PHOTO, 3)
-    rough = model.predict(PHOTO, 100)
+def test_int8_finds_the_objects_that_float32_does():
+    # The masks must be confident ones: any rounding can tip a doubtful mask into another shape.
+    photo, options = data.astronaut(), {"device": "cpu", "settings": {"image_size": 320}}
+    exact = owseg.load(precision="float32", **options).predict(photo, 3, min_score=0.5)
+    rough = owseg.load(**options).predict(photo, 100)
     assert len(exact) == 3
     assert not np.isin(exact.scores, rough.scores).any()
     assert exact.masks.iou(rough.masks).max(axis=1).min() > 0.9
@@ -118,13 +120,15 @@ def test_boxes_that_cannot_reach_the_threshold_are_not_decoded_and_no_mask_is_lo
     assert some.scores[some.scores >= 0.45] == pytest.approx(passed.scores, abs=1e-4)
 
 
-def test_a_cpu_that_would_overflow_gets_coarser_weights_and_like_features(model, monkeypatch):
-    objects, features = model.predict(PHOTO, 5), []
-    for levels in (127, 64):
+def test_a_cpu_that_would_overflow_gets_coarser_weights_and_like_features(monkeypatch):
+    exact = owseg.load(device="cpu", precision="float32", settings=SMALL).encode(PHOTO)
+    objects, cosines = exact.proposals(5), []
+    # On such a CPU 127 levels give wrong sums, so they cannot serve as the reference.
+    for levels in (64, 16):
         monkeypatch.setattr(shipped, "weight_levels", lambda levels=levels: levels)
-        features.append(owseg.load(device="cpu", settings=SMALL).encode(PHOTO).describe(objects))
-    cosines = np.multiply(*features).sum(axis=1)
-    assert 0.99 < cosines.min() < 0.99999
+        rough = owseg.load(device="cpu", settings=SMALL).encode(PHOTO).describe(objects)
+        cosines.append((rough * exact.describe(objects)).sum(axis=1).min())
+    assert cosines[1] < 0.99 < cosines[0]
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (20, 900), (700, 30)])
