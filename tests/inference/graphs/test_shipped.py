@@ -122,13 +122,15 @@ def test_boxes_that_cannot_reach_the_threshold_are_not_decoded_and_no_mask_is_lo
 
 def test_a_cpu_that_would_overflow_gets_coarser_weights_and_like_features(monkeypatch):
     exact = owseg.load(device="cpu", precision="float32", settings=SMALL).encode(PHOTO)
-    objects, cosines = exact.proposals(5), []
-    # On such a CPU 127 levels give wrong sums, so they cannot serve as the reference.
-    for levels in (64, 16):
+    objects, features = exact.proposals(5), {}
+    for levels in (127, 64, 16):
         monkeypatch.setattr(shipped, "weight_levels", lambda levels=levels: levels)
-        rough = owseg.load(device="cpu", settings=SMALL).encode(PHOTO).describe(objects)
-        cosines.append((rough * exact.describe(objects)).sum(axis=1).min())
-    assert cosines[1] < 0.99 < cosines[0]
+        features[levels] = owseg.load(device="cpu", settings=SMALL).encode(PHOTO).describe(objects)
+    assert (features[64] * features[127]).sum(axis=1).min() < 0.99999
+    # On such a CPU 127 levels give wrong sums, so likeness is measured against float32.
+    reference = exact.describe(objects)
+    coarser, coarse = ((features[levels] * reference).sum(axis=1).min() for levels in (16, 64))
+    assert coarser < 0.99 < coarse
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (20, 900), (700, 30)])
