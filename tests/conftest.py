@@ -9,6 +9,10 @@ from transformers import Dinov2Config, Dinov2Model, Sam2Config, Sam2Model
 
 import owseg
 from builders import write_json, write_shapes
+from owseg.methods.registry import METHODS
+
+STATEFUL = {"ema": 0.9, "teacher": True, "teacher_after": 0, "pseudo_score": 0, "flip": True}
+STATEFUL |= {"parts": "grid", "batch_size": 2, "workers": 0}
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -134,6 +138,24 @@ def tiny_settings(tiny_sam, tiny_dino):
         "pretrained_rate": 1,
         "parts": "none",
     }
+
+
+@pytest.fixture(scope="module", params=[*METHODS, "rivals"])
+def tiny_method(request, tiny_settings, tiny_rcnn_settings, tiny_tois_settings):
+    """The arguments of `train` for two steps of each method."""
+    common = {key: tiny_rcnn_settings[key] for key in ("encoders", "image_size", "width")}
+    rivals = {"class_score": "centerness", "cutout": "background", "intact_masks": True}
+    rivals |= {"regions": True, "affinity_width": 8, "detections": 30}
+    open_world = {"twin_boost": 0.75, "part_objectness": 0.7, "refined_part_objectness": 0.3}
+    recipe, settings = {
+        "udos": ("udos", tiny_settings | open_world),
+        "rcnn": ("udos-paper", tiny_rcnn_settings | {"detections": 30}),
+        "tois": ("tois-paper", tiny_tois_settings | {"query_start": "dense", "cutout": "image"}),
+        "affinity": ("affinity", common),
+        "ssn": ("ssn", {"image_size": 64, "superpixel": 16, "ssn_width": 4}),
+        "rivals": ("oln-paper", tiny_rcnn_settings | rivals),
+    }[request.param]
+    return {"recipe": recipe, "settings": settings | STATEFUL, "steps": 2}
 
 
 @pytest.fixture(scope="session")

@@ -10,11 +10,7 @@ import torch
 
 import device_jobs
 import owseg
-from owseg.methods.registry import METHODS
 from processes import CONTEXT
-
-STATEFUL = {"ema": 0.9, "teacher": True, "teacher_after": 0, "pseudo_score": 0, "flip": True}
-STATEFUL |= {"parts": "grid", "batch_size": 2, "workers": 0}
 
 
 def own_process():
@@ -34,27 +30,10 @@ def on_cuda():
     yield from own_process()
 
 
-@pytest.fixture(scope="module", params=[*METHODS, "rivals"])
-def options(request, tiny_settings, tiny_rcnn_settings, tiny_tois_settings):
-    common = {key: tiny_rcnn_settings[key] for key in ("encoders", "image_size", "width")}
-    rivals = {"class_score": "centerness", "cutout": "background", "intact_masks": True}
-    rivals |= {"regions": True, "affinity_width": 8, "detections": 30}
-    open_world = {"twin_boost": 0.75, "part_objectness": 0.7, "refined_part_objectness": 0.3}
-    recipe, settings = {
-        "udos": ("udos", tiny_settings | open_world),
-        "rcnn": ("udos-paper", tiny_rcnn_settings | {"detections": 30}),
-        "tois": ("tois-paper", tiny_tois_settings | {"query_start": "dense", "cutout": "image"}),
-        "affinity": ("affinity", common),
-        "ssn": ("ssn", {"image_size": 64, "superpixel": 16, "ssn_width": 4}),
-        "rivals": ("oln-paper", tiny_rcnn_settings | rivals),
-    }[request.param]
-    return {"recipe": recipe, "settings": settings | STATEFUL, "steps": 2}
-
-
 @pytest.fixture(scope="module")
-def trained(on_device, shapes, options, tmp_path_factory):
+def trained(on_device, shapes, tiny_method, tmp_path_factory):
     folder = tmp_path_factory.mktemp("run")
-    return on_device(device_jobs.train, "pretend", shapes, folder, **options)
+    return on_device(device_jobs.train, "pretend", shapes, folder, **tiny_method)
 
 
 @pytest.fixture(scope="module")
@@ -86,19 +65,19 @@ def test_prediction_under_the_autocast_of_cuda(on_cuda, trained, photos):
     assert all(len(found) and np.isfinite(found.scores).all() for found in results)
 
 
-@pytest.mark.parametrize("options", ["udos"], indirect=True)
+@pytest.mark.parametrize("tiny_method", ["udos"], indirect=True)
 def test_float32_on_cuda_is_not_tf32(on_cuda, trained, photos):
     seen = on_cuda(device_jobs.convolution_precisions, trained[0].model, photos[0], "float32")
     assert seen == ["tf32", "ieee", "tf32"]
 
 
-@pytest.mark.parametrize("options", ["udos"], indirect=True)
-def test_a_planted_mix_is_found(on_device, trained, options, shapes, photos, tmp_path):
+@pytest.mark.parametrize("tiny_method", ["udos"], indirect=True)
+def test_a_planted_mix_is_found(on_device, trained, tiny_method, shapes, photos, tmp_path):
     planted = device_jobs.with_a_planted_mix
     with pytest.raises(RuntimeError, match="both on the CPU and on the device"):
         on_device(planted, device_jobs.predict, "pretend", trained[0].model, photos, "float32")
     with pytest.raises(RuntimeError, match="both on the CPU and on the device"):
-        on_device(planted, device_jobs.train, "pretend", shapes, tmp_path, **options)
+        on_device(planted, device_jobs.train, "pretend", shapes, tmp_path, **tiny_method)
 
 
 @pytest.mark.parametrize(

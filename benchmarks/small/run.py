@@ -1,6 +1,7 @@
 """Train and score rows of the small benchmark, and save each image's hits in results/.
 
     python benchmarks/small/run.py COCO_FOLDER ROW... [--seed N] [--work DIR] [--choosing]
+                                   [--device D]
 
 COCO_FOLDER holds train.json and val.json beside their photos. Features, parts and runs are kept
 under --work, so rows share them, and a stopped row goes on from its checkpoint.
@@ -70,31 +71,36 @@ def part_masks(source: str, val: Dataset, work: Path) -> Iterator[owseg.Instance
     return map(store.read, val.samples)
 
 
-def trained(name: str, seed: int, data: Path, work: Path) -> Path:
+def trained(name: str, seed: int, data: Path, work: Path, device: str) -> Path:
     """Train, or finish training. A run with other settings or data is refused, not reused."""
     run, training = work / "runs" / f"{name}-{seed}", TRAININGS[name]
     folders = {"cache_dir": str(work / "features"), "parts_dir": str(work / "parts")}
     if training.part_model:
-        folders["parts"] = str(trained(training.part_model, seed, data, work))
+        folders["parts"] = str(trained(training.part_model, seed, data, work, device))
     return owseg.train(
         subset(data, training.photos, training.instances, work / "data"),
         run,
         images=data.with_suffix(""),
         unlabelled=data.with_suffix("") if training.unlabelled else None,
-        recipe=Path(__file__).with_name(f"{training.recipe}.toml"),
+        val=data.with_name("val.json") if "scorings" in training.settings else None,
+        recipe=training.recipe_file,
         seen="voc",
         seed=seed,
-        settings=training.settings | folders | {"cache_gb": CACHE_GB},
+        settings=folders | {"cache_gb": CACHE_GB} | training.settings,
         resume=(run / "last" / RECORD).exists(),
-        device="cpu",
+        device=device,
     ).model
 
 
-def proposals(folder: Path, row: Row, val: Dataset, work: Path) -> Iterator[owseg.Instances]:
+def proposals(
+    folder: Path, row: Row, val: Dataset, work: Path, device: torch.device
+) -> Iterator[owseg.Instances]:
     config, encoder, network = open_network(folder, read_record(folder), row.changes)
-    cache = FeatureCache(work / "features", CACHE_GB, encoder, config, torch.device("cpu"))
+    gigabytes = TRAININGS[row.training].settings.get("cache_gb", CACHE_GB)
+    cache = FeatureCache(work / "features", gigabytes, encoder.to(device), config, device)
+    network = network.to(device).eval()
     for sample in track(val.samples, "Scoring"):
-        runner = CachedRunner(network.eval(), cache.features(sample))
+        runner = CachedRunner(network, cache.features(sample))
         model = owseg.Model(row.title, config, runner)
         yield model.predict(sample.photo(), proposals=PROPOSALS)
 
@@ -131,11 +137,12 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--work", type=Path, default=Path("runs/small"))
     parser.add_argument("--choosing", action="store_true")
+    parser.add_argument("--device", default="cpu")
     options = parser.parse_args()
     logging.basicConfig(format="%(message)s")
     tune_for_images()
 
-    train, work = options.coco / "train.json", options.work
+    train, work, device = options.coco / "train.json", options.work, options.device
     val = read_dataset(train if options.choosing else options.coco / "val.json", photos=True)
     val = unlearned(val) if options.choosing else val
     models: dict[str, Path] = {}
@@ -145,8 +152,9 @@ def main() -> None:
             seed, found = 0, part_masks(row.source, val, work)
         else:
             if row.training not in models:
-                models[row.training] = trained(row.training, options.seed, train, work)
-            seed, found = options.seed, proposals(models[row.training], row, val, work)
+                models[row.training] = trained(row.training, options.seed, train, work, device)
+            found = proposals(models[row.training], row, val, work, torch.device(device))
+            seed = options.seed
         content = json.dumps(hit_counts(name, val, found), separators=(",", ":"))
         if not options.choosing:
             (RESULTS / f"{name}.{seed}.json").write_text(content + "\n")

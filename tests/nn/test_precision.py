@@ -1,5 +1,6 @@
 """Choosing a device, on machines that mocks stand in for."""
 
+from contextlib import nullcontext
 from types import SimpleNamespace
 from unittest.mock import Mock
 
@@ -8,7 +9,7 @@ import torch
 
 from owseg import UsageError
 from owseg.nn import precision
-from owseg.nn.precision import pick_device, pick_training_device, without_tf32
+from owseg.nn.precision import pick_device, pick_training_device, reduced_precision, without_tf32
 
 NO_KERNELS = RuntimeError("CUDA error: no kernel image is available for execution\nCompile with X.")
 
@@ -96,3 +97,10 @@ def test_tf32_stays_off_until_the_last_of_two_threads_leaves():
     second.__exit__(None, None, None)
     assert convolutions.fp32_precision == before
     assert torch.backends.cudnn.allow_tf32
+
+
+def test_bfloat16_on_cuda_keeps_clear_of_cudnns_attention(monkeypatch):
+    monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())
+    with reduced_precision(torch.device("cuda"), bfloat16=True):
+        assert not torch.backends.cuda.cudnn_sdp_enabled()
+    assert torch.backends.cuda.cudnn_sdp_enabled()

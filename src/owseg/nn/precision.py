@@ -2,8 +2,10 @@
 
 import os
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import torch
@@ -92,35 +94,51 @@ def uses_bfloat16(precision: str, device: torch.device) -> bool:
     return has_fast_bfloat16(device) if precision == "auto" else precision == "bfloat16"
 
 
-def reduced_precision(device: torch.device, bfloat16: bool) -> torch.autocast:
+@contextmanager
+def reduced_precision(device: torch.device, bfloat16: bool) -> Iterator[None]:
     """Run matrix products in bfloat16, or else in float32 whatever the caller has set."""
-    return torch.autocast(device.type, torch.bfloat16, enabled=bfloat16)
+    attention = without_cudnn_attention() if bfloat16 and device.type == "cuda" else nullcontext()
+    with torch.autocast(device.type, torch.bfloat16, enabled=bfloat16), attention:
+        yield
 
 
-_tf32_lock = threading.Lock()
-_settings_before: list[str] = []
+def without_cudnn_attention() -> AbstractContextManager[None]:
+    """Keep to torch's own fused attention.
+
+    cuDNN's builds a plan for each new shape, which on an H100 takes longer than the whole photo.
+    """
+    cuda = torch.backends.cuda
+    return _process_setting("attention", cuda.cudnn_sdp_enabled, cuda.enable_cudnn_sdp, False)
+
+
+def without_tf32() -> AbstractContextManager[None]:
+    """Keep cuDNN from rounding float32 convolutions to TF32, as it does from Ampere on."""
+    setting = torch.backends.cudnn.conv, "fp32_precision"  # type: ignore[attr-defined]
+    return _process_setting("tf32", partial(getattr, *setting), partial(setattr, *setting), "ieee")
+
+
+_settings_lock = threading.Lock()
+_settings_before: defaultdict[str, list[Any]] = defaultdict(list)
 
 
 @contextmanager
-def without_tf32() -> Iterator[None]:
-    """Keep cuDNN from rounding float32 convolutions to TF32, as it does from Ampere on.
-
-    The setting holds for the whole process, so the last thread to leave restores the first value.
-    """
-    convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
-    with _tf32_lock:
-        _settings_before.append(convolutions.fp32_precision)
-        convolutions.fp32_precision = "ieee"
+def _process_setting(
+    name: str, read: Callable[[], Any], write: Callable[[Any], object], value: object
+) -> Iterator[None]:
+    """Change a setting of the whole process. The last thread to leave restores the first value."""
+    with _settings_lock:
+        _settings_before[name].append(read())
+        write(value)
     try:
         yield
     finally:
-        with _tf32_lock:
-            convolutions.fp32_precision = _settings_before.pop()
+        with _settings_lock:
+            write(_settings_before[name].pop())
 
 
 def in_float32(where: torch.Tensor) -> torch.autocast:
     """Leave mixed precision on a tensor's device, for coordinates and costs."""
-    return reduced_precision(where.device, bfloat16=False)
+    return torch.autocast(where.device.type, torch.bfloat16, enabled=False)
 
 
 def one_operator(function: Function) -> Function:

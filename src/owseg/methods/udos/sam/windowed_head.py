@@ -102,21 +102,24 @@ class SamMaskHead(MaskHead):
         self, maps: list[Tensor], prompts: Tensor, windows: Tensor, images: Tensor, lengths: Tensor
     ) -> tuple[Tensor, Tensor]:
         """Decode boxes whose windows are each padded to its length, and are sorted by that."""
-        owners, (rows, columns) = torch.repeat_interleave(lengths), maps[0].shape[1:3]
-        steps = torch.arange(len(owners)) - (lengths.cumsum(dim=0) - lengths)[owners]
+        boxes, cells, device = len(prompts), int(lengths.sum()), maps[0].device
+        buckets = [(len(list(same)), length) for length, same in groupby(lengths.tolist())]
+        is_padded = int(sides(windows).prod(dim=1).sum()) < cells
+        # The cells are listed on the device, since a host takes longer for it than a GPU decodes.
+        windows, images, lengths = (upload(each, device) for each in (windows, images, lengths))
+        owners = torch.repeat_interleave(lengths, output_size=cells)
+        steps = torch.arange(cells, device=device) - (lengths.cumsum(dim=0) - lengths)[owners]
+        rows, columns = maps[0].shape[1:3]
         index, is_padding = _cell_indices(windows[owners], steps, columns)
         index += images[owners] * rows * columns
-        boxes, cells, device = len(prompts), len(index), maps[0].device
-        buckets = [(len(list(same)), length) for length, same in groupby(lengths.tolist())]
-        padding = upload(is_padding, device) if is_padding.any() else None
         if maps[0].is_cpu and torch.is_autocast_enabled("cpu"):
             # In bfloat16 a CPU compiles kernels for each new shape, so dummy boxes round it up.
             spare_boxes, spare_cells = 2 + -(boxes + 2) % 8, 9 + -(cells + 9) % 256
             buckets += [(spare_boxes - 1, 1), (1, spare_cells - spare_boxes + 1)]
             prompts, index = F.pad(prompts, (0, 0, 0, spare_boxes)), F.pad(index, (0, spare_cells))
-        prompts, index = upload(prompts, device), upload(index, device)
         packed = [each.flatten(0, 2).index_select(0, index) for each in maps]
-        logits, iou_logits = self.pretrained(prompts, packed, Packing(buckets, padding))
+        packing = Packing(buckets, is_padding if is_padded else None)
+        logits, iou_logits = self.pretrained(upload(prompts, device), packed, packing)
         return logits[:cells], iou_logits[:boxes]
 
 
