@@ -29,12 +29,9 @@ CUTOUT = {"cutout": "features"}
 TEACHER = CUTOUT | {"teacher": True, "teacher_decay": 0.99, "pseudo_score": 0.7}
 HALF_THE_STEPS = {"min_steps": 3351, "max_steps": 3351}
 
-# The rest need a GPU. The papers' warm-up is longer than these runs, which have 699 steps.
+# For the papers' own recipes, on a GPU. Their warm-up is longer than these runs of 699 steps.
 ONE_GPU = {"warm_up_steps": 200, "precision": "bfloat16", "images_per_pass": 16, "workers": 4}
 ONE_GPU |= {"cache_gb": 0, "snap_masks_to_boxes": True, "choose_min_score": False, "scorings": 3}
-DINOV2 = {"encoders": ["timm/resnet18.a1_in1k", "facebook/dinov2-small"], "width": 64, "heads": 4}
-DINOV2 |= {"pixel_layers": 2, "pixel_hidden": 128, "mask_width": 32, "decoder_hidden": 256}
-DINOV2 |= {"epochs": 10, "batch_size": 8, "images_per_pass": 8, "workers": 0}
 
 
 @dataclass(frozen=True)
@@ -84,9 +81,6 @@ TRAININGS = {
     "maskrcnn-paper": Training(ONE_GPU, "maskrcnn-paper"),
     "udos-paper": Training(ONE_GPU, "udos-paper"),
     "udos-mcg-paper": Training(ONE_GPU | {"parts": "mcg"}, "udos-paper"),
-    "mask2former-dinov2": Training(DINOV2 | MASK2FORMER, "tois"),
-    "teacher-dinov2": Training(DINOV2 | TEACHER, "tois"),
-    "strict-teacher-dinov2": Training(DINOV2 | TEACHER | {"pseudo_score": 0.8}, "tois"),
 }
 
 
@@ -156,9 +150,6 @@ TOIS_ROWS = {
         ("teacher", "TOIS", "mask2former"),
         ("fixed-teacher", "TOIS with a fixed teacher", "mask2former"),
         ("foreground", "Foreground branch and Cutout alone", "mask2former"),
-        ("mask2former-dinov2", "Mask2Former on DINOv2", None),
-        ("teacher-dinov2", "TOIS on DINOv2", "mask2former-dinov2"),
-        ("strict-teacher-dinov2", "The same, at a threshold of 0.8", "mask2former-dinov2"),
         ("dropped", "Branch, 30% of instances dropped", None),
         ("dropped-consistency", "The same, with consistency", "dropped"),
         ("labels-50", "50% of the photos", None),

@@ -3,7 +3,7 @@
     python benchmarks/small/times.py COCO_FOLDER [--work DIR]
 
 That is the CPU time from a decoded photo to 300 encoded masks, with the encoder. The rows take
-turns on the first 10 photos. Those without a run of seed 0 under --work are left out.
+turns on the first 10 photos. Those without a finished run under --work are left out.
 """
 
 import argparse
@@ -25,10 +25,14 @@ from owseg.datasets.loading import read_dataset
 PHOTOS = 10
 
 
+def models_of(row: Row, runs: Path) -> list[Path]:
+    return sorted(runs.glob(f"{row.training}-[0-9]/model"))
+
+
 def segmenter(row: Row, runs: Path) -> Callable[[Image.Image], object]:
     if row.source:
         return partial(ALGORITHMS[row.source].run, settings=PartSettings())
-    model = owseg.load(runs / f"{row.training}-0", device="cpu", settings=row.changes)
+    model = owseg.load(models_of(row, runs)[0], device="cpu", settings=row.changes)
     return partial(model.predict, proposals=300)
 
 
@@ -42,7 +46,7 @@ def main() -> None:
     rows = {
         name: segmenter(row, runs)
         for name, row in METHOD_ROWS.items()
-        if row.source or (runs / f"{row.training}-0" / "model").exists()
+        if row.source or models_of(row, runs)
     }
     spent: Counter[str] = Counter()
     # The first turn warms up.
