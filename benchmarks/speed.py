@@ -86,8 +86,6 @@ def contestants(options: argparse.Namespace) -> dict[str, tuple[Callable[[str], 
         from transformers import pipeline
 
         works[AUTOMATIC] = pipeline("mask-generation", SAM, device=device), options.automatic
-        if device != "cpu":
-            works[AUTOMATIC][0](options.photos[0])
     return works
 
 

@@ -22,7 +22,7 @@ def test_the_settings_of_every_row_are_valid_and_selective_search_has_enough_par
     rows = runpy.run_path(str(folder / "rows.py"))
     for name, row in rows["ROWS"].items():
         training = rows["TRAININGS"][row.training]
-        values = read_recipe(training.recipe_file) | training.settings | row.changes
+        values = read_recipe(folder / f"{training.recipe}.toml") | training.settings | row.changes
         recipe = resolve(values)
         if recipe.loop.parts == "selective-search":
             assert recipe.parts.part_limit == 340, name

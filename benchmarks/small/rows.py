@@ -29,14 +29,10 @@ CUTOUT = {"cutout": "features"}
 TEACHER = CUTOUT | {"teacher": True, "teacher_decay": 0.99, "pseudo_score": 0.7}
 HALF_THE_STEPS = {"min_steps": 3351, "max_steps": 3351}
 
-# For the papers' own recipes, on a GPU. Their warm-up is longer than these runs of 699 steps.
-ONE_GPU = {"warm_up_steps": 200, "precision": "bfloat16", "images_per_pass": 16, "workers": 4}
-ONE_GPU |= {"cache_gb": 0, "snap_masks_to_boxes": True, "choose_min_score": False, "scorings": 3}
-
 
 @dataclass(frozen=True)
 class Training:
-    """A recipe of this folder or one of the papers, and changes to it.
+    """A recipe of this folder, and changes to it.
 
     Attributes:
         photos: the share of the photos whose labels are used.
@@ -51,11 +47,6 @@ class Training:
     instances: float = 1
     unlabelled: bool = False
     part_model: str | None = None
-
-    @property
-    def recipe_file(self) -> Path | str:
-        own = Path(__file__).with_name(f"{self.recipe}.toml")
-        return self.recipe if self.recipe.endswith("-paper") else own
 
 
 TRAININGS = {
@@ -78,9 +69,6 @@ TRAININGS = {
     "ldet": Training(ONE_STAGE | NO_IOU | LDET),
     "ggn": Training(ONE_STAGE | NO_IOU | GGN, part_model="affinity"),
     "udos-regions": Training(MCG | REGIONS | FIRST_MASKS),
-    "maskrcnn-paper": Training(ONE_GPU, "maskrcnn-paper"),
-    "udos-paper": Training(ONE_GPU, "udos-paper"),
-    "udos-mcg-paper": Training(ONE_GPU | {"parts": "mcg"}, "udos-paper"),
 }
 
 
@@ -134,15 +122,6 @@ UDOS_ROWS = {
     "no-class": Row("no class score", changes={"class_score": "none"}),
 }
 
-PAPER_ROWS = {
-    "maskrcnn-paper": Row("Mask R-CNN", training="maskrcnn-paper", paper=(25.1, 20.5)),
-    "udos-paper": Row("UDOS", training="udos-paper", paper=(33.5, 31.6)),
-    "udos-mcg-paper": Row("UDOS on MCG", training="udos-mcg-paper", paper=(32.4, 29.4)),
-    "mcg-first-masks-paper": Row(
-        "UDOS on MCG, first stage's masks", training="udos-mcg-paper", changes=FIRST_MASKS
-    ),
-}
-
 TOIS_ROWS = {
     name: Row(title, training=name, against=against)
     for name, title, against in (
@@ -158,4 +137,4 @@ TOIS_ROWS = {
     )
 }
 
-ROWS = METHOD_ROWS | UDOS_ROWS | PAPER_ROWS | TOIS_ROWS
+ROWS = METHOD_ROWS | UDOS_ROWS | TOIS_ROWS

@@ -1,7 +1,6 @@
 """Train and score rows of the small benchmark, and save each image's hits in results/.
 
     python benchmarks/small/run.py COCO_FOLDER ROW... [--seed N] [--work DIR] [--choosing]
-                                   [--device D]
 
 COCO_FOLDER holds train.json and val.json beside their photos. Features, parts and runs are kept
 under --work, so rows share them, and a stopped row goes on from its checkpoint.
@@ -71,36 +70,31 @@ def part_masks(source: str, val: Dataset, work: Path) -> Iterator[owseg.Instance
     return map(store.read, val.samples)
 
 
-def trained(name: str, seed: int, data: Path, work: Path, device: str) -> Path:
+def trained(name: str, seed: int, data: Path, work: Path) -> Path:
     """Train, or finish training. A run with other settings or data is refused, not reused."""
     run, training = work / "runs" / f"{name}-{seed}", TRAININGS[name]
     folders = {"cache_dir": str(work / "features"), "parts_dir": str(work / "parts")}
     if training.part_model:
-        folders["parts"] = str(trained(training.part_model, seed, data, work, device))
+        folders["parts"] = str(trained(training.part_model, seed, data, work))
     return owseg.train(
         subset(data, training.photos, training.instances, work / "data"),
         run,
         images=data.with_suffix(""),
         unlabelled=data.with_suffix("") if training.unlabelled else None,
-        val=data.with_name("val.json") if "scorings" in training.settings else None,
-        recipe=training.recipe_file,
+        recipe=Path(__file__).with_name(f"{training.recipe}.toml"),
         seen="voc",
         seed=seed,
-        settings=folders | {"cache_gb": CACHE_GB} | training.settings,
+        settings=training.settings | folders | {"cache_gb": CACHE_GB},
         resume=(run / "last" / RECORD).exists(),
-        device=device,
+        device="cpu",
     ).model
 
 
-def proposals(
-    folder: Path, row: Row, val: Dataset, work: Path, device: torch.device
-) -> Iterator[owseg.Instances]:
+def proposals(folder: Path, row: Row, val: Dataset, work: Path) -> Iterator[owseg.Instances]:
     config, encoder, network = open_network(folder, read_record(folder), row.changes)
-    gigabytes = TRAININGS[row.training].settings.get("cache_gb", CACHE_GB)
-    cache = FeatureCache(work / "features", gigabytes, encoder.to(device), config, device)
-    network = network.to(device).eval()
+    cache = FeatureCache(work / "features", CACHE_GB, encoder, config, torch.device("cpu"))
     for sample in track(val.samples, "Scoring"):
-        runner = CachedRunner(network, cache.features(sample))
+        runner = CachedRunner(network.eval(), cache.features(sample))
         model = owseg.Model(row.title, config, runner)
         yield model.predict(sample.photo(), proposals=PROPOSALS)
 
@@ -137,12 +131,11 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--work", type=Path, default=Path("runs/small"))
     parser.add_argument("--choosing", action="store_true")
-    parser.add_argument("--device", default="cpu")
     options = parser.parse_args()
     logging.basicConfig(format="%(message)s")
     tune_for_images()
 
-    train, work, device = options.coco / "train.json", options.work, options.device
+    train, work = options.coco / "train.json", options.work
     val = read_dataset(train if options.choosing else options.coco / "val.json", photos=True)
     val = unlearned(val) if options.choosing else val
     models: dict[str, Path] = {}
@@ -152,9 +145,8 @@ def main() -> None:
             seed, found = 0, part_masks(row.source, val, work)
         else:
             if row.training not in models:
-                models[row.training] = trained(row.training, options.seed, train, work, device)
-            found = proposals(models[row.training], row, val, work, torch.device(device))
-            seed = options.seed
+                models[row.training] = trained(row.training, options.seed, train, work)
+            seed, found = options.seed, proposals(models[row.training], row, val, work)
         content = json.dumps(hit_counts(name, val, found), separators=(",", ":"))
         if not options.choosing:
             (RESULTS / f"{name}.{seed}.json").write_text(content + "\n")
