@@ -42,16 +42,6 @@ def test_batch_norm_stays_frozen_in_the_stages_that_train(random_resnet):
     assert torch.equal(trained, evaluated)
 
 
-def test_mixed_precision_keeps_a_resnets_maps_in_bfloat16(random_resnet):
-    stages = FrozenEncoder([random_resnet], 64, trained_stages=1).trained()
-    maps = {"resnet.stage16": torch.ones(1, 256, 4, 4)}
-    with torch.autocast("cpu", torch.bfloat16):
-        rounded = stages(maps)["resnet.stage32"]
-    assert rounded.dtype == torch.bfloat16
-    exact = stages(maps)["resnet.stage32"]
-    assert (rounded - exact).norm() < 0.02 * exact.norm()
-
-
 @pytest.mark.parametrize(
     ("architecture", "trained_stages", "size"),
     [

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from timm.layers.norm_act import freeze_batch_norm_2d
 from timm.models import swin_transformer as swin
 from torch import Tensor, nn
-from torchvision.ops import FrozenBatchNorm2d, Permute, StochasticDepth
+from torchvision.ops import Permute, StochasticDepth
 
 from owseg.nn.encoders.pretrained import Pretrained
 
@@ -45,14 +45,6 @@ def load_backbone(checkpoint: Pretrained) -> Backbone:
     return _load_swin(checkpoint) if is_swin else _load_resnet(checkpoint)
 
 
-class FusedFrozenBatchNorm(FrozenBatchNorm2d):  # type: ignore[misc]
-    """Takes one kernel and keeps bfloat16 maps so. torchvision's widens them to float32."""
-
-    def forward(self, maps: Tensor) -> Tensor:
-        statistics = self.running_mean, self.running_var
-        return F.batch_norm(maps, *statistics, self.weight, self.bias, eps=self.eps)
-
-
 def _load_resnet(checkpoint: Pretrained) -> Backbone:
     """Batch norm stays frozen in the stages that train too, as is usual for detectors."""
     with torch.device("meta"):
@@ -60,9 +52,6 @@ def _load_resnet(checkpoint: Pretrained) -> Backbone:
     weights = {k: v for k, v in checkpoint.tensors().items() if not k.startswith("fc.")}
     net.load_state_dict(weights, assign=True)
     net = freeze_batch_norm_2d(net)
-    for module in net.modules():
-        if isinstance(module, FrozenBatchNorm2d):
-            module.__class__ = FusedFrozenBatchNorm
     stem = nn.Sequential(net.conv1, net.bn1, net.act1, net.maxpool)
     stages = [net.layer1, net.layer2, net.layer3, net.layer4]
     return Backbone("resnet", stem, stages, net.num_features // 8)
