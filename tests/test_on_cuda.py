@@ -15,8 +15,8 @@ from processes import launch
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
 
 
-def losses(run):
-    lines = (run.model.parent / "metrics.jsonl").read_text().splitlines()
+def losses(folder):
+    lines = (folder / "metrics.jsonl").read_text().splitlines()
     return [json.loads(line)["loss"] for line in lines]
 
 
@@ -38,8 +38,8 @@ def photos(shapes):
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 def test_the_first_loss_is_the_cpus(runs, precision):
     """The devices draw different random numbers, and so sample other boxes and points."""
-    first, second = losses(runs["cuda", precision])
-    assert first == pytest.approx(losses(runs["cpu", "float32"])[0], rel=0.1)
+    first, second = losses(runs["cuda", precision].model.parent)
+    assert first == pytest.approx(losses(runs["cpu", "float32"].model.parent)[0], rel=0.1)
     assert np.isfinite(second)
 
 
@@ -60,16 +60,18 @@ def test_every_method_predicts_in_bfloat16(runs, photos):
 
 def test_a_model_learns_in_mixed_precision_with_workers(shapes, tiny_settings, tmp_path):
     settings = tiny_settings | {"precision": "bfloat16"}
-    run = owseg.train(shapes, tmp_path, val=shapes, steps=200, settings=settings)
+    run = owseg.train(shapes, tmp_path, val=shapes, steps=200, settings=settings, device="cuda")
     assert run.scores.mask["AP"] > 70
 
 
 def test_bfloat16_keeps_objects_prompts_and_descriptors(tiny_run, tiny_model, photos):
-    cpu, gpu = tiny_model.encode(photos[0]), owseg.load(tiny_run.model).encode(photos[0])
+    def on_gpu(precision):
+        return owseg.load(tiny_run.model, device="cuda", precision=precision).encode(photos[0])
+
+    cpu, gpu, exact = tiny_model.encode(photos[0]), on_gpu("bfloat16"), on_gpu("float32")
     objects = cpu.objects()
     assert objects.masks.iou(gpu.objects().masks).max(axis=1).min() > 0.9
     assert (cpu.describe(objects) * gpu.describe(objects)).sum(axis=1).min() > 0.99
-    exact = owseg.load(tiny_run.model, precision="float32").encode(photos[0])
     expected, found = (each.prompt_boxes(objects.boxes).masks for each in (cpu, exact))
     assert (expected.dense() != found.dense()).mean() < 0.001
 
@@ -83,8 +85,10 @@ def test_a_checkpoint_of_the_gpu_goes_on_on_a_cpu(shapes, tiny_settings, tmp_pat
     settings = tiny_settings | {"checkpoint_every": 2, "workers": 0}
     with patch.object(RunFolder, "add_metrics", stop_at_three), pytest.raises(KeyboardInterrupt):
         owseg.train(shapes, tmp_path, steps=5, settings=settings, device="cuda")
-    resumed = losses(owseg.train(shapes, tmp_path, resume=True, device="cpu"))
-    assert np.isfinite(resumed).tolist() == [True] * 5
+    before = losses(tmp_path)
+    owseg.train(shapes, tmp_path, resume=True, device="cpu")
+    assert losses(tmp_path)[:2] == before[:2]
+    assert np.isfinite(losses(tmp_path)).tolist() == [True] * 5
 
 
 def test_two_processes_on_one_gpu_are_refused(shapes, tiny_settings, tmp_path):
