@@ -1,6 +1,5 @@
 """Training and prediction on a real NVIDIA GPU, against the CPU. Without one, they are skipped."""
 
-import json
 from unittest.mock import patch
 
 import numpy as np
@@ -10,14 +9,13 @@ import torch
 import owseg
 from owseg import UsageError
 from owseg.training.run_folder import RunFolder
-from processes import launch
+from processes import launch, lines_in
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
 
 
 def losses(folder):
-    lines = (folder / "metrics.jsonl").read_text().splitlines()
-    return [json.loads(line)["loss"] for line in lines]
+    return list(RunFolder(folder).losses().values())
 
 
 @pytest.fixture(scope="module")
@@ -89,6 +87,7 @@ def test_a_checkpoint_of_the_gpu_goes_on_on_a_cpu(shapes, tiny_settings, tmp_pat
     owseg.train(shapes, tmp_path, resume=True, device="cpu")
     assert losses(tmp_path)[:2] == before[:2]
     assert np.isfinite(losses(tmp_path)).tolist() == [True] * 5
+    assert lines_in(tmp_path / "metrics.jsonl") == 5
 
 
 def test_two_processes_on_one_gpu_are_refused(shapes, tiny_settings, tmp_path):

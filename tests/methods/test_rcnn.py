@@ -177,6 +177,7 @@ def test_either_stage_can_draw_the_masks_of_the_refined_boxes(build, features, r
     set_output(without.refiner.mask_iou, 99)
     others = without(features, SIZE)[0]
     assert found.logits.amax(dim=(1, 2)).unique().tolist() == [logit]
+    assert torch.equal(found.regions, build()(features, SIZE)[0].regions)
     assert torch.equal(found.regions, others.regions)
     # The score is the cube root of three factors, of which only the mask IoU differs.
     torch.testing.assert_close(

@@ -133,6 +133,17 @@ def test_a_cpu_that_would_overflow_gets_coarser_weights_and_like_features(monkey
     assert coarser < 0.99 < coarse
 
 
+def test_coarser_weights_give_like_features_to_the_finest(model, monkeypatch):
+    if shipped.weight_levels() < 127:
+        pytest.skip("needs a CPU whose sums do not overflow with 127 levels")
+    objects, features = model.predict(PHOTO, 5), []
+    for levels in (127, 64):
+        monkeypatch.setattr(shipped, "weight_levels", lambda levels=levels: levels)
+        features.append(owseg.load(device="cpu", settings=SMALL).encode(PHOTO).describe(objects))
+    cosines = np.multiply(*features).sum(axis=1)
+    assert 0.99 < cosines.min() < 0.99999
+
+
 @pytest.mark.parametrize("shape", [(1, 1), (20, 900), (700, 30)])
 def test_any_shape_of_photo_will_do(model, shape):
     photo = np.random.default_rng(0).integers(0, 256, (*shape, 3), np.uint8)
