@@ -18,8 +18,8 @@ from owseg import Instances
 from owseg.core.sample import Sample
 from owseg.datasets.loading import read_dataset
 from owseg.evaluation.matching import THRESHOLDS, assign
-from owseg.inference.examples.fitted import Examples
-from owseg.inference.examples.from_data import example_photo
+from owseg.naming.fitted import Examples
+from owseg.naming.from_data import example_photo
 
 EXAMPLES = 3
 COLUMNS = ("F1, none", "F1, 1", "F1, 3", "names", "of all", "fit, s")

@@ -9,8 +9,8 @@ from scipy import ndimage
 from owseg.core.images import read_image
 from owseg.core.instances import Instances
 from owseg.core.masks import Masks
-from owseg.inference.examples.described import DescribedMasks
 from owseg.inference.model import Model
+from owseg.naming.described import DescribedMasks
 
 COLOURS = {"red": (220, 30, 30), "blue": (30, 30, 220), "green": (30, 170, 30)}
 SMALLEST_SUGGESTED = 0.01

@@ -5,7 +5,7 @@ import pytest
 import owseg
 from builders import coco_rle, rectangles, write_json
 from fake_model import FakeModel, centres
-from owseg.inference.examples.from_data import choose_examples, fit_examples
+from owseg.naming.from_data import choose_examples, fit_examples
 
 SIZE = (240, 320)
 

@@ -21,8 +21,8 @@ from owseg.exporting.parity import agreement, parities
 from owseg.exporting.tracing import EXAMPLE_SIZE, Piece, trace, with_functions
 from owseg.inference.graphs import runner, session
 from owseg.inference.graphs.session import Graph
+from owseg.methods.owsegnet.mask_heads import RoiMaskHead
 from owseg.methods.udos.grouping import cluster, part_affinity
-from owseg.methods.udos.sam.mask_heads import RoiMaskHead
 from owseg.postprocess.settings import ImageSettings
 from runners import FakeRunner
 

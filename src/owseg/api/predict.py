@@ -30,8 +30,8 @@ from owseg.datasets.media import Photos, file_of
 from owseg.formats.annotations import UNNAMED
 from owseg.formats.writers import COCO, output_of
 from owseg.formats.writing import Export
-from owseg.inference.examples.storage import write_examples
 from owseg.inference.model import Model
+from owseg.naming.storage import write_examples
 
 
 @dataclass(frozen=True)

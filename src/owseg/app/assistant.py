@@ -15,8 +15,8 @@ from owseg.core.errors import InputError, OwsegError, UsageError
 from owseg.core.instances import Instances
 from owseg.core.progress import log
 from owseg.inference.encoded_image import EncodedImage
-from owseg.inference.examples.described import DescribedMasks
 from owseg.inference.model import Model
+from owseg.naming.described import DescribedMasks
 
 PHOTOS_AHEAD = 3
 PHOTOS_KEPT = 6

@@ -18,8 +18,8 @@ from owseg.core.progress import log
 from owseg.core.storage.files import replacing
 from owseg.datasets.media import stamp_of
 from owseg.inference.encoded_image import EncodedImage
-from owseg.inference.examples.described import DescribedMasks, ExamplePhoto
-from owseg.inference.examples.fitted import MOST_PHOTOS, Examples, photos_to_fit
+from owseg.naming.described import DescribedMasks, ExamplePhoto
+from owseg.naming.fitted import MOST_PHOTOS, Examples, photos_to_fit
 
 CACHE = ".cache"
 CACHED_FILES = f"[0-9]*-{'[0-9a-f]' * 64}.npz"

@@ -13,8 +13,8 @@ from owseg.exporting.functions import STANDARD
 from owseg.exporting.operators import check_count
 from owseg.exporting.tracing import EXAMPLE_SIZE, Piece, Tensors, trace, with_functions
 from owseg.inference.model_folder import GRAPH, MASK_GRAPH
-from owseg.methods.udos.sam.mask_heads import MaskHead
-from owseg.methods.udos.sam.prompt_decoder import PromptDecoder
+from owseg.methods.owsegnet.mask_heads import MaskHead
+from owseg.methods.owsegnet.prompt_decoder import PromptDecoder
 from owseg.nn.encoders.frozen import FrozenEncoder
 from owseg.nn.features import Features
 from owseg.nn.network import Network

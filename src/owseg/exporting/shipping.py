@@ -27,8 +27,8 @@ from owseg.inference.graphs.shipped import (
     shipped_kinds,
 )
 from owseg.inference.model_folder import RECORD, SHIPPED, SHIPPED_GRAPHS, ModelRecord, read_record
+from owseg.methods.owsegnet.prompt_decoder import PromptDecoder
 from owseg.methods.registry import METHODS
-from owseg.methods.udos.sam.prompt_decoder import PromptDecoder
 from owseg.nn.config import NetworkConfig
 from owseg.nn.encoders.frozen import FrozenEncoder
 

@@ -13,11 +13,11 @@ from owseg.core.images import size_of
 from owseg.core.instances import Instances
 from owseg.core.masks import Masks
 from owseg.core.regions import Candidates
-from owseg.inference.examples.described import PROPOSALS, DescribedMasks, objects_then_proposals
-from owseg.inference.examples.fitted import Examples
-from owseg.inference.examples.selector import MIN_SCORE
 from owseg.inference.prompts import Prompter
 from owseg.inference.runner import Runner, propose_enough, propose_in_batches, views_of
+from owseg.naming.described import PROPOSALS, DescribedMasks, objects_then_proposals
+from owseg.naming.fitted import Examples
+from owseg.naming.selector import MIN_SCORE
 from owseg.postprocess.answers import MOST_PROPOSALS, Answer, Objects, Proposals, as_instances
 from owseg.postprocess.selection import with_one_owner
 from owseg.postprocess.settings import ImageSettings

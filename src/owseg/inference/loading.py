@@ -8,7 +8,6 @@ from typing import Any
 from owseg.core.errors import InputError, UsageError, validated
 from owseg.core.storage.files import sha256_of
 from owseg.core.types import PathLike
-from owseg.inference.examples.storage import read_examples
 from owseg.inference.graphs.exported import ExportedSettings, open_export
 from owseg.inference.migrations import EVERY_METHOD, digested_settings
 from owseg.inference.model import Model, check_threads
@@ -25,6 +24,7 @@ from owseg.inference.model_folder import (
 )
 from owseg.inference.runner import Runner
 from owseg.inference.runtimes import PRECISIONS, RUNTIMES, Target, choice, open_model
+from owseg.naming.storage import read_examples
 from owseg.postprocess.settings import ImageSettings
 
 

@@ -22,9 +22,6 @@ from owseg.core.types import PathLike
 from owseg.datasets.loading import Reading
 from owseg.datasets.video import Video, is_video
 from owseg.inference.encoded_image import EncodedImage, answer_for, check_request
-from owseg.inference.examples.fitted import Examples
-from owseg.inference.examples.from_data import choose_examples, fit_examples
-from owseg.inference.examples.storage import write_examples
 from owseg.inference.model_folder import (
     EXAMPLES,
     RECORD,
@@ -35,12 +32,15 @@ from owseg.inference.model_folder import (
     write_record,
 )
 from owseg.inference.runner import Runner, propose_in_batches, views_of
-from owseg.inference.tracking.detections import detect
+from owseg.naming.fitted import Examples
+from owseg.naming.from_data import choose_examples, fit_examples
+from owseg.naming.storage import write_examples
 from owseg.postprocess.selection import with_one_owner
 from owseg.postprocess.settings import ImageSettings
+from owseg.tracking.detections import detect
 
 if TYPE_CHECKING:
-    from owseg.inference.tracking.tracker import Tracker
+    from owseg.tracking.tracker import Tracker
 
 __all__ = ["KEY_EVERY", "Model", "check_request", "check_threads", "check_tracking"]
 
@@ -230,7 +230,7 @@ class Model:
         check_tracking(key_every)
         if self.origin and is_exported(self.origin.folder):
             raise UsageError("An exported model has no features to track with. Use its original.")
-        from owseg.inference.tracking.tracker import Tracker
+        from owseg.tracking.tracker import Tracker
 
         return Tracker(
             lambda photo: detect(self.encode(photo), self.examples, min_score, tile),

@@ -14,7 +14,7 @@ from owseg.core.masks import Masks
 from owseg.core.regions import Candidates, GridOutputs, Stage
 from owseg.core.types import Size
 from owseg.inference.descriptors import describe_masks
-from owseg.methods.udos.sam.prompt_decoder import PromptDecoder
+from owseg.methods.owsegnet.prompt_decoder import PromptDecoder
 from owseg.nn.encoders.frozen import FrozenEncoder
 from owseg.nn.features import Features
 from owseg.nn.network import Network

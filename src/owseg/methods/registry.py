@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from owseg.methods.ggn.affinity import Affinity, AffinityConfig, AffinityObjective
+from owseg.methods.owsegnet.config import UdosConfig
+from owseg.methods.owsegnet.model import build_udos
+from owseg.methods.owsegnet.objective import UdosObjective
 from owseg.methods.rcnn import build_rcnn, rcnn_objective
 from owseg.methods.ssn import Ssn, SsnConfig, SsnObjective
 from owseg.methods.tois.config import ToisConfig
 from owseg.methods.tois.model import Tois
 from owseg.methods.tois.objective import ToisObjective
 from owseg.methods.udos.config import RcnnConfig
-from owseg.methods.udos.sam.config import UdosConfig
-from owseg.methods.udos.sam.model import build_udos
-from owseg.methods.udos.sam.objective import UdosObjective
 from owseg.nn.config import NetworkConfig
 from owseg.nn.encoders.frozen import FrozenEncoder
 from owseg.nn.network import Network

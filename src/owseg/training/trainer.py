@@ -18,8 +18,6 @@ from owseg.core.sample import Sample
 from owseg.core.storage.files import write_json
 from owseg.core.types import Size
 from owseg.formats.records import read_json
-from owseg.inference.examples.from_data import fit_names
-from owseg.inference.examples.storage import write_examples
 from owseg.inference.model import Model
 from owseg.inference.model_folder import (
     EXAMPLES,
@@ -31,6 +29,8 @@ from owseg.inference.model_folder import (
 )
 from owseg.inference.torch_runner import TorchRunner
 from owseg.inference.weights import holds_tensors, read_tensors, restore
+from owseg.naming.from_data import fit_names
+from owseg.naming.storage import write_examples
 from owseg.nn.encoders.frozen import FrozenEncoder
 from owseg.nn.network import Network
 from owseg.scenes.library import Library

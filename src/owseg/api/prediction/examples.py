@@ -9,10 +9,10 @@ from owseg.core.distributed import on_rank_zero
 from owseg.core.errors import OwsegError, UsageError
 from owseg.core.sample import Dataset
 from owseg.core.types import PathLike
-from owseg.inference.examples.fitted import Examples
-from owseg.inference.examples.from_data import choose_examples, digest_of, fit_examples
-from owseg.inference.examples.storage import read_examples
 from owseg.inference.model import Model
+from owseg.naming.fitted import Examples
+from owseg.naming.from_data import choose_examples, digest_of, fit_examples
+from owseg.naming.storage import read_examples
 
 READING_ARGUMENT = re.compile(r"`(images|split|exif|crowds)\b")
 

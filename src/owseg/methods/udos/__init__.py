@@ -5,5 +5,4 @@
 - refinement.py (3.3): second RoI heads refine and rank the parts and the groups.
 - model.py and objective.py put these together for prediction and for training.
 
-sam/ holds the variant that ships, `method = "udos"`: the same steps on frozen SAM 2 and DINOv2.
 """

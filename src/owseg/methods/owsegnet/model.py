@@ -1,0 +1,183 @@
+"""The shipped network. It follows UDOS's pipeline (section 3), with each stage passed in."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import accumulate, pairwise
+
+import torch
+from torch import Tensor, nn
+
+from owseg.core.errors import UsageError
+from owseg.core.regions import BoxOutputs, Candidates
+from owseg.core.types import Size
+from owseg.methods.mask_rcnn.sampling import padded
+from owseg.methods.owsegnet.box_head import RoiBoxHead
+from owseg.methods.owsegnet.config import UdosConfig
+from owseg.methods.owsegnet.mask_heads import MaskHead, RoiMaskHead
+from owseg.methods.owsegnet.twins import boost_twins
+from owseg.methods.owsegnet.windowed_head import SamMaskHead
+from owseg.methods.udos.grouping import Grouping, group_parts
+from owseg.nn.box_heads import DenseBoxHead, ScoredBoxes
+from owseg.nn.boxes import clip, image_indices, nms_top_k
+from owseg.nn.encoders.frozen import FrozenEncoder
+from owseg.nn.features import Features
+from owseg.nn.network import Network
+from owseg.nn.precision import as_float32, in_float32
+from owseg.nn.pyramid import FeaturePyramid, Pyramid
+from owseg.postprocess.regrowing import masks_for_boxes
+
+PARTS_PER_MASK = 3
+GROUPING_BINS = 5
+TWIN_BINS = 3
+
+
+class Udos(Network):
+    """Predicts parts and objects, groups them, refines both and ranks the result.
+
+    Args:
+        pyramid: (features, size) to a `FeaturePyramid`.
+        part_head: a pyramid to (B, M) `ScoredBoxes`.
+        box_head: (pyramid, boxes, their images) to `ScoredBoxes`, one for each.
+    """
+
+    config: UdosConfig
+
+    def __init__(
+        self,
+        config: UdosConfig,
+        pyramid: nn.Module,
+        part_head: nn.Module,
+        box_head: nn.Module,
+        mask_head: MaskHead,
+    ) -> None:
+        super().__init__(config)
+        self.pyramid = pyramid
+        self.part_head = part_head
+        self.box_head = box_head
+        self.mask_head = mask_head
+
+    @torch.no_grad()
+    def best_parts(
+        self, pyramid: FeaturePyramid, cells: ScoredBoxes, sizes: Sequence[Size], count: int
+    ) -> tuple[ScoredBoxes, Grouping]:
+        """Keep up to `count` cells of each image, padded to (B, N), and group them."""
+        boxes = torch.stack([clip(cells.boxes[i], size) for i, size in enumerate(sizes)])
+        scores, iou = cells.scores, self.config.part_nms
+        kept = [nms_top_k(boxes[i], scores[i], iou, count) for i in range(len(sizes))]
+        index, is_part = padded(kept)
+        parts = ScoredBoxes(
+            boxes.gather(1, index[..., None].expand(-1, -1, 4)),
+            cells.object_logits.gather(1, index),
+            cells.iou_logits.gather(1, index),
+        )
+        return parts, group_parts(pyramid, parts.boxes, is_part, self.config, GROUPING_BINS)
+
+    def refine(self, pyramid: FeaturePyramid, boxes: list[Tensor]) -> list[ScoredBoxes]:
+        """Refine each image's (N, 4) boxes, all in one pass."""
+        refined: ScoredBoxes = self.box_head(pyramid, torch.cat(boxes), image_indices(boxes))
+        edges = accumulate((own.shape[0] for own in boxes), initial=0)
+        return [refined[start:stop] for start, stop in pairwise(edges)]
+
+    def propose(self, features: Features, size: Size, count: int) -> list[Candidates]:
+        pyramid, parts, grouping = self._first_stage(features, size, count)
+        return self._masks(pyramid, *self._detect(pyramid, parts, grouping, count))
+
+    def stages(self, features: Features, size: Size, count: int) -> list[dict[str, Candidates]]:
+        pyramid, parts, grouping = self._first_stage(features, size, count)
+        refined = self._masks(pyramid, *self._detect(pyramid, parts, grouping, count))
+        sizes, is_part = [size] * len(refined), grouping.is_valid[:, : parts.boxes.shape[1]]
+        images, valid = torch.nonzero(is_part)[:, 0].cpu(), parts[is_part]
+        maps = self.mask_head.maps(pyramid, sizes)
+        masks = self.mask_head.decode(maps, sizes, valid.boxes.cpu(), images).candidates()
+        masks = replace(masks, scores=valid.scores.cpu().numpy())
+        by_image = [masks.where(images.numpy() == i) for i in range(len(sizes))]
+        return grouping.stages(by_image, refined)
+
+    def outputs(self, features: Features, size: Size, count: int) -> BoxOutputs[Tensor]:
+        pyramid, parts, grouping = self._first_stage(features, size, count)
+        (boxes,), (scores,) = self._detect(pyramid, parts, grouping, count)
+        return BoxOutputs(boxes, scores, self.mask_head.maps(pyramid, [size]))
+
+    def _first_stage(
+        self, features: Features, size: Size, count: int
+    ) -> tuple[FeaturePyramid, ScoredBoxes, Grouping]:
+        # bfloat16 has eight bits, too few for coordinates, and the box heads are cheap.
+        with in_float32(next(self.parameters())):
+            pyramid = self.pyramid(as_float32(features), size)
+            cells = self.part_head(pyramid)
+            sizes = [size] * int(cells.boxes.shape[0])
+            return pyramid, *self.best_parts(pyramid, cells, sizes, PARTS_PER_MASK * count)
+
+    def _detect(
+        self, pyramid: FeaturePyramid, parts: ScoredBoxes, grouping: Grouping, count: int
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        """Return the best `count` refined boxes of each image, and their scores."""
+        proposals = with_groups(parts, grouping)
+        with in_float32(parts.boxes):
+            refined = self.refine(pyramid, [own.boxes for own in proposals])
+        config, boxes, scores = self.config, [], []
+        for first, second in zip(proposals, refined, strict=True):
+            # The paper takes class score and box IoU from the refiner alone. The geometric mean
+            # of both stages' estimates ranks better when there are few images to learn from.
+            both = first.scores * second.scores
+            both = both * second.object_logits.sigmoid() ** config.objectness_power
+            best = nms_top_k(second.boxes, both, config.box_nms, 2 * count)
+            boxes.append(clip(second.boxes[best], pyramid.size))
+            scores.append(both[best])
+        return self._with_twins(pyramid, boxes, scores, count)
+
+    def _with_twins(
+        self, pyramid: FeaturePyramid, boxes: list[Tensor], scores: list[Tensor], count: int
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        """Let like boxes raise each other's scores, and keep each image's best `count`."""
+        best_boxes, best_scores, start = [], [], 0
+        with in_float32(boxes[0]):
+            pooled = pyramid.pool(torch.cat(boxes), image_indices(boxes), TWIN_BINS).mean(
+                dim=(2, 3)
+            )
+            for own, products in zip(boxes, scores, strict=True):
+                looks, start = pooled[start : start + own.shape[0]], start + own.shape[0]
+                # A mask's score is the cube root of such a product, and is what gets raised.
+                boosted = boost_twins(products ** (1 / 3), own, looks, self.config.twin_boost) ** 3
+                top, index = boosted.topk(min(count, own.shape[0]))
+                best_boxes.append(own[index])
+                best_scores.append(top)
+        return best_boxes, best_scores
+
+    def _masks(
+        self, pyramid: FeaturePyramid, boxes: list[Tensor], scores: list[Tensor]
+    ) -> list[Candidates]:
+        sizes = [pyramid.size] * len(boxes)
+        maps = self.mask_head.maps(pyramid, sizes)
+        return masks_for_boxes(
+            lambda *rois: self.mask_head.decode(maps, sizes, *map(torch.tensor, rois)).candidates(),
+            torch.cat(boxes).cpu().numpy(),
+            torch.cat(scores).cpu().numpy(),
+            [len(own) for own in boxes],
+            pyramid.size,
+            self.config.regrow_rounds,
+        )
+
+
+def with_groups(parts: ScoredBoxes, grouping: Grouping) -> list[ScoredBoxes]:
+    """Return each image's boxes to refine: its parts, then their groups with mean logits."""
+    logits = map(grouping.with_means, (parts.object_logits, parts.iou_logits))
+    slots = ScoredBoxes(grouping.with_boxes(parts.boxes), *logits)
+    return [slots[i][torch.nonzero(own)[:, 0]] for i, own in enumerate(grouping.is_valid)]
+
+
+def build_udos(config: UdosConfig, encoder: FrozenEncoder) -> Udos:
+    """Wire the stages that `config` names onto an encoder."""
+    width = config.width
+    pyramid = Pyramid(encoder.taps, encoder.trained(), width, config.channel_dropout)
+    return Udos(
+        config, pyramid, DenseBoxHead(width), RoiBoxHead(width), _mask_head(config, encoder)
+    )
+
+
+def _mask_head(config: UdosConfig, encoder: FrozenEncoder) -> MaskHead:
+    if config.mask_head == "roi":
+        return RoiMaskHead(config.width)
+    if checkpoint := encoder.sam_checkpoint:
+        return SamMaskHead(checkpoint, config.width, config.window_margin)
+    raise UsageError("mask_head=sam needs SAM 2 among the encoders. Add it, or set mask_head=roi.")

@@ -1,0 +1,88 @@
+"""Fitting examples, and applying them to a photo's proposals."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from owseg.core.errors import UsageError
+from owseg.core.instances import Instances
+from owseg.naming.described import DescribedMasks, ExamplePhoto
+from owseg.naming.namer import Namer
+from owseg.naming.selector import MIN_SCORE, Selector
+from owseg.postprocess.selection import rank_proposals
+
+MOST_PHOTOS = 40
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    """What was learned from labelled photos.
+
+    Attributes:
+        selector: a trained model has none, since its network has learned what to find.
+        class_ids: the id of each name that a mask can get, numbered as in COCO.
+        digest: a hash of the photos and labels, if they came from a dataset.
+    """
+
+    namer: Namer
+    selector: Selector | None
+    class_ids: dict[str, int]
+    digest: str = ""
+
+    @classmethod
+    def fit(cls, photos: Sequence[ExamplePhoto]) -> "Examples":
+        """Learn from photos that hold at least one label between them. See `photos_to_fit`."""
+        if not any(len(photo.labels) and len(photo.proposals) for photo in photos):
+            raise UsageError("Examples need a photo with a labelled object and with proposals.")
+        namer = Namer.fit([photo.labels for photo in photos])
+        class_ids = {name: i for i, name in enumerate(namer.classes, start=1)}
+        return cls(namer, Selector.fit(photos), class_ids)
+
+    def objects(self, proposals: DescribedMasks, min_score: float | None = None) -> Instances:
+        """Choose the wanted, distinct objects among a photo's proposals, named and best first."""
+        assert self.selector is not None
+        least = MIN_SCORE if min_score is None else min_score
+        return self.selector.distinct(self._rescored(proposals, least))
+
+    def proposals(self, proposals: DescribedMasks, count: int, min_score: float = 0) -> Instances:
+        """Rank a photo's proposals anew, and return the best `count` with their names."""
+        ranked = rank_proposals(self._rescored(proposals, min_score).instances)[:count]
+        assert ranked.scores is not None
+        return ranked[ranked.scores >= min_score]
+
+    def names(self, descriptors: NDArray[np.float32]) -> NDArray[np.str_]:
+        """Name any masks by their (N, D) descriptors."""
+        return self.namer(descriptors)
+
+    def _rescored(self, proposals: DescribedMasks, min_score: float) -> DescribedMasks:
+        assert self.selector is not None
+        scores = self.selector(proposals)
+        kept, scores = proposals[scores >= min_score], scores[scores >= min_score]
+        named = replace(kept.instances, scores=scores, categories=self.names(kept.descriptors))
+        return replace(kept, instances=named)
+
+
+def photos_to_fit(names: Sequence[Sequence[str]], most: int = MOST_PHOTOS) -> list[int]:
+    """Choose at most `most` photos, given the names of each one's labels.
+
+    Each next photo shows the class that the chosen ones show least often, so rare classes are in.
+    Photos without a label count as one more class.
+    """
+    waiting: dict[str | None, list[int]] = defaultdict(list)
+    for photo in np.random.default_rng(0).permutation(len(names)).tolist():
+        for name in sorted(set(names[photo])) or [None]:
+            waiting[name].append(photo)
+    chosen: set[int] = set()
+    shown = Counter[str | None]()
+    while waiting and len(chosen) < most:
+        rarest = min(waiting, key=lambda name: (shown[name], len(waiting[name])))
+        photo = waiting[rarest].pop()
+        if not waiting[rarest]:
+            del waiting[rarest]
+        if photo not in chosen:
+            chosen.add(photo)
+            shown.update(set(names[photo]) or [None])
+    return sorted(chosen)

@@ -1,0 +1,50 @@
+"""What the model finds in a key frame."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from owseg.core.instances import Instances
+from owseg.inference.encoded_image import EncodedImage
+from owseg.naming.fitted import Examples
+
+LEAVING_SHARE = 0.6
+"""An object enters at the score threshold, and leaves below this share of it."""
+
+SAME_MASK_IOU = 0.85
+
+
+@dataclass(frozen=True, eq=False)
+class Detections:
+    """N masks with their scores, any names, and (N, D) descriptors.
+
+    Attributes:
+        object_count: the first so many are the frame's objects, which may start a track. The others
+            are doubtful masks and other versions of an object, which may only continue one.
+    """
+
+    instances: Instances
+    descriptors: NDArray[np.float32]
+    object_count: int
+
+
+def detect(
+    image: EncodedImage, examples: Examples | None, min_score: float | None, tile: bool | int
+) -> Detections:
+    objects, candidates = image.objects_and_candidates(min_score, LEAVING_SHARE, tile)
+    found = without_repeats(objects, candidates)
+    descriptors = image.describe(found)
+    if examples:
+        found = replace(found, categories=examples.names(descriptors))
+    return Detections(found, descriptors, len(objects))
+
+
+def without_repeats(objects: Instances, candidates: Instances) -> Instances:
+    """List the objects, and then the candidates that differ from all masks before them."""
+    others = candidates[candidates.masks.areas() > 0].ranked()
+    assert objects.scores is not None
+    assert others.scores is not None
+    masks = objects.masks + others.masks
+    repeats = np.tril(masks.iou(masks), -1).max(axis=1, initial=0) > SAME_MASK_IOU
+    return Instances.from_masks(masks, scores=np.append(objects.scores, others.scores))[~repeats]
