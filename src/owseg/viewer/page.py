@@ -61,7 +61,7 @@ def write_page(
         index=json.dumps(index, separators=(",", ":")).replace("<", "\\u003c"),
         style=_joined("shared.css", "page.css"),
         # A page that is opened from disk cannot import, so its modules are joined into one.
-        script=re.sub(r"(?m)^import .*\n", "", _joined(*MODULES)),
+        script=re.sub(r"(?m)^import [^;]*;\n", "", _joined(*MODULES)),
     )
     (folder / PAGE).write_text(page, encoding="utf-8", errors="replace")
 
