@@ -14,7 +14,10 @@ export default [
       "no-eval": "error",
       "no-var": "error",
       "prefer-const": "error",
-      "no-restricted-properties": ["error", ...HTML_SINKS.map((property) => ({ property, message: "Users' text must stay text." }))],
+      "no-restricted-properties": [
+        "error",
+        ...HTML_SINKS.map((property) => ({ property, message: "Users' text must stay text." })),
+      ],
     },
   },
 ];

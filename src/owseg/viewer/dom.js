@@ -40,7 +40,12 @@ export function keyName(event) {
   return ctrl + alt + shift + (event.key.length === 1 ? event.key.toLowerCase() : event.key);
 }
 
-export const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
+export const ARROWS = {
+  ArrowLeft: [-1, 0],
+  ArrowRight: [1, 0],
+  ArrowUp: [0, -1],
+  ArrowDown: [0, 1],
+};
 
 /** Let the arrow keys move the focus between the cells of a CSS grid. */
 export function arrowKeysIn(grid) {
@@ -49,7 +54,8 @@ export function arrowKeysIn(grid) {
     const [across, down] = ARROWS[event.key];
     const cells = [...grid.children];
     const columns = getComputedStyle(grid).gridTemplateColumns.split(" ").length;
-    const cell = cells[cells.findIndex((each) => each.contains(event.target)) + across + down * columns];
+    const cell =
+      cells[cells.findIndex((each) => each.contains(event.target)) + across + down * columns];
     (cell?.querySelector("[data-key]") ?? cell)?.focus();
     event.preventDefault();
   });
@@ -67,5 +73,9 @@ export function showPager(node, page, pages, turnTo) {
     return made;
   };
   node.hidden = pages < 2;
-  fill(node, [button("Previous", page - 1), element("span", {}, `${page + 1} of ${pages}`), button("Next", page + 1)]);
+  fill(node, [
+    button("Previous", page - 1),
+    element("span", {}, `${page + 1} of ${pages}`),
+    button("Next", page + 1),
+  ]);
 }

@@ -2,7 +2,11 @@
 
 import { counted } from "./dom.js";
 
-const GREEN = "#1fc98e", RED = "#ff3d71", BLUE = "#2e9bff", ORANGE = "#ffab1a", GREY = "#aaa";
+const GREEN = "#1fc98e",
+  RED = "#ff3d71",
+  BLUE = "#2e9bff",
+  ORANGE = "#ffab1a",
+  GREY = "#aaa";
 
 const hue = (rank) => `hsl(${(198 + rank * 222.49) % 360} 100% 57%)`;
 const passes = (score, least) => score !== null && score >= least;
@@ -26,14 +30,19 @@ function foundMode(results, file) {
     title: results.length > 1 ? `Found and missed by ${results[file]}` : "Found and missed",
     legend: { "found (mask IoU 0.5)": GREEN, missed: RED, ignored: GREY },
     sorts: true,
-    tally: (image, least) => [image.found[file].filter((score) => !passes(score, least)).length, image.objects],
+    tally: (image, least) => [
+      image.found[file].filter((score) => !passes(score, least)).length,
+      image.objects,
+    ],
     isMissed: (image, i, least) => !passes(image.found[file][i], least),
     words: ([missed, objects]) => `${missed} of ${objects} missed`,
     shapes: (image, masks, least) => [
       ...crowds(masks),
       ...masks.objects.map((mask, i) => {
         const score = image.found[file][i];
-        return passes(score, least) ? { ...mask, colour: GREEN, score } : { ...mask, colour: RED, note: "missed" };
+        return passes(score, least)
+          ? { ...mask, colour: GREEN, score }
+          : { ...mask, colour: RED, note: "missed" };
       }),
     ],
   };
@@ -51,13 +60,17 @@ function comparisonMode(results) {
     legend: { [`first: ${results[0]}`]: BLUE, [`second: ${results[1]}`]: ORANGE },
     sorts: true,
     tally(image, least) {
-      const [first, second] = [0, 1].map((file) => finders(image, least).filter((each) => each === file).length);
+      const [first, second] = [0, 1].map(
+        (file) => finders(image, least).filter((each) => each === file).length,
+      );
       return [first + second, first, second];
     },
     words: ([, first, second]) => `${first} only by the first, ${second} only by the second`,
     shapes: (image, masks, least) =>
       finders(image, least).flatMap((file, i) =>
-        file < 0 ? [] : [{ ...masks.objects[i], colour: [BLUE, ORANGE][file], score: image.found[file][i] }],
+        file < 0
+          ? []
+          : [{ ...masks.objects[i], colour: [BLUE, ORANGE][file], score: image.found[file][i] }],
       ),
   };
 }
@@ -68,16 +81,25 @@ function annotationsMode() {
     hasNoScores: true,
     tally: (image) => [image.objects],
     words: ([count]) => counted(count, "object"),
-    shapes: (image, masks) => [...crowds(masks), ...masks.objects.map((mask, i) => ({ ...mask, colour: hue(mask.track ?? i) }))],
+    shapes: (image, masks) => [
+      ...crowds(masks),
+      ...masks.objects.map((mask, i) => ({ ...mask, colour: hue(mask.track ?? i) })),
+    ],
   };
 }
 
-const crowds = (masks) => masks.crowds.map((mask) => ({ ...mask, colour: GREY, note: "ignored", kind: "tentative" }));
+const crowds = (masks) =>
+  masks.crowds.map((mask) => ({ ...mask, colour: GREY, note: "ignored", kind: "tentative" }));
 
 /** List the modes that suit these prediction files, the most telling first. */
 export function modesFor(results, isAnnotated) {
   const predictions = results.map((_, file) => predictionsMode(results, file));
   if (!isAnnotated) return predictions;
   const comparisons = results.length === 2 ? [comparisonMode(results)] : [];
-  return [...comparisons, ...results.map((_, file) => foundMode(results, file)), ...predictions, annotationsMode()];
+  return [
+    ...comparisons,
+    ...results.map((_, file) => foundMode(results, file)),
+    ...predictions,
+    annotationsMode(),
+  ];
 }

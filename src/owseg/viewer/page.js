@@ -1,6 +1,16 @@
 // The static viewer: a grid of images, and one image opened large.
 
-import { ARROWS, arrowKeysIn, byId, clamp, counted, element, fill, keyName, showPager } from "./dom.js";
+import {
+  ARROWS,
+  arrowKeysIn,
+  byId,
+  clamp,
+  counted,
+  element,
+  fill,
+  keyName,
+  showPager,
+} from "./dom.js";
 import { modesFor } from "./modes.js";
 import { Stage } from "./stage.js";
 
@@ -9,14 +19,20 @@ const PER_PAGE = 24;
 const CONTROLS = ["mode", "score", "order", "search"];
 
 const { results, images, failures, unlisted, skipped } = JSON.parse(byId("index").textContent);
-const modes = modesFor(results, images.some((image) => "objects" in image));
+const modes = modesFor(
+  results,
+  images.some((image) => "objects" in image),
+);
 const mode = () => modes[byId("mode").selectedIndex];
 const threshold = () => Number(byId("score").value);
 const tallyOf = (image) => mode().words(mode().tally(image, threshold()));
-const nameOf = ({ label, track }) => (track === undefined ? label : `${label || "object"} #${track}`);
-const describe = (shape) => [nameOf(shape), shape.note, shape.score?.toFixed(2)].filter(Boolean).join(", ");
+const nameOf = ({ label, track }) =>
+  track === undefined ? label : `${label || "object"} #${track}`;
+const describe = (shape) =>
+  [nameOf(shape), shape.note, shape.score?.toFixed(2)].filter(Boolean).join(", ");
 const swatch = (colour) => element("span", { class: "swatch", colour });
-const linksOf = (image) => Object.entries(image.links ?? {}).map(([text, href]) => element("a", { href }, text));
+const linksOf = (image) =>
+  Object.entries(image.links ?? {}).map(([text, href]) => element("a", { href }, text));
 
 const large = new Stage(byId("stage"));
 /** The images that pass the search, in the chosen order. */
@@ -24,14 +40,18 @@ let listed = [];
 let page = 0;
 let cards = new Map();
 /** The image that is open, its shapes, and the id of the picked one. */
-let opened, openShapes = [], picked;
+let opened,
+  openShapes = [],
+  picked;
 
 /** The masks of each image by its number, or null while they load. */
 const loaded = new Map();
 
 // Each image's script calls this.
 window.receive = (number, masks) => {
-  Object.values(masks).flat(2).forEach((mask, id) => (mask.id = id));
+  Object.values(masks)
+    .flat(2)
+    .forEach((mask, id) => (mask.id = id));
   loaded.set(number, masks);
   if (number === opened?.number) showOpened();
   else if (cards.has(number)) drawCard(cards.get(number));
@@ -41,7 +61,12 @@ window.receive = (number, masks) => {
 function shapesOf(image) {
   if (!loaded.has(image.number)) {
     loaded.set(image.number, null);
-    document.head.append(element("script", { src: `viewer/${image.number}.js`, onload: ({ target }) => target.remove() }));
+    document.head.append(
+      element("script", {
+        src: `viewer/${image.number}.js`,
+        onload: ({ target }) => target.remove(),
+      }),
+    );
   }
   const masks = loaded.get(image.number);
   return (masks ? mode().shapes(image, masks, threshold()) : []).map((shape) => ({
@@ -84,23 +109,36 @@ function showGrid() {
   const shown = listed.slice(page * PER_PAGE, (page + 1) * PER_PAGE);
   cards = new Map(shown.map((image) => [image.number, cards.get(image.number) ?? makeCard(image)]));
   for (const number of loaded.keys()) if (!cards.has(number)) loaded.delete(number);
-  fill(byId("grid"), [...cards.values()].map((card) => card.figure));
+  fill(
+    byId("grid"),
+    [...cards.values()].map((card) => card.figure),
+  );
   cards.forEach(drawCard);
   showPager(byId("pager"), page, pages, turnTo);
   showMissedClasses();
 }
 
 function showMissedClasses() {
-  const { isMissed } = mode(), least = threshold(), tallies = new Map();
+  const { isMissed } = mode(),
+    least = threshold(),
+    tallies = new Map();
   for (const image of isMissed ? listed : []) {
     image.classes.forEach((name, i) => {
       const [missed, all] = tallies.get(name) ?? [0, 0];
       tallies.set(name, [missed + Number(isMissed(image, i, least)), all + 1]);
     });
   }
-  const rows = [...tallies].filter(([name, [missed]]) => name && missed).sort((a, b) => b[1][0] - a[1][0]);
+  const rows = [...tallies]
+    .filter(([name, [missed]]) => name && missed)
+    .sort((a, b) => b[1][0] - a[1][0]);
   const item = ([name, [missed, all]]) =>
-    element("li", {}, element("span", { class: "cut" }, name), " ", element("span", { class: "faint" }, `${missed} of ${all}`));
+    element(
+      "li",
+      {},
+      element("span", { class: "cut" }, name),
+      " ",
+      element("span", { class: "faint" }, `${missed} of ${all}`),
+    );
   byId("missed").hidden = !rows.length;
   byId("missed").lastChild.replaceChildren(...rows.map(item));
 }
@@ -125,7 +163,10 @@ function maskRow(shape) {
   };
   const name = element("span", { class: "cut grow" }, nameOf(shape) || "object");
   const note = element("span", { class: "faint" }, shape.note ?? shape.score?.toFixed(2) ?? "");
-  const hovering = { onpointerenter: () => large.hover(shape.id), onpointerleave: () => large.hover() };
+  const hovering = {
+    onpointerenter: () => large.hover(shape.id),
+    onpointerleave: () => large.hover(),
+  };
   const attributes = { class: "plain row", "data-key": shape.id, onclick, ...hovering };
   return element("li", {}, element("button", attributes, swatch(shape.colour), name, note));
 }
@@ -135,12 +176,16 @@ function pick(id) {
   large.select([id]);
   const shape = openShapes.find((each) => each.id === id);
   byId("about").textContent = (shape && describe(shape)) || tallyOf(opened);
-  for (const row of byId("masks").querySelectorAll("button")) row.ariaPressed = row.dataset.key === String(id);
+  for (const row of byId("masks").querySelectorAll("button"))
+    row.ariaPressed = row.dataset.key === String(id);
 }
 
 function stepMask(step) {
   const place = openShapes.findIndex((each) => each.id === picked);
-  const row = byId("masks").children[(Math.max(place, Math.min(-step, 0)) + step + openShapes.length) % openShapes.length];
+  const row =
+    byId("masks").children[
+      (Math.max(place, Math.min(-step, 0)) + step + openShapes.length) % openShapes.length
+    ];
   row?.firstChild.click();
   row?.firstChild.focus();
 }
@@ -152,16 +197,20 @@ function stepImage(step) {
 }
 
 function show() {
-  const current = mode(), least = threshold(), wanted = byId("search").value.toLowerCase();
+  const current = mode(),
+    least = threshold(),
+    wanted = byId("search").value.toLowerCase();
   const rows = images
     .filter((image) => image.name.toLowerCase().includes(wanted))
     .map((image) => ({ image, counts: current.tally(image, least) }));
-  if (current.sorts && byId("order").value === "worst") rows.sort((a, b) => b.counts[0] - a.counts[0]);
+  if (current.sorts && byId("order").value === "worst")
+    rows.sort((a, b) => b.counts[0] - a.counts[0]);
   listed = rows.map((row) => row.image);
 
   const totals = [0, 1, 2].map((i) => rows.reduce((total, row) => total + (row.counts[i] ?? 0), 0));
   byId("summary").textContent = `${current.words(totals)} in ${counted(rows.length, "image")}`;
-  const key = ([text, colour]) => element("span", {}, swatch(colour), element("bdi", { class: "cut" }, text));
+  const key = ([text, colour]) =>
+    element("span", {}, swatch(colour), element("bdi", { class: "cut" }, text));
   byId("legend").replaceChildren(...Object.entries(current.legend ?? {}).map(key));
   byId("threshold").value = least.toFixed(2);
   byId("score-field").hidden = Boolean(current.hasNoScores);
@@ -187,9 +236,14 @@ function setOpened(image) {
 }
 
 // The browser's history holds the controls and the open image, so Back and a reload restore both.
-const snapshot = () => ({ values: CONTROLS.map((id) => byId(id).value), page, opened: opened?.number });
+const snapshot = () => ({
+  values: CONTROLS.map((id) => byId(id).value),
+  page,
+  opened: opened?.number,
+});
 const remember = () => history.replaceState(snapshot(), "");
-const openFromHistory = () => setOpened(images.find((image) => image.number === history.state?.opened));
+const openFromHistory = () =>
+  setOpened(images.find((image) => image.number === history.state?.opened));
 
 function open(image) {
   remember();
@@ -215,7 +269,8 @@ const KEYS = {
   h: () => large.node.classList.toggle("bare"),
   Escape: () => history.back(),
 };
-for (const [arrow, [x, y]] of Object.entries(ARROWS)) KEYS[`Shift+${arrow}`] = () => large.panBy(-80 * x, -80 * y);
+for (const [arrow, [x, y]] of Object.entries(ARROWS))
+  KEYS[`Shift+${arrow}`] = () => large.panBy(-80 * x, -80 * y);
 
 addEventListener("keydown", (event) => {
   const action = opened && KEYS[keyName(event)];
@@ -227,7 +282,14 @@ addEventListener("popstate", () => {
   openFromHistory();
   remember();
 });
-const BUTTONS = { close: "Escape", previous: "ArrowLeft", next: "ArrowRight", "zoom-in": "+", "zoom-out": "-", fit: "0" };
+const BUTTONS = {
+  close: "Escape",
+  previous: "ArrowLeft",
+  next: "ArrowRight",
+  "zoom-in": "+",
+  "zoom-out": "-",
+  fit: "0",
+};
 for (const [id, key] of Object.entries(BUTTONS)) byId(id).onclick = KEYS[key];
 large.onclick = (point) => pick(large.shapeAt(point)?.id);
 arrowKeysIn(byId("grid"));

@@ -8,7 +8,8 @@ export const CLICK_SLACK = 5;
 /** A mask that is smaller on the screen shows its name only while it is picked. */
 const SMALLEST_TAGGED = 48;
 
-const covers = (path, [x, y]) => path.isPointInFill(Object.assign(path.ownerSVGElement.createSVGPoint(), { x, y }));
+const covers = (path, [x, y]) =>
+  path.isPointInFill(Object.assign(path.ownerSVGElement.createSVGPoint(), { x, y }));
 
 /** Return the x at which a path reaches the top of its box. For a slanted mask that is far from the middle. */
 function peakOf(path) {
@@ -50,7 +51,10 @@ export class Stage {
     this.#margin = isThumbnail ? 0 : 24;
     node.classList.add("stage");
     node.prepend(element("svg", { "aria-hidden": true }, this.frame), this.#tags);
-    node.addEventListener("pointermove", (event) => this.#press || this.hover(this.shapeAt(this.pointOf(event))?.id));
+    node.addEventListener(
+      "pointermove",
+      (event) => this.#press || this.hover(this.shapeAt(this.pointOf(event))?.id),
+    );
     node.addEventListener("pointerleave", () => this.hover());
     new ResizeObserver(() => (this.#isFitted ? this.fit() : this.panBy(0, 0))).observe(node);
     if (!isThumbnail) this.#listenForGestures();
@@ -59,8 +63,11 @@ export class Stage {
   /** Show pictures of one photo, each stretched to `size`. A later one covers the others once it has loaded. */
   showPhoto(size, ...hrefs) {
     const [width, height] = (this.#size = size);
-    const shown = new Map([...this.#photos.children].map((image) => [image.getAttribute("href"), image]));
-    const picture = (href) => shown.get(href) ?? element("image", { href, width, height, preserveAspectRatio: "none" });
+    const shown = new Map(
+      [...this.#photos.children].map((image) => [image.getAttribute("href"), image]),
+    );
+    const picture = (href) =>
+      shown.get(href) ?? element("image", { href, width, height, preserveAspectRatio: "none" });
     this.#photos.replaceChildren(...hrefs.map(picture));
   }
 
@@ -70,12 +77,20 @@ export class Stage {
    */
   draw(shapes) {
     // Small masks go on top, where the pointer can reach them.
-    const entries = shapes.toSorted((a, b) => b.area - a.area).map((shape) => {
-      const paths = [element("path", { class: "casing" }), element("path")];
-      const group = element("g", { class: `mask ${shape.kind ?? ""}`, colour: shape.colour }, ...paths);
-      const tag = shape.tag && element("span", { class: shape.kind ?? "", colour: shape.colour }, shape.tag);
-      return [shape.id, { shape, paths, group, tag }];
-    });
+    const entries = shapes
+      .toSorted((a, b) => b.area - a.area)
+      .map((shape) => {
+        const paths = [element("path", { class: "casing" }), element("path")];
+        const group = element(
+          "g",
+          { class: `mask ${shape.kind ?? ""}`, colour: shape.colour },
+          ...paths,
+        );
+        const tag =
+          shape.tag &&
+          element("span", { class: shape.kind ?? "", colour: shape.colour }, shape.tag);
+        return [shape.id, { shape, paths, group, tag }];
+      });
     this.#drawn = new Map(entries);
     this.#masks.replaceChildren(...entries.map(([, each]) => each.group));
     this.#tags.replaceChildren(...entries.map(([, each]) => each.tag).filter(Boolean));
@@ -128,7 +143,9 @@ export class Stage {
 
   /** Zoom, and keep `point` where it is on the screen. */
   zoomBy(factor, point = this.centre) {
-    const fitting = Math.min(...this.#room.map((side, axis) => Math.max(side - this.#margin, 1) / this.#size[axis]));
+    const fitting = Math.min(
+      ...this.#room.map((side, axis) => Math.max(side - this.#margin, 1) / this.#size[axis]),
+    );
     const place = this.toScreen(point);
     this.scale = clamp(this.scale * factor, fitting, Math.max(fitting, LARGEST_SCALE));
     this.#isFitted = this.scale === fitting;
@@ -140,7 +157,9 @@ export class Stage {
   panBy(...shift) {
     this.#offset = this.#room.map((room, axis) => {
       const length = this.#size[axis] * this.scale;
-      return this.#isFitted ? (room - length) / 2 : clamp(this.#offset[axis] + shift[axis], room / 2 - length, room / 2);
+      return this.#isFitted
+        ? (room - length) / 2
+        : clamp(this.#offset[axis] + shift[axis], room / 2 - length, room / 2);
     });
     this.#render();
     this.#placeTags();
@@ -149,7 +168,9 @@ export class Stage {
 
   /** Pan just far enough to have a point well inside the stage. */
   reveal(point) {
-    const shift = this.toScreen(point).map((value, axis) => clamp(value, 60, this.#room[axis] - 60) - value);
+    const shift = this.toScreen(point).map(
+      (value, axis) => clamp(value, 60, this.#room[axis] - 60) - value,
+    );
     if (shift.some(Boolean)) this.panBy(...shift);
   }
 
@@ -180,7 +201,9 @@ export class Stage {
   /** Put each name at the top of its mask, unless it would cover another. Picked masks go first. */
   #placeTags() {
     const isPicked = ({ shape }) => shape.id === this.#hovered || this.#selected.includes(shape.id);
-    const tagged = [...this.#drawn.values()].filter(({ tag }) => tag).sort((a, b) => isPicked(b) - isPicked(a));
+    const tagged = [...this.#drawn.values()]
+      .filter(({ tag }) => tag)
+      .sort((a, b) => isPicked(b) - isPicked(a));
     // All measuring comes before any change, so that the browser lays the page out only once.
     const measured = tagged.map((each) => [each, each.paths[1].getBBox(), each.tag.offsetWidth]);
     for (const each of tagged) each.peak ||= peakOf(each.paths[1]);
@@ -189,10 +212,15 @@ export class Stage {
       const [x, top] = this.toScreen([each.peak, box.y]);
       const y = top > -10 ? Math.max(top, 20) : top;
       const isLarge = Math.max(box.width, box.height) * this.scale >= SMALLEST_TAGGED;
-      const isFree = taken.every((other) => Math.abs(other.x - x) > (other.width + width) / 2 || Math.abs(other.y - y) > 18);
+      const isFree = taken.every(
+        (other) => Math.abs(other.x - x) > (other.width + width) / 2 || Math.abs(other.y - y) > 18,
+      );
       const isShown = isFree && (isLarge || isPicked(each));
       if (isShown) taken.push({ x, y, width });
-      Object.assign(each.tag.style, { translate: `${x - width / 2}px ${y}px`, visibility: isShown ? "" : "hidden" });
+      Object.assign(each.tag.style, {
+        translate: `${x - width / 2}px ${y}px`,
+        visibility: isShown ? "" : "hidden",
+      });
     }
   }
 
@@ -217,11 +245,16 @@ export class Stage {
     this.#pointers.set(event.pointerId, event);
     this.#press?.drag?.cancel();
     const isPanning = this.#pointers.size > 1 || event.button === 1;
-    this.#press = { start: event, hasMoved: isPanning, drag: isPanning ? null : this.ondrag(this.pointOf(event), event) };
+    this.#press = {
+      start: event,
+      hasMoved: isPanning,
+      drag: isPanning ? null : this.ondrag(this.pointOf(event), event),
+    };
   }
 
   #moved(event) {
-    const last = this.#pointers.get(event.pointerId), press = this.#press;
+    const last = this.#pointers.get(event.pointerId),
+      press = this.#press;
     if (!last) return;
     const distance = (a, b) => Math.hypot(a.clientX - b.clientX, a.clientY - b.clientY);
     press.hasMoved ||= distance(event, press.start) >= CLICK_SLACK;
@@ -229,7 +262,11 @@ export class Stage {
     const other = [...this.#pointers.values()].find((each) => each !== event);
     if (press.drag) press.drag.move(this.pointOf(event));
     else if (press.hasMoved) {
-      if (other) this.zoomBy((distance(event, other) + 1) / (distance(last, other) + 1), this.pointOf(other));
+      if (other)
+        this.zoomBy(
+          (distance(event, other) + 1) / (distance(last, other) + 1),
+          this.pointOf(other),
+        );
       const share = other ? 0.5 : 1;
       this.panBy(share * (event.clientX - last.clientX), share * (event.clientY - last.clientY));
     }

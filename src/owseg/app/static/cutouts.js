@@ -1,7 +1,15 @@
 // A grid of the cut-outs of one class, in which strays stand out and are renamed together.
 
 import { arrowKeysIn, byId, counted, element, fill, showPager } from "../viewer/dom.js";
-import { chosenClass, classOf, linkTo, offerClasses, project, refreshProject, say } from "./project.js";
+import {
+  chosenClass,
+  classOf,
+  linkTo,
+  offerClasses,
+  project,
+  refreshProject,
+  say,
+} from "./project.js";
 import { showTallies, tallies, UNNAMED } from "./project.js";
 import { get, pictureUrl, save } from "./server.js";
 
@@ -26,22 +34,36 @@ function change(changes) {
 }
 
 async function show() {
-  if (!tallies().some(({ id }) => id === view.class)) view.class = (tallies().find(({ count }) => count) ?? UNNAMED).id;
-  const asked = view, { page } = view;
-  const answer = await get("objects", { class: view.class ?? "none", offset: page * PER_PAGE, limit: PER_PAGE });
+  if (!tallies().some(({ id }) => id === view.class))
+    view.class = (tallies().find(({ count }) => count) ?? UNNAMED).id;
+  const asked = view,
+    { page } = view;
+  const answer = await get("objects", {
+    class: view.class ?? "none",
+    offset: page * PER_PAGE,
+    limit: PER_PAGE,
+  });
   if (asked !== view) return;
   if (page && !answer.objects.length) return change({ page: page - 1 });
   objects = answer.objects;
   showTallies(byId("cutout-classes"), view.class, (id) => change({ class: id }));
-  offerClasses(byId("rename-to"), [...project.classes, UNNAMED].filter(({ id }) => id !== view.class));
+  offerClasses(
+    byId("rename-to"),
+    [...project.classes, UNNAMED].filter(({ id }) => id !== view.class),
+  );
   fill(byId("cutout-grid"), objects.map(card));
-  showPager(byId("cutout-pager"), page, Math.ceil(answer.total / PER_PAGE), (page) => change({ page }));
+  showPager(byId("cutout-pager"), page, Math.ceil(answer.total / PER_PAGE), (page) =>
+    change({ page }),
+  );
   select(objects.map(({ id }) => id).filter((id) => selected.has(id)));
 }
 
 function card(object) {
   const src = pictureUrl(`objects/${object.id}/cutout`, { v: object.version });
-  const handlers = { onclick: (event) => toggle(object.id, event.shiftKey), ondblclick: () => openPhotoOf(object) };
+  const handlers = {
+    onclick: (event) => toggle(object.id, event.shiftKey),
+    ondblclick: () => openPhotoOf(object),
+  };
   return element(
     "button",
     { class: "card", title: object.photo_name, "data-key": object.id, ...handlers },
@@ -51,16 +73,21 @@ function card(object) {
 }
 
 function toggle(id, isRange) {
-  const ids = objects.map((each) => each.id), ends = [ids.indexOf(anchor), ids.indexOf(id)];
-  if (isRange && ends[0] >= 0) select([...selected, ...ids.slice(Math.min(...ends), Math.max(...ends) + 1)]);
+  const ids = objects.map((each) => each.id),
+    ends = [ids.indexOf(anchor), ids.indexOf(id)];
+  if (isRange && ends[0] >= 0)
+    select([...selected, ...ids.slice(Math.min(...ends), Math.max(...ends) + 1)]);
   else select(ids.filter((each) => selected.has(each) !== (each === id)));
   anchor = id;
 }
 
 export function select(ids) {
   selected = new Set(ids);
-  for (const node of byId("cutout-grid").children) node.ariaPressed = selected.has(Number(node.dataset.key));
-  const idle = objects.length ? "Select the ones that do not belong, and rename them." : "The objects that you accept appear here.";
+  for (const node of byId("cutout-grid").children)
+    node.ariaPressed = selected.has(Number(node.dataset.key));
+  const idle = objects.length
+    ? "Select the ones that do not belong, and rename them."
+    : "The objects that you accept appear here.";
   byId("cutout-hint").textContent = selected.size ? `${selected.size} selected` : idle;
   byId("cutouts-all").hidden = !objects.length;
   byId("cutouts-all").textContent = selected.size === objects.length ? "Select none" : "Select all";
@@ -70,7 +97,8 @@ export function select(ids) {
   byId("rename-undo").hidden = !undoing.length;
 }
 
-export const selectAll = () => select(selected.size === objects.length ? [] : objects.map(({ id }) => id));
+export const selectAll = () =>
+  select(selected.size === objects.length ? [] : objects.map(({ id }) => id));
 
 function openPhotoOf({ photo, id }) {
   location.hash = linkTo({ screen: "label", photo, object: id });

@@ -1,7 +1,16 @@
 // The dialogs that edit the classes and export the project.
 
 import { byId, counted, element, fill } from "../viewer/dom.js";
-import { changeClasses, chosenClass, classOf, icon, offerClasses, project, say, UNNAMED } from "./project.js";
+import {
+  changeClasses,
+  chosenClass,
+  classOf,
+  icon,
+  offerClasses,
+  project,
+  say,
+  UNNAMED,
+} from "./project.js";
 import { request } from "./server.js";
 
 const FORMAT_TITLES = {
@@ -37,10 +46,16 @@ function showClasses() {
 
 function classRow({ id, name, count }) {
   const field = (key, attributes) => {
-    const input = element("input", { value: classOf(id)[key], "data-key": key + id, ...attributes });
+    const input = element("input", {
+      value: classOf(id)[key],
+      "data-key": key + id,
+      ...attributes,
+    });
     input.onchange = () => {
       say("");
-      return changeClasses("PATCH", `classes/${id}`, { [key]: input.value }).finally(() => (input.value = classOf(id)[key]));
+      return changeClasses("PATCH", `classes/${id}`, { [key]: input.value }).finally(
+        () => (input.value = classOf(id)[key]),
+      );
     };
     return input;
   };
@@ -50,14 +65,23 @@ function classRow({ id, name, count }) {
     field("color", { type: "color", "aria-label": `Colour of ${name}` }),
     field("name", { class: "grow", maxlength: 100, "aria-label": `Name of ${name}` }),
     element("span", { class: "faint", title: counted(count, "object") }, count),
-    element("button", { class: "plain", "aria-label": `Delete ${name}`, onclick: () => askToRemove(id) }, icon("no")),
+    element(
+      "button",
+      { class: "plain", "aria-label": `Delete ${name}`, onclick: () => askToRemove(id) },
+      icon("no"),
+    ),
   );
 }
 
 function askToRemove(id) {
-  const { name, count } = classOf(id), form = byId("class-removal");
-  byId("removal-question").textContent = `Delete “${name}”, which has ${counted(count, "object")}? This cannot be undone.`;
-  offerClasses(byId("removal-target"), [UNNAMED, ...project.classes.filter((each) => each.id !== id)]);
+  const { name, count } = classOf(id),
+    form = byId("class-removal");
+  byId("removal-question").textContent =
+    `Delete “${name}”, which has ${counted(count, "object")}? This cannot be undone.`;
+  offerClasses(byId("removal-target"), [
+    UNNAMED,
+    ...project.classes.filter((each) => each.id !== id),
+  ]);
   form.hidden = false;
   form.onreset = () => (form.hidden = true);
   byId("removal-target").focus();
@@ -82,7 +106,9 @@ export function openExport() {
     ? `This writes ${counted(finished, "finished photo")} to a new folder in the project.${rest}`
     : "Only finished photos are exported. Finish one first.";
   if (!byId("format").length) {
-    byId("format").append(...formats.map((value) => element("option", { value }, FORMAT_TITLES[value] ?? value)));
+    byId("format").append(
+      ...formats.map((value) => element("option", { value }, FORMAT_TITLES[value] ?? value)),
+    );
   }
   showExportOptions();
   byId("export-form").hidden = !finished;
@@ -102,12 +128,19 @@ onSubmit("export-form", async (form) => {
   const share = byId("val-share").disabled ? {} : { val_share: byId("val-share").value / 100 };
   form.ariaBusy = true;
   byId("exported").replaceChildren("Writing…");
-  const result = await request("POST", "export", { format: byId("format").value, ...share }).finally(() => {
+  const result = await request("POST", "export", {
+    format: byId("format").value,
+    ...share,
+  }).finally(() => {
     form.ariaBusy = false;
     byId("exported").replaceChildren();
   });
   byId("exported").replaceChildren(
-    element("b", {}, `Wrote ${counted(result.objects, "object")} in ${counted(result.photos, "photo")} to`),
+    element(
+      "b",
+      {},
+      `Wrote ${counted(result.objects, "object")} in ${counted(result.photos, "photo")} to`,
+    ),
     element("code", {}, result.path),
     ...result.warnings.map((warning) => element("p", { class: "faint" }, warning)),
   );

@@ -44,13 +44,15 @@ function enqueue(action) {
 export async function act(action) {
   if (isAway()) return say("Nothing can be changed until the server is back.");
   const [photoId, refusalsBefore] = [editor.photo?.id, refusals];
-  const isValid = () => photoId !== undefined && photoId === editor.photo.id && refusalsBefore === refusals;
+  const isValid = () =>
+    photoId !== undefined && photoId === editor.photo.id && refusalsBefore === refusals;
   return saving(() => enqueue(() => isValid() && action()));
 }
 
 async function load(id) {
   takePhoto(await request("POST", `photos/${id}/open`));
-  if (location.hash.includes("screen=label")) history.replaceState(null, "", linkTo({ screen: "label", photo: id }));
+  if (location.hash.includes("screen=label"))
+    history.replaceState(null, "", linkTo({ screen: "label", photo: id }));
   if (isPreparing()) pollSoon();
 }
 
@@ -70,17 +72,24 @@ export function openPhoto(id) {
   return enqueue(() => editor.photo ?? load(project.current));
 }
 
-export const turnPhoto = (way) => enqueue(() => editor.photo[way] !== null && load(editor.photo[way]));
-export const refreshPhoto = () => enqueue(async () => editor.photo && takePhoto(await get(`photos/${editor.photo.id}`)));
+export const turnPhoto = (way) =>
+  enqueue(() => editor.photo[way] !== null && load(editor.photo[way]));
+export const refreshPhoto = () =>
+  enqueue(async () => editor.photo && takePhoto(await get(`photos/${editor.photo.id}`)));
 
 // The functions below are called within `act`.
 
 /** Save an edit and show its result. The key lets the server recognise an edit that is sent again. */
 export async function edit(fields) {
   const { id, revision } = editor.photo;
-  const { selected, ...photo } = await save("POST", `photos/${id}/edits`, { revision, key: crypto.randomUUID(), ...fields });
+  const { selected, ...photo } = await save("POST", `photos/${id}/edits`, {
+    revision,
+    key: crypto.randomUUID(),
+    ...fields,
+  });
   takePhoto(photo);
-  if (selected !== null && ["add", "brush", "refine", "merge"].includes(fields.op)) select([selected]);
+  if (selected !== null && ["add", "brush", "refine", "merge"].includes(fields.op))
+    select([selected]);
   refreshProject();
 }
 
@@ -88,13 +97,16 @@ export const editAll = (op, ids, fields) => ids.length && edit({ op, ids, ...fie
 
 /** Accept or delete the selection. After a single suggestion the next one is selected, to be judged in turn. */
 export async function judge(op) {
-  const waiting = suggestedIds(), place = editor.selected.length === 1 ? waiting.indexOf(editor.selected[0]) : -1;
+  const waiting = suggestedIds(),
+    place = editor.selected.length === 1 ? waiting.indexOf(editor.selected[0]) : -1;
   await editAll(op, editor.selected);
-  if (place >= 0) select([waiting[(place + 1) % waiting.length]].filter((id) => id !== waiting[place]));
+  if (place >= 0)
+    select([waiting[(place + 1) % waiting.length]].filter((id) => id !== waiting[place]));
 }
 
 export function stepSelection(step) {
-  const ids = editor.photo.objects.map(({ id }) => id), place = ids.indexOf(editor.selected.at(-1));
+  const ids = editor.photo.objects.map(({ id }) => id),
+    place = ids.indexOf(editor.selected.at(-1));
   select([ids.at(place < 0 ? Math.min(step, 0) : (place + step) % ids.length)]);
 }
 
@@ -112,7 +124,8 @@ export async function nameByTyping(name) {
 }
 
 export async function finish(accept) {
-  if (isPreparing() && !editor.photo.finished) return say("Wait for this photo's suggestions, and then finish it.");
+  if (isPreparing() && !editor.photo.finished)
+    return say("Wait for this photo's suggestions, and then finish it.");
   if (!editor.photo.finished || suggestedIds().length) await edit({ op: "finish", accept });
   const { id, next_todo: next } = editor.photo;
   if (next !== null && next !== id) await load(next);

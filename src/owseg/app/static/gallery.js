@@ -18,18 +18,37 @@ function change(changes) {
 }
 
 function card({ id, name, status, objects }) {
-  const picture = element("img", { loading: "lazy", alt: "", src: pictureUrl(`photos/${id}/image`, { size: "thumb" }) });
-  const words = STATUSES[status] + (status === "new" && !objects ? "" : ` · ${counted(objects, "object")}`);
-  const lines = [element("span", { class: "cut" }, name), element("span", { class: `faint cut ${status}` }, words)];
-  const link = { class: "card", href: linkTo({ screen: "label", photo: id }), title: name, "data-key": id };
+  const picture = element("img", {
+    loading: "lazy",
+    alt: "",
+    src: pictureUrl(`photos/${id}/image`, { size: "thumb" }),
+  });
+  const words =
+    STATUSES[status] + (status === "new" && !objects ? "" : ` · ${counted(objects, "object")}`);
+  const lines = [
+    element("span", { class: "cut" }, name),
+    element("span", { class: `faint cut ${status}` }, words),
+  ];
+  const link = {
+    class: "card",
+    href: linkTo({ screen: "label", photo: id }),
+    title: name,
+    "data-key": id,
+  };
   return element("a", link, picture, element("span", { class: "caption" }, ...lines));
 }
 
 async function show() {
   if (!project.classes.some(({ id }) => id === view.class)) view.class = undefined;
-  const asked = view, { status, page } = view;
+  const asked = view,
+    { status, page } = view;
   const filter = view.class === undefined ? {} : { class: view.class };
-  const { total, photos } = await get("photos", { status, offset: page * PER_PAGE, limit: PER_PAGE, ...filter });
+  const { total, photos } = await get("photos", {
+    status,
+    offset: page * PER_PAGE,
+    limit: PER_PAGE,
+    ...filter,
+  });
   if (asked !== view) return;
   if (page && !photos.length) return change({ page: page - 1 });
   for (const button of byId("statuses").children) button.ariaPressed = button.value === status;
@@ -37,10 +56,12 @@ async function show() {
     if (id === null) location.hash = linkTo({ screen: "objects", class: "none" });
     else change({ class: id === view.class ? undefined : id });
   });
-  byId("photo-total").textContent = counted(total, "photo") + (view.class === undefined ? "" : " with this class");
+  byId("photo-total").textContent =
+    counted(total, "photo") + (view.class === undefined ? "" : " with this class");
   fill(byId("photo-grid"), photos.map(card));
   showPager(byId("photo-pager"), page, Math.ceil(total / PER_PAGE), (page) => change({ page }));
 }
 
-for (const button of byId("statuses").children) button.onclick = () => change({ status: button.value });
+for (const button of byId("statuses").children)
+  button.onclick = () => change({ status: button.value });
 arrowKeysIn(byId("photo-grid"));

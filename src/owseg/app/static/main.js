@@ -13,7 +13,8 @@ const SCREENS = { label: labelScreen, photos: galleryScreen, objects: cutoutsScr
 
 function route() {
   const fields = address();
-  if (!Object.hasOwn(SCREENS, fields.get("screen"))) history.replaceState(null, "", linkTo({ screen: "label" }));
+  if (!Object.hasOwn(SCREENS, fields.get("screen")))
+    history.replaceState(null, "", linkTo({ screen: "label" }));
   const name = address().get("screen");
   for (const link of document.querySelectorAll("[data-screen]")) {
     const { screen } = link.dataset;

@@ -3,8 +3,10 @@
 /** Unpack the run lengths, as `expand` in core/rle.py does. */
 function expand(counts) {
   const runs = [];
-  for (let i = 0; i < counts.length; ) {
-    let value = 0, unit = 1, code;
+  for (let i = 0; i < counts.length;) {
+    let value = 0,
+      unit = 1,
+      code;
     do {
       code = counts.charCodeAt(i++) - 48;
       value += (code & 31) * unit;
@@ -60,13 +62,15 @@ export function outlineOf(counts, height, step) {
   const stride = height + 2;
   const joined = boundaryOf(columnsOf(counts, height, step), stride);
   if (!joined.size && step > 1) return outlineOf(counts, height, 1);
-  const xOf = (corner) => Math.floor(corner / stride) * step, yOf = (corner) => (corner % stride) * step;
+  const xOf = (corner) => Math.floor(corner / stride) * step,
+    yOf = (corner) => (corner % stride) * step;
   const commands = [];
   for (const [start, ways] of joined) {
     if (!ways.length) continue;
     commands.push(`M${xOf(start)} ${yOf(start)}`);
-    for (let corner = start; joined.get(corner).length; ) {
-      const next = joined.get(corner).pop(), back = joined.get(next);
+    for (let corner = start; joined.get(corner).length;) {
+      const next = joined.get(corner).pop(),
+        back = joined.get(next);
       back.splice(back.indexOf(corner), 1);
       const command = xOf(next) === xOf(corner) ? `V${yOf(next)}` : `H${xOf(next)}`;
       if (commands.at(-1)[0] === command[0]) commands.pop();

@@ -25,19 +25,28 @@ export async function changeClasses(method, path, body) {
 export const classOf = (id) => project.classes.find((each) => each.id === id) ?? UNNAMED;
 export const swatch = ({ color }) => element("span", { class: "swatch", colour: color });
 export const icon = (name) => element("svg", {}, element("use", { href: `#i-${name}` }));
-export const linkTo = (fields) => `#${new URLSearchParams({ project: address().get("project"), ...fields })}`;
+export const linkTo = (fields) =>
+  `#${new URLSearchParams({ project: address().get("project"), ...fields })}`;
 
 /** Offer classes in a <select>, and keep its choice if that is still offered. */
 export function offerClasses(select, classes) {
   const chosen = select.selectedOptions[0]?.value;
-  select.replaceChildren(...classes.map(({ id, name }) => element("option", { value: id ?? "" }, name)));
-  select.selectedIndex = Math.max(0, classes.findIndex(({ id }) => String(id ?? "") === chosen));
+  select.replaceChildren(
+    ...classes.map(({ id, name }) => element("option", { value: id ?? "" }, name)),
+  );
+  select.selectedIndex = Math.max(
+    0,
+    classes.findIndex(({ id }) => String(id ?? "") === chosen),
+  );
 }
 
 export const chosenClass = (select) => (select.value ? Number(select.value) : null);
 
 /** The classes with their counts, and the objects without a name if there are any. */
-export const tallies = () => [...project.classes, ...(project.unnamed ? [{ ...UNNAMED, count: project.unnamed }] : [])];
+export const tallies = () => [
+  ...project.classes,
+  ...(project.unnamed ? [{ ...UNNAMED, count: project.unnamed }] : []),
+];
 
 /** List the classes as a bar chart of buttons. */
 export function showTallies(list, chosen, choose) {
@@ -47,10 +56,23 @@ export function showTallies(list, chosen, choose) {
     bar.style.setProperty("--share", each.count / most);
     const name = element("span", { class: "cut grow", title: each.name }, each.name);
     const count = element("span", { class: "faint" }, each.count);
-    const state = { "aria-pressed": each.id === chosen, "data-key": each.id, onclick: () => choose(each.id) };
-    return element("li", {}, element("button", { class: "plain row tally", ...state }, swatch(each), name, count, bar));
+    const state = {
+      "aria-pressed": each.id === chosen,
+      "data-key": each.id,
+      onclick: () => choose(each.id),
+    };
+    return element(
+      "li",
+      {},
+      element("button", { class: "plain row tally", ...state }, swatch(each), name, count, bar),
+    );
   };
-  fill(list, tallies().length ? tallies().map(row) : [element("li", { class: "faint caption" }, "None yet.")]);
+  fill(
+    list,
+    tallies().length
+      ? tallies().map(row)
+      : [element("li", { class: "faint caption" }, "None yet.")],
+  );
 }
 
 let toastTimer;

@@ -3,8 +3,10 @@
 import { byId } from "../viewer/dom.js";
 
 const RETRY_MS = 1000;
-const GONE = "The server is not answering. Run owseg label again on this project, and this page will carry on.";
-const LOCKED = "This page needs the server's new link. Open the link that owseg label printed, in any tab of this browser.";
+const GONE =
+  "The server is not answering. Run owseg label again on this project, and this page will carry on.";
+const LOCKED =
+  "This page needs the server's new link. Open the link that owseg label printed, in any tab of this browser.";
 
 let unsaved = 0;
 /** Why the server cannot be reached, or "". */
@@ -27,7 +29,8 @@ export function takeToken() {
   history.replaceState(null, "", `#${fields}`);
 }
 
-export const pictureUrl = (path, fields) => `/api/${path}?${new URLSearchParams({ ...fields, token: token() })}`;
+export const pictureUrl = (path, fields) =>
+  `/api/${path}?${new URLSearchParams({ ...fields, token: token() })}`;
 
 /** The server's answer to a request that it did not carry out. After a conflict, `photo` is its current state. */
 export class Refusal extends Error {
@@ -54,7 +57,9 @@ async function attempt(method, path, body) {
   try {
     const response = await fetch(`/api/${path}`, { method, headers, body: JSON.stringify(body) });
     const isJson = response.headers.get("Content-Type")?.includes("json");
-    const answer = isJson ? await response.json() : { error: "The server failed. Its terminal says why." };
+    const answer = isJson
+      ? await response.json()
+      : { error: "The server failed. Its terminal says why." };
     return { status: response.status, answer };
   } catch {
     return { status: 0 };
@@ -80,12 +85,17 @@ export const save = (method, path, body) => saving(() => request(method, path, b
 function showState() {
   const [state, words] = trouble
     ? ["away", unsaved ? "Not saved" : "Offline"]
-    : unsaved ? ["saving", "Saving…"] : ["saved", "Saved"];
+    : unsaved
+      ? ["saving", "Saving…"]
+      : ["saved", "Saved"];
   const work = unsaved ? " Keep it open: your last edit is not saved yet." : " Your work is saved.";
   byId("saved").dataset.state = state;
   byId("connection").hidden = !trouble;
   // Screen readers announce these again whenever they are set.
-  for (const [id, text] of [["saved", words], ["connection", trouble && trouble + work]]) {
+  for (const [id, text] of [
+    ["saved", words],
+    ["connection", trouble && trouble + work],
+  ]) {
     if (byId(id).textContent !== text) byId(id).textContent = text;
   }
 }

@@ -29,7 +29,9 @@ export const TOOLS = {
     click: (point, event) =>
       act(() => {
         const id = stage.shapeAt(point)?.id;
-        return event.button === 2 && id !== undefined ? editAll("delete", [id]) : pick(id, event.shiftKey);
+        return event.button === 2 && id !== undefined
+          ? editAll("delete", [id])
+          : pick(id, event.shiftKey);
       }),
   },
   add: { title: "Add", hint: "Click an object, or drag a box round it.", drag: dragBox },
@@ -48,7 +50,11 @@ export const TOOLS = {
     hint: "Paint on the selected mask. With none selected, this starts a new object.",
     drag: (point, event) => dragStroke(point, isOpposite(event)),
   },
-  erase: { title: "Erase", hint: "Rub out a part of the selected mask.", drag: (point, event) => dragStroke(point, !isOpposite(event)) },
+  erase: {
+    title: "Erase",
+    hint: "Rub out a part of the selected mask.",
+    drag: (point, event) => dragStroke(point, !isOpposite(event)),
+  },
 };
 
 const tool = () => TOOLS[stage.node.dataset.tool];
@@ -67,7 +73,9 @@ function refine(point, isOn) {
   if (!isOnPhoto(point)) return;
   act(() => {
     const id = onlySelected() ?? stage.shapeAt(point)?.id;
-    return id === undefined ? say("Select one mask first.") : edit({ op: "refine", id, point, label: Number(isOn) });
+    return id === undefined
+      ? say("Select one mask first.")
+      : edit({ op: "refine", id, point, label: Number(isOn) });
   });
 }
 
@@ -87,7 +95,8 @@ function previewed(attributes, move, send) {
 
 function dragBox(start, event) {
   if (event.button === 2) return null;
-  const slack = CLICK_SLACK / stage.scale, name = newClass();
+  const slack = CLICK_SLACK / stage.scale,
+    name = newClass();
   const outline = ([x, y]) => `M${start}H${x}V${y}H${start[0]}Z`;
   return previewed({ class: "box" }, outline, (end) => {
     const isBox = end.every((value, axis) => Math.abs(value - start[axis]) >= slack);
@@ -97,19 +106,27 @@ function dragBox(start, event) {
 }
 
 function dragStroke(start, erase) {
-  const radius = brushRadius() / stage.scale, points = [start, start];
+  const radius = brushRadius() / stage.scale,
+    points = [start, start];
   const extend = (point) => {
     // The last point follows the pointer, and is kept once it is far enough from the one before.
-    const isFar = Math.hypot(...point.map((value, axis) => value - points.at(-2)[axis])) > radius / 4;
+    const isFar =
+      Math.hypot(...point.map((value, axis) => value - points.at(-2)[axis])) > radius / 4;
     points[points.length - 1] = point;
     if (isFar && points.length < MOST_STROKE_POINTS) points.push(point);
     return `M${points.join("L")}`;
   };
-  const drag = previewed({ class: erase ? "stroke erasing" : "stroke", "stroke-width": 2 * radius }, extend, () => {
-    const id = onlySelected() ?? (erase ? points.map((point) => stage.shapeAt(point)).find(Boolean)?.id : null);
-    if (id === undefined || editor.selected.length > 1) return say("Select one mask first.");
-    return edit({ op: "brush", id, points, radius, erase, class: newClass() });
-  });
+  const drag = previewed(
+    { class: erase ? "stroke erasing" : "stroke", "stroke-width": 2 * radius },
+    extend,
+    () => {
+      const id =
+        onlySelected() ??
+        (erase ? points.map((point) => stage.shapeAt(point)).find(Boolean)?.id : null);
+      if (id === undefined || editor.selected.length > 1) return say("Select one mask first.");
+      return edit({ op: "brush", id, points, radius, erase, class: newClass() });
+    },
+  );
   drag.move(start);
   return drag;
 }
@@ -121,17 +138,23 @@ export function showPointer() {
   const ring = byId("pointer");
   ring.hidden = !pointer.point || !(pointer.isKeyed || isPainting());
   if (ring.hidden) return;
-  ring.style.translate = stage.toScreen(pointer.point).map((value) => `${value}px`).join(" ");
+  ring.style.translate = stage
+    .toScreen(pointer.point)
+    .map((value) => `${value}px`)
+    .join(" ");
   ring.style.setProperty("--size", `${isPainting() ? 2 * brushRadius() : 22}px`);
 }
 
-export const zoomBy = (factor) => stage.zoomBy(factor, (pointer.isKeyed && pointer.point) || stage.centre);
+export const zoomBy = (factor) =>
+  stage.zoomBy(factor, (pointer.isKeyed && pointer.point) || stage.centre);
 
 /** Move the pointer by 10 screen pixels, or by 1 with Shift. It speeds up while the key is held. */
 export function movePointer(event) {
   pointer.repeats = event.repeat ? pointer.repeats + 1 : 0;
   const length = (event.shiftKey ? 1 : Math.min(10 + pointer.repeats, 30)) / stage.scale;
-  const point = (pointer.point ?? stage.centre).map((value, axis) => value + length * ARROWS[event.key][axis]);
+  const point = (pointer.point ?? stage.centre).map(
+    (value, axis) => value + length * ARROWS[event.key][axis],
+  );
   Object.assign(pointer, { point: stage.within(point), isKeyed: true });
   stage.node.focus({ preventScroll: true });
   stage.reveal(pointer.point);
@@ -158,7 +181,8 @@ function endKeyedDrag(how) {
 
 function showPictures() {
   const { id, width, height } = editor.photo;
-  const side = Math.max(width, height), shownSide = side * stage.scale;
+  const side = Math.max(width, height),
+    shownSide = side * stage.scale;
   const sizes = side > SCREEN_SIDE && shownSide > SCREEN_SIDE ? ["screen", "full"] : ["screen"];
   const urls = (side ? sizes : []).map((size) => pictureUrl(`photos/${id}/image`, { size }));
   if (String(urls) !== shown.urls) stage.showPhoto([width, height], ...urls);
@@ -182,17 +206,20 @@ export function showPhoto() {
   }
   showPictures();
   shown.outlines = new Map(objects.map(({ counts }) => [counts, shown.outlines.get(counts) ?? {}]));
-  stage.draw(objects.map((object) => {
-    const { name, color } = classOf(object.class), outlines = shown.outlines.get(object.counts);
-    return {
-      id: object.id,
-      area: object.area,
-      colour: color,
-      tag: object.class === null ? "" : name,
-      kind: isSuggested(object) ? "tentative" : "",
-      outline: (step) => (outlines[step] ??= outlineOf(object.counts, height, step)),
-    };
-  }));
+  stage.draw(
+    objects.map((object) => {
+      const { name, color } = classOf(object.class),
+        outlines = shown.outlines.get(object.counts);
+      return {
+        id: object.id,
+        area: object.area,
+        colour: color,
+        tag: object.class === null ? "" : name,
+        kind: isSuggested(object) ? "tentative" : "",
+        outline: (step) => (outlines[step] ??= outlineOf(object.counts, height, step)),
+      };
+    }),
+  );
   showSelected();
 }
 
@@ -202,7 +229,8 @@ export function showSelected() {
 }
 
 function showClicks() {
-  const dot = ([cx, cy, isOn]) => element("circle", { cx, cy, r: 4.5 / stage.scale, class: isOn ? "on" : "off" });
+  const dot = ([cx, cy, isOn]) =>
+    element("circle", { cx, cy, r: 4.5 / stage.scale, class: isOn ? "on" : "off" });
   clicks.replaceChildren(...(objectOf(onlySelected())?.points ?? []).map(dot));
 }
 
@@ -218,16 +246,29 @@ stage.onmove = () => {
 stage.node.addEventListener("keyup", (event) => event.key === " " && endKeyedDrag("end"));
 stage.node.addEventListener("blur", () => endKeyedDrag("cancel"));
 stage.node.addEventListener("contextmenu", (event) => event.preventDefault());
-stage.node.addEventListener("dblclick", () => tool() === TOOLS.select && act(() => editAll("accept", editor.selected)));
+stage.node.addEventListener(
+  "dblclick",
+  () => tool() === TOOLS.select && act(() => editAll("accept", editor.selected)),
+);
 for (const type of ["pointermove", "pointerleave"]) {
   stage.node.addEventListener(type, (event) => {
     if (pointer.drag) return;
-    Object.assign(pointer, { point: type === "pointermove" ? stage.pointOf(event) : null, isKeyed: false });
+    Object.assign(pointer, {
+      point: type === "pointermove" ? stage.pointOf(event) : null,
+      isKeyed: false,
+    });
     showPointer();
   });
 }
 byId("brush-size").oninput = showPointer;
 for (const [name, { title }] of Object.entries(TOOLS)) {
-  byId("tools").append(element("button", { class: "plain", "data-command": name }, icon(name), element("span", {}, title)));
+  byId("tools").append(
+    element(
+      "button",
+      { class: "plain", "data-command": name },
+      icon(name),
+      element("span", {}, title),
+    ),
+  );
 }
 useTool("select");
