@@ -2,11 +2,18 @@
 
 const SVG_TAGS = ["svg", "g", "image", "path", "circle", "use"];
 
+// The type checker cannot know which kind of element a lookup finds.
+/** @returns {any} */
 export const byId = (id) => document.getElementById(id);
+/** @returns {any[]} */
+export const findAll = (selector) => [...document.querySelectorAll(selector)];
 export const clamp = (value, least, most) => Math.min(Math.max(value, least), most);
 export const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
 
-/** Make an element. A function is set as a handler, `colour` as --colour, and the rest as attributes. */
+/**
+ * Make an element. A function is set as a handler, `colour` as --colour, and the rest as attributes.
+ * @returns {any}
+ */
 export function element(tag, attributes = {}, ...children) {
   const node = SVG_TAGS.includes(tag)
     ? document.createElementNS("http://www.w3.org/2000/svg", tag)
@@ -22,7 +29,8 @@ export function element(tag, attributes = {}, ...children) {
 
 /** Replace a node's children. The focus passes to the new element with the same `data-key`. */
 export function fill(parent, children) {
-  const key = parent.contains(document.activeElement) && document.activeElement.dataset.key;
+  const key =
+    parent.contains(document.activeElement) && document.activeElement.getAttribute("data-key");
   parent.replaceChildren(...children);
   if (key) parent.querySelector(`[data-key="${key}"]`)?.focus({ preventScroll: true });
 }

@@ -48,7 +48,7 @@ let opened,
 const loaded = new Map();
 
 // Each image's script calls this.
-window.receive = (number, masks) => {
+window["receive"] = (number, masks) => {
   Object.values(masks)
     .flat(2)
     .forEach((mask, id) => (mask.id = id));
@@ -150,7 +150,9 @@ function showOpened() {
   byId("place").textContent = place < 0 ? "" : `${place + 1} of ${listed.length}`;
   byId("previous").disabled = place < 1;
   byId("next").disabled = place === listed.length - 1;
-  openShapes = shapesOf(opened).sort((a, b) => (b.note === "missed") - (a.note === "missed"));
+  openShapes = shapesOf(opened).sort(
+    (a, b) => Number(b.note === "missed") - Number(a.note === "missed"),
+  );
   large.draw(openShapes);
   fill(byId("masks"), openShapes.map(maskRow));
   pick(picked);

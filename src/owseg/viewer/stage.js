@@ -22,11 +22,15 @@ function peakOf(path) {
 export class Stage {
   /** Screen pixels for each pixel of the photo. */
   scale = 1;
-  /** These three are called with (point, event), (shape or undefined), and nothing. */
+  /** @type {(point: number[], event: PointerEvent) => void} */
   onclick = () => {};
+  /** @type {(shape?: any) => void} */
   onhover = () => {};
   onmove = () => {};
-  /** May return {move(point), end(point), cancel()} to take a drag, which otherwise pans. */
+  /**
+   * May return {move(point), end(point), cancel()} to take a drag, which otherwise pans.
+   * @type {(point: number[], event: PointerEvent) => any}
+   */
   ondrag = () => null;
 
   #size = [1, 1];
@@ -203,7 +207,7 @@ export class Stage {
     const isPicked = ({ shape }) => shape.id === this.#hovered || this.#selected.includes(shape.id);
     const tagged = [...this.#drawn.values()]
       .filter(({ tag }) => tag)
-      .sort((a, b) => isPicked(b) - isPicked(a));
+      .sort((a, b) => Number(isPicked(b)) - Number(isPicked(a)));
     // All measuring comes before any change, so that the browser lays the page out only once.
     const measured = tagged.map((each) => [each, each.paths[1].getBBox(), each.tag.offsetWidth]);
     for (const each of tagged) each.peak ||= peakOf(each.paths[1]);

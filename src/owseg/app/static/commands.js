@@ -1,6 +1,6 @@
 // Every command, with its keys. The buttons, the keyboard and the list of keys all use this one table.
 
-import { ARROWS, byId, element, keyName } from "../viewer/dom.js";
+import { ARROWS, byId, element, findAll, keyName } from "../viewer/dom.js";
 import * as cutouts from "./cutouts.js";
 import { openClasses, openExport } from "./dialogs.js";
 import {
@@ -204,7 +204,7 @@ function listKeys([title, commands]) {
 
 export function listenForCommands() {
   byId("key-list").append(...Object.entries(GROUPS).map(listKeys));
-  for (const button of document.querySelectorAll("[data-command]")) {
+  for (const button of findAll("[data-command]")) {
     const command = COMMANDS[button.dataset.command];
     // The second click of a double-click on Finish would land on the next photo, unseen.
     button.onclick = (event) =>

@@ -1,6 +1,6 @@
 // The labelling screen's panels: the classes, the photo's objects, and the buttons for the selection.
 
-import { byId, counted, element, fill } from "../viewer/dom.js";
+import { byId, counted, element, fill, findAll } from "../viewer/dom.js";
 import {
   act,
   editAll,
@@ -14,7 +14,7 @@ import { openPhoto, pick, refreshPhoto, select, suggestedIds } from "./editor.js
 import { classOf, icon, offerClasses, project, swatch } from "./project.js";
 import { showPhoto, showSelected, stage, TOOLS, useTool } from "./tools.js";
 
-const button = (command) => document.querySelector(`[data-command=${command}]`);
+const button = (command) => findAll(`[data-command=${command}]`)[0];
 
 export const labelScreen = {
   async open(fields) {

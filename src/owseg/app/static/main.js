@@ -1,6 +1,6 @@
 // Starts the page, shows the screen that the address names, and follows other tabs' changes.
 
-import { byId } from "../viewer/dom.js";
+import { byId, findAll } from "../viewer/dom.js";
 import { listenForCommands } from "./commands.js";
 import { cutoutsScreen } from "./cutouts.js";
 import { galleryScreen } from "./gallery.js";
@@ -16,7 +16,7 @@ function route() {
   if (!Object.hasOwn(SCREENS, fields.get("screen")))
     history.replaceState(null, "", linkTo({ screen: "label" }));
   const name = address().get("screen");
-  for (const link of document.querySelectorAll("[data-screen]")) {
+  for (const link of findAll("[data-screen]")) {
     const { screen } = link.dataset;
     link.href = linkTo({ screen });
     link.ariaCurrent = screen === name ? "page" : null;
