@@ -165,7 +165,16 @@ def _write(exporter: Exporter, samples: list[Sample], names: list[str], photos: 
         number = int(sample.id) if keeps_ids else position
         is_finished = bool(sample.is_finished)
         exporter.add(
-            Picture(number, sample.id, name, sample.objects, photo, sample.split, is_finished)
+            Picture(
+                number,
+                sample.id,
+                name,
+                sample.objects,
+                photo,
+                sample.split,
+                is_finished,
+                sample.frame,
+            )
         )
     exporter.finish()
 

@@ -12,6 +12,21 @@ from owseg.core.storage.files import sha256_of
 from owseg.core.types import Size
 
 
+@dataclass(frozen=True, slots=True)
+class FramePosition:
+    """Where an image stands in a video.
+
+    Attributes:
+        video: the video's name, which no other video of the dataset has.
+        number: the frame's place in the video, counted from 0. Numbers may have gaps.
+        seconds: its time since the first frame, if that is known.
+    """
+
+    video: str
+    number: int
+    seconds: float | None = None
+
+
 @dataclass(frozen=True)
 class Sample:
     """One image of a dataset.
@@ -25,6 +40,7 @@ class Sample:
         is_upright: whether it was annotated with its EXIF rotation applied.
         split: `train`, `val` or `test`, or empty if the dataset does not say.
         is_finished: whether a person submitted its annotations, if the dataset says.
+        frame: its place in a video, if it is a frame. Track ids hold within that video.
     """
 
     id: str
@@ -35,6 +51,7 @@ class Sample:
     is_upright: bool = True
     split: str = ""
     is_finished: bool | None = None
+    frame: FramePosition | None = None
 
     @property
     def is_scored(self) -> bool:

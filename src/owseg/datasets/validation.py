@@ -144,7 +144,15 @@ def examine(case: Case, photos: bool, is_upright: bool, crowds: str) -> Case:
         elif not any(box):
             problems.warn(entry.file, each.record, "its mask covers no pixel of the image")
     case.sample = Sample(
-        entry.id, entry.names, size, objects, case.path, is_upright, entry.split, entry.is_finished
+        entry.id,
+        entry.names,
+        size,
+        objects,
+        case.path,
+        is_upright,
+        entry.split,
+        entry.is_finished,
+        entry.frame,
     )
     return case
 

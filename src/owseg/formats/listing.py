@@ -6,6 +6,7 @@ from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from owseg.core.sample import FramePosition
 from owseg.core.types import Size
 from owseg.formats.annotations import Annotation, class_name
 from owseg.formats.records import Problems
@@ -29,6 +30,7 @@ class Entry:
         is_finished: whether a person submitted its annotations, if the dataset says.
         folders: where to look for it, if not in the listing's folders.
         embedded: returns the copy of the photo that `file` holds, if it holds one.
+        frame: its place in a video, if it is a frame.
     """
 
     id: str
@@ -40,6 +42,7 @@ class Entry:
     is_finished: bool | None = None
     folders: tuple[Path, ...] = ()
     embedded: Callable[[], bytes] | None = None
+    frame: FramePosition | None = None
 
 
 @dataclass

@@ -15,6 +15,7 @@ from PIL import Image
 
 from owseg.core.errors import UsageError
 from owseg.core.instances import Instances
+from owseg.core.sample import FramePosition
 from owseg.core.storage.files import replacing, write_json
 from owseg.formats.annotations import UNNAMED
 
@@ -84,6 +85,7 @@ class Picture:
         photo: a file that shows it as it was annotated, or its pixels, or `None` if it is lost.
         split: `train`, `val` or `test`, or empty if the source does not say.
         is_finished: whether its objects are a person's annotations, and not predictions.
+        frame: its place in a video, if it is a frame.
     """
 
     number: int
@@ -93,6 +95,7 @@ class Picture:
     photo: Path | Image.Image | None
     split: str = ""
     is_finished: bool = False
+    frame: FramePosition | None = None
 
     @property
     def labels(self) -> list[str]:
