@@ -172,6 +172,49 @@ def test_of_5000_images_only_a_page_is_loaded(page, tmp_path):
     expect(page.locator(".mask")).to_have_count(1)
 
 
+@pytest.fixture
+def many(tmp_path):
+    """The link of a page with 60 images, whose two masks both have scores that read 0.93."""
+    objects, images = instances([A, C], scores=[0.9261, 0.9349]), []
+    for number in range(60):
+        files, figures = draw_pictures(number, "a.jpg", Image.new("RGB", (100, 100)), objects)
+        save_files(tmp_path, files)
+        images.append({"name": f"{'a-long-folder/' * 9}{number}.jpg"} | figures)
+    write_page(tmp_path, "many", ["predictions"], images, [])
+    return (tmp_path / "index.html").as_uri()
+
+
+def test_scores_are_filtered_as_they_read_and_shown_under_the_pointer(page, many):
+    page.goto(many)
+    page.locator("#score").fill("0.9339")
+    shows(page, threshold="0.93", summary="120 masks in 60 images")
+    caption = page.locator(".name").first
+    outer, inner = caption.bounding_box(), caption.locator("bdi").bounding_box()
+    assert inner["x"] < outer["x"]
+    assert inner["x"] + inner["width"] == pytest.approx(outer["x"] + outer["width"], abs=1)
+    page.locator("#grid .stage").first.click()
+    page.mouse.move(*on_screen(page.locator("#stage"), 80, 80))
+    shows(page, about="0.93")
+    page.mouse.move(*on_screen(page.locator("#stage"), 80, 20))
+    shows(page, about="2 masks")
+
+
+def test_back_keeps_the_place_in_the_grid(page, many):
+    page.goto(many)
+    page.locator("#search").fill("jpg")
+    page.get_by_role("button", name="Next").click()
+    card = page.locator("figure").nth(13)
+    card.scroll_into_view_if_needed()
+    place = card.bounding_box()
+    for part in [".stage", "a"]:
+        card.locator(part).click()
+        expect(page.locator("#grid")).to_be_hidden()
+        page.go_back()
+        expect(page.locator("#pager span")).to_have_text("2 of 3")
+        expect(page.locator("#search")).to_have_value("jpg")
+        assert card.bounding_box() == place
+
+
 def test_a_tracked_mask_shows_its_id_and_keeps_its_colour(page, tmp_path):
     objects, images = instances([A, C], scores=[0.9, 0.9], track_ids=[4, 9]), []
     for number, own in enumerate([objects, objects[::-1]]):

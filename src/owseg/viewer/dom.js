@@ -27,6 +27,10 @@ export function element(tag, attributes = {}, ...children) {
   return node;
 }
 
+/** Show a file's name. One that is too long loses its start, since names differ at their ends. */
+export const fileName = (name) =>
+  element("span", { class: "name cut grow", title: name }, element("bdi", { dir: "ltr" }, name));
+
 /** Replace a node's children. The focus passes to the new element with the same `data-key`. */
 export function fill(parent, children) {
   const key =

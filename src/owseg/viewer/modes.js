@@ -9,19 +9,21 @@ const GREEN = "#1fc98e",
   GREY = "#aaa";
 
 const hue = (rank) => `hsl(${(198 + rank * 222.49) % 360} 100% 57%)`;
-const passes = (score, least) => score !== null && score >= least;
+/** Scores are compared as they are shown, so that "from 0.93" keeps all that read 0.93. */
+export const rounded = (score) => Math.round(score * 100) / 100;
+const passes = (score, least) => score !== null && rounded(score) >= least;
 
 // A mode counts from the index alone (`tally`), words the counts, and colours the loaded masks.
 // Of its counts, the first is the one that "worst first" sorts by.
 function predictionsMode(results, file) {
   return {
     title: results.length > 1 ? `Predictions of ${results[file]}` : "Predictions",
-    tally: (image, least) => [image.scores[file].filter((score) => score >= least).length],
+    tally: (image, least) => [image.scores[file].filter((score) => passes(score, least)).length],
     words: ([count]) => counted(count, "mask"),
     shapes: (image, masks, least) =>
       masks.results[file]
         .map((mask, i) => ({ ...mask, colour: hue(mask.track ?? i), score: image.scores[file][i] }))
-        .filter((mask) => mask.score >= least),
+        .filter((mask) => passes(mask.score, least)),
   };
 }
 

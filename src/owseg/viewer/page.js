@@ -7,11 +7,12 @@ import {
   clamp,
   counted,
   element,
+  fileName,
   fill,
   keyName,
   showPager,
 } from "./dom.js";
-import { modesFor } from "./modes.js";
+import { modesFor, rounded } from "./modes.js";
 import { Stage } from "./stage.js";
 
 // Only one page of images is in the document, and only their masks are loaded.
@@ -24,12 +25,12 @@ const modes = modesFor(
   images.some((image) => "objects" in image),
 );
 const mode = () => modes[byId("mode").selectedIndex];
-const threshold = () => Number(byId("score").value);
+const threshold = () => rounded(Number(byId("score").value));
 const tallyOf = (image) => mode().words(mode().tally(image, threshold()));
 const nameOf = ({ label, track }) =>
   track === undefined ? label : `${label || "object"} #${track}`;
-const describe = (shape) =>
-  [nameOf(shape), shape.note, shape.score?.toFixed(2)].filter(Boolean).join(", ");
+const scoreOf = ({ score }) => (score === undefined ? "" : rounded(score).toFixed(2));
+const describe = (shape) => [nameOf(shape), shape.note, scoreOf(shape)].filter(Boolean).join(", ");
 const swatch = (colour) => element("span", { class: "swatch", colour });
 const linksOf = (image) =>
   Object.entries(image.links ?? {}).map(([text, href]) => element("a", { href }, text));
@@ -38,6 +39,8 @@ const large = new Stage(byId("stage"));
 /** The images that pass the search, in the chosen order. */
 let listed = [];
 let page = 0;
+/** How far down the grid was when it was last shown. */
+let scrolled = 0;
 let cards = new Map();
 /** The image that is open, its shapes, and the id of the picked one. */
 let opened,
@@ -91,7 +94,7 @@ function makeCard(image) {
   });
   const stage = new Stage(node, { isThumbnail: true });
   stage.showPhoto(image.size, `viewer/${image.number}.jpg`);
-  const name = element("span", { class: "name cut grow", title: image.name }, image.name);
+  const name = fileName(image.name);
   const count = element("span", { class: "count cut faint" });
   stage.onhover = (shape) => (count.textContent = shape ? describe(shape) : tallyOf(image));
   const caption = element("figcaption", { class: "bar" }, name, count, ...linksOf(image));
@@ -145,7 +148,7 @@ function showMissedClasses() {
 
 function showOpened() {
   const place = listed.indexOf(opened);
-  byId("name").textContent = opened.name;
+  byId("name").replaceChildren(fileName(opened.name));
   byId("links").replaceChildren(...linksOf(opened));
   byId("place").textContent = place < 0 ? "" : `${place + 1} of ${listed.length}`;
   byId("previous").disabled = place < 1;
@@ -164,7 +167,7 @@ function maskRow(shape) {
     large.revealShape(shape.id);
   };
   const name = element("span", { class: "cut grow" }, nameOf(shape) || "object");
-  const note = element("span", { class: "faint" }, shape.note ?? shape.score?.toFixed(2) ?? "");
+  const note = element("span", { class: "faint" }, shape.note ?? scoreOf(shape));
   const hovering = {
     onpointerenter: () => large.hover(shape.id),
     onpointerleave: () => large.hover(),
@@ -176,10 +179,14 @@ function maskRow(shape) {
 function pick(id) {
   picked = id;
   large.select([id]);
-  const shape = openShapes.find((each) => each.id === id);
-  byId("about").textContent = (shape && describe(shape)) || tallyOf(opened);
+  showAbout();
   for (const row of byId("masks").querySelectorAll("button"))
     row.ariaPressed = row.dataset.key === String(id);
+}
+
+/** Describe the mask under the pointer, or else the picked one, or else the image. */
+function showAbout(shape = openShapes.find((each) => each.id === picked)) {
+  if (opened) byId("about").textContent = (shape && describe(shape)) || tallyOf(opened);
 }
 
 function stepMask(step) {
@@ -233,14 +240,17 @@ function setOpened(image) {
     large.fit();
   } else if (listed.includes(last)) page = Math.floor(listed.indexOf(last) / PER_PAGE);
   show();
-  if (!image) cards.get(last?.number)?.stage.node.focus();
-  else if (!byId("photo").contains(document.activeElement)) large.node.focus();
+  if (!image) {
+    scrollTo(0, scrolled);
+    cards.get(last?.number)?.stage.node.focus();
+  } else if (!byId("photo").contains(document.activeElement)) large.node.focus();
 }
 
 // The browser's history holds the controls and the open image, so Back and a reload restore both.
 const snapshot = () => ({
   values: CONTROLS.map((id) => byId(id).value),
   page,
+  scrolled: opened ? scrolled : (scrolled = scrollY),
   opened: opened?.number,
 });
 const remember = () => history.replaceState(snapshot(), "");
@@ -294,6 +304,7 @@ const BUTTONS = {
 };
 for (const [id, key] of Object.entries(BUTTONS)) byId(id).onclick = KEYS[key];
 large.onclick = (point) => pick(large.shapeAt(point)?.id);
+large.onhover = showAbout;
 arrowKeysIn(byId("grid"));
 
 // Other tools' scores may be logits, or out of 100.
@@ -315,4 +326,7 @@ byId("skipped").lastChild.append(...messages.map((message) => element("li", {}, 
 history.state?.values.forEach((value, i) => (byId(CONTROLS[i]).value = value));
 if (!mode()) byId("mode").selectedIndex = 0;
 page = history.state?.page ?? 0;
+scrolled = history.state?.scrolled ?? 0;
+history.scrollRestoration = "manual";
+for (const type of ["scrollend", "beforeunload"]) addEventListener(type, remember);
 openFromHistory();
