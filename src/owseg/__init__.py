@@ -4,6 +4,7 @@
 >>> objects = owseg.load().predict("desk.jpg")  # doctest: +SKIP
 """
 
+import os
 from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -26,6 +27,10 @@ if TYPE_CHECKING:
     from owseg.inference.encoded_image import EncodedImage
     from owseg.inference.loading import load
     from owseg.inference.model import Model
+
+# Otherwise ONNX Runtime stores a device id and reports to Microsoft. It reads this variable once,
+# as it is imported, which other libraries may do before the first model is loaded.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __all__ = [
     "EncodedImage",

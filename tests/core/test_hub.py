@@ -104,7 +104,7 @@ def test_with_no_network_and_no_cache_it_says_what_to_download():
     [
         (errors.GatedRepoError, "is gated.*hf auth login"),
         (errors.RepositoryNotFoundError, "nor a repository on the Hub"),
-        (errors.RevisionNotFoundError, f"no longer has the commit {OLD}"),
+        (errors.RevisionNotFoundError, f"has no revision {OLD}"),
         (errors.RemoteEntryNotFoundError, "has no a/net that holds both config.json and"),
     ],
 )

@@ -35,7 +35,8 @@ def machine(monkeypatch):
     ("hardware", "name", "expected"),
     [
         ({}, None, "cpu"),
-        ({"mps": True}, "auto", "mps"),
+        ({"mps": True}, "auto", "cpu"),
+        ({"mps": True}, "mps", "mps"),
         ({"gpus": 2}, None, "cuda"),
         ({"gpus": 2}, "cpu", "cpu"),
         ({"gpus": 4, "local_rank": 3}, None, "cuda:3"),
@@ -81,7 +82,7 @@ def test_processes_train_on_a_gpu_each(machine, monkeypatch):
 
 def test_apples_gpu_trains_alone_but_not_under_a_launcher(machine):
     machine(mps=True)
-    assert pick_training_device(None).type == "mps"
+    assert pick_training_device("mps").type == "mps"
     machine(mps=True, local_rank=0)
     with pytest.raises(UsageError, match="Apple's GPU"):
         pick_training_device("mps")

@@ -24,11 +24,12 @@ from owseg.cli.terminal import Notices, printing_text
 from owseg.cli.train import train
 from owseg.cli.view import view
 from owseg.core.distributed import is_rank_zero
-from owseg.core.errors import OwsegError, UsageError
+from owseg.core.errors import OwsegError, UsageError, is_out_of_memory
 from owseg.core.memory import tune_for_images
 from owseg.core.progress import log
 
 INTERRUPTED = 130
+OUT_OF_MEMORY = "There is not enough memory. Free some, or use a smaller model, photo or batch."
 
 app = Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for verb in (predict, label, evaluate, train, parts, check, convert, view, export):
@@ -70,8 +71,14 @@ def main(arguments: list[str] | None = None) -> None:
     log.addHandler(notices)
     try:
         app(arguments, prog_name="owseg")
-    except (OwsegError, OSError) as error:
-        notices.show(f"owseg: {error}")
+    except Exception as error:
+        if is_out_of_memory(error):
+            cause = str(error).strip().partition("\n")[0]
+            notices.show(f"owseg: {OUT_OF_MEMORY}\n{cause}".strip())
+        elif isinstance(error, OwsegError | OSError):
+            notices.show(f"owseg: {error}")
+        else:
+            raise
         sys.exit(2 if isinstance(error, UsageError) else 1)
     except SystemExit as stop:
         if stop.code == INTERRUPTED and arguments is None and threading.active_count() > 1:

@@ -49,7 +49,7 @@ Resume = Annotated[bool, Option("--resume", help="Go on from where an earlier ca
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Device = Annotated[
     str | None,
-    Option(metavar="D", help="cpu, cuda, cuda:1 or mps. By default a GPU, if there is one."),
+    Option(metavar="D", help="cpu, cuda, cuda:1 or mps. By default cuda, if there is one."),
 ]
 Changes = Annotated[
     list[str] | None,

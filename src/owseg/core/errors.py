@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
@@ -11,6 +12,14 @@ Schema = TypeVar("Schema", bound="BaseModel")
 
 CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 """All that moves a terminal's cursor or reorders its text, except the tab and the line feed."""
+
+FAILED_ALLOCATION = re.compile(
+    r"bad.alloc|out of memory|not enough memory|insufficient memory|_ALLOC_FAILED"
+    r"|(cannot|can't|could not|failed to|unable to) allocate"
+    # A thread needs memory for its stack, and a shared library for its code.
+    r"|can't start new thread|pthread_create failed|failed to map segment",
+    re.IGNORECASE,
+)
 
 
 def printable(text: str) -> str:
@@ -35,6 +44,30 @@ class InputError(OwsegError):
 
 class UsageError(OwsegError, ValueError):
     """An argument or setting is wrong, whatever the files hold."""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Recognise a failed allocation, which most native libraries report only in their messages."""
+    if isinstance(error, OwsegError):
+        return False
+    if isinstance(error, MemoryError) or FAILED_ALLOCATION.search(str(error)):
+        return True
+    return error.__cause__ is not None and is_out_of_memory(error.__cause__)
+
+
+def unreadable(path: Path, error: Exception) -> MemoryError | InputError:
+    """Return the error to raise when a library could not load a file."""
+    if is_out_of_memory(error):
+        return MemoryError(f"{path} could not be loaded ({error})")
+    check_links(path)
+    return InputError(f"{path} is missing or damaged ({error}). Copy it again.")
+
+
+def check_links(path: Path) -> None:
+    """Refuse a path that is, or passes through, a symbolic link that leads nowhere."""
+    for each in (path, *path.parents):
+        if each.is_symlink() and not each.exists():
+            raise InputError(f"{each} is a link to {each.readlink()}, which does not exist.")
 
 
 def validated(

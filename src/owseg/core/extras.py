@@ -3,6 +3,7 @@
 import shlex
 import sys
 from collections.abc import Sequence
+from functools import cache
 from importlib.util import find_spec
 
 from owseg.core.errors import UsageError
@@ -28,7 +29,27 @@ def require(extra: str, purpose: str, modules: Sequence[str] = ()) -> None:
     """
     if not is_installed(extra, modules):
         # This Python's own pip finds owseg installed and adds only the extra, from any folder.
-        python = shlex.quote(sys.executable) if sys.platform != "win32" else f'"{sys.executable}"'
-        raise UsageError(
-            f'{purpose} needs the {extra} extra: {python} -m pip install "owseg[{extra}]"'
+        raise UsageError(f'{purpose} needs the {extra} extra: {_pip()} install "owseg[{extra}]"')
+
+
+@cache
+def warn_if_overwritten(ours: str, theirs: str) -> None:
+    """Give the repair if a package that we require is installed beside another build of itself.
+
+    pip does not know that two such packages hold the same files, and lets one overwrite the other.
+    """
+    from importlib.metadata import distributions
+
+    from owseg.core.progress import log
+
+    if any(distributions(name=theirs)) and any(distributions(name=ours)):
+        log.warning(
+            f"{ours} and {theirs} are both installed, and share their files. To restore {theirs}, "
+            f"which owseg can use too, run:\n{_pip()} uninstall -y {ours} {theirs}; "
+            f"{_pip()} install {theirs}"
         )
+
+
+def _pip() -> str:
+    python = shlex.quote(sys.executable) if sys.platform != "win32" else f'"{sys.executable}"'
+    return f"{python} -m pip"

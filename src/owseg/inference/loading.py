@@ -41,7 +41,7 @@ def load(
 
     Args:
         model: a shipped model's name, a model, run or exported folder, or a Hugging Face Hub id.
-        device: `cpu`, or a torch device. By default any GPU, if the `train` extra is there.
+        device: `cpu`, or a torch device. By default a CUDA GPU, if the `train` extra is there.
         precision: `int8` in ONNX Runtime, `bfloat16` in torch, or `float32` in either. `auto`
             takes OWSEG_PRECISION, or else the fastest.
         settings: changes to the stored settings, such as `{"grouping": False}`.

@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from owseg.core.errors import InputError, UsageError, validated
+from owseg.core.errors import InputError, UsageError, check_links, validated
 from owseg.core.storage.files import replacing
 from owseg.core.storage.hub import Pin, fetch
 from owseg.core.types import PathLike
@@ -105,7 +105,7 @@ class Origin:
 
 
 def find_model(model: PathLike | None) -> Path:
-    """Resolve a shipped model's name, a model or run folder, or a Hugging Face Hub id."""
+    """Resolve a shipped model's name, a model or run folder, or a Hub id with any `@revision`."""
     name = DEFAULT_MODEL if model is None or preset_of(model) else model
     shipped = sorted(path.parent.name for path in SHIPPED.glob(f"*/{RECORD}"))
     if name in shipped:
@@ -114,10 +114,11 @@ def find_model(model: PathLike | None) -> Path:
     for folder in (path, path / "model"):
         if (folder / RECORD).is_file():
             return folder
+        check_links(folder / RECORD)
     # A mistyped path into a folder that exists is not sent to the Hub.
     if (
         isinstance(name, str)
-        and re.fullmatch(r"\w[\w.-]*/[\w.-]+", name)
+        and re.fullmatch(r"\w[\w.-]*/[\w.-]+(@[\w.-]+)?", name)
         and not path.parent.exists()
     ):
         (folder,) = fetch([name], (RECORD, WEIGHTS))

@@ -133,7 +133,7 @@ def _torch_has_gpu() -> bool:
 
 
 def _has_gpu_driver() -> bool:
-    if sys.platform == "darwin" or Path("/dev/kfd").exists():  # Apple's and AMD's.
+    if Path("/dev/kfd").exists():  # AMD's.
         return True
     try:
         ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")

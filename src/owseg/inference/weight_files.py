@@ -10,9 +10,9 @@ from typing import Any, Literal
 
 from safetensors import SafetensorError, safe_open
 
-from owseg.core.errors import InputError
+from owseg.core.errors import InputError, unreadable
 from owseg.inference.migrations import current_name
-from owseg.inference.model_folder import ModelRecord, check_version, read_record
+from owseg.inference.model_folder import WEIGHTS, ModelRecord, check_version, read_record
 
 
 def read_weights(path: Path, framework: Literal["pt", "np"]) -> dict[str, Any]:
@@ -22,8 +22,11 @@ def read_weights(path: Path, framework: Literal["pt", "np"]) -> dict[str, Any]:
             version = int((file.metadata() or {}).get("format_version", 1))
             tensors = {key: file.get_tensor(key) for key in file.offset_keys()}
     except (OSError, SafetensorError) as error:
-        raise InputError(f"{path} is missing or damaged ({error}). Copy it again.") from error
+        raise unreadable(path, error) from error
     check_version(path, version)
+    # Such a model would find nothing in any photo, with no error. Only NaN differs from itself.
+    if path.name == WEIGHTS and any((value != value).any() for value in tensors.values()):
+        raise InputError(f"{path} is damaged (some of its weights are NaN). Copy it again.")
     if version == 1:
         method = read_record(path.parent).method
         return {current_name(method, key): value for key, value in tensors.items()}
@@ -36,7 +39,8 @@ def check_encoders(folder: Path, record: ModelRecord, hashes: Mapping[str, str])
         if sha256 not in record.encoders.values():
             raise InputError(
                 f"The weights of {name} are not the ones that {folder} was trained on.\n"
-                "Fetch the revision whose SHA-256 is in its model.json, or train the model again."
+                f"Its {WEIGHTS} was changed or damaged. Restore the one whose SHA-256 is in "
+                "model.json, or train the model again."
             )
 
 

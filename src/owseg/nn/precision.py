@@ -43,9 +43,8 @@ def pick_device(name: str | None) -> torch.device:
 
 
 def _best_device() -> str:
-    if torch.cuda.is_available():
-        return "cuda"
-    return "mps" if torch.mps.is_available() and world_size() == 1 else "cpu"
+    """Apple's GPU is used only on request, since owseg is not tested on it."""
+    return "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def pick_training_device(name: str | None) -> torch.device:

@@ -1,13 +1,15 @@
 """Files from the Hugging Face Hub, downloaded once and then read from its cache."""
 
+import errno
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 # The rest of it is imported only for a download, since it loads an HTTP client.
 from huggingface_hub import constants
 
-from owseg.core.errors import InputError
+from owseg.core.errors import InputError, is_out_of_memory
 from owseg.core.progress import log
 from owseg.core.storage.files import sha256_of
 
@@ -47,9 +49,11 @@ def fetch(
 ) -> list[Path]:
     """Return, for each Hub repository or local folder in `names`, a folder that holds `files`.
 
-    Cached files are used without asking the Hub, so that an offline machine never waits.
+    Cached files are used without asking the Hub, so that an offline machine never waits. Cached
+    weights that do not have their pinned hash are downloaded again.
 
     Args:
+        names: a repository's may end in `@revision`. A branch, such as `@main`, is looked up anew.
         files: their names, with the weights last.
         pins: the versions that a stored model recorded, by name.
     """
@@ -63,9 +67,48 @@ def fetch(
         try:
             folders[name] = _download(name, files, wanted[name].revision)
         except Exception as error:  # What the client raises depends on its HTTP library.
+            if is_out_of_memory(error):
+                raise
             lacking = {other: pin for other, pin in wanted.items() if other not in folders}
             raise InputError(_explained(error, name, files, lacking)) from error
+    for name, pin in wanted.items():
+        weights = folders[name] / files[-1]
+        is_pinned = pin.sha256 and pin.revision and pin.revision == revision_of(name, folders[name])
+        if is_pinned and name not in missing and weights_hash(weights) != pin.sha256:
+            download_again(name, weights, "its SHA-256 has changed")
     return [folders[name] for name in names]
+
+
+def download_again(name: str, file: Path, damage: str) -> None:
+    """Replace a damaged file that `fetch` found for `name`, or say how to.
+
+    Deleting it would not help: it is a link, which the Hub's client points at the same data again.
+    """
+    from huggingface_hub import hf_hub_download
+
+    fault, revision = f"{file} is damaged ({damage}).", revision_of(name, file.parent)
+    if revision is None:
+        raise InputError(f"{fault} Copy it again.")
+    log.warning(f"{fault} Downloading it again.")
+    try:
+        hf_hub_download(_repository(name), file.name, revision=revision, force_download=True)
+    except Exception as error:  # What the client raises depends on its HTTP library.
+        raise InputError(
+            f"{fault} Downloading it failed ({type(error).__name__}).\n"
+            f"Where there is a network, run: {_command(name, [file.name], revision)} "
+            "--force-download"
+        ) from error
+
+
+def weights_hash(path: Path) -> str:
+    """Return a file's SHA-256, which is computed once unless the file changes."""
+    status = path.stat()
+    return _hash_of_version(path.absolute(), status.st_ino, status.st_size, status.st_ctime_ns)
+
+
+@lru_cache
+def _hash_of_version(path: Path, *version: int) -> str:
+    return sha256_of(path)
 
 
 def revision_of(name: str, folder: Path) -> str | None:
@@ -75,8 +118,13 @@ def revision_of(name: str, folder: Path) -> str | None:
 
 def _pin_for(name: str, recorded: Mapping[str, Pin]) -> Pin:
     """A model may record a hash and no commit. Ours is the right one if the hashes agree."""
-    ours, theirs = PINS.get(name, Pin()), recorded.get(name, Pin())
+    ours = PINS.get(name, Pin(name.partition("@")[2] or None))
+    theirs = recorded.get(name, Pin())
     return ours if theirs.revision is None and theirs.sha256 in (None, ours.sha256) else theirs
+
+
+def _repository(name: str) -> str:
+    return name.partition("@")[0]
 
 
 def _on_disk(name: str, files: Sequence[str], pin: Pin) -> Path | None:
@@ -86,14 +134,16 @@ def _on_disk(name: str, files: Sequence[str], pin: Pin) -> Path | None:
     if is_complete(Path(name)):
         return Path(name)
     # The cache is read directly, because a download by commit leaves no branch to look up.
-    repository = Path(constants.HF_HUB_CACHE, f"models--{name.replace('/', '--')}")
+    repository = Path(constants.HF_HUB_CACHE, f"models--{_repository(name).replace('/', '--')}")
     cached = {each.name: each for each in repository.glob("snapshots/*") if is_complete(each)}
     if pin.revision in cached:
         return cached[pin.revision]
+    if pin.revision and not pin.sha256:
+        return None
     main = repository / "refs/main"
     latest = main.read_text() if main.is_file() else None
     for revision in sorted(cached, key=lambda each: (each != latest, each)):
-        if pin.sha256 is None or pin.sha256 == sha256_of(cached[revision] / files[-1]):
+        if pin.sha256 is None or pin.sha256 == weights_hash(cached[revision] / files[-1]):
             return cached[revision]
     return None
 
@@ -102,7 +152,7 @@ def _check_name(name: str, files: Sequence[str]) -> None:
     from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
     try:
-        validate_repo_id(name)
+        validate_repo_id(_repository(name))
     except ValueError as error:
         raise InputError(
             f"{name} is neither a folder with {' and '.join(files)} nor a Hub name."
@@ -113,7 +163,7 @@ def _download(name: str, files: Sequence[str], revision: str | None) -> Path:
     from huggingface_hub import hf_hub_download
 
     for file in files:
-        folder = Path(hf_hub_download(name, file, revision=revision)).parent
+        folder = Path(hf_hub_download(_repository(name), file, revision=revision)).parent
         revision = folder.name  # All files come from one commit, even during an upload.
     return folder
 
@@ -124,6 +174,11 @@ def _explained(
     from huggingface_hub import errors
 
     match error:
+        case OSError(errno=errno.EACCES | errno.EROFS | errno.ENOSPC | errno.ENOTDIR):
+            return (
+                f"{name} cannot be stored in {constants.HF_HUB_CACHE} ({error.strerror}).\n"
+                "Set HF_HOME to a folder that can be written, and has room."
+            )
         case errors.GatedRepoError():
             return f"{name} is gated. Accept its terms on the Hub, then run: hf auth login"
         case errors.RepositoryNotFoundError():
@@ -133,7 +188,7 @@ def _explained(
             )
         case errors.RevisionNotFoundError():
             return (
-                f"{name} no longer has the commit {lacking[name].revision} on the Hub.\n"
+                f"{name} has no revision {lacking[name].revision} on the Hub.\n"
                 f"If its latest weights are the same, this will do: {_command(name, files, None)}"
             )
     # A mirror of the Hub answers a plain 404, which the client reports as a failed connection.
@@ -149,5 +204,5 @@ def _explained(
 
 
 def _command(name: str, files: Sequence[str], revision: str | None) -> str:
-    command = f"hf download {name} {' '.join(files)}"
+    command = f"hf download {_repository(name)} {' '.join(files)}"
     return f"{command} --revision {revision}" if revision else command

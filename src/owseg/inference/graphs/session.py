@@ -11,13 +11,17 @@ import onnxruntime
 from numpy.typing import NDArray
 
 from owseg.core.distributed import world_size
-from owseg.core.errors import InputError, UsageError
+from owseg.core.errors import UsageError, unreadable
+from owseg.core.extras import warn_if_overwritten
 from owseg.core.progress import log
 
 PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
 DTYPES = {"tensor(float)": np.float32, "tensor(int64)": np.int64, "tensor(uint8)": np.uint8}
 
 Arrays = dict[str, NDArray[Any]]
+
+# The variable that `import owseg` sets comes too late if the program imported ONNX Runtime first.
+onnxruntime.disable_telemetry_events()
 
 
 class Graph:
@@ -62,7 +66,6 @@ class Graph:
         if self._kind == "cuda":
             onnxruntime.preload_dlls()  # Without torch, nothing else loads pip's CUDA libraries.
             provider = (provider, {"device_id": self._index})
-        onnxruntime.disable_telemetry_events()
         options, weights = _options(threads), self._weights()
         values = [onnxruntime.OrtValue.ortvalue_from_numpy(each) for each in weights.values()]
         if values:
@@ -70,9 +73,7 @@ class Graph:
         try:
             session = onnxruntime.InferenceSession(self._path, options, [provider])
         except Exception as error:  # Its errors share no base class of their own.
-            raise InputError(
-                f"{self._path} is missing or damaged ({error}). Copy it again."
-            ) from error
+            raise unreadable(self._path, error) from error
         if PROVIDERS[self._kind] not in session.get_providers():
             # ONNX Runtime falls back to the CPU by itself.
             fault = f"ONNX Runtime could not start CUDA on GPU {self._index}"
@@ -102,6 +103,8 @@ def _device(name: str | None) -> tuple[str, int]:
     """Resolve a name to a kind of device and its index. Under a launcher, each rank has a GPU."""
     providers = onnxruntime.get_available_providers()
     usable = [kind for kind, provider in PROVIDERS.items() if provider in providers]
+    if "cuda" not in usable:
+        warn_if_overwritten("onnxruntime", "onnxruntime-gpu")
     kind, _, index = (usable[-1] if name in (None, "auto") else str(name)).partition(":")
     if kind not in usable or not (index or "0").isdecimal():
         raise UsageError(f"ONNX Runtime has no device {name!r} here. It has: {', '.join(usable)}.")

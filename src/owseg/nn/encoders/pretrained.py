@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from safetensors import SafetensorError, safe_open
 
-from owseg.core.errors import InputError
-from owseg.core.storage.files import sha256_of
-from owseg.core.storage.hub import Pin, fetch, revision_of
+from owseg.core.errors import is_out_of_memory, unreadable
+from owseg.core.storage.hub import Pin, download_again, fetch, revision_of, weights_hash
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -27,15 +26,16 @@ class Pretrained:
     folder: Path
 
     def __post_init__(self) -> None:
-        config, weights = (self.folder / file for file in FILES)
-        try:
-            json.loads(config.read_bytes())
-            safe_open(weights, "np")
-        except (ValueError, SafetensorError) as error:
-            damaged = weights if isinstance(error, SafetensorError) else config
-            raise InputError(
-                f"{damaged} is damaged ({error}). Delete it, then download or copy it again."
-            ) from error
+        for file in (self.folder / name for name in FILES):
+            try:
+                if file.suffix == ".json":
+                    json.loads(file.read_bytes())
+                else:
+                    safe_open(file, "np")
+            except (ValueError, SafetensorError) as error:
+                if is_out_of_memory(error):
+                    raise unreadable(file, error) from error
+                download_again(self.name, file, str(error))
 
     @classmethod
     def named(cls, *names: str, pins: Mapping[str, Pin] | None = None) -> list["Pretrained"]:
@@ -54,7 +54,7 @@ class Pretrained:
 
     @cached_property
     def sha256(self) -> str:
-        return sha256_of(self.folder / "model.safetensors")
+        return weights_hash(self.folder / "model.safetensors")
 
     def tensors(self, prefix: str = "") -> dict[str, "Tensor"]:
         """Read the tensors whose names start with `prefix`, named without it, in float32."""
