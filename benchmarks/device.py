@@ -24,9 +24,10 @@ from pretend_device import Costs, pretend_device
 # Smaller and narrower, to spare the CPU. The numbers of layers, boxes and queries are the recipe's.
 SMALL = {"short_side": 256, "image_size": 427, "workers": 0}
 NARROW = {
-    "rcnn": {"width": 16, "box_width": 32, "iou_width": 16, "mask_width": 16},
+    "udos": {"width": 16, "box_width": 32, "iou_width": 16, "mask_width": 16},
     "tois": {"width": 32, "mask_width": 32, "pixel_hidden": 32, "decoder_hidden": 32, "crop": 256},
 }
+NARROW |= {"maskrcnn": NARROW["udos"], "mask2former": NARROW["tois"]}
 
 
 def typical_images(data: Path, count: int) -> dict:

@@ -117,7 +117,6 @@ def tiny_tois_settings(random_resnet):
         "decoder_layers": 3,
         "queries": 8,
         "mask_points": 256,
-        "foreground_width": 5,
         "learning_rate": 0.003,
         "warm_up_steps": 10,
         "largest_gradient": 5,
@@ -133,6 +132,9 @@ def tiny_settings(tiny_sam, tiny_dino):
         "encoders": [tiny_sam, tiny_dino],
         "image_size": 128,
         "predict_zoom": 1,
+        "objectness_power": 0,
+        "similarity_boost": 0,
+        "parts_per_image": 64,
         "width": 16,
         "learning_rate": 0.005,
         "pretrained_rate": 1,
@@ -145,15 +147,18 @@ def tiny_method(request, tiny_settings, tiny_rcnn_settings, tiny_tois_settings):
     """The arguments of `train` for two steps of each method."""
     common = {key: tiny_rcnn_settings[key] for key in ("encoders", "image_size", "width")}
     rivals = {"class_score": "centerness", "cutout": "background", "intact_masks": True}
+    rivals |= {"grouping": False, "refinement": False}
     rivals |= {"regions": True, "affinity_width": 8, "detections": 30}
-    open_world = {"twin_boost": 0.75, "part_objectness": 0.7, "refined_part_objectness": 0.3}
+    open_world = {"similarity_boost": 0.75, "part_objectness": 0.7, "refined_part_objectness": 0.3}
     recipe, settings = {
-        "udos": ("udos", tiny_settings | open_world),
-        "rcnn": ("udos-paper", tiny_rcnn_settings | {"detections": 30}),
+        "owsegnet": ("owsegnet", tiny_settings | open_world),
+        "udos": ("udos-paper", tiny_rcnn_settings | {"detections": 30}),
         "tois": ("tois-paper", tiny_tois_settings | {"query_start": "dense", "cutout": "image"}),
+        "maskrcnn": ("oln-paper", tiny_rcnn_settings | {"detections": 30}),
+        "mask2former": ("mask2former-paper", tiny_tois_settings),
         "affinity": ("affinity", common),
         "ssn": ("ssn", {"image_size": 64, "superpixel": 16, "ssn_width": 4}),
-        "rivals": ("oln-paper", tiny_rcnn_settings | rivals),
+        "rivals": ("udos-paper", tiny_rcnn_settings | rivals),
     }[request.param]
     return {"recipe": recipe, "settings": settings | STATEFUL, "steps": 2}
 

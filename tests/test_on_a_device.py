@@ -65,13 +65,13 @@ def test_prediction_under_the_autocast_of_cuda(on_cuda, trained, photos):
     assert all(len(found) and np.isfinite(found.scores).all() for found in results)
 
 
-@pytest.mark.parametrize("tiny_method", ["udos"], indirect=True)
+@pytest.mark.parametrize("tiny_method", ["owsegnet"], indirect=True)
 def test_float32_on_cuda_is_not_tf32(on_cuda, trained, photos):
     seen = on_cuda(device_jobs.convolution_precisions, trained[0].model, photos[0], "float32")
     assert seen == ["tf32", "ieee", "tf32"]
 
 
-@pytest.mark.parametrize("tiny_method", ["udos"], indirect=True)
+@pytest.mark.parametrize("tiny_method", ["owsegnet"], indirect=True)
 def test_a_planted_mix_is_found(on_device, trained, tiny_method, shapes, photos, tmp_path):
     planted = device_jobs.with_a_planted_mix
     with pytest.raises(RuntimeError, match="both on the CPU and on the device"):

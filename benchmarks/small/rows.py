@@ -42,7 +42,7 @@ class Training:
     """
 
     settings: dict[str, Any] = field(default_factory=dict)
-    recipe: str = "rcnn"
+    recipe: str = "udos"
     photos: float = 1
     instances: float = 1
     unlabelled: bool = False

@@ -32,7 +32,7 @@ from owseg.training.data.dataset import target_of
 from owseg.training.data.feature_cache import FeatureCache
 
 CPU = torch.device("cpu")
-RCNNS = [name for name, training in TRAININGS.items() if training.recipe == "rcnn"]
+RCNNS = [name for name, training in TRAININGS.items() if training.recipe == "udos"]
 
 
 def boxes_by_stage(network: MaskRcnn, pyramid: FeaturePyramid) -> dict[str, torch.Tensor]:

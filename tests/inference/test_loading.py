@@ -64,10 +64,10 @@ def test_wrong_options(folder):
 
 
 def test_a_setting_that_a_later_release_adds_leaves_the_digest_as_it_is(tiny_run, monkeypatch):
-    class Later(METHODS["udos"].config):
+    class Later(METHODS["owsegnet"].config):
         novelty: int = 1
 
     before = owseg.load(tiny_run.model).digest
-    monkeypatch.setitem(METHODS, "udos", replace(METHODS["udos"], config=Later))
+    monkeypatch.setitem(METHODS, "owsegnet", replace(METHODS["owsegnet"], config=Later))
     assert owseg.load(tiny_run.model).digest == before
     assert owseg.load(tiny_run.model, settings={"novelty": 2}).digest != before

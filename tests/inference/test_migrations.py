@@ -15,7 +15,7 @@ from owseg.inference.weights import read_tensors, write_tensors
 def _renames(monkeypatch):
     rows = [
         ("tois", "head", "decoder.head"),
-        ("*", r"layers.(\d+).reader", r"layers.\1.attention"),
+        (".*", r"layers.(\d+).reader", r"layers.\1.attention"),
         ("tois", "decoder", "query_decoder"),
         ("udos", "pyramid", "neck"),
     ]
@@ -45,8 +45,8 @@ def test_a_file_is_migrated_by_its_own_version_and_not_by_its_folders(tmp_path, 
     tensors = {"decoder.bias": torch.ones(1)}
     save_file(tensors, tmp_path / "old")
     write_tensors(tmp_path / "new", tensors)
-    save_file(tensors, tmp_path / "future", {"format_version": "3"})
+    save_file(tensors, tmp_path / "future", {"format_version": "99"})
     assert list(read_tensors(tmp_path / "old")) == ["query_decoder.bias"]
     assert list(read_tensors(tmp_path / "new")) == ["decoder.bias"]
-    with pytest.raises(InputError, match="format version 3"):
+    with pytest.raises(InputError, match="format version 99"):
         read_tensors(tmp_path / "future")

@@ -8,10 +8,10 @@ import torch
 import torch.nn.functional as F
 
 from batches import make_batch, make_target
+from owseg.methods.ggn.interleaving import build_udos, udos_objective
 from owseg.methods.mask_rcnn.heads import Detections
 from owseg.methods.mask_rcnn.model import by_image
-from owseg.methods.rcnn import build_rcnn, rcnn_objective
-from owseg.methods.udos.config import RcnnConfig
+from owseg.methods.udos.config import UdosConfig
 from owseg.nn.encoders.frozen import FrozenEncoder
 from owseg.nn.target_masks import TargetMasks
 
@@ -55,7 +55,7 @@ def features(three_images):
 def build(encoder):
     def network(**settings):
         torch.manual_seed(0)
-        return build_rcnn(RcnnConfig(**SLIM | settings), encoder)
+        return build_udos(UdosConfig(**SLIM | settings), encoder)
 
     return network
 
@@ -65,7 +65,7 @@ def image(features, i):
 
 
 def losses_of(network, features, *targets, **fields):
-    losses = rcnn_objective(network)(make_batch(features, *targets, **fields))
+    losses = udos_objective(network)(make_batch(features, *targets, **fields))
     return {name: loss.value() for name, loss in losses.items()}
 
 
@@ -102,7 +102,7 @@ def test_many_detections_are_predicted_a_few_images_at_a_time(build, three_image
 @pytest.mark.parametrize("variant", VARIANTS)
 @torch.no_grad()
 def test_a_batchs_losses_add_up_those_of_its_images(build, three_images, variant):
-    objective = rcnn_objective(build(**VARIANTS[variant], masks_per_image=3, train_proposals=200))
+    objective = udos_objective(build(**VARIANTS[variant], masks_per_image=3, train_proposals=200))
     targets = [
         make_target([OBJECT], parts=[(60, 20, 90, 60), (5, 40, 25, 60)], seed=1),
         make_target([], seed=2),
@@ -120,7 +120,7 @@ def test_the_padding_of_a_smaller_image_gives_no_samples_and_no_proposals(build,
     network, size = build(**MASK_RCNN, anchor_aspects=[1]), (32, 64)
     batch = replace(make_batch(features, make_target([], size)), size=SIZE)
     # The cells on the image at strides 4 to 32, and the top level's one at (24, 32) is not.
-    assert rcnn_objective(network)(batch)["rpn_object"].count == 128 + 32 + 8 + 2
+    assert udos_objective(network)(batch)["rpn_object"].count == 128 + 32 + 8 + 2
     outputs = network.rpn(network.pyramid(features, SIZE), [size])
     outputs = replace(outputs, logits=(~outputs.is_inside).float())
     (found,) = network.rpn.proposals(outputs, [size], 2)

@@ -75,7 +75,7 @@ def test_a_model_fine_tunes_and_exports(tmp_path):
         run.model.parent / "first",
         owseg.export(tmp_path, model="models/udos-sam").model,
     ):
-        assert read(folder / "model.json")["format_version"] == 2
+        assert read(folder / "model.json")["format_version"] == 3
         assert_same_masks(load(folder).predict(PHOTO, 8), expected["counts"], expected["scores"])
 
 
@@ -146,13 +146,13 @@ def test_a_finished_run_that_is_resumed_and_scored_keeps_its_models_digest(tmp_p
 
 
 def test_later_defaults_change_neither_a_model_nor_a_run(tmp_path, monkeypatch):
-    class Later(METHODS["udos"].config):
+    class Later(METHODS["owsegnet"].config):
         box_nms: float = 0.5
         novelty: bool = True
 
-    monkeypatch.setitem(METHODS, "udos", replace(METHODS["udos"], config=Later))
-    old = migrations.OLD_DEFAULTS.get("udos", {}) | {"box_nms": 0.6, "novelty": False}
-    monkeypatch.setitem(migrations.OLD_DEFAULTS, "udos", old)
+    monkeypatch.setitem(METHODS, "owsegnet", replace(METHODS["owsegnet"], config=Later))
+    old = migrations.OLD_DEFAULTS["owsegnet"] | {"box_nms": 0.6, "novelty": False}
+    monkeypatch.setitem(migrations.OLD_DEFAULTS, "owsegnet", old)
     model = load("models/udos-roi")
     assert (model.settings.box_nms, model.settings.novelty) == (0.6, False)
     assert model.digest == read("expected.json")["models/udos-roi"]["digest"]

@@ -40,11 +40,14 @@ def options(request, tiny_settings, tiny_rcnn_settings, tiny_tois_settings, othe
     common = ("encoders", "image_size", "width")
     rivals = {"class_score": "centerness", "box_iou": True, "mask_iou": True, "parts": "ggn"}
     rivals |= {"cutout": "background", "intact_masks": True, "detections": 30, "ema": "rate"}
-    rivals |= {"regions": True, "affinity_width": 8}
+    rivals |= {"regions": True, "affinity_width": 8, "method": "udos"}
+    rivals |= {"grouping": False, "refinement": False}
     recipe, settings, more = {
-        "udos": ("udos", tiny_settings, {}),
-        "rcnn": ("udos-paper", tiny_rcnn_settings, {}),
+        "owsegnet": ("owsegnet", tiny_settings, {}),
+        "udos": ("udos-paper", tiny_rcnn_settings, {}),
         "tois": ("tois-paper", tiny_tois_settings | teaching | augmented, {"unlabelled": others}),
+        "maskrcnn": ("maskrcnn-paper", tiny_rcnn_settings, {}),
+        "mask2former": ("mask2former-paper", tiny_tois_settings, {}),
         "affinity": ("affinity", {key: tiny_rcnn_settings[key] for key in common}, {}),
         "ssn": ("ssn", {"image_size": 64, "superpixel": 16, "ssn_width": 4}, {}),
         # OLN's scores, LDET's erasing, and GGN's two stages and regions, in one run.
@@ -89,7 +92,7 @@ def test_a_run_killed_at_a_random_moment_resumes_to_the_same_bits(shapes, option
     assert_same_bits(tmp_path, whole)
 
 
-@pytest.mark.parametrize("options", ["udos"], indirect=True)
+@pytest.mark.parametrize("options", ["owsegnet"], indirect=True)
 @pytest.mark.parametrize(
     ("number", "raised"), [(signal.SIGINT, KeyboardInterrupt), (signal.SIGTERM, SystemExit)]
 )
@@ -148,10 +151,10 @@ def test_two_processes_give_the_gradient_of_one(
 @pytest.mark.parametrize(
     ("options", "change"),
     [
-        ("udos", {"unlabelled_weight": 1}),
-        ("udos", {"parts_per_image": 2}),
-        ("udos", {"cutout": "features"}),
-        ("rcnn", {"refinement_weight": 1}),
+        ("owsegnet", {"unlabelled_weight": 1}),
+        ("owsegnet", {"parts_per_image": 2}),
+        ("owsegnet", {"cutout": "features"}),
+        ("udos", {"refinement_weight": 1}),
         ("tois", {"pseudo_iou": 1}),
         ("tois", {"decoder_layers": 1}),
         ("tois", {"unlabelled_batch": 1}),
@@ -163,7 +166,7 @@ def test_a_setting_reaches_the_loss(shapes, options, whole, tmp_path, change):
     assert first_metrics(tmp_path)["loss"] != first_metrics(whole)["loss"]
 
 
-@pytest.mark.parametrize("options", ["udos"], indirect=True)
+@pytest.mark.parametrize("options", ["owsegnet"], indirect=True)
 def test_a_job_that_loses_a_process_says_so_and_resumes(shapes, options, tmp_path):
     first, other = launch("train", shapes, tmp_path / "cut", steps=STEPS, **options)
     other.signal_when(lambda: lines_in(tmp_path / "cut/metrics.jsonl") >= 4, signal.SIGKILL)
@@ -175,7 +178,7 @@ def test_a_job_that_loses_a_process_says_so_and_resumes(shapes, options, tmp_pat
     assert_same_bits(tmp_path / "cut", tmp_path / "whole")
 
 
-@pytest.mark.parametrize("options", ["udos"], indirect=True)
+@pytest.mark.parametrize("options", ["owsegnet"], indirect=True)
 def test_a_step_that_one_process_spoils_is_skipped_by_both(shapes, options, tmp_path):
     options = plain_sgd(options, batch_size=2) | {"steps": 4}
     options = with_settings(options, flip=False, cache_dir=str(tmp_path / "cache"))
@@ -210,7 +213,7 @@ def test_a_loss_that_is_not_finite_skips_its_step(shapes, options, tmp_path, mon
     assert all(each.isfinite().all() for each in state(tmp_path).values())
 
 
-@pytest.mark.parametrize("options", ["udos"], indirect=True)
+@pytest.mark.parametrize("options", ["owsegnet"], indirect=True)
 def test_repeated_ones_stop_the_run_with_its_checkpoint_whole(
     shapes, options, tmp_path, monkeypatch
 ):

@@ -16,7 +16,7 @@ from owseg.training.run_folder import RunFolder
 from owseg.training.schedule import Schedule
 
 PAPER_RECIPES = sorted(
-    p.stem for p in RECIPES.glob("*.toml") if read_recipe(p).get("method") == "rcnn"
+    p.stem for p in RECIPES.glob("*.toml") if read_recipe(p).get("method") in ("udos", "maskrcnn")
 )
 
 
@@ -157,10 +157,10 @@ def test_init_takes_an_rcnn_model(tiny_udos, shapes, tmp_path):
     assert run.scores.mask["AR@10"] > 70
 
 
-@pytest.mark.parametrize("method", ["udos", "rcnn"])
+@pytest.mark.parametrize("method", ["owsegnet", "udos"])
 def test_stages_are_drawn_and_leave_the_answer_alone(tiny_run, tiny_udos, shapes, tmp_path, method):
     model, photo = (
-        (tiny_run if method == "udos" else tiny_udos).model,
+        (tiny_run if method == "owsegnet" else tiny_udos).model,
         shapes.parent / "train/0.png",
     )
     plain, staged = (

@@ -38,7 +38,7 @@ INPUTS = (
     "part_nms",
     "box_nms",
     "objectness_power",
-    "twin_boost",
+    "similarity_boost",
     "window_margin",
 )
 """Settings that become inputs of the graphs, as `image_size` does."""

@@ -9,7 +9,7 @@ from owseg.core.errors import InputError, UsageError, validated
 from owseg.core.storage.files import sha256_of
 from owseg.core.types import PathLike
 from owseg.inference.graphs.exported import ExportedSettings, open_export
-from owseg.inference.migrations import EVERY_METHOD, digested_settings
+from owseg.inference.migrations import digested_settings
 from owseg.inference.model import Model, check_threads
 from owseg.inference.model_folder import (
     EXAMPLES,
@@ -68,8 +68,8 @@ def load(
         config, runner = open_model(folder, record, {**preset, **(settings or {})}, target)
         weights = WEIGHTS
     # Stored parts and resuming rely on it, so a later release's new settings must not change it.
-    method = EVERY_METHOD if is_exported(folder) else record.method
-    stated = json.dumps(digested_settings(method, config), sort_keys=True)
+    digested = digested_settings(None if is_exported(folder) else record, config)
+    stated = json.dumps(digested, sort_keys=True)
     sha256 = sha256_of(folder / weights)
     digest = hashlib.sha256((sha256 + stated).encode()).hexdigest()[:12]
     name = str(model) if preset else folder.resolve().name

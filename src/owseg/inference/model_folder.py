@@ -15,9 +15,9 @@ from owseg.core.storage.files import replacing
 from owseg.core.storage.hub import Pin, fetch
 from owseg.core.types import PathLike
 from owseg.formats.records import read_json
-from owseg.inference.migrations import OLD_TRAINING_DEFAULTS, old_defaults
+from owseg.inference.migrations import migrate_record
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 RECORD = "model.json"
 WEIGHTS = "model.safetensors"
 EXAMPLES = "examples.safetensors"
@@ -71,6 +71,7 @@ class ModelRecord(Versioned):
         revisions: the Hub commit of each of those, unless it was a local folder.
         scores: the evaluation at the end of training, if there were images for one.
         has_examples: whether `examples.safetensors` holds what names, and may select, its masks.
+        retired_settings: those that an earlier release stored, which now count only in the digest.
     """
 
     format_version: int = FORMAT_VERSION
@@ -82,6 +83,7 @@ class ModelRecord(Versioned):
     training: TrainingRecord
     scores: dict[str, Any] | None = None
     has_examples: bool = False
+    retired_settings: dict[str, Any] = {}
 
     @property
     def pins(self) -> dict[str, Pin]:
@@ -159,9 +161,8 @@ def read_record(folder: Path) -> ModelRecord:
     content = read_json(path)
     check_version(path, validated(Versioned, content, str(path), InputError).format_version)
     record = validated(ModelRecord, content, str(path), InputError)
-    if record.format_version == 1:
-        record.settings = old_defaults(record.method) | record.settings
-        record.training.settings = OLD_TRAINING_DEFAULTS | record.training.settings
+    if record.format_version < FORMAT_VERSION:
+        migrate_record(record)
     return record
 
 

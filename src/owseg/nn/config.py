@@ -19,6 +19,8 @@ class NetworkConfig(ImageSettings):
         ("facebook/sam2.1-hiera-tiny", "facebook/dinov2-small"), min_length=1
     )
     trained_stages: int = Field(0, ge=0, le=4)
+    # The papers rank masks by the network's score alone.
+    demote_repeats: bool = False
 
     teacher: bool = False
     teacher_after: float = Field(0.3, ge=0, lt=1)

@@ -7,14 +7,12 @@ from typing import Any
 
 from owseg.core.progress import log
 from owseg.core.types import PathLike
-from owseg.inference.migrations import old_recipe_defaults
 from owseg.inference.model_folder import ModelRecord, find_model, preset_of, read_record, trainable
-from owseg.methods.registry import METHODS
-from owseg.training.recipe import NO_PARTS, Recipe, read_recipe, resolve
+from owseg.training.recipe import NO_PARTS, Recipe, method_of, read_recipe, resolve
 from owseg.training.run_folder import RunFolder
 
 FINE_TUNE = "fine-tune"
-AFRESH = {"rcnn": "udos-paper"}
+AFRESH = {"udos": "udos-paper", "maskrcnn": "maskrcnn-paper", "mask2former": "mask2former-paper"}
 """The recipe that trains a method from the start, where it has not the method's own name."""
 
 SHAPING = ("method", "encoders", "trained_stages", "mask_head", "width")
@@ -42,8 +40,8 @@ def plan_new_run(
 ) -> Plan:
     """By default a new run fine-tunes the shipped model."""
     if recipe is None and init is None and (shaping := [key for key in SHAPING if key in changes]):
-        method = str(changes.get("method"))
-        recipe = AFRESH.get(method, method) if method in METHODS else "udos"
+        method = method_of(changes)
+        recipe = AFRESH.get(method, method)
         log.info(f"With its own {shaping[0]}, the network starts afresh, by the recipe {recipe}.")
     if recipe not in (None, FINE_TUNE):
         values = _keeping_threshold(read_recipe(recipe))
@@ -64,8 +62,11 @@ def plan_resumed_run(
     changes: Mapping[str, Any],
 ) -> Plan:
     """Whatever is not given again is as the run had it."""
-    values = old_recipe_defaults(earlier.method, earlier.format_version)
-    values = values | read_recipe(run.recipe if recipe in (None, FINE_TUNE) else recipe)
+    # The record comes first, since it also has the settings that are newer than the run.
+    values = earlier.settings | read_recipe(run.recipe)
+    if recipe not in (None, FINE_TUNE):
+        given = read_recipe(recipe)
+        values = values | given if method_of(given) == earlier.method else given
     init_name = earlier.training.init if init is None else find_model(init).resolve().name
     return Plan(changed(values, changes), None, init_name, earlier)
 

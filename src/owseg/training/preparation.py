@@ -24,7 +24,7 @@ from owseg.training.run_folder import RunFolder, check_unchanged
 from owseg.training.trainer import Trainer
 
 DENSE_HEADS = ("part_head.", "start.head.")
-"""The names of the same dense box head in the shipped UDOS network and in TOIS."""
+"""The names of the same dense box head in OwsegNet and in TOIS."""
 
 
 def prepare(run: RunFolder, plan: Plan, splits: Splits, device: torch.device) -> Trainer:
@@ -47,6 +47,7 @@ def prepare(run: RunFolder, plan: Plan, splits: Splits, device: torch.device) ->
         revisions=encoder.revisions,
         licence=recipe.loop.licence,
         training=on_rank_zero(lambda: _describe(plan, splits, parts)),
+        retired_settings=plan.earlier.retired_settings if plan.earlier else {},
     )
     check_same_job([record.model_dump_json()], "the same encoders")
     if plan.earlier:

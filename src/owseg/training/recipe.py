@@ -12,13 +12,17 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveFloat
 from owseg.bottom_up.settings import PartSettings
 from owseg.core.errors import InputError, UsageError, validated
 from owseg.core.images import SIDE_MULTIPLE
+from owseg.core.progress import log
 from owseg.core.storage.files import replacing
 from owseg.core.types import PathLike
+from owseg.inference.migrations import REMOVED_SETTINGS, current_settings
 from owseg.methods.registry import METHODS
 from owseg.nn.config import NetworkConfig
 
 RECIPES = Path(__file__).parent / "recipes"
 NO_PARTS = "none"
+RECIPE_ALIASES = {"udos": "owsegnet"}
+"""The published UDOS's recipe is `udos-paper`, and `udos` has always trained OwsegNet."""
 
 
 class LoopSettings(BaseModel):
@@ -121,23 +125,46 @@ class Recipe:
 
 
 def read_recipe(recipe: PathLike) -> dict[str, Any]:
-    """Read a shipped recipe by its name, or a TOML file."""
+    """Read a shipped recipe by its name, or a TOML file, such as a run's own."""
     names = sorted(path.stem for path in RECIPES.glob("*.toml"))
-    path = RECIPES / f"{recipe}.toml" if recipe in names else Path(recipe)
+    name = RECIPE_ALIASES.get(recipe, recipe) if isinstance(recipe, str) else recipe
+    path = RECIPES / f"{name}.toml" if name in names else Path(recipe)
     if not path.is_file():
         raise UsageError(f"{recipe} is neither a file nor one of the recipes: {', '.join(names)}.")
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except ValueError as error:
         raise InputError(f"{path} is not valid TOML in UTF-8: {error}.") from error
+    if removed := sorted(REMOVED_SETTINGS & values.keys()):
+        log.warning(f"{path} has settings that no longer exist: {', '.join(removed)}.")
+    current = current_settings({key: values[key] for key in values if key not in removed})
+    return _with_intended_method(current, path) if values.get("method") == "udos" else current
+
+
+def _with_intended_method(values: dict[str, Any], path: Path) -> dict[str, Any]:
+    """Tell the paper's `udos` from that of format version 2, which was OwsegNet."""
+    ours, papers = (METHODS[name].config.model_fields.keys() for name in ("owsegnet", "udos"))
+    if values.keys() & (ours - papers):
+        return values | {"method": "owsegnet"}
+    if not values.keys() & (papers - ours):
+        log.warning(
+            f'In {path}, method = "udos" is the network of the UDOS paper. '
+            'For that of the shipped models, write method = "owsegnet".'
+        )
+    return values
+
+
+def method_of(values: Mapping[str, Any]) -> str:
+    method = current_settings(values).get("method", "owsegnet")
+    if not isinstance(method, str) or method not in METHODS:
+        raise UsageError(f"There is no method {method!r}. Choose from: {', '.join(METHODS)}.")
+    return method
 
 
 def resolve(values: Mapping[str, Any]) -> Recipe:
     """Check settings, and fill in the defaults."""
-    rest = dict(values)
-    method = rest.pop("method", "udos")
-    if not isinstance(method, str) or method not in METHODS:
-        raise UsageError(f"There is no method {method!r}. Choose from: {', '.join(METHODS)}.")
+    method, rest = method_of(values), current_settings(values)
+    rest.pop("method", None)
     loop = {key: rest.pop(key) for key in LoopSettings.model_fields if key in rest}
     parts = {key: rest.pop(key) for key in PartSettings.model_fields if key in rest}
     return Recipe(

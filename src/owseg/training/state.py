@@ -54,7 +54,9 @@ class TrainState:
         by_name: dict[str, dict[str, Tensor]] = defaultdict(dict)
         for key, value in state.items():
             kind, _, name = key.partition("/")
-            by_name[name][kind] = value
+            # Mask2Former's runs of version 2 also hold a tensor of TOIS's objective.
+            if kind != "objective":
+                by_name[name][kind] = value
         restore(self.network, {name: own.pop("weight") for name, own in by_name.items()}, folder)
         for name, weight in self.network.trained_weights().items():
             self.optimizer.state[weight] = {

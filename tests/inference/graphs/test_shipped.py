@@ -33,7 +33,7 @@ CHANGED = {
     "part_nms": 0.4,
     "box_nms": 0.35,
     "objectness_power": 1.5,
-    "twin_boost": 0.4,
+    "similarity_boost": 0.4,
     "window_margin": 3,
     "channel_dropout": 0.5,
     "foreground_weight": 7,

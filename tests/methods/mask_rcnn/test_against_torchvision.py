@@ -18,10 +18,10 @@ from torchvision.models.detection import faster_rcnn, mask_rcnn
 
 from builders import instances
 from owseg import Instances, Masks
+from owseg.methods.ggn.interleaving import build_udos, udos_objective
 from owseg.methods.mask_rcnn import rpn
 from owseg.methods.mask_rcnn.model import by_image
-from owseg.methods.rcnn import build_rcnn, rcnn_objective
-from owseg.methods.udos.config import RcnnConfig
+from owseg.methods.udos.config import UdosConfig
 from owseg.nn.batch import Batch
 from owseg.nn.features import FeatureInfo
 from owseg.training.data.dataset import target_of
@@ -75,7 +75,7 @@ def features():
 @pytest.fixture(scope="module")
 def ours():
     torch.manual_seed(0)
-    config = RcnnConfig(
+    config = UdosConfig(
         **dict.fromkeys(["grouping", "refinement", "box_iou", "mask_iou"], False),
         **dict.fromkeys(["width", "box_width", "mask_width"], WIDTH),
         **dict.fromkeys(["train_proposals", "test_proposals"], PROPOSALS),
@@ -83,7 +83,7 @@ def ours():
         detections=DETECTIONS,
         anchor_aspects=ASPECTS,
     )
-    network = build_rcnn(config, SimpleNamespace(taps=TAPS, trained=torch.nn.Identity))
+    network = build_udos(config, SimpleNamespace(taps=TAPS, trained=torch.nn.Identity))
     # The output layers start near zero, where every loss would be the same whatever they read.
     heads = network.roi_heads
     torch.nn.init.normal_(network.rpn.hidden.weight, std=0.2)
@@ -149,7 +149,7 @@ def triangles(boxes):
 def test_the_five_losses_and_their_gradients(ours, theirs, features):
     masks = [triangles(boxes) for boxes in BOXES]
     targets = [target_of(Instances.from_masks(Masks.from_dense(own)), SIZE) for own in masks]
-    losses = rcnn_objective(ours)(Batch(features, SIZE, targets))
+    losses = udos_objective(ours)(Batch(features, SIZE, targets))
     expected = theirs.train()(
         [torch.zeros(3, *SIZE)] * 2,
         [

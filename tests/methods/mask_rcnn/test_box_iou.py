@@ -7,9 +7,9 @@ import torch
 from torchvision.ops import box_iou
 
 from batches import make_batch, make_target
+from owseg.methods.ggn.interleaving import build_udos, udos_objective
 from owseg.methods.mask_rcnn.objective import Pyramids
-from owseg.methods.rcnn import build_rcnn, rcnn_objective
-from owseg.methods.udos.config import RcnnConfig
+from owseg.methods.udos.config import UdosConfig
 from owseg.nn.features import FeatureInfo
 
 SIZE = (128, 128)
@@ -22,7 +22,7 @@ SLIM |= {"train_proposals": 50, "roi_samples": 32, "masks_per_image": 1}
 def build(**settings):
     torch.manual_seed(0)
     encoder = SimpleNamespace(taps={"map": FeatureInfo(2, 8)}, trained=torch.nn.Identity)
-    return build_rcnn(RcnnConfig(**SLIM | settings), encoder)
+    return build_udos(UdosConfig(**SLIM | settings), encoder)
 
 
 def random_boxes(count):
@@ -54,7 +54,7 @@ def test_the_loss_by_hand(settings, errors, count):
     heads, batch = network.roi_heads, make_batch(scene().features, make_target([(0, 0, 40, 40)]))
     heads.box_iou[1].weight.data[:] = 0  # It now estimates 0.5 for every box.
     pyramid, rois = network.pyramid(batch.features, SIZE), (boxes, torch.ones(1, 4).bool())
-    loss = rcnn_objective(network).roi_losses(
+    loss = udos_objective(network).roi_losses(
         "part", heads, Pyramids(pyramid, pyramid), rois, batch, bool(heads.classifier)
     )["box_iou"]
     assert (loss.total.item(), loss.count) == (pytest.approx(errors), count)
@@ -62,7 +62,7 @@ def test_the_loss_by_hand(settings, errors, count):
 
 def test_a_trained_head_ranks_objects_above_background():
     network = build()
-    objective, optimizer = rcnn_objective(network), torch.optim.Adam(network.parameters(), 0.003)
+    objective, optimizer = udos_objective(network), torch.optim.Adam(network.parameters(), 0.003)
     for step in range(400):
         optimizer.zero_grad()
         sum(loss.value() for loss in objective(scene(step)).values()).backward()

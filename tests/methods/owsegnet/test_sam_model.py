@@ -3,9 +3,9 @@ import pytest
 import torch
 
 from owseg import UsageError
-from owseg.methods.owsegnet.config import UdosConfig
+from owseg.methods.owsegnet.config import OwsegNetConfig
 from owseg.methods.owsegnet.mask_heads import MaskHead, RegionMasks
-from owseg.methods.owsegnet.model import Udos, build_udos
+from owseg.methods.owsegnet.model import OwsegNet, build_owsegnet
 from owseg.nn.box_heads import ScoredBoxes
 from owseg.nn.encoders.frozen import FrozenEncoder
 from owseg.nn.pyramid import FeaturePyramid
@@ -30,8 +30,8 @@ def propose(cells, box_head, **settings):
     is_right = (torch.arange(16) >= 8).expand(8, 16)
     finest = torch.stack([~is_right, is_right]).float()[None]
     levels = [finest, finest[..., ::2, ::2], finest[..., ::4, ::4]]
-    pyramid, config = FeaturePyramid({}, levels, (64, 128)), UdosConfig(**settings)
-    network = Udos(config, lambda *_: pyramid, lambda _: cells[None], box_head, FilledBoxes())
+    pyramid, config = FeaturePyramid({}, levels, (64, 128)), OwsegNetConfig(**settings)
+    network = OwsegNet(config, lambda *_: pyramid, lambda _: cells[None], box_head, FilledBoxes())
     network.anchor = torch.nn.Parameter(torch.zeros(1))
     return network.propose({}, pyramid.size, 10)[0]
 
@@ -40,7 +40,9 @@ def test_the_score_is_the_geometric_mean():
     # The stages' class scores average to 0.1, their box IoUs to 0.3, and the mask's IoU is 0.9.
     given = ScoredBoxes(PARTS[:1], *torch.tensor([[0.05], [0.1]]).logit())
     refined = ScoredBoxes(PARTS[:1], *torch.tensor([[0.2], [0.9]]).logit())
-    assert propose(given, lambda *_: refined).scores.tolist() == pytest.approx([0.3])
+    assert propose(given, lambda *_: refined, objectness_power=0).scores.tolist() == pytest.approx(
+        [0.3]
+    )
 
 
 @pytest.mark.parametrize(("grouping", "groups"), [(True, [[8, 8, 40, 56]]), (False, [])])
@@ -53,12 +55,12 @@ def test_parts_and_their_groups_reach_any_refiner(grouping, groups):
     assert sorted(found.regions.tolist()) == sorted(PARTS.tolist() + groups)
 
 
-@pytest.mark.parametrize("settings", [{}, {"mask_head": "roi", "twin_boost": 0.75}])
+@pytest.mark.parametrize("settings", [{}, {"mask_head": "roi", "similarity_boost": 0.75}])
 @torch.no_grad()
 def test_a_batch_gives_each_image_its_own_masks_and_stages(tiny_sam, tiny_dino, settings):
     torch.manual_seed(0)
     encoder = FrozenEncoder([tiny_sam, tiny_dino], 128)
-    network = build_udos(UdosConfig(width=8, part_nms=0.2, **settings), encoder).eval()
+    network = build_owsegnet(OwsegNetConfig(width=8, part_nms=0.2, **settings), encoder).eval()
     images = torch.randint(256, (3, 64, 96, 3), dtype=torch.uint8)
 
     def results(some):
@@ -76,4 +78,4 @@ def test_a_batch_gives_each_image_its_own_masks_and_stages(tiny_sam, tiny_dino, 
 
 def test_sams_decoder_needs_sams_encoder(tiny_dino):
     with pytest.raises(UsageError, match="mask_head=roi"):
-        build_udos(UdosConfig(), FrozenEncoder([tiny_dino], 128))
+        build_owsegnet(OwsegNetConfig(), FrozenEncoder([tiny_dino], 128))

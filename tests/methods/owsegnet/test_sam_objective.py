@@ -3,11 +3,11 @@ import pytest
 import torch
 
 from batches import make_batch, make_target
-from owseg.methods.owsegnet.config import UdosConfig
+from owseg.methods.owsegnet.config import OwsegNetConfig
 from owseg.methods.owsegnet.mask_heads import RegionMasks
-from owseg.methods.owsegnet.model import build_udos
+from owseg.methods.owsegnet.model import build_owsegnet
 from owseg.methods.owsegnet.objective import (
-    UdosObjective,
+    OwsegNetObjective,
     boxes_for_masks,
     mask_head_losses,
     refiner_losses,
@@ -20,13 +20,15 @@ from owseg.nn.encoders.frozen import FrozenEncoder
 def test_every_weight_learns_and_a_batch_adds_up_its_images(tiny_sam, tiny_dino, mask_head):
     torch.manual_seed(0)
     encoder = FrozenEncoder([tiny_sam, tiny_dino], 128)
-    network = build_udos(UdosConfig(width=8, mask_head=mask_head, channel_dropout=0), encoder)
+    network = build_owsegnet(
+        OwsegNetConfig(width=8, mask_head=mask_head, channel_dropout=0), encoder
+    )
     images = torch.randint(256, (3, 64, 96, 3), dtype=torch.uint8)
     boxes = [[(10, 10, 50, 40), (60, 5, 90, 30)], [], [(30, 20, 90, 60)]]
     targets = [make_target(own, seed=i) for i, own in enumerate(boxes)]
 
     def losses(some):
-        return UdosObjective(network)(make_batch(encoder(images[some]), *targets[some]))
+        return OwsegNetObjective(network)(make_batch(encoder(images[some]), *targets[some]))
 
     together, alone = losses(slice(3)), [losses(slice(i, i + 1)) for i in range(3)]
     sum(loss.value() for loss in together.values()).backward()

@@ -10,7 +10,7 @@ from builders import coco_rle, instances, rectangles, save, write_json
 from owseg.bottom_up.blobs import blob_centres
 from owseg.core.masks import Masks
 from owseg.datasets.loading import read_dataset
-from owseg.methods.owsegnet.parts import object_quality, outermost, solidity
+from owseg.methods.owsegnet.sam_masks import object_quality, outermost, solidity
 
 
 def test_blobs_of_any_size_get_a_point_and_a_blank_image_none():

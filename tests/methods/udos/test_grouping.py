@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from owseg.core.regions import Candidates
+from owseg.methods.owsegnet.config import OwsegNetConfig
 from owseg.methods.udos.grouping import (
     Grouping,
-    GroupingConfig,
     cluster,
     group_parts,
     local_affinity,
@@ -28,7 +28,9 @@ def pyramid():
 
 def grouped(pyramid, boxes, is_valid=None, bins=5, **settings):
     is_valid = torch.ones(boxes.shape[:2]) if is_valid is None else torch.tensor(is_valid)
-    return group_parts(pyramid, boxes, is_valid.bool(), GroupingConfig(**settings), bins)
+    config = OwsegNetConfig(**settings)
+    distance = config.grouping_distance if config.grouping else None
+    return group_parts(pyramid, boxes, is_valid.bool(), config.grouping_growth, distance, bins)
 
 
 def test_affinity_is_the_cosine():
@@ -53,7 +55,7 @@ def test_only_the_local_affinity_separates_objects_whose_features_share_an_offse
     corners = torch.tensor([[[4.0, 4], [16, 4], [4, 44], [16, 44], [90, 20], [102, 20]]])
     boxes, is_valid = torch.cat([corners, corners + 12], dim=2), torch.ones(1, 6).bool()
     groups = [
-        group_parts(pyramid, boxes, is_valid, GroupingConfig(), 5, is_local).groups()
+        group_parts(pyramid, boxes, is_valid, 0.1, 0.5, 5, is_local).groups()
         for is_local in (False, True)
     ]
     assert groups == [[[[0, 1, 2, 3, 4, 5]]], [[[0, 1], [2, 3], [4, 5]]]]

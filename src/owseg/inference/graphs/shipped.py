@@ -20,12 +20,12 @@ from owseg.inference.graphs.session import Arrays, Graph
 from owseg.inference.model_folder import SHIPPED_GRAPHS, WEIGHTS, ModelRecord
 from owseg.inference.runner import Runner
 from owseg.inference.weight_files import check_encoders, check_shapes, read_weights
-from owseg.methods.owsegnet.config import UdosConfig
+from owseg.methods.owsegnet.config import OwsegNetConfig
 from owseg.methods.tois.config import ToisConfig
 from owseg.nn.config import NetworkConfig
 from owseg.nn.encoders.pretrained import Pretrained
 
-CONFIGS: dict[str, type[NetworkConfig]] = {"udos": UdosConfig, "tois": ToisConfig}
+CONFIGS: dict[str, type[NetworkConfig]] = {"owsegnet": OwsegNetConfig, "tois": ToisConfig}
 """The methods that may have graphs."""
 
 TRAINED = "trained"

@@ -1,16 +1,20 @@
-"""A detector whose masks are interleaved with the regions of GGN's affinity network."""
+"""UDOS with `regions = true`: its masks are interleaved with those of GGN's affinity network."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NoReturn, Self
+from typing import NoReturn, Self
 
 import numpy as np
 
 from owseg.core.errors import UsageError
 from owseg.core.regions import Candidates, Stage
 from owseg.core.types import Size
-from owseg.methods.ggn.affinity import Affinity, affinity_loss
+from owseg.methods.ggn.affinity import Affinity, AffinityConfig, affinity_loss
+from owseg.methods.udos.config import UdosConfig
+from owseg.methods.udos.model import Udos
+from owseg.methods.udos.objective import UdosObjective
 from owseg.nn.batch import Batch
+from owseg.nn.encoders.frozen import FrozenEncoder
 from owseg.nn.features import Features
 from owseg.nn.mean import Losses
 from owseg.nn.network import Network
@@ -31,9 +35,9 @@ def interleaved(masks: Candidates, regions: Candidates) -> Candidates:
 class WithRegions(Network):
     """Adopts the detector's layers under their own names, so its weights also load without it."""
 
-    detector: Network
+    detector: Udos
 
-    def __init__(self, detector: Network, affinity: Affinity) -> None:
+    def __init__(self, detector: Udos, affinity: Affinity) -> None:
         super().__init__(detector.config)
         object.__setattr__(self, "detector", detector)  # This does not make it a submodule.
         for name, layers in detector.named_children():
@@ -65,11 +69,23 @@ class WithRegions(Network):
 class WithRegionsObjective(Objective[WithRegions]):
     """The detector's losses, and the affinity's on the annotations of the intact images."""
 
-    def __init__(self, network: WithRegions, detector_objective: Objective[Any]) -> None:
+    def __init__(self, network: WithRegions) -> None:
         super().__init__(network)
-        self.detector_objective = detector_objective
-        detector_objective.teacher = self.teacher
+        self.detector_objective = UdosObjective(network.detector)
+        self.detector_objective.teacher = self.teacher
 
     def forward(self, batch: Batch) -> Losses:
         logits = self.network.affinity(batch.intact_features(), batch.size)
         return self.detector_objective(batch) | {"affinity": affinity_loss(logits, batch)}
+
+
+def build_udos(config: UdosConfig, encoder: FrozenEncoder) -> Udos | WithRegions:
+    detector = Udos(config, encoder)
+    if not config.regions:
+        return detector
+    affinity = AffinityConfig.model_validate({"width": config.affinity_width})
+    return WithRegions(detector, Affinity(affinity, encoder))
+
+
+def udos_objective(network: Udos | WithRegions) -> UdosObjective | WithRegionsObjective:
+    return UdosObjective(network) if isinstance(network, Udos) else WithRegionsObjective(network)

@@ -54,8 +54,3 @@ class MaskRcnnConfig(NetworkConfig):
         if self.class_score == "none":
             return not self.box_iou
         return self.class_score != "centerness"
-
-    @property
-    def absent_stages(self) -> tuple[str, ...]:
-        """The key prefixes of later stages that are switched off."""
-        return ()

@@ -92,8 +92,7 @@ class MaskRcnn(Network):
 
     def unused_weights(self) -> tuple[str, ...]:
         heads = [(name, own) for name, own in self.named_children() if isinstance(own, RoiHeads)]
-        branches = (f"{name}.{branch}." for name, own in heads for branch in own.switched_off())
-        return (*branches, *self.config.absent_stages)
+        return tuple(f"{name}.{branch}." for name, own in heads for branch in own.switched_off())
 
 
 def _fpn(config: MaskRcnnConfig, encoder: FrozenEncoder) -> Fpn:

@@ -1,4 +1,4 @@
-"""The shipped network. It follows UDOS's pipeline (section 3), with each stage passed in."""
+"""OwsegNet. It follows UDOS's pipeline (section 3), with each stage passed in."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,9 +12,9 @@ from owseg.core.regions import BoxOutputs, Candidates
 from owseg.core.types import Size
 from owseg.methods.mask_rcnn.sampling import padded
 from owseg.methods.owsegnet.box_head import RoiBoxHead
-from owseg.methods.owsegnet.config import UdosConfig
+from owseg.methods.owsegnet.config import OwsegNetConfig
 from owseg.methods.owsegnet.mask_heads import MaskHead, RoiMaskHead
-from owseg.methods.owsegnet.twins import boost_twins
+from owseg.methods.owsegnet.similar import boost_similar
 from owseg.methods.owsegnet.windowed_head import SamMaskHead
 from owseg.methods.udos.grouping import Grouping, group_parts
 from owseg.nn.box_heads import DenseBoxHead, ScoredBoxes
@@ -26,12 +26,12 @@ from owseg.nn.precision import as_float32, in_float32
 from owseg.nn.pyramid import FeaturePyramid, Pyramid
 from owseg.postprocess.regrowing import masks_for_boxes
 
-PARTS_PER_MASK = 3
+PROPOSALS_PER_MASK = 3
 GROUPING_BINS = 5
-TWIN_BINS = 3
+SIMILARITY_BINS = 3
 
 
-class Udos(Network):
+class OwsegNet(Network):
     """Predicts parts and objects, groups them, refines both and ranks the result.
 
     Args:
@@ -40,11 +40,11 @@ class Udos(Network):
         box_head: (pyramid, boxes, their images) to `ScoredBoxes`, one for each.
     """
 
-    config: UdosConfig
+    config: OwsegNetConfig
 
     def __init__(
         self,
-        config: UdosConfig,
+        config: OwsegNetConfig,
         pyramid: nn.Module,
         part_head: nn.Module,
         box_head: nn.Module,
@@ -62,15 +62,17 @@ class Udos(Network):
     ) -> tuple[ScoredBoxes, Grouping]:
         """Keep up to `count` cells of each image, padded to (B, N), and group them."""
         boxes = torch.stack([clip(cells.boxes[i], size) for i, size in enumerate(sizes)])
-        scores, iou = cells.scores, self.config.part_nms
-        kept = [nms_top_k(boxes[i], scores[i], iou, count) for i in range(len(sizes))]
+        config, scores = self.config, cells.scores
+        kept = [nms_top_k(boxes[i], scores[i], config.part_nms, count) for i in range(len(sizes))]
         index, is_part = padded(kept)
         parts = ScoredBoxes(
             boxes.gather(1, index[..., None].expand(-1, -1, 4)),
             cells.object_logits.gather(1, index),
             cells.iou_logits.gather(1, index),
         )
-        return parts, group_parts(pyramid, parts.boxes, is_part, self.config, GROUPING_BINS)
+        growth = config.grouping_growth
+        distance = config.grouping_distance if config.grouping else None
+        return parts, group_parts(pyramid, parts.boxes, is_part, growth, distance, GROUPING_BINS)
 
     def refine(self, pyramid: FeaturePyramid, boxes: list[Tensor]) -> list[ScoredBoxes]:
         """Refine each image's (N, 4) boxes, all in one pass."""
@@ -106,7 +108,7 @@ class Udos(Network):
             pyramid = self.pyramid(as_float32(features), size)
             cells = self.part_head(pyramid)
             sizes = [size] * int(cells.boxes.shape[0])
-            return pyramid, *self.best_parts(pyramid, cells, sizes, PARTS_PER_MASK * count)
+            return pyramid, *self.best_parts(pyramid, cells, sizes, PROPOSALS_PER_MASK * count)
 
     def _detect(
         self, pyramid: FeaturePyramid, parts: ScoredBoxes, grouping: Grouping, count: int
@@ -124,21 +126,22 @@ class Udos(Network):
             best = nms_top_k(second.boxes, both, config.box_nms, 2 * count)
             boxes.append(clip(second.boxes[best], pyramid.size))
             scores.append(both[best])
-        return self._with_twins(pyramid, boxes, scores, count)
+        return self._boosted(pyramid, boxes, scores, count)
 
-    def _with_twins(
+    def _boosted(
         self, pyramid: FeaturePyramid, boxes: list[Tensor], scores: list[Tensor], count: int
     ) -> tuple[list[Tensor], list[Tensor]]:
-        """Let like boxes raise each other's scores, and keep each image's best `count`."""
+        """Let similar boxes raise each other's scores, and keep each image's best `count`."""
         best_boxes, best_scores, start = [], [], 0
         with in_float32(boxes[0]):
-            pooled = pyramid.pool(torch.cat(boxes), image_indices(boxes), TWIN_BINS).mean(
+            pooled = pyramid.pool(torch.cat(boxes), image_indices(boxes), SIMILARITY_BINS).mean(
                 dim=(2, 3)
             )
             for own, products in zip(boxes, scores, strict=True):
-                looks, start = pooled[start : start + own.shape[0]], start + own.shape[0]
-                # A mask's score is the cube root of such a product, and is what gets raised.
-                boosted = boost_twins(products ** (1 / 3), own, looks, self.config.twin_boost) ** 3
+                descriptors, start = pooled[start : start + own.shape[0]], start + own.shape[0]
+                # The boost works on the scale of a mask's score, the cube root of such a product.
+                strength = self.config.similarity_boost
+                boosted = boost_similar(products ** (1 / 3), own, descriptors, strength) ** 3
                 top, index = boosted.topk(min(count, own.shape[0]))
                 best_boxes.append(own[index])
                 best_scores.append(top)
@@ -166,16 +169,16 @@ def with_groups(parts: ScoredBoxes, grouping: Grouping) -> list[ScoredBoxes]:
     return [slots[i][torch.nonzero(own)[:, 0]] for i, own in enumerate(grouping.is_valid)]
 
 
-def build_udos(config: UdosConfig, encoder: FrozenEncoder) -> Udos:
+def build_owsegnet(config: OwsegNetConfig, encoder: FrozenEncoder) -> OwsegNet:
     """Wire the stages that `config` names onto an encoder."""
     width = config.width
     pyramid = Pyramid(encoder.taps, encoder.trained(), width, config.channel_dropout)
-    return Udos(
+    return OwsegNet(
         config, pyramid, DenseBoxHead(width), RoiBoxHead(width), _mask_head(config, encoder)
     )
 
 
-def _mask_head(config: UdosConfig, encoder: FrozenEncoder) -> MaskHead:
+def _mask_head(config: OwsegNetConfig, encoder: FrozenEncoder) -> MaskHead:
     if config.mask_head == "roi":
         return RoiMaskHead(config.width)
     if checkpoint := encoder.sam_checkpoint:

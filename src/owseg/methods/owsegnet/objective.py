@@ -1,4 +1,4 @@
-"""The shipped network's losses. All stages train together."""
+"""OwsegNet's losses. All stages train together."""
 
 import math
 from dataclasses import replace
@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from owseg.methods.owsegnet.mask_heads import RegionMasks
-from owseg.methods.owsegnet.model import Udos, with_groups
+from owseg.methods.owsegnet.model import OwsegNet, with_groups
 from owseg.nn.batch import Batch, Target
 from owseg.nn.box_heads import ScoredBoxes, cell_centres
 from owseg.nn.boxes import best_match, clip, generalized_iou, image_indices, move_edges, sides
@@ -24,7 +24,7 @@ PART_ODDS = 2.0
 """SAM's outlines are more exact than people's polygons, so the mask head sees parts more often."""
 
 
-class UdosObjective(Objective[Udos]):
+class OwsegNetObjective(Objective[OwsegNet]):
     def forward(self, batch: Batch) -> Losses:
         network, config = self.network, self.network.config
         weight, annotated = config.unlabelled_weight, [len(t.objects) for t in batch.targets]

@@ -1,4 +1,4 @@
-"""UDOS (Kalluri et al.). The published network, `method = "rcnn"`, reads in the paper's order:
+"""UDOS (Kalluri et al.). The published network, `method = "udos"`, reads in the paper's order:
 
 - parts.py (section 3.1): a Mask R-CNN learns and predicts parts of objects.
 - grouping.py (3.2): parts with similar features are clustered.

@@ -1,20 +1,15 @@
-"""The settings of the method `rcnn`: Mask R-CNN's, and what UDOS and GGN add to it."""
+"""The settings that UDOS adds to Mask R-CNN's. docs/udos.md describes each."""
 
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
 from owseg.methods.mask_rcnn.config import MaskRcnnConfig
-from owseg.nn.config import NetworkConfig
 
 
-class GroupingConfig(NetworkConfig):
+class UdosConfig(MaskRcnnConfig):
     grouping: bool = True
     grouping_growth: float = Field(0.1, ge=0)
-    grouping_distance: float = Field(0.5, ge=0, le=2)
-
-
-class RcnnConfig(MaskRcnnConfig, GroupingConfig):
     grouping_affinity: Literal["local", "cosine"] = "local"
     grouping_distance: float = Field(0.7, ge=0, le=2)
     refinement: bool = True
@@ -35,11 +30,3 @@ class RcnnConfig(MaskRcnnConfig, GroupingConfig):
         """UDOS chooses its parts by class score, even if that does not rank the final masks."""
         chooses_parts = self.refinement and self.class_score != "centerness"
         return chooses_parts or super().first_stage_classifies
-
-    @property
-    def absent_stages(self) -> tuple[str, ...]:
-        stages = {
-            "refiner.": self.refinement and not self.shared_weights,
-            "affinity.": self.regions,
-        }
-        return tuple(prefix for prefix, is_present in stages.items() if not is_present)

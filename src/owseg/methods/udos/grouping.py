@@ -10,7 +10,6 @@ from scipy.cluster.hierarchy import fcluster, linkage
 from torch import Tensor
 
 from owseg.core.regions import Candidates
-from owseg.methods.udos.config import GroupingConfig
 from owseg.nn.boxes import grow
 from owseg.nn.precision import in_float32, one_operator, upload
 from owseg.nn.pyramid import FeaturePyramid
@@ -129,11 +128,12 @@ def group_parts(
     pyramid: FeaturePyramid,
     boxes: Tensor,
     is_valid: Tensor,
-    config: GroupingConfig,
+    growth: float,
+    distance: float | None,
     bins: int,
     is_local: bool = False,
 ) -> Grouping:
-    """Pool features from the expanded (B, N, 4) boxes, and cluster them if `grouping` is on.
+    """Pool features from (B, N, 4) boxes grown by `growth`, and cluster them up to any `distance`.
 
     The affinity is the paper's, or with `is_local` that of `local_affinity`.
     """
@@ -142,7 +142,7 @@ def group_parts(
     @cache
     @torch.no_grad()
     def affinity() -> Tensor:
-        expanded, images = grow(boxes, config.grouping_growth), slots.cumsum(dim=0) - 1
+        expanded, images = grow(boxes, growth), slots.cumsum(dim=0) - 1
         pooled = pyramid.pool(expanded.flatten(0, 1), images.flatten(), bins)
         with in_float32(boxes):
             descriptors = pooled.mean(dim=(2, 3)).unflatten(0, is_valid.shape)
@@ -152,6 +152,6 @@ def group_parts(
                 cosines = part_affinity(descriptors)
         return torch.where(is_valid[:, None] & is_valid[:, :, None], cosines, PADDING_AFFINITY)
 
-    if config.grouping:
-        return Grouping(affinity, cluster(affinity(), config.grouping_distance), is_valid)
+    if distance is not None:
+        return Grouping(affinity, cluster(affinity(), distance), is_valid)
     return Grouping(affinity, slots.cumsum(dim=1) - 1, is_valid)

@@ -8,7 +8,7 @@ from owseg.core.types import Size
 from owseg.methods.mask_rcnn.heads import Detections, RoiHeads
 from owseg.methods.mask_rcnn.model import MaskRcnn, Prediction, by_image
 from owseg.methods.mask_rcnn.sampling import padded
-from owseg.methods.udos.config import RcnnConfig
+from owseg.methods.udos.config import UdosConfig
 from owseg.methods.udos.grouping import Grouping, group_parts
 from owseg.methods.udos.refinement import refine, with_groups
 from owseg.nn.encoders.frozen import FrozenEncoder
@@ -20,14 +20,16 @@ GROUPING_BINS = 7
 
 
 class Udos(MaskRcnn):
-    config: RcnnConfig
+    config: UdosConfig
 
-    def __init__(self, config: RcnnConfig, encoder: FrozenEncoder) -> None:
+    def __init__(self, config: UdosConfig, encoder: FrozenEncoder) -> None:
         super().__init__(config, encoder)
         is_separate = config.refinement and not config.shared_weights
         self.refiner = RoiHeads(config, config.class_score == "last") if is_separate else None
 
     def forward(self, features: Features, size: Size) -> Prediction:
+        if not self.config.refinement:
+            return super().forward(features, size)
         pyramid, heads = self.pyramid(features, size), self.refiner or self.roi_heads
         parts = self.detect(pyramid)
         rois = with_groups(parts, self.group(pyramid, parts))
@@ -38,12 +40,14 @@ class Udos(MaskRcnn):
         return self.group_boxes(pyramid, *padded([own.boxes for own in parts]))
 
     def group_boxes(self, pyramid: FeaturePyramid, boxes: Tensor, is_valid: Tensor) -> Grouping:
-        is_local = self.config.grouping_affinity == "local"
-        return group_parts(pyramid, boxes, is_valid, self.config, GROUPING_BINS, is_local)
+        config = self.config
+        distance = config.grouping_distance if config.grouping else None
+        growth, is_local = config.grouping_growth, config.grouping_affinity == "local"
+        return group_parts(pyramid, boxes, is_valid, growth, distance, GROUPING_BINS, is_local)
 
     def candidates(self, features: Features, size: Size) -> list[Candidates]:
         """Without refinement (table 5a), a group's mask is the union of its members' masks."""
-        if self.config.refinement:
+        if self.config.refinement or not self.config.grouping:
             return super().candidates(features, size)
         parts, grouping = self._part_masks(features, size)
         return list(map(Candidates.with_unions, parts, grouping.groups()))
@@ -54,9 +58,13 @@ class Udos(MaskRcnn):
             return grouping.stages(parts, self.propose(features, size, count))
 
     def outputs(self, features: Features, size: Size, count: int) -> RegionOutputs[Tensor]:
-        if not self.config.refinement:
+        if self.config.grouping and not self.config.refinement:
             raise UsageError("Groups without a refiner cannot be exported. Set grouping=false.")
         return super().outputs(features, size, count)
+
+    def unused_weights(self) -> tuple[str, ...]:
+        is_absent = {"refiner.": self.refiner is None, "affinity.": not self.config.regions}
+        return (*super().unused_weights(), *(prefix for prefix in is_absent if is_absent[prefix]))
 
     def _part_masks(self, features: Features, size: Size) -> tuple[list[Candidates], Grouping]:
         pyramid = self.pyramid(features, size)

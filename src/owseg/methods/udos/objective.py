@@ -13,6 +13,8 @@ class UdosObjective(MaskRcnnObjective[Udos]):
         # 3.1: the first stage learns from the annotations and the bottom-up masks.
         augmented, metrics = self.first_stage_targets(batch)
         losses, proposals = self.first_stage_losses(pyramids, augmented)
+        if not config.refinement:
+            return losses | metrics
         # 3.2: grouping has nothing to learn.
         parts, is_valid = sample_parts(proposals, augmented)
         grouping = network.group_boxes(pyramids.boxes, parts, is_valid)

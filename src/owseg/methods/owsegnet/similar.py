@@ -1,4 +1,4 @@
-"""Objects raise the score of their twins: the other objects in the photo that look like them."""
+"""Objects raise the scores of the other objects in the photo that look like them."""
 
 import torch
 from torch import Tensor
@@ -8,17 +8,17 @@ from owseg.nn.boxes import pairwise_iou, sides
 
 LEAST_COSINE = 0.3
 MOST_IOU = 0.15
-"""A box that overlaps another more than this may be its duplicate or its part, and is no twin."""
+"""Boxes that overlap more than this may show one object, and do not raise each other's score."""
 
 
-def boost_twins(scores: Tensor, boxes: Tensor, descriptors: Tensor, strength: float) -> Tensor:
-    """Move each score toward that of a better box of like look and size elsewhere in the image.
+def boost_similar(scores: Tensor, boxes: Tensor, descriptors: Tensor, strength: float) -> Tensor:
+    """Move each score toward that of a better box of similar features and size elsewhere.
 
     Args:
         scores: (N,) from 0 to 1.
         boxes: (N, 4).
         descriptors: (N, C) features pooled from the boxes.
-        strength: the share of the difference that an exact twin makes up.
+        strength: the share of the difference that a score gains from an identical object.
     """
     cosines = part_affinity(descriptors - descriptors.mean(dim=0))
     log_areas = sides(boxes).prod(dim=1).clamp(min=1).log()

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from owseg.methods.owsegnet.twins import boost_twins
+from owseg.methods.owsegnet.similar import boost_similar
 
 
 def test_only_a_like_box_of_like_size_elsewhere_gains():
@@ -14,5 +14,5 @@ def test_only_a_like_box_of_like_size_elsewhere_gains():
     }
     looks = torch.tensor([[1.0, 0]] * 4 + [[0, 1]])
     scores = torch.tensor([0.8, 0.2, 0.2, 0.2, 0.2])
-    boosted = boost_twins(scores, torch.tensor([*boxes.values()]).float(), looks, 0.5)
+    boosted = boost_similar(scores, torch.tensor([*boxes.values()]).float(), looks, 0.5)
     assert boosted.tolist() == pytest.approx([0.8, 0.5, 0.2, 0.2, 0.2], abs=1e-4)
