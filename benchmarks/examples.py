@@ -18,6 +18,7 @@ from owseg import Instances
 from owseg.core.sample import Sample
 from owseg.datasets.loading import read_dataset
 from owseg.evaluation.matching import THRESHOLDS, assign
+from owseg.naming.described import described_proposals
 from owseg.naming.fitted import Examples
 from owseg.naming.from_data import example_photo
 
@@ -42,7 +43,7 @@ def measure(model: owseg.Model, samples: Sequence[Sample]) -> list[float]:
     proposals, truths = [], []
     for sample in samples[EXAMPLES:]:
         image = model.encode(sample.photo())
-        proposals.append(image.described_proposals())
+        proposals.append(described_proposals(image))
         truths.append(sample.objects[~sample.objects.is_crowd])
     one, start = Examples.fit(photos[:1]), time.process_time()
     three, seconds = Examples.fit(photos), time.process_time() - start

@@ -1,7 +1,5 @@
 """A stand-in for the network that sees flat-coloured shapes on white, and photos for it."""
 
-from dataclasses import replace
-
 import numpy as np
 from PIL import Image, ImageDraw
 from scipy import ndimage
@@ -10,7 +8,7 @@ from owseg.core.images import read_image
 from owseg.core.instances import Instances
 from owseg.core.masks import Masks
 from owseg.inference.model import Model
-from owseg.naming.described import DescribedMasks
+from owseg.postprocess.settings import ImageSettings
 
 COLOURS = {"red": (220, 30, 30), "blue": (30, 30, 220), "green": (30, 170, 30)}
 SMALLEST_SUGGESTED = 0.01
@@ -39,6 +37,8 @@ def draw_photos(folder, count, size=(240, 320)):
 
 
 class FakeImage:
+    settings = ImageSettings()
+
     def __init__(self, photo):
         self.size = (photo.height, photo.width)
         self._pixels = np.asarray(photo)
@@ -48,23 +48,21 @@ class FakeImage:
             self._masks += Masks.from_dense([self._shapes == shape])
 
     def objects(self):
-        found = self.described_proposals()
-        return found.instances[found.is_object]
+        (found,) = self.candidates(None)
+        return found[found.scores > 0.5]
 
-    def described_proposals(self):
+    def candidates(self, *answers, tile=False):
         is_large = self._masks.areas() > SMALLEST_SUGGESTED * np.prod(self.size)
         found = Instances.from_masks(self._masks, scores=np.where(is_large, 0.9, 0.2))
-        found = found.ranked()
-        return replace(self.described(found), is_object=found.scores > 0.5)
+        return [found.ranked()] * len(answers)
 
-    def described(self, objects):
+    def describe(self, objects):
         colours = [
             self._pixels[top : top + len(crop), left : left + crop.shape[1]][crop].mean(axis=0)
             for top, left, crop in objects.masks.crops()
         ]
         colours = np.reshape(colours, (-1, 3)).astype(np.float32) - 100
-        colours /= np.linalg.norm(colours, axis=1, keepdims=True)
-        return DescribedMasks(objects, colours, np.zeros(len(objects), bool))
+        return colours / np.linalg.norm(colours, axis=1, keepdims=True)
 
     def prompt(self, *, box=None, points=None, labels=None):
         """Offer the shapes in the box or under the clicks, then their upper half, then their box.

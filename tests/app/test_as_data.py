@@ -5,6 +5,7 @@ import pytest
 import owseg
 from builders import coco_rle, rectangles, write_json
 from fake_model import FakeModel, centres
+from owseg.naming.described import described_proposals
 from owseg.naming.from_data import choose_examples, fit_examples
 
 SIZE = (240, 320)
@@ -53,7 +54,7 @@ def test_what_a_finished_photo_leaves_out_is_unwanted_however_alike(api, shapes,
     api.edit("add", point=centres(0)["green"], class_=api.classes()["dot"])
     api.edit("finish")
     examples = fit_examples(ColourBlind().encode, choose_examples(tmp_path / "project", {}))
-    found = examples.objects(ColourBlind().encode(shapes / "001.png").described_proposals())
+    found = examples.objects(described_proposals(ColourBlind().encode(shapes / "001.png")))
     assert found.categories.tolist() == ["dot"]
     assert found.masks.areas()[0] < 400
 

@@ -6,6 +6,7 @@ from owseg.app.classes import add_class
 from owseg.app.project import Project
 from owseg.app.sources import add_photos, read_sources
 from owseg.app.teacher import Teacher
+from owseg.naming.described import described_proposals
 
 
 def test_among_many_finished_photos_only_the_newest_is_encoded(tmp_path):
@@ -14,7 +15,7 @@ def test_among_many_finished_photos_only_the_newest_is_encoded(tmp_path):
     def encode(photo):
         encoded.append(photo)
         image = FakeModel().encode(paths[photo - 1])
-        return image, image.described_proposals()
+        return image, described_proposals(image)
 
     def finish(photo, class_id):
         project.set_size(photo, (48, 64))

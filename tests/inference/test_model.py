@@ -80,7 +80,7 @@ def test_a_descriptor_is_the_mean_feature_under_its_mask(tiny_model, photos):
     image = tiny_model.encode(photos[0].resize((512, 384)))
     boxes = [(0, 0, 256, 384), (511, 0, 512, 1), (0, 0, 0, 0)]
     half, speck, empty = image.describe(instances(boxes, image.size))
-    features = image._encoded[0][0]
+    features = image._views[0].encoded[0]
     maps = [features[name][0].numpy() for name in ("dino.patches", "sam.stage8", "sam.stage16")]
 
     def joined(means):

@@ -14,6 +14,7 @@ from owseg import InputError, UsageError
 from owseg.cli.main import main
 from owseg.datasets.loading import read_dataset
 from owseg.evaluation.table import as_table
+from owseg.naming.described import described_proposals
 from owseg.naming.from_data import choose_examples, example_photo, fit_names
 from owseg.postprocess.tiles import tile_windows
 from owseg.training.recipe import RECIPES, read_recipe
@@ -75,10 +76,10 @@ def test_tiles_are_encoded_once_and_their_objects_are_chosen(mine, samples, monk
 
 
 def test_more_proposals_are_made_if_the_examples_want_most_of_them(mine, samples, monkeypatch):
-    monkeypatch.setattr("owseg.inference.encoded_image.PROPOSALS", 1)
+    monkeypatch.setattr("owseg.naming.image.PROPOSALS", 1)
     timid = replace(mine, settings=mine.settings.model_copy(update={"min_score": 1}))
     image = timid.encode(samples[3].photo())
-    assert len(image.objects(min_score=0)) > len(image.described_proposals()) == 1
+    assert len(image.objects(min_score=0)) > len(described_proposals(image, 1)) == 1
 
 
 def test_the_ranks_of_a_launcher_share_one_fit(tiny_run, discs, shapes, samples, tmp_path):

@@ -16,7 +16,7 @@ from owseg.core.instances import Instances
 from owseg.core.progress import log
 from owseg.inference.encoded_image import EncodedImage
 from owseg.inference.model import Model
-from owseg.naming.described import DescribedMasks
+from owseg.naming.described import DescribedMasks, described_proposals
 
 PHOTOS_AHEAD = 3
 PHOTOS_KEPT = 6
@@ -155,13 +155,13 @@ class Assistant:
             with suppress(UsageError):
                 image.prompt(points=[(0, 0)], labels=[1])
         screen = jpeg(pixels, LONG_SIDES["screen"])
-        return Prepared(image, image.objects(), image.described_proposals(), screen)
+        return Prepared(image, image.objects(), described_proposals(image), screen)
 
     def _encoded(self, photo: int) -> tuple[EncodedImage, DescribedMasks]:
         if prepared := self.prepared(photo):
             return prepared.image, prepared.proposals
         image = self._model.encode(read_photo(self._project.file(photo)))
-        return image, image.described_proposals()
+        return image, described_proposals(image)
 
     def _learn(self, version: int) -> None:
         try:

@@ -16,6 +16,7 @@ from owseg.core.instances import Instances
 from owseg.core.masks import Masks
 from owseg.core.types import Size
 from owseg.formats.annotations import UNNAMED
+from owseg.naming.described import described
 
 
 class Editor:
@@ -118,7 +119,7 @@ class Editor:
 
     def _guess(self, prepared: Prepared | None, mask: Masks) -> int | None:
         if prepared and (examples := self._assistant.fit.examples):
-            descriptors = prepared.image.described(Instances.from_masks(mask)).descriptors
+            descriptors = described(prepared.image, Instances.from_masks(mask)).descriptors
             return self._existing(examples.names(descriptors).tolist())[0]
         return self._existing([""])[0]
 

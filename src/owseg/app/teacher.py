@@ -18,7 +18,7 @@ from owseg.core.progress import log
 from owseg.core.storage.files import replacing
 from owseg.datasets.media import stamp_of
 from owseg.inference.encoded_image import EncodedImage
-from owseg.naming.described import DescribedMasks, ExamplePhoto
+from owseg.naming.described import DescribedMasks, ExamplePhoto, described
 from owseg.naming.fitted import MOST_PHOTOS, Examples, photos_to_fit
 
 CACHE = ".cache"
@@ -105,16 +105,16 @@ class Teacher:
         masks = Masks(tuple(label.counts for label in kept), file.size)
         labels = Instances.from_masks(masks, categories=[_name(each.class_id) for each in kept])
         paths = self._files[photo] = self._path(file), self._path(file, b"labels", *masks.counts)
-        proposals, described = map(_read, paths)
-        if proposals is None or described is None:
+        proposals, labelled = map(_read, paths)
+        if proposals is None or labelled is None:
             image, proposals = self._encode(photo)
-            described = image.described(labels)
-            for path, content in zip(paths, (proposals, described), strict=True):
+            labelled = described(image, labels)
+            for path, content in zip(paths, (proposals, labelled), strict=True):
                 with suppress(OSError), replacing(path) as scratch:
                     scratch.write_bytes(content.to_bytes())
         # A crowd holds objects without labels, so a mask there is no example of an unwanted one.
         crowds = Masks(tuple(label.counts for label in present if label.is_crowd), file.size)
-        named = replace(described, instances=labels)
+        named = replace(labelled, instances=labels)
         return ExamplePhoto(proposals.outside(crowds), named, is_complete=True)
 
     def _path(self, file: PhotoFile, *parts: bytes) -> Path:

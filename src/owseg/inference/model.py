@@ -21,7 +21,7 @@ from owseg.core.storage.output import OutputFolder
 from owseg.core.types import PathLike
 from owseg.datasets.loading import Reading
 from owseg.datasets.video import Video, is_video
-from owseg.inference.encoded_image import EncodedImage, answer_for, check_request
+from owseg.inference.encoded_image import EncodedImage, check_request
 from owseg.inference.model_folder import (
     EXAMPLES,
     RECORD,
@@ -31,10 +31,13 @@ from owseg.inference.model_folder import (
     trainable,
     write_record,
 )
-from owseg.inference.runner import Runner, propose_in_batches, views_of
+from owseg.inference.pipeline import draw_candidates, views_of
+from owseg.inference.runner import Runner
 from owseg.naming.fitted import Examples
 from owseg.naming.from_data import choose_examples, fit_examples
+from owseg.naming.image import NamedImage
 from owseg.naming.storage import write_examples
+from owseg.postprocess.answers import answer_for
 from owseg.postprocess.selection import with_one_owner
 from owseg.postprocess.settings import ImageSettings
 from owseg.tracking.detections import detect
@@ -127,7 +130,9 @@ class Model:
 
     def encode(self, image: ImageLike) -> EncodedImage:
         """Run the encoders on a path, a PIL image or an RGB array, to ask about it many times."""
-        return EncodedImage(read_image(image), self.settings, self.runner, self.examples)
+        if self.examples:
+            return NamedImage(read_image(image), self.settings, self.runner, self.examples)
+        return EncodedImage(read_image(image), self.settings, self.runner)
 
     def predict(
         self,
@@ -175,15 +180,13 @@ class Model:
                 self.predict(photo, proposals, min_score, tile=tile, one_owner=one_owner)
                 for photo in photos
             ]
-        answer, results, rest = answer_for(proposals, min_score, self.settings), [], iter(photos)
+        answer, rest = answer_for(proposals, min_score, self.settings), iter(photos)
+        results: list[Instances] = []
         while views := [
             views_of(read_image(photo), self.settings)
             for photo in islice(rest, BATCHES_READ_AHEAD * self.batch_size)
         ]:
-            found = propose_in_batches(self.runner, views, answer, answer.candidate_count(1))
-            for own, scales in zip(views, found, strict=True):
-                _, _, width, height = own[0].window
-                results.append(answer.select(answer.merge_scales(scales, (height, width))))
+            results += map(answer.select, draw_candidates(self.runner, views, answer))
         return list(map(with_one_owner, results)) if one_owner else results
 
     def track(
@@ -233,7 +236,7 @@ class Model:
         from owseg.tracking.tracker import Tracker
 
         return Tracker(
-            lambda photo: detect(self.encode(photo), self.examples, min_score, tile),
+            lambda photo: detect(self.encode(photo), min_score, tile),
             key_every,
             one_owner,
             self.threads,

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -13,7 +12,8 @@ from owseg.core.instances import Instances
 from owseg.core.masks import Masks
 from owseg.core.regions import Candidates
 from owseg.core.types import Size
-from owseg.inference.runner import Runner, View
+from owseg.inference.pipeline import View
+from owseg.inference.runner import Runner
 from owseg.postprocess.answers import as_instances
 from owseg.postprocess.prompt_scores import BOX_LABELS, prompt_scores
 
@@ -30,7 +30,6 @@ class Prompter:
 
     runner: Runner
     view: View
-    encoded: Any
 
     @property
     def size(self) -> Size:
@@ -63,12 +62,12 @@ class Prompter:
 
     def _decode(self, prompts: Points, labels: Labels) -> Iterator[Instances]:
         """Yield the ranked masks of each of (N, P, 2) prompts, which share their (P,) labels."""
-        height, width = self.view.pixels.shape[:2]
+        height, width = self.view.size
         scale = box_scale(self.size, (height, width))[:2] / max(height, width)
         for start in range(0, len(prompts), self.runner.batch_size):
             some = prompts[start : start + self.runner.batch_size]
             logits, ious = self.runner.prompt(
-                self.encoded, some * scale, np.tile(labels, (len(some), 1))
+                self.view.encoded, some * scale, np.tile(labels, (len(some), 1))
             )
             for grids, iou, points in zip(logits, ious, some, strict=True):
                 found = Candidates.from_grids(grids, height // grids.shape[1], iou)

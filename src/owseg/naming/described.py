@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from owseg.core.instances import Instances
 from owseg.core.masks import Index, Masks, positions
 from owseg.formats.annotations import UNNAMED
+from owseg.inference.encoded_image import EncodedImage
+from owseg.postprocess.answers import answer_for
 
 PROPOSALS = 300
 """How many of a photo's proposals the examples choose from, besides the network's own objects."""
@@ -80,6 +82,24 @@ class DescribedMasks:
         return cls(Instances.from_masks(masks, **arrays), descriptors, is_object)
 
 
+def described(image: EncodedImage, objects: Instances) -> DescribedMasks:
+    """Pair masks of a photo with their descriptors."""
+    return DescribedMasks(objects, image.describe(objects), np.zeros(len(objects), bool))
+
+
+def described_proposals(
+    image: EncodedImage, count: int = PROPOSALS, tile: bool | int = False
+) -> DescribedMasks:
+    """Describe the network's own objects, and the others among its best `count` proposals.
+
+    Examples learn from these, and choose among them.
+    """
+    ranking, own = (answer_for(each, None, image.settings) for each in (count, None))
+    proposals, objects = image.candidates(ranking, own, tile=tile)
+    joined, is_object = objects_then_proposals(own.select(objects), ranking.select(proposals))
+    return DescribedMasks(joined, image.describe(joined), is_object)
+
+
 def objects_then_proposals(
     objects: Instances, proposals: Instances
 ) -> tuple[Instances, NDArray[np.bool_]]:
@@ -97,7 +117,7 @@ class ExamplePhoto:
     """A labelled photo.
 
     Attributes:
-        proposals: from `EncodedImage.described_proposals`.
+        proposals: from `described_proposals`.
         labels: the user's masks, with their names as `categories`. There may be none.
         is_complete: whether every wanted object is known to be labelled.
     """

@@ -19,7 +19,7 @@ from owseg.datasets.loading import Reading, inspect
 from owseg.datasets.validation import NO_MASK
 from owseg.formats.annotations import UNNAMED
 from owseg.inference.encoded_image import EncodedImage
-from owseg.naming.described import ExamplePhoto
+from owseg.naming.described import ExamplePhoto, described, described_proposals
 from owseg.naming.fitted import Examples, photos_to_fit
 from owseg.naming.namer import Namer
 
@@ -71,7 +71,7 @@ def fit_names(encode: Encode, dataset: Dataset, expects_others: bool) -> Example
     chosen = photos_to_fit(names, MOST_PHOTOS_FOR_NAMES)
     _warn_of_lost_classes(names, chosen)
     samples = [samples[i] for i in chosen]
-    labels = [encode(s.photo()).described(s.objects) for s in track(samples, "Learning names")]
+    labels = [described(encode(s.photo()), s.objects) for s in track(samples, "Learning names")]
     namer = Namer.fit(labels, expects_others)
     classes = [*namer.classes, UNNAMED] if expects_others else namer.classes
     return Examples(namer, None, _class_ids(dataset, classes), digest_of(samples))
@@ -85,8 +85,8 @@ def example_photo(image: EncodedImage, sample: Sample, is_complete: bool = False
         labels = Instances.from_masks(masks, categories=_names(labels) + _names(prompts))
         labels = labels[masks.areas() > 0]
     crowds = sample.objects.masks[sample.objects.is_crowd]
-    proposals = image.described_proposals().outside(crowds + _filled(boxes[MOST_BOXES:]))
-    return ExamplePhoto(proposals, image.described(labels), is_complete or not len(labels))
+    proposals = described_proposals(image).outside(crowds + _filled(boxes[MOST_BOXES:]))
+    return ExamplePhoto(proposals, described(image, labels), is_complete or not len(labels))
 
 
 def digest_of(samples: Sequence[Sample]) -> str:

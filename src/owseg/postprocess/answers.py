@@ -98,6 +98,12 @@ class Proposals:
 Answer = Objects | Proposals
 
 
+def answer_for(proposals: int | None, min_score: float | None, settings: ImageSettings) -> Answer:
+    if proposals is None:
+        return Objects(settings.min_score if min_score is None else min_score, settings)
+    return Proposals(proposals, min_score or 0, settings)
+
+
 def as_instances(found: Candidates, size: Size) -> Instances:
     """Draw candidates that are in the frame of a photo of `size`."""
     drawn = Instances.from_masks(found.masks(size, size), scores=found.scores.astype(np.float64))

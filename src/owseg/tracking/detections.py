@@ -7,7 +7,9 @@ from numpy.typing import NDArray
 
 from owseg.core.instances import Instances
 from owseg.inference.encoded_image import EncodedImage
-from owseg.naming.fitted import Examples
+from owseg.naming.image import NamedImage
+from owseg.naming.selector import MIN_SCORE
+from owseg.postprocess.answers import answer_for
 
 LEAVING_SHARE = 0.6
 """An object enters at the score threshold, and leaves below this share of it."""
@@ -29,15 +31,28 @@ class Detections:
     object_count: int
 
 
-def detect(
-    image: EncodedImage, examples: Examples | None, min_score: float | None, tile: bool | int
-) -> Detections:
-    objects, candidates = image.objects_and_candidates(min_score, LEAVING_SHARE, tile)
+def detect(image: EncodedImage, min_score: float | None, tile: bool | int) -> Detections:
+    objects, candidates = _objects_and_candidates(image, min_score, tile)
     found = without_repeats(objects, candidates)
     descriptors = image.describe(found)
-    if examples:
-        found = replace(found, categories=examples.names(descriptors))
+    if isinstance(image, NamedImage):
+        found = replace(found, categories=image.examples.names(descriptors))
     return Detections(found, descriptors, len(objects))
+
+
+def _objects_and_candidates(
+    image: EncodedImage, min_score: float | None, tile: bool | int
+) -> tuple[Instances, Instances]:
+    """Return the objects, and every mask that scores `LEAVING_SHARE` of their threshold."""
+    if isinstance(image, NamedImage) and image.examples.selector:
+        objects, choices = image.chosen_objects(min_score, tile)
+        lower = LEAVING_SHARE * (MIN_SCORE if min_score is None else min_score)
+        return objects, image.examples.proposals(choices, len(choices), lower)
+    answer = answer_for(None, min_score, image.settings)
+    lower = LEAVING_SHARE * answer.min_score
+    (candidates,) = image.candidates(replace(answer, min_score=lower), tile=tile)
+    assert candidates.scores is not None
+    return answer.select(candidates), candidates[candidates.scores >= lower]
 
 
 def without_repeats(objects: Instances, candidates: Instances) -> Instances:

@@ -7,15 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from owseg.core.distributed import shared_map
-from owseg.core.images import box_scale, input_size
+from owseg.core.images import input_size
 from owseg.core.instances import Instances
 from owseg.core.progress import track
 from owseg.core.sample import Sample
 from owseg.evaluation.metrics import Scores, score
 from owseg.evaluation.protocols import PROTOCOLS
 from owseg.inference.model import Model
-from owseg.inference.runner import propose_enough
-from owseg.postprocess.answers import USUAL_PROPOSALS, Objects
+from owseg.inference.pipeline import View, draw_candidates
+from owseg.postprocess.answers import USUAL_PROPOSALS, answer_for
 from owseg.training.data.feature_cache import FeatureCache
 
 LABELLED_IOU = 0.3
@@ -94,11 +94,6 @@ def unlabelled_objects(
 
 def _objects_in_cache(model: Model, sample: Sample, cache: FeatureCache) -> Instances:
     size = input_size(sample.size, model.settings.training_side(sample.size))
-    answer, encoded = (
-        Objects(model.settings.min_score, model.settings),
-        (cache.features(sample), size),
-    )
-    (found,) = propose_enough(model.runner, encoded, answer, answer.candidate_count(1))
-    regions = found.regions * box_scale(size, sample.size)
-    in_photo = replace(found, regions=regions, head_boxes=None)
-    return answer.select(answer.merge_scales([in_photo], sample.size))
+    view = View((0, 0, *sample.size[::-1]), size, encoded=(cache.features(sample), size))
+    answer = answer_for(None, None, model.settings)
+    return answer.select(*draw_candidates(model.runner, [[view]], answer))
