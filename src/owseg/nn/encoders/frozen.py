@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from owseg.core.errors import UsageError
 from owseg.core.storage.hub import Pin
+from owseg.nn.encoders.conv import MODEL_TYPE, ConvEncoder
 from owseg.nn.encoders.dinov2 import Dinov2
 from owseg.nn.encoders.hiera import Hiera
 from owseg.nn.encoders.pretrained import Pretrained
@@ -87,12 +88,14 @@ class Dinov2Encoder(nn.Module):
         return {"dino.patches": patches.unflatten(1, (rows, columns)).permute(0, 3, 1, 2)}
 
 
-MakeEncoder = Callable[[Pretrained, int, int], Sam2Encoder | Dinov2Encoder | StagedEncoder]
+Encoder = Sam2Encoder | Dinov2Encoder | ConvEncoder | StagedEncoder
+MakeEncoder = Callable[[Pretrained, int, int], Encoder]
 
 ENCODERS: dict[str, MakeEncoder] = {
     "sam2": Sam2Encoder,
     "sam2_video": Sam2Encoder,
     "dinov2": Dinov2Encoder,
+    MODEL_TYPE: ConvEncoder.load,
     **dict.fromkeys(BACKBONES, StagedEncoder),
 }
 """The encoder for each `model_type`, or timm `architecture`, that a config.json may state."""
