@@ -17,13 +17,12 @@ from owseg.api.prediction.options import Options, merged, with_model
 from owseg.api.prediction.plan import Plan, make_plan
 from owseg.api.prediction.results import Results
 from owseg.api.prediction.segmenting import Segmenter
-from owseg.api.prediction.sequences import in_natural_order
 from owseg.core.distributed import check_same_job, gathered, is_rank_zero, on_rank_zero, world_size
 from owseg.core.errors import InputError, OwsegError, UsageError
 from owseg.core.images import ImageLike
 from owseg.core.progress import log
 from owseg.core.storage.files import relative_path
-from owseg.core.storage.layout import INSTANCES, OVERLAYS, PAGE, PAGE_FILES, STAGES, VIDEOS
+from owseg.core.storage.layout import FRAMES, INSTANCES, OVERLAYS, PAGE, PAGE_FILES, STAGES, VIDEOS
 from owseg.core.storage.output import OutputFolder
 from owseg.core.types import PathLike
 from owseg.datasets.media import Photos, file_of
@@ -99,7 +98,7 @@ def predict(
         one_owner: as for `Model.predict`.
         every: take every n-th frame of a video.
         track: give each object a `track_id`, as `Model.track` does. Each video is a sequence, and
-            so are the photos of each folder, in natural order. Ids count from 1 in each.
+            so are the photos of each folder, in natural order. No id is in two sequences.
         key_every: as for `Model.track`.
         stages: also draw the steps that lead to each answer, in `stages/`.
         resume: add to the results in `output`, and do only the images that are new or have
@@ -157,7 +156,7 @@ def _earlier_request(folder: OutputFolder, journal: Journal) -> dict[str, Any] |
 
 
 def _written_names(options: Options) -> list[str]:
-    names = [*map(output_of, options.formats), PAGE, PAGE_FILES, OVERLAYS, VIDEOS]
+    names = [*map(output_of, options.formats), PAGE, PAGE_FILES, OVERLAYS, VIDEOS, FRAMES]
     return [*names, STAGES] if options.stages else names
 
 
@@ -176,11 +175,9 @@ def _list_photos(
     sources: ImageLike | Iterable[ImageLike], options: Options, folder: Path
 ) -> Photos:
     is_single = isinstance(sources, str | os.PathLike | Image.Image | np.ndarray)
-    photos = Photos([sources] if is_single else sources, options.every)  # type: ignore[list-item, arg-type]
+    photos = Photos([sources] if is_single else sources, options.every, options.track)  # type: ignore[list-item, arg-type]
     if not photos.images:
         raise InputError("\n".join(photos.problems) or "No images were given.")
-    if options.track:
-        photos.images = {name: photos.images[name] for name in in_natural_order(photos.images)}
     check_same_job([folder.name, *photos.images], "the same photos and `output`")
     written = {folder.resolve() / name for name in _written_names(options)}
     for file in filter(None, dict.fromkeys(map(file_of, photos.images.values()))):

@@ -3,6 +3,7 @@
 import os
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Unpack
@@ -24,6 +25,7 @@ from owseg.viewer.page import MOST_FAILURES_SHOWN, save_files, write_page
 from owseg.viewer.sheets import draw_sheet
 
 FEWEST_TO_SHARE = 100
+SNAP_BROWSERS = ("firefox", "chromium", "brave", "opera", "vivaldi")
 
 Job = tuple[int, Sample, Instances | None, list[Instances]]
 """An image's number, its sample, its annotations if it has any, and each set of predictions."""
@@ -49,15 +51,14 @@ def view(
 
     Args:
         data: an annotation file or dataset folder. Masks that have scores are shown as predictions.
-        output: the folder to write to. By default a new temporary one.
+        output: the folder to write to. By default a new temporary one, which lies in
+            ~/owseg-views if a browser is installed as a snap.
         predictions: one or two COCO results lists or dataset files.
     """
     files = [predictions] if isinstance(predictions, str | os.PathLike) else list(predictions)
     if len(files) > 2:
         raise UsageError("`predictions` takes one file, or two to compare.")
-    with OutputFolder(
-        tempfile.mkdtemp(prefix="owseg-view-") if output is None else output
-    ) as folder:
+    with OutputFolder(_temporary_folder() if output is None else output) as folder:
         folder.refuse_existing([PAGE, PAGE_FILES])
         found = inspect(data, True, **reading)
         failures, samples = [str(error) for error in found.errors], found.sound_part().samples
@@ -73,6 +74,16 @@ def view(
             root = source if source.is_dir() else source.parent
             write_page(staging, source.name, names, images, failures, root, len(found.failed))
     return View(folder.path / PAGE, len(images), failures)
+
+
+def _temporary_folder() -> str:
+    """Make a folder that a browser can read. A snap sees neither /tmp nor hidden folders."""
+    home = Path(os.path.expanduser("~"))  # noqa: PTH111  (It never raises.)
+    if any(os.path.isdir(home / "snap" / name) for name in SNAP_BROWSERS):  # noqa: PTH112
+        with suppress(OSError):
+            (home / "owseg-views").mkdir(exist_ok=True)
+            return tempfile.mkdtemp(dir=home / "owseg-views")
+    return tempfile.mkdtemp(prefix="owseg-view-")
 
 
 def _jobs(

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
@@ -10,29 +9,28 @@ from pathlib import Path
 from owseg.core.errors import InputError, OwsegError
 from owseg.core.images import ImageLike, read_image
 from owseg.core.storage.files import sha256_of
+from owseg.datasets.sequences import FRAME_NAME, in_natural_order
 from owseg.datasets.sources import list_sources
 from owseg.datasets.video import Frame, Video, is_video
 
 Source = ImageLike | Frame
 
-FRAME_NAME = re.compile(r"(?P<video>.+)/(?P<index>\d{6,})\.jpg", re.DOTALL)
-
 
 class Photos:
-    """The images of some sources.
+    """The images of some sources. To `track` them, each sequence is put in its natural order.
 
     Attributes:
         images: a photo by its path from `root`, and a frame by its video's path and its number.
         problems: a message for each source that gave no image.
     """
 
-    def __init__(self, sources: Iterable[ImageLike], every: int) -> None:
+    def __init__(self, sources: Iterable[ImageLike], every: int, track: bool = False) -> None:
         listed = list_sources(sources)
         self.root, self.problems = listed.root, listed.problems
         self.images: dict[str, Source] = {}
         self._open: Video | None = None
         for name, source in listed.images.items():
-            if not isinstance(source, Path) or not is_video(source):
+            if not isinstance(source, Path) or not is_video(source, with_gifs=track):
                 self.images[name] = source
                 continue
             try:
@@ -41,6 +39,8 @@ class Photos:
                 self.problems.append(str(error))
             else:
                 self.images |= {f"{name}/{frame.index:06}.jpg": frame for frame in frames}
+        if track:
+            self.images = {name: self.images[name] for name in in_natural_order(self.images)}
 
     def decoded(self, source: Source) -> ImageLike:
         """Decode a frame, and pass any other image through. It is not thread-safe.
@@ -62,7 +62,7 @@ def find_source(root: Path, name: str) -> Path | Frame | None:
     if path.is_file():
         return path
     if (frame := FRAME_NAME.fullmatch(name)) and path.parent.is_file():
-        return Frame(Video(path.parent), int(frame["index"]), seconds=0)
+        return Frame(Video(path.parent), int(frame["index"]))
     return None
 
 

@@ -1,33 +1,47 @@
 """Videos in, as a photo for each frame, and their overlays out as a video again."""
 
+import errno
 import math
 import struct
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cache
 from importlib import import_module
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
+from owseg.core import images
 from owseg.core.errors import InputError, UsageError
 from owseg.core.extras import require
 from owseg.core.images import check_pixels, is_image
+from owseg.core.progress import log
 from owseg.core.storage.files import replacing
+from owseg.datasets.hdr import HDR_CURVES, tone_mapping
 
 SUFFIXES = {
-    ".3gp", ".avi", ".flv", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts",
-    ".webm", ".wmv",
+    ".3gp", ".avi", ".dav", ".flv", ".h264", ".h265", ".m2ts", ".m4v", ".mjpeg", ".mjpg", ".mkv",
+    ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".webm", ".wmv",
 }  # fmt: skip
 """A file with such a suffix is meant as a video even if it cannot be read as one."""
 
-CONTAINERS = (
-    "asf,avi,dv,flv,h264,hevc,ivf,m4v,matroska,mov,mpeg,mpegts,mpegvideo,mxf,nut,ogg,rm,"
-    "yuv4mpegpipe"
-)
-"""FFmpeg would also take a text file for a video, and follow a playlist to other files."""
+REFUSED_FORMATS = {
+    # These name other files or addresses.
+    "avisynth", "concat", "dash", "hls", "image2", "imf", "lavfi", "rtp", "rtsp", "sap", "sdp",
+    "vapoursynth", "vobsub", "webm_dash_manifest",
+    # These draw a text file as a picture.
+    "adf", "bin", "idf", "tty", "xbin",
+}  # fmt: skip
+
+NO_VIDEO = "it is a playlist, no video, or a recording that stopped before its index was written"
+
+ASSUMED_STEP = 1 / 25
+"""The seconds between two frames, where the file does not say."""
 
 TICKS = 90_000
 """The steps of time in a second, in the videos that are written."""
@@ -38,17 +52,29 @@ BT709 = 1
 LIMITED_RANGE = 1
 
 
-def is_video(path: Path) -> bool:
-    """Tell from a file's content whether it is a video."""
-    if not path.is_file() or is_image(path):
+def is_video(path: Path, with_gifs: bool = False) -> bool:
+    """Tell from a file's content whether it is a video.
+
+    Pictures that are stored end to end, as in MJPEG, are one too, unless the file has a photo's
+    suffix: cameras append previews and stereo views to a JPEG in the same way.
+
+    Args:
+        with_gifs: whether an animated GIF is a video, and not a photo of its first frame.
+    """
+    if not path.is_file():
         return False
-    if path.suffix.lower() in SUFFIXES:
+    suffix, is_picture = path.suffix.lower(), is_image(path)
+    if is_picture and suffix in {*images.SUFFIXES, ".mpo"} and not (with_gifs and suffix == ".gif"):
+        return False
+    if suffix in (".mjpeg", ".mjpg") or (suffix in SUFFIXES and not is_picture):
         return True
     try:
         with _reading(path), _open(path) as container:
-            return bool(container.streams.video)
+            is_picture |= container.format.name.endswith("_pipe")
+            sizes = [(each.width, each.height) for each in islice(_Decoder(container), 2)]
     except (InputError, UsageError):
         return False
+    return len(sizes) == 2 and sizes[0] == sizes[1] if is_picture else bool(sizes)
 
 
 @dataclass(frozen=True)
@@ -69,13 +95,52 @@ class Display:
         a, b, _, c, d, *_ = struct.unpack("9i", bytes(matrix))
         return cls(aspect, a * d < b * c, round(math.degrees(math.atan2(c, d))))
 
-    def show(self, stored: Image.Image, name: str) -> Image.Image:
-        width = max(1, round(stored.width * self.pixel_aspect))
-        check_pixels((stored.height, width), name)
+    def show(self, frame: Any, name: str) -> Image.Image:
+        width = max(1, round(frame.width * self.pixel_aspect))
+        check_pixels((frame.height, width), name)
+        stored: Image.Image = frame.to_image()
+        if frame.color_trc in HDR_CURVES:
+            stored = stored.filter(tone_mapping(frame.color_trc, frame.color_primaries))
         shown = stored.resize((width, stored.height))
         if self.is_mirrored:
             shown = shown.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
         return shown.rotate(self.degrees_anticlockwise, expand=True)
+
+
+class _Decoder:
+    """Iterates over the frames of a container, and passes over damage as a player does.
+
+    Attributes:
+        stream: the first video stream that is not cover art, if there is one.
+        damaged: how many packets could not be read so far.
+    """
+
+    def __init__(self, container: Any) -> None:
+        self._container, self.damaged = container, 0
+        cover = _av().stream.Disposition.attached_pic
+        streams = (each for each in container.streams.video if not each.disposition & cover)
+        self.stream = next(streams, None)
+
+    def __iter__(self) -> Iterator[Any]:
+        if self.stream is None or self.stream.codec_context is None:
+            return
+        try:
+            for packet in self._container.demux(self.stream):
+                yield from self._decoded(packet)
+        except _av().FFmpegError:  # The rest is unreadable, but the codec may still hold frames.
+            self.damaged += 1
+            yield from self._decoded(None)
+
+    def _decoded(self, packet: Any) -> list[Any]:
+        assert self.stream is not None
+        try:
+            frames: list[Any] = self.stream.decode(packet)
+        except _av().FFmpegError as error:
+            if isinstance(error, MemoryError):
+                raise
+            self.damaged += 1
+            return []
+        return frames
 
 
 class Video:
@@ -89,49 +154,60 @@ class Video:
     def frames(self, every: int) -> list["Frame"]:
         """List every n-th frame. Only decoding tells how many there are, and when."""
         with _reading(self.path):
-            seconds = list(self._times())
-        if not seconds:
-            raise InputError(f"{self.path} has no frames.")
-        return [Frame(self, i, seconds[i] - seconds[0]) for i in range(0, len(seconds), every)]
+            seconds = _elapsed([frame.time for frame, _ in self._decoded(warns=True)])
+        return [Frame(self, i, seconds[i]) for i in range(0, len(seconds), every)]
 
     def photo(self, index: int) -> Image.Image:
         """Decode a frame as a player shows it."""
         with _reading(self.path):
             if self._next is None or index < self._next:
-                self._frames, self._next = self._decoded(), 0
+                self._frames, self._next = self._decoded(warns=False), 0
             skipped, self._next = index - self._next, None
             for _ in range(skipped + 1):
                 frame, display = next(self._frames)
             self._next = index + 1
-            return display.show(frame.to_image(), str(self.path))
+            return display.show(frame, str(self.path))
 
     def photos(self) -> Iterator[Image.Image]:
         """Decode all frames in turn, as a player shows them."""
         with _reading(self.path):
-            for frame, display in self._decoded():
-                yield display.show(frame.to_image(), str(self.path))
+            for frame, display in self._decoded(warns=True):
+                yield display.show(frame, str(self.path))
 
     def close(self) -> None:
         self._frames, self._next = iter(()), None
 
-    def _times(self) -> Iterator[float]:
-        for i, (frame, _) in enumerate(self._decoded()):
-            yield i / 25 if frame.time is None else frame.time
-
-    def _decoded(self) -> Iterator[tuple[Any, Display]]:
+    def _decoded(self, warns: bool) -> Iterator[tuple[Any, Display]]:
         with _open(self.path) as container:
-            display = None
-            for stream in container.streams.video[:1]:
-                for frame in container.decode(stream):
-                    display = display or Display.of(stream, frame)
-                    yield frame, display
+            decoder, display, count = _Decoder(container), None, 0
+            for frame in decoder:
+                display, count = display or Display.of(decoder.stream, frame), count + 1
+                yield frame, display
+        if not count:
+            raise InputError(f"{self.path} has no frames that can be decoded.")
+        if warns and decoder.damaged:
+            log.warning(
+                f"{self.path} is damaged or cut off. {decoder.damaged} packets are passed over, "
+                f"and {count} frames are read."
+            )
+
+
+def _elapsed(times: list[float | None]) -> list[float]:
+    """Return each frame's seconds since the first, which always rise.
+
+    Recordings that were joined end to end restart their clock, and a raw stream has none.
+    """
+    steps = np.diff(np.array(times, float))
+    is_stated = steps > 0
+    steps[~is_stated] = np.median(steps[is_stated]) if is_stated.any() else ASSUMED_STEP
+    return [0.0, *steps.cumsum().round(6).tolist()]
 
 
 @dataclass(frozen=True, slots=True)
 class Frame:
     video: Video
     index: int
-    seconds: float
+    seconds: float | None = None
 
 
 def write_video(path: Path, pictures: Iterable[tuple[float, Path]]) -> None:
@@ -139,18 +215,19 @@ def write_video(path: Path, pictures: Iterable[tuple[float, Path]]) -> None:
     av, tick = _av(), -1
     with replacing(path) as scratch, av.open(str(scratch), "w", format="mp4") as container:
         stream = container.add_stream("h264", pix_fmt="yuv420p")
-        stream.codec_context.time_base = Fraction(1, TICKS)
+        codec = stream.codec_context
+        codec.time_base = Fraction(1, TICKS)
         # Without these tags each player guesses, and the colours shift.
-        stream.colorspace = stream.color_primaries = stream.color_trc = BT709
-        stream.color_range = LIMITED_RANGE
+        codec.colorspace = codec.color_primaries = codec.color_trc = BT709
+        codec.color_range = LIMITED_RANGE
         for seconds, file in pictures:
             with Image.open(file) as picture:
                 frame = av.VideoFrame.from_image(picture)
             if tick < 0:  # H.264 stores colours for pairs of pixels, so the sides must be even.
-                stream.width, stream.height = (side + side % 2 for side in picture.size)
+                codec.width, codec.height = (side + side % 2 for side in picture.size)
             frame = frame.reformat(
-                stream.width,
-                stream.height,
+                codec.width,
+                codec.height,
                 "yuv420p",
                 dst_colorspace="ITU709",
                 dst_color_range=LIMITED_RANGE,
@@ -161,9 +238,20 @@ def write_video(path: Path, pictures: Iterable[tuple[float, Path]]) -> None:
         container.mux(stream.encode())
 
 
-def _open(path: Path) -> Any:
-    options = {"format_whitelist": CONTAINERS}
-    return _av().open(str(path.absolute()), container_options=options, metadata_errors="replace")
+@contextmanager
+def _open(path: Path) -> Iterator[Any]:
+    """Give FFmpeg the open file and no protocol, so that it can reach nothing but that file."""
+    av = _av()
+    options = {"format_whitelist": _input_formats(), "protocol_whitelist": "none"}
+    # Before version 19, PyAV fails on a title that is not UTF-8 unless it is told otherwise.
+    lenient = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
+    with path.open("rb") as file, av.open(file, container_options=options, **lenient) as container:
+        yield container
+
+
+@cache
+def _input_formats() -> str:
+    return ",".join(sorted(_av().formats_available - REFUSED_FORMATS))
 
 
 @contextmanager
@@ -171,8 +259,12 @@ def _reading(path: Path) -> Iterator[None]:
     failure = _av().FFmpegError
     try:
         yield
-    except failure as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}.") from error
+    except MemoryError:
+        raise
+    except (failure, OSError) as error:
+        is_invalid = isinstance(error, ValueError | EOFError) or error.errno == errno.EINVAL
+        cause = NO_VIDEO if is_invalid else error.strerror
+        raise InputError(f"{path} cannot be read: {cause}.") from error
     except StopIteration as error:
         raise InputError(f"{path} has changed while it was read.") from error
 

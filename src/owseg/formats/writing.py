@@ -39,6 +39,7 @@ class Export:
         val_share: the share of the photos without a split that YOLO's data.yaml holds out.
         output: where the folder that is being written will lie, if it is moved afterwards.
         is_tracked: whether any object has a track id.
+        frames: the folder that the names of videos' frames start from, if they have their own.
     """
 
     labels: tuple[str, ...]
@@ -51,6 +52,7 @@ class Export:
     output: Path | None = None
     crowd_label: str = ""
     is_tracked: bool = False
+    frames: Path | None = None
 
     def __post_init__(self) -> None:
         if self.tolerance is not None and not 0 <= self.tolerance < math.inf:
@@ -108,6 +110,11 @@ class Picture:
         if self.objects.scores is None:
             return [None] * len(self.objects)
         return [None if math.isnan(score) else score for score in self.objects.scores.tolist()]
+
+    @property
+    def video(self) -> tuple[str, str] | None:
+        """What all frames of its video share. The folder tells apart those of joined datasets."""
+        return (self.frame.video, self.name.rpartition("/")[0]) if self.frame else None
 
     @property
     def file_name(self) -> str:

@@ -32,6 +32,8 @@ class Entry:
         picture: the name of its overlay.
         stamp: the size and times of its file.
         sha256: the hash of its file, or of its pixels if it has none. Version 1 stored no hash.
+        last_track_id: the highest id among its objects, or 0.
+        seconds: its time, if it is a video's frame.
     """
 
     number: int
@@ -40,6 +42,8 @@ class Entry:
     sha256: str | None
     file: Path
     offset: int
+    last_track_id: int
+    seconds: float | None
 
     def is_for(self, source: Source) -> bool:
         """Return whether this is certainly the image that was segmented."""
@@ -125,7 +129,9 @@ class Journal:
             with reading(path, "one of its lines"):
                 for offset, line in whole_lines(path):
                     about = (line["page"]["number"], line["picture"], line["stamp"], line["sha256"])
-                    entries.append((line["name"], Entry(*about, path, offset)))
+                    last_track_id = max(line.get("track_ids", ()), default=0)
+                    entry = Entry(*about, path, offset, last_track_id, line.get("seconds"))
+                    entries.append((line["name"], entry))
         return dict(sorted(entries, key=lambda each: each[1].number))
 
     def files(self) -> list[Path]:

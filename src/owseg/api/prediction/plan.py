@@ -2,16 +2,16 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
 from pathlib import Path
 
 from owseg.api.prediction.journal import Entry
-from owseg.api.prediction.sequences import frames_to_track
 from owseg.core.errors import UsageError
 from owseg.core.storage.files import relative_path
 from owseg.core.storage.layout import FreeNames, shown_name
 from owseg.datasets.media import Photos, Source, content_hash, file_of, find_source
+from owseg.datasets.sequences import sequences
 from owseg.datasets.sources import IN_MEMORY
 
 
@@ -39,11 +39,13 @@ class Plan:
             changes, and a later photo outside it gets a name such as ../tuesday/a.jpg.
         names: the name of each of the call's images, in their order.
         tasks: those that are new or have changed, and in tracking the rest of their sequences.
+        last_track_id: the highest id in the results that are kept.
     """
 
     root: Path | None
     names: list[str]
     tasks: list[Task]
+    last_track_id: int
 
     def sources(self, photos: Photos) -> dict[str, Source]:
         """Return the call's images by their names in the results."""
@@ -72,7 +74,7 @@ def make_plan(
         name for name in names if name not in entries or not entries[name].is_for(names[name])
     }
     if track:
-        wanted = frames_to_track(names, wanted, entries)
+        wanted = _frames_to_track(names, wanted, entries)
     tasks = []
     for name in names:
         if name not in entries:
@@ -80,7 +82,9 @@ def make_plan(
             tasks.append(Task(name, next(numbers), str(picture)))
         elif name in wanted:
             tasks.append(Task(name, next(numbers), entries[name].picture))
-    return Plan(root, list(names), tasks)
+    kept = [entry for name, entry in entries.items() if name not in wanted]
+    ids = [entry.last_track_id for entry in kept]
+    return Plan(root, list(names), tasks, max(ids, default=0))
 
 
 def _root(photos: Photos, entries: Mapping[str, Entry], earlier: Path | None) -> Path | None:
@@ -133,3 +137,26 @@ def _name_in_memory(
         for name in names
         if name not in taken and (name not in entries or entries[name].sha256 in (sha256, None))
     )
+
+
+def _frames_to_track(
+    names: Iterable[str], outdated: Set[str], entries: Mapping[str, Entry]
+) -> set[str]:
+    """Return all frames of each unfinished sequence, since an id depends on every frame before.
+
+    Args:
+        outdated: the frames that are new or have changed.
+    """
+    earlier, wanted = sequences(entries), set()
+    for sequence, frames in sequences(names).items():
+        # Numbers that fall show where a second pass over the sequence was stopped.
+        numbers = [entries[name].number for name in frames if name in entries]
+        if outdated.isdisjoint(frames) and all(a < b for a, b in itertools.pairwise(numbers)):
+            continue
+        if absent := sorted(set(earlier.get(sequence, ())) - set(frames)):
+            raise UsageError(
+                f"{absent[0]} was tracked before but is not given now, so its ids would not agree "
+                "with the new ones.\nGive all frames again, or give `output` another folder."
+            )
+        wanted.update(frames)
+    return wanted

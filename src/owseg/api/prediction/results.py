@@ -11,15 +11,18 @@ from PIL import Image
 
 from owseg.api.prediction.journal import Entry, Journal
 from owseg.api.prediction.plan import Plan
+from owseg.api.prediction.segmenting import frame_files
 from owseg.core.images import read_image
 from owseg.core.progress import log
-from owseg.core.storage.layout import OVERLAYS, PAGE_FILES, VIDEOS, FreeNames, shown_name
+from owseg.core.sample import FramePosition
+from owseg.core.storage.layout import FRAMES, OVERLAYS, PAGE_FILES, VIDEOS, FreeNames, shown_name
 from owseg.core.storage.output import OutputFolder
-from owseg.datasets.media import FRAME_NAME, Photos, Source, file_of, find_source
+from owseg.datasets.media import Photos, Source, file_of, find_source
+from owseg.datasets.sequences import in_natural_order, sequences
 from owseg.datasets.video import Frame, write_video
 from owseg.formats.writers import COCO, Exporter
 from owseg.formats.writing import Export, Picture
-from owseg.viewer.page import write_page
+from owseg.viewer.page import save_files, write_page
 
 COCO_NAME = re.compile(r"\d{12}", re.ASCII)
 
@@ -44,17 +47,28 @@ class Results:
         if not self._entries:
             return 0, 0
         self._journal.save_ids(self._ids)
+        frames, positions = self._frame_files(), self._positions(export.is_tracked)
+        if frames:
+            folder = self._output.path / FRAMES
+            is_all_frames = len(frames) == len(self._entries)
+            export = replace(
+                export, frames=folder, photos=folder if is_all_frames else export.photos
+            )
         with self._output.writing(replacing=self._outdated()) as staging:
             exporter, pages = Exporter(staging, formats, export), []
             for name, entry in self._entries.items():
                 (objects, page), number = entry.read(), self._ids[name]
                 if objects.categories is None:
                     objects = replace(objects, categories=np.full(len(objects), export.labels[0]))
-                photo = None if list(formats) == [COCO] else self._photo(name, entry)
-                exporter.add(Picture(number, str(number), name, objects, photo))
+                photo = None
+                if list(formats) != [COCO]:
+                    photo = frames.get(name) or self._photo(name, entry)
+                exporter.add(
+                    Picture(number, str(number), name, objects, photo, frame=positions.get(name))
+                )
                 pages.append({"name": shown_name(name, self._plan.root)} | page)
             exporter.finish()
-            self._write_videos(staging)
+            self._write_videos(staging, positions)
             title = export.info["description"]
             write_page(staging, title, ["predictions"], pages, failures, self._photos.root)
         if self._lost:
@@ -63,6 +77,33 @@ class Results:
                 "Their masks are written, but no format gets a new copy of them."
             )
         return exporter.images, exporter.objects
+
+    def _frame_files(self) -> dict[str, Path]:
+        """Return the file of each frame of a video. One that is missing is written again."""
+        files = {}
+        for name, entry in self._entries.items():
+            path, source = self._output.path / FRAMES / entry.picture, self._sources[name]
+            if isinstance(source, Frame) and not path.is_file():
+                frame = read_image(self._photos.decoded(source))
+                with self._output.writing() as staging:
+                    save_files(staging, frame_files(entry.picture, frame))
+            if path.is_file():
+                files[name] = path
+        return files
+
+    def _positions(self, is_tracked: bool) -> dict[str, FramePosition]:
+        """Return the place of each frame of a video, and in tracking of each photo of a folder."""
+        positions = {}
+        for video, names in sequences(in_natural_order(self._entries)).items():
+            for number, name in enumerate(names):
+                source, seconds = self._sources[name], self._entries[name].seconds
+                if isinstance(source, Frame) and seconds is None:
+                    seconds = source.seconds
+                if isinstance(source, Frame) or seconds is not None:
+                    positions[name] = FramePosition(video, int(Path(name).stem), seconds)
+                elif is_tracked:
+                    positions[name] = FramePosition(video, number)
+        return positions
 
     def _find(self, name: str) -> Source | None:
         if name in self._given or not self._plan.root:
@@ -111,21 +152,21 @@ class Results:
                 old += (folder / "cutouts" / task.picture.removesuffix(".jpg")).glob("*.png")
         return [path.relative_to(folder).as_posix() for path in old]
 
-    def _write_videos(self, staging: Path) -> None:
+    def _write_videos(self, staging: Path, positions: Mapping[str, FramePosition]) -> None:
         """Write an overlay video for each video that this call was given."""
         overlays: dict[str, list[tuple[float, Path]]] = defaultdict(list)
-        for name, entry in self._entries.items():
-            if match := FRAME_NAME.fullmatch(name):
+        for name, position in positions.items():
+            if position.seconds is not None or isinstance(self._sources[name], Frame):
                 # Every video is listed, so that each keeps its file name in later calls.
-                pictures, frame = overlays[match["video"]], self._given.get(name)
-                overlay = self._output.path / OVERLAYS / entry.picture
-                if isinstance(frame, Frame) and overlay.is_file():
-                    pictures.append((frame.seconds, overlay))
+                pictures = overlays[position.video]
+                overlay = self._output.path / OVERLAYS / self._entries[name].picture
+                if name in self._given and overlay.is_file():
+                    pictures.append((position.seconds or 0, overlay))
         names = FreeNames()
         for video, pictures in overlays.items():
             path = staging / VIDEOS / names.take(video).with_suffix(".mp4")
             if pictures:
-                write_video(path, sorted(pictures))
+                write_video(path, pictures)
 
 
 def _with_new_ids(

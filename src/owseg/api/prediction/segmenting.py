@@ -17,19 +17,22 @@ from PIL import Image
 from owseg.api.prediction.journal import Journal
 from owseg.api.prediction.options import Options
 from owseg.api.prediction.plan import Plan, Task
-from owseg.api.prediction.sequences import sequence_of
-from owseg.core.distributed import shard
+from owseg.core.distributed import process_rank, shard, world_size
 from owseg.core.errors import OwsegError
 from owseg.core.images import ImageLike, read_image
 from owseg.core.instances import Instances
 from owseg.core.memory import trim_heap
 from owseg.core.parallel import in_threads
 from owseg.core.progress import log, track
+from owseg.core.storage.layout import FRAMES, MARKER
 from owseg.core.storage.output import OutputFolder
 from owseg.datasets.media import Photos, Source, content_hash, stamp_of
+from owseg.datasets.sequences import sequence_of
+from owseg.datasets.video import Frame
 from owseg.inference.model import Model
 from owseg.viewer.page import draw_pictures, save_files
 from owseg.viewer.panels import Panels
+from owseg.viewer.sheets import as_jpeg
 
 MOST_WORKERS = 4
 """Each holds a batch in memory. Further cores go to the threads within each network call."""
@@ -38,6 +41,7 @@ BATCHES_ON_A_GPU = 2
 """While one batch's masks are selected on the host, the next keeps the GPU busy."""
 
 PHOTOS_BETWEEN_TRIMS = 16
+FRAME_QUALITY = 95
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,7 @@ class Segmenter:
 
     def __init__(self, model: Model, options: Options, photos: Photos, plan: Plan) -> None:
         self._options, self._photos = options, photos
+        self._last_track_id = plan.last_track_id
         self._sources: Mapping[str, Source] = plan.sources(photos)
         if options.track:
             self._tasks: Sequence[Task] = list(chain.from_iterable(shard(_sequences(plan.tasks))))
@@ -98,6 +103,8 @@ class Segmenter:
     def _tracked(self) -> Iterator[TrackedFrame]:
         options = self._options
         for tasks in _sequences(self._tasks):
+            # Ids go on counting from one sequence to the next, and each rank takes every n-th.
+            used = -(-self._last_track_id // world_size())
             tracker = self._model.tracker(
                 options.min_score,
                 key_every=options.key_every,
@@ -108,8 +115,12 @@ class Segmenter:
                 version, photo = self._version(task), _read(self._decoded(task))
                 if isinstance(photo, OwsegError):
                     yield photo
-                else:
-                    yield task, version, photo, tracker.update(photo)
+                    continue
+                objects = tracker.update(photo)
+                assert objects.track_ids is not None
+                ids = (used + objects.track_ids - 1) * world_size() + process_rank() + 1
+                self._last_track_id = int(ids.max(initial=self._last_track_id))
+                yield task, version, photo, replace(objects, track_ids=ids)
 
     def _draw_tracked(self, frame: TrackedFrame) -> list[Result | OwsegError]:
         return [frame if isinstance(frame, OwsegError) else self._drawn(*frame)]
@@ -166,8 +177,21 @@ class Segmenter:
         if self._options.label is not None:  # It takes the place of the model's names.
             objects = replace(objects, categories=None)
         files, page = draw_pictures(task.number, task.picture, photo, objects, stages)
-        about = {"name": task.name, "picture": task.picture, **version, "page": page}
+        about: dict[str, Any] = {
+            "name": task.name,
+            "picture": task.picture,
+            **version,
+            "page": page,
+        }
+        if isinstance(source := self._sources[task.name], Frame):
+            about["seconds"] = source.seconds
+            files |= frame_files(task.picture, photo)
         return Result(objects, about, files)
+
+
+def frame_files(name: str, frame: Image.Image) -> dict[str, bytes]:
+    """Return a video's frame as a file among the results, where other tools can open it."""
+    return {f"{FRAMES}/{name}": as_jpeg(frame, FRAME_QUALITY), f"{FRAMES}/{MARKER}": b""}
 
 
 def _sequences(tasks: Sequence[Task]) -> list[list[Task]]:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from owseg.core.instances import UNTRACKED
+from owseg.core.sample import FramePosition
 from owseg.core.storage.files import relative_path
 from owseg.core.storage.layout import INSTANCES
 from owseg.core.types import Size
@@ -72,13 +73,15 @@ def read_coco(path: Path, content: dict[str, Any]) -> Listing:
         cause = f"{repeats} repeat an id, such as {ids.most_common(1)[0][0]}. All are kept"
         listing.problems.warn(path, "annotations", cause)
     tool = _tool_that_flags_rle(content)
-    states = _image_states(content)
+    states, frames = _image_states(content), _frame_positions(content)
     for image_id, image in images.items():
         load = partial(_load, path, found[image_id], names, tool)
         split, is_finished = states[image_id]
         if tool == "CVAT":  # Corrected masks come back from it with their scores.
             is_finished = True
-        listing.entries.append(Entry(image_id, *image, path, load, split, is_finished))
+        listing.entries.append(
+            Entry(image_id, *image, path, load, split, is_finished, frame=frames.get(image_id))
+        )
     return listing
 
 
@@ -103,6 +106,28 @@ def _image_states(content: dict[str, Any]) -> dict[str, tuple[str, bool | None]]
             split = split_named(str(record.get("split", "")))
             states[image_id] = split, finished if isinstance(finished, bool) else None
     return states
+
+
+def _frame_positions(content: dict[str, Any]) -> dict[str, FramePosition]:
+    """Read the places of frames, in the keys that TAO, MOTChallenge's converters and we write."""
+    videos = content["videos"] if isinstance(content.get("videos"), list) else []
+    stated = {str(each.get("id")): each for each in videos if isinstance(each, dict)}
+    positions, counts = {}, Counter[str]()
+    owners: dict[str, str] = {}
+    for record in content["images"]:
+        with suppress(LookupError, TypeError, ValueError):  # Other images are no frames.
+            image_id, video_id = id_text(record["id"]), id_text(record["video_id"])
+            video = stated.get(video_id, {})
+            name = str(video.get("name") or video.get("file_name") or video_id)
+            if owners.setdefault(name, video_id) != video_id:
+                name = f"{name} #{video_id}"
+            index = record.get("frame_id", record.get("frame_index"))
+            seconds = record["time"] if isinstance(record.get("time"), int | float) else None
+            positions[image_id] = FramePosition(
+                name, index if isinstance(index, int) else counts[video_id], seconds
+            )
+            counts[video_id] += 1
+    return positions
 
 
 def category_names(content: dict[str, Any], path: Path) -> dict[str, str]:
@@ -130,9 +155,9 @@ def read_images(
 def usual_folders(path: Path, content: dict[str, Any]) -> list[Path]:
     here, stem, higher = path.parent, path.stem, above(path.parent, 1)[-1]
     split = stem.rpartition("_")[2]  # instances_val2017.json belongs with val2017/.
-    info = content.get("info")
-    folder = info.get("image_folder") if isinstance(info, dict) else None
-    stated = [here / folder] if isinstance(folder, str) else []
+    info = content["info"] if isinstance(content.get("info"), dict) else {}
+    folders = (info.get("image_folder"), info.get("frame_folder"))
+    stated = [here / folder for folder in folders if isinstance(folder, str)]
     beside = [here / stem, here / split, here / "images" / split, here / "images", here]
     return [*stated, *beside, higher / split, higher / "images" / split, higher / "images", higher]
 
@@ -237,10 +262,12 @@ class CocoWriter:
         self._images: list[dict[str, Any]] = []
         self._finished: list[bool] = []
         self._has_scores = False
-        info = dict(export.info)
+        self._video_ids: dict[tuple[str, str], int] = {}
+        info, home = dict(export.info), (export.output or folder).resolve()
         if export.photos:
-            home = export.output or folder
-            info["image_folder"] = relative_path(export.photos.resolve(), home.resolve())
+            info["image_folder"] = relative_path(export.photos.resolve(), home)
+        if export.frames and export.frames != export.photos:
+            info["frame_folder"] = relative_path(export.frames.resolve(), home)
         kinds = [
             {"id": export.ids[each], "name": export.stated_name(each)} for each in export.labels
         ]
@@ -263,6 +290,11 @@ class CocoWriter:
             image["source_id"] = picture.id
         if picture.split:
             image["split"] = picture.split
+        if picture.frame and picture.video:
+            image["video_id"] = self._video_ids.setdefault(picture.video, len(self._video_ids) + 1)
+            image["frame_id"] = picture.frame.number
+            if picture.frame.seconds is not None:
+                image["time"] = picture.frame.seconds
         self._images.append(image)
         self._finished.append(picture.is_finished)
         self._has_scores |= any("score" in record for record in records)
@@ -273,4 +305,7 @@ class CocoWriter:
         if self._has_scores and any(self._finished):
             for image, is_finished in zip(self._images, self._finished, strict=True):
                 image["finished"] = is_finished
-        self._stream.close(f', "images": {json.dumps(self._images)}}}')
+        tail: dict[str, Any] = {"images": self._images}
+        if self._video_ids:
+            tail["videos"] = [{"id": i, "name": name} for (name, _), i in self._video_ids.items()]
+        self._stream.close(", " + json.dumps(tail)[1:])

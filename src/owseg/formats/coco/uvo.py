@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from owseg.core.sample import FramePosition
 from owseg.core.types import Size
 from owseg.formats.annotations import UNNAMED, Annotation, read_track_id
 from owseg.formats.coco.dataset import category_names, is_dataset, read_coco, usual_folders
@@ -56,12 +57,13 @@ def _read_videos(path: Path, content: dict[str, Any]) -> Listing:
             frames = [stated_names(name) for name in video["file_names"]]
             videos[id_text(video["id"])] = frames, image_size(video["height"], video["width"])
     shapes = _shapes_by_frame(content, videos, listing)
-    listing.entries = [
-        Entry(f"{video_id}/{frame}", own, size, path, partial(_load, path, shapes[video_id, frame]))
-        for video_id, (frames, size) in videos.items()
-        for frame, own in enumerate(frames)
-        if (video_id, frame) in shapes
-    ]
+    for video_id, (frames, size) in videos.items():
+        for frame, own in enumerate(frames):
+            if (video_id, frame) in shapes:
+                load = partial(_load, path, shapes[video_id, frame])
+                position = FramePosition(frames[0][0].rpartition("/")[0] or video_id, frame)
+                entry = Entry(f"{video_id}/{frame}", own, size, path, load, frame=position)
+                listing.entries.append(entry)
     if bare := sum(len(frames) for frames, _ in videos.values()) - len(listing.entries):
         listing.notes.append(f"{bare} frames have no mask, and are left out as not annotated.")
     return listing

@@ -35,14 +35,16 @@ class _Photo:
 
     Attributes:
         split: the source's, or empty.
-        draw: from 0 to 1, by a hash of its name.
+        draw: from 0 to 1, by a hash of its name, or of its video's.
         content: the same for copies of one photo.
+        video: the same for the frames of one video.
     """
 
     line: str
     split: str
     draw: float
     content: str
+    video: tuple[str, str] | None
 
 
 class YoloWriter:
@@ -65,12 +67,15 @@ class YoloWriter:
         placed(self._folder / "labels" / name.with_suffix(".txt")).write_text("".join(lines))
         picture.copy_photo(copy := self._folder / "images" / name)
         content = sha256_of(copy) if picture.photo else str(name)
-        self._photos.append(_Photo(f"./images/{name}", picture.split, _draw(picture.name), content))
+        draw = _draw(picture.frame.video if picture.frame else picture.name)
+        self._photos.append(_Photo(f"./images/{name}", picture.split, draw, content, picture.video))
 
     def finish(self) -> None:
         splits = _split(self._photos, self._export.val_share)
         _warn_of_leaks(self._photos, splits)
         config: dict[str, object] = {}
+        has_video = any(photo.video for photo in self._photos)
+        why = " A video stays in one split, so add another." if has_video else ""
         for split in SPLITS:
             lines = [photo.line for photo in self._photos if splits[photo] == split]
             if lines or split != "test":
@@ -78,7 +83,9 @@ class YoloWriter:
                 text = "".join(f"{line}\n" for line in lines)
                 (self._folder / f"{split}.txt").write_bytes(fsencode(text))
             if not lines and split != "test":
-                log.warning(f"YOLO's {split}.txt is empty, and ultralytics needs a photo in it.")
+                log.warning(
+                    f"YOLO's {split}.txt is empty, and ultralytics needs a photo in it.{why}"
+                )
         names = {i: self._export.stated_name(label) for label, i in self._ids.items()}
         config["names"] = {i: names.get(i, UNUSED.format(i)) for i in range(max(names) + 1)}
         (self._folder / "data.yaml").write_text(yaml.safe_dump(config, sort_keys=False))
@@ -105,7 +112,7 @@ def _split(photos: list[_Photo], val_share: float) -> dict[_Photo, str]:
     kept = SPLITS if has_val else ("test",)
     splits = {photo: photo.split for photo in photos if photo.split in kept}
     free: list[list[_Photo]] = []
-    for copies in _copies(photos):
+    for copies in _groups(photos):
         if stated := [splits[photo] for photo in copies if photo in splits]:
             splits |= {photo: stated[0] for photo in copies if photo not in splits}
         else:
@@ -128,12 +135,18 @@ def _split(photos: list[_Photo], val_share: float) -> dict[_Photo, str]:
     return splits
 
 
-def _copies(photos: list[_Photo]) -> list[list[_Photo]]:
-    """Group the copies of each photo. If all files are one picture, only names can divide them."""
+def _groups(photos: list[_Photo]) -> list[list[_Photo]]:
+    """Group the photos that must share a split: the frames of a video, and copies of a photo.
+
+    If all files are one picture, only names can divide them.
+    """
     is_one_picture = len({photo.content for photo in photos}) == 1
+    # Videos are not joined by a frame that they share, since many begin with a black one.
+    videos = {photo.content: photo.video for photo in photos if photo.video}
     groups = defaultdict(list)
     for photo in photos:
-        groups[photo.draw if is_one_picture else photo.content].append(photo)
+        own = photo.draw if is_one_picture else videos.get(photo.content, photo.content)
+        groups[photo.video or own].append(photo)
     return list(groups.values())
 
 
