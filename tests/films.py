@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import av
 import numpy as np
 from PIL import Image
 
@@ -42,6 +43,18 @@ def shot(camera=(0, 0), scene=0, **squares):
         pixels[inside] = shades[:, None] * COLOURS.get(name, (1, 1, 1))
         masks = {other: mask & ~inside for other, mask in masks.items()} | {name: inside}
     return Shot(pixels.astype(np.uint8), masks)
+
+
+def record(name, frames, codec="png", **options):
+    """Store arrays as a video of 10 frames a second, by default without loss."""
+    height, width, _ = frames[0].shape
+    pixel_format = "rgb24" if codec == "png" else "yuv420p"
+    with av.open(str(name), "w", options=options) as container:
+        stream = container.add_stream(codec, 10, width=width, height=height, pix_fmt=pixel_format)
+        for frame in frames:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame)))
+        container.mux(stream.encode())
+    return name
 
 
 def follow(results, shots, colour):

@@ -128,6 +128,11 @@ def test_a_cut_is_a_key_frame_and_no_id_is_used_again(model):
     assert [each.track_ids.tolist() for each in results] == [[1], [1], [2], [2]]
 
 
+def test_an_id_does_not_cross_a_cut_to_an_object_that_looks_the_same(model):
+    shots = [shot(red=RED)] * 2 + [shot(scene=1, red=RED)] * 2 + [shot(red=RED)]
+    assert [each.track_ids.tolist() for each in run(model, shots)[0]] == [[1], [1], [2], [2], [1]]
+
+
 def test_ids_outlast_a_black_frame_and_a_change_of_size(model):
     pixels = shot(red=RED).pixels
     large = pixels.repeat(2, axis=0).repeat(2, axis=1)

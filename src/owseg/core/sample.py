@@ -8,6 +8,7 @@ from PIL import Image
 
 from owseg.core.images import read_image
 from owseg.core.instances import Instances
+from owseg.core.masks import Masks
 from owseg.core.storage.files import sha256_of
 from owseg.core.types import Size
 
@@ -41,6 +42,7 @@ class Sample:
         split: `train`, `val` or `test`, or empty if the dataset does not say.
         is_finished: whether a person submitted its annotations, if the dataset says.
         frame: its place in a video, if it is a frame. Track ids hold within that video.
+        void: one mask of the pixels that nobody labelled, on which predictions are ignored.
     """
 
     id: str
@@ -52,6 +54,7 @@ class Sample:
     split: str = ""
     is_finished: bool | None = None
     frame: FramePosition | None = None
+    void: Masks | None = None
 
     @property
     def is_scored(self) -> bool:

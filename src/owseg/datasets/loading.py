@@ -16,6 +16,7 @@ from owseg.core.progress import log
 from owseg.core.sample import Dataset, Sample
 from owseg.core.types import PathLike
 from owseg.datasets.photo_paths import SamplesByName
+from owseg.datasets.sequences import with_frame_positions
 from owseg.datasets.validation import examine, locate
 from owseg.formats.listing import Entry, Listing
 from owseg.formats.readers import list_dataset
@@ -147,6 +148,7 @@ def inspect(
         freed += case.freed
         if any(problem.severity == "error" for problem in case.problems):
             failed.add(case.entry.id)
+    samples = with_frame_positions(samples)
     classes = tuple(dict.fromkeys([*listing.categories, *filter(None, labels_in(samples))]))
     if options.without:
         samples = _without(samples, read_dataset(options.without), listing)

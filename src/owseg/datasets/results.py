@@ -9,6 +9,7 @@ from owseg.core.errors import InputError
 from owseg.core.instances import Instances
 from owseg.core.progress import log
 from owseg.core.sample import Dataset, Sample
+from owseg.core.storage.layout import INSTANCES
 from owseg.core.types import Size
 from owseg.datasets.photo_paths import SamplesByName
 from owseg.formats.annotations import UNNAMED, Annotation, gather, read_track_id
@@ -29,11 +30,15 @@ class Results:
 
 
 def read_results(path: Path, dataset: Dataset, skip_other_images: bool = False) -> Results:
-    """Read predictions for `dataset`. One that does not fit its image is an error.
+    """Read predictions for `dataset`, from a file or a folder of `predict`.
 
-    So is one for an image that the dataset lacks, unless `skip_other_images`, or the dataset is a
-    project, which lacks its unfinished photos.
+    One that does not fit its image is an error. So is one for an image that the dataset lacks,
+    unless `skip_other_images`, or the dataset is a project, which lacks its unfinished photos.
     """
+    if path.is_dir():
+        if not (path / INSTANCES).is_file():
+            raise InputError(f"{path} holds no {INSTANCES}. Name the JSON file of the predictions.")
+        path /= INSTANCES
     content = read_json(path)
     if isinstance(content, list):
         records, key, images = content, "", _named_images(content)

@@ -127,6 +127,8 @@ class _Decoder:
         try:
             for packet in self._container.demux(self.stream):
                 yield from self._decoded(packet)
+        except MemoryError:
+            raise
         except _av().FFmpegError:  # The rest is unreadable, but the codec may still hold frames.
             self.damaged += 1
             yield from self._decoded(None)
@@ -135,9 +137,9 @@ class _Decoder:
         assert self.stream is not None
         try:
             frames: list[Any] = self.stream.decode(packet)
-        except _av().FFmpegError as error:
-            if isinstance(error, MemoryError):
-                raise
+        except MemoryError:
+            raise
+        except _av().FFmpegError:
             self.damaged += 1
             return []
         return frames

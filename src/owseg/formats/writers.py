@@ -1,11 +1,16 @@
 """The formats that `predict` and `convert` write."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from owseg.core.errors import UsageError
+from owseg.core.instances import UNTRACKED, Instances
+from owseg.core.progress import log
 from owseg.core.storage.layout import INSTANCES, marked
 from owseg.formats.coco.dataset import CocoWriter
 from owseg.formats.coco.results import ResultsWriter
@@ -52,6 +57,27 @@ def output_of(name: str) -> str:
     return INSTANCES if name == COCO else name
 
 
+class _DistinctTrackIds:
+    """Gives a track a new id if a track of another video has its own already."""
+
+    def __init__(self) -> None:
+        self._ids: dict[tuple[object, int], int] = {}
+        self._taken: set[int] = set()
+        self._highest = 0
+
+    def of(self, objects: Instances, video: object) -> Instances:
+        if objects.track_ids is None:
+            return objects
+        stated = objects.track_ids.tolist()
+        for each in sorted(set(stated) - {UNTRACKED}):
+            if (video, each) not in self._ids:
+                new = self._ids[video, each] = self._highest + 1 if each in self._taken else each
+                self._taken.add(new)
+                self._highest = max(self._highest, new)
+        ids = [self._ids.get((video, each), UNTRACKED) for each in stated]
+        return replace(objects, track_ids=np.array(ids, np.int64))
+
+
 class Exporter:
     """Writes each picture in several formats, without the empty masks that tools refuse."""
 
@@ -59,10 +85,17 @@ class Exporter:
         self.images = self.objects = 0
         self._folder, self._export = folder, export
         self._writers: dict[str, Writer | None] = dict.fromkeys(formats)
+        self._counts, self._track_ids = Counter[str](), _DistinctTrackIds()
 
     def add(self, picture: Picture) -> None:
         objects = picture.objects[picture.objects.masks.areas() > 0]
-        objects = replace(objects, boxes=objects.masks.boxes())
+        objects = self._track_ids.of(replace(objects, boxes=objects.masks.boxes()), picture.video)
+        self._counts["empty"] += len(picture.objects) - len(objects)
+        self._counts["crowd regions"] += int(objects.is_crowd.sum())
+        if objects.scores is not None:
+            self._counts["scores"] += int(np.isfinite(objects.scores).sum())
+        if objects.track_ids is not None:
+            self._counts["track ids"] += int((objects.track_ids != UNTRACKED).sum())
         for name in self._writers:
             own = objects if WRITERS[name].has_crowds else objects[~objects.is_crowd]
             self._writer(name).add(replace(picture, objects=own))
@@ -72,6 +105,25 @@ class Exporter:
     def finish(self) -> None:
         for writer in filter(None, self._writers.values()):
             writer.finish()
+
+    def log_losses(self, with_scores: bool = True) -> None:
+        """Say what the formats could not hold."""
+        if empty := self._counts["empty"]:
+            log.warning(f"{empty} annotations have no pixels, and are left out.")
+        formats = {name: WRITERS[name] for name in self._writers}
+        lacking = {
+            "crowd regions": [name for name, each in formats.items() if not each.has_crowds],
+            "scores": [
+                name for name, each in formats.items() if with_scores and not each.has_scores
+            ],
+            "track ids": [name for name, each in formats.items() if not each.has_track_ids],
+        }
+        for what, names in lacking.items():
+            if names and (count := self._counts[what]):
+                verb = "mark" if what == "crowd regions" else "hold"
+                log.warning(
+                    f"{count} {what} are left out of {', '.join(names)}, which cannot {verb} them."
+                )
 
     def _writer(self, name: str) -> Writer:
         """Start a format with its first picture, since an empty result would block the next try."""

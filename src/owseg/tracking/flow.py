@@ -42,7 +42,7 @@ TOLERANCE = 36
 _THREAD_SETTING = threading.Lock()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Thumbnail:
     """A frame, shrunken and smoothed. Points are given in the pixels of the whole frame.
 
@@ -67,6 +67,12 @@ class Thumbnail:
     def pixel(self) -> float:
         """The side of one of its pixels, in those of the whole frame."""
         return max(self.size) / max(self.pixels.shape[:2])
+
+    def resized_like(self, other: "Thumbnail") -> "Thumbnail":
+        if self.size == other.size:
+            return self
+        pixels = cv2.resize(self.pixels, other.pixels.shape[1::-1], interpolation=cv2.INTER_AREA)
+        return replace(self, pixels=np.asarray(pixels), size=other.size)
 
     def colours(self, points: Points) -> NDArray[np.float32]:
         """Return the (..., 3) colours at the points."""
@@ -103,8 +109,6 @@ class Flow:
     @classmethod
     def between(cls, before: Thumbnail, after: Thumbnail) -> "Flow | None":
         """Return the flow, or `None` if it cannot explain the later frame, as at a cut."""
-        if before.size != after.size:
-            return None
         flow, starts = cls(_dense_flow(before, after), after), before.grid()
         ends = flow.moved(starts)
         if (is_seen := after.holds(ends)).mean() < 0.5:

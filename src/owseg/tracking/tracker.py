@@ -1,6 +1,7 @@
 """The tracker: when to segment a frame, and when a track starts, hides and ends."""
 
 import itertools
+from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -21,6 +22,9 @@ from owseg.tracking.track import State, Template, Track
 
 MEMORY = 32
 """For how many frames an object that no key frame finds can still get its id back."""
+
+SCENES_KEPT = 2
+"""A flash or a dropout looks like a cut, so the tracks of the last scenes wait for their return."""
 
 FEWEST_BETWEEN_KEYS = 4
 """Only a cut brings a key frame sooner, so that failing flow has a bounded cost."""
@@ -57,6 +61,7 @@ class Tracker:
         self._one_owner, self._threads = one_owner, threads
         self._ids = itertools.count(1)
         self._tracks: list[Track] = []
+        self._scenes = deque[tuple[Thumbnail, list[Track]]](maxlen=SCENES_KEPT)
         self._frame: Thumbnail | None = None
         self._nested: set[tuple[int, int]] = set()
         self._has_names = False
@@ -80,18 +85,40 @@ class Tracker:
         for track in self._tracks:
             track.unseen_for += 1
             track.template_age += 1
-        if flow := before and Flow.between(before, frame):
-            self._frame = flow.after
-            self._camera_since_key = self._camera_since_key.then(flow.camera)
-            if self._tracks:
-                move(self._tracks, flow)
-            return self._frame, False
-        self._frame = replace(frame, exposure=before.exposure) if before else frame
-        resizing = Motion.scaling(frame.size[1] / before.size[1]) if before else STILL
-        for track in self._tracks:
-            track.pose, track.velocity, track.spin = track.pose.then(resizing), None, 0
-            track.state, track.visible, track.covered = "lost", 0, 0
-        return self._frame, True
+        flow = self._flow_from(before, self._tracks, frame)
+        is_cut = not (flow and before and before.size == frame.size)
+        if not flow:
+            flow = self._cut(before, frame)
+        if not flow:
+            self._frame = frame
+            return frame, True
+        self._frame = flow.after
+        self._camera_since_key = self._camera_since_key.then(flow.camera)
+        if self._tracks:
+            move(self._tracks, flow)
+        return self._frame, is_cut
+
+    def _cut(self, before: Thumbnail | None, frame: Thumbnail) -> Flow | None:
+        """Put the scene's tracks aside. Take up an earlier scene's if the frame continues it."""
+        if before and self._tracks:
+            self._scenes.append((before, self._tracks))
+        self._tracks = []
+        for scene in self._scenes:
+            if flow := self._flow_from(*scene, frame):
+                self._scenes.remove(scene)
+                self._tracks = scene[1]
+                return flow
+        return None
+
+    def _flow_from(
+        self, before: Thumbnail | None, tracks: list[Track], frame: Thumbnail
+    ) -> Flow | None:
+        """Return the flow into a frame. If that has another size, scale the tracks to it."""
+        if not before or not (flow := Flow.between(before.resized_like(frame), frame)):
+            return None
+        for track in tracks:
+            track.pose = track.pose.then(Motion.scaling(frame.size[1] / before.size[1]))
+        return flow
 
     def _carried(self, masks: Masks, frame: Thumbnail) -> Shown:
         """Return the visible mask of each track that can be shown without a key frame."""

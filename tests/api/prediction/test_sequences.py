@@ -9,7 +9,7 @@ from PIL import Image
 
 import owseg
 from builders import save
-from films import colour_model, shot
+from films import colour_model, record, shot
 from owseg import UsageError
 from owseg.api.prediction import segmenting
 
@@ -30,30 +30,28 @@ def folder(name, numbers):
 
 
 def video(name, count):
-    with av.open(name, "w") as container:
-        stream = container.add_stream("png", rate=10, width=192, height=128, pix_fmt="rgb24")
-        for t in range(count):
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame(t))))
-        container.mux(stream.encode())
-    return name
+    return record(name, [frame(t) for t in range(count)])
 
 
 def tracks(run):
     """Return the left side of each track in each image, by the image's name."""
     content, found = json.loads(run.instances.read_bytes()), defaultdict(dict)
-    for record in content["annotations"]:
-        found[record["image_id"]][record["track_id"]] = record["bbox"][0]
+    for each in content["annotations"]:
+        found[each["image_id"]][each["track_id"]] = each["bbox"][0]
     return {image["file_name"]: found[image["id"]] for image in content["images"]}
 
 
-def expected(names, numbers):
-    return {names.format(t): pytest.approx({1: 20 + 4 * t, 2: 120}, abs=1) for t in numbers}
+def expected(names, numbers, first_id=1):
+    return {
+        names.format(t): pytest.approx({first_id: 20 + 4 * t, first_id + 1: 120}, abs=1)
+        for t in numbers
+    }
 
 
 def test_each_video_and_folder_is_a_sequence_in_natural_order(model):
     sources = [video("a.mov", 3), folder("b", range(8, 12))]
     found = tracks(owseg.predict(sources, "out", model=model, track=True))
-    wanted = expected("a.mov/{:06}.jpg", range(3)) | expected("b/{}.png", range(8, 12))
+    wanted = expected("a.mov/{:06}.jpg", range(3)) | expected("b/{}.png", range(8, 12), 3)
     assert (found, list(found)) == (wanted, list(wanted))
     assert len(model.runner.batches) == 2
     assert [each.boxes[0, 0] for each in model.track("a.mov")] == pytest.approx([20, 24, 28], abs=1)
@@ -79,7 +77,7 @@ def test_resuming_tracks_an_unfinished_sequence_from_its_start(model):
     owseg.predict(sources, "out", model=model, track=True)
     folder("b", [2])
     run = owseg.predict(sources, "out", model=model, resume=True)
-    assert tracks(run) == expected("a/{}.png", range(2)) | expected("b/{}.png", range(3))
+    assert tracks(run) == expected("a/{}.png", range(2)) | expected("b/{}.png", range(3), 3)
     owseg.predict(sources, "out", model=model, resume=True)
     assert len(model.runner.batches) == 3
     with pytest.raises(UsageError, match=r"b/0\.png was tracked before but is not given"):

@@ -71,6 +71,7 @@ class Results:
             self._write_videos(staging, positions)
             title = export.info["description"]
             write_page(staging, title, ["predictions"], pages, failures, self._photos.root)
+        exporter.log_losses(with_scores=False)  # instances.json has them.
         if self._lost:
             log.warning(
                 f"{len(self._lost)} earlier photos, such as {self._lost[0]}, are gone. "

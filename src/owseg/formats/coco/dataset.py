@@ -158,7 +158,8 @@ def usual_folders(path: Path, content: dict[str, Any]) -> list[Path]:
     info = content["info"] if isinstance(content.get("info"), dict) else {}
     folders = (info.get("image_folder"), info.get("frame_folder"))
     stated = [here / folder for folder in folders if isinstance(folder, str)]
-    beside = [here / stem, here / split, here / "images" / split, here / "images", here]
+    beside = [here / stem, here / split, here / "images" / split, here / "images"]
+    beside += [here / "data", here]  # FiftyOne keeps its photos in data/.
     return [*stated, *beside, higher / split, higher / "images" / split, higher / "images", higher]
 
 

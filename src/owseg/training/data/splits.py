@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -68,6 +69,7 @@ def split(
     """Set a share of the samples aside, the same for every seed so that runs compare.
 
     With `keep_better`, only samples with an object are set aside, and one is left to train on.
+    Frames of a video are nearly alike, so a video is set aside whole or not at all.
     """
     eligible = [
         i
@@ -76,9 +78,19 @@ def split(
     ]
     count = math.ceil(settings.holdout * len(eligible))
     count = max(0, min(count, len(eligible) - 1, settings.most_held_out or count))
-    aside = {eligible[i] for i in np.random.default_rng(0).permutation(len(eligible))[:count]}
-    kept = [sample for i, sample in enumerate(samples) if i not in aside]
-    return kept, [samples[i] for i in sorted(aside)]
+    keys = [sample.frame.video if sample.frame else i for i, sample in enumerate(samples)]
+    groups = Counter(keys[i] for i in eligible)
+    names, aside, size = list(groups), set(), 0
+    for i in np.random.default_rng(0).permutation(len(names)):
+        if size < count and size + groups[names[i]] <= max(count, len(eligible) / 2):
+            aside.add(names[i])
+            size += groups[names[i]]
+    if count and len(names) == 1:
+        log.warning("All images are frames of one video, so none is held out. Give `val` another.")
+    scored = [samples[i] for i in eligible if keys[i] in aside]
+    if (most := settings.most_held_out) and len(scored) > most:
+        scored = [scored[i * len(scored) // most] for i in range(most)]
+    return [sample for sample, key in zip(samples, keys, strict=True) if key not in aside], scored
 
 
 def learned_objects(objects: Instances, seen: Sequence[str]) -> Instances:
@@ -119,7 +131,16 @@ def validation_samples(val: PathLike, reading: Reading, trained: Sequence[Sample
         log.warning(
             f"{shared} images of {val} are also trained on, so its scores will be too high."
         )
+    elif videos := _video_folders(samples) & _video_folders(trained):
+        log.warning(
+            f"{val} has frames of {len(videos)} videos that are also trained on, "
+            "so its scores will be too high."
+        )
     return samples
+
+
+def _video_folders(samples: Sequence[Sample]) -> set[tuple[str, Path]]:
+    return {(s.frame.video, s.path.resolve().parent) for s in samples if s.frame and s.path}
 
 
 def unlabelled_samples(folder: PathLike, others: Sequence[Sample]) -> list[Sample]:

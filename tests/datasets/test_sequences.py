@@ -1,0 +1,20 @@
+import pytest
+
+from owseg.datasets.sequences import in_natural_order
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "2.png 10.png",
+        "9.875.png 10.0.png 10.125.png 10.25.png 10.5.png",
+        "t0.5s.png t0.75s.png t1s.png t1.25s.png",
+        "cam2_1700000000.04.jpg cam2_1700000000.1.jpg cam2_1700000000.12.jpg",
+        "frame.9.png frame.10.png",
+        "take1.1.png take1.2.png take1.10.png",
+        "2024.1.9.png 2024.1.10.png 2024.2.1.png 2024.10.1.png",
+        "1.png a.png",
+    ],
+)
+def test_frames_are_ordered_by_the_numbers_in_their_names(names):
+    assert in_natural_order(reversed(names.split())) == names.split()
