@@ -1,18 +1,15 @@
 """The `convert` verb."""
 
 import os
-import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Unpack
 
-import numpy as np
-
 from owseg.core.errors import InputError, UsageError
+from owseg.core.gps import copy_without_gps
 from owseg.core.images import exif_orientation
-from owseg.core.instances import UNTRACKED
-from owseg.core.progress import log, track
+from owseg.core.progress import track
 from owseg.core.sample import Dataset, Sample
 from owseg.core.storage.layout import FreeNames, marked
 from owseg.core.storage.output import OutputFolder
@@ -23,7 +20,7 @@ from owseg.datasets.photo_paths import output_names, unpacked_folder
 from owseg.formats.annotations import class_name
 from owseg.formats.records import stated_id
 from owseg.formats.tools.labelme import IGNORE
-from owseg.formats.writers import WRITERS, Exporter, output_of
+from owseg.formats.writers import Exporter, output_of
 from owseg.formats.writing import LOCAL_FILES, VAL_SHARE, Export, Picture, placed
 
 COCO_IMAGES = "coco-images"
@@ -109,7 +106,7 @@ def convert(
             _write(exporter, samples, names, photos)
             if has_copies:
                 _copy_photos(samples, names, marked(staging / COCO_IMAGES))
-    _log_losses(samples, formats)
+    exporter.log_losses()
     has_new_ids = any(dataset.class_ids != ids for dataset in datasets)
     return Conversion(outputs, exporter.images, exporter.objects, ids, has_new_ids)
 
@@ -151,7 +148,7 @@ def _needs_copies(samples: list[Sample], formats: Sequence[str]) -> bool:
 def _copy_photos(samples: list[Sample], names: list[str], folder: Path) -> None:
     for sample, name in zip(samples, names, strict=True):
         assert sample.path is not None
-        shutil.copyfile(sample.path, placed(folder / name))
+        copy_without_gps(sample.path, placed(folder / name))
 
 
 def _write(exporter: Exporter, samples: list[Sample], names: list[str], photos: bool) -> None:
@@ -177,29 +174,3 @@ def _write(exporter: Exporter, samples: list[Sample], names: list[str], photos: 
             )
         )
     exporter.finish()
-
-
-def _log_losses(samples: list[Sample], formats: Sequence[str]) -> None:
-    empty = crowds = scores = tracked = 0
-    for objects in (sample.objects for sample in samples):
-        is_drawn = objects.masks.areas() > 0
-        empty += int((~is_drawn).sum())
-        crowds += int((is_drawn & objects.is_crowd).sum())
-        if objects.scores is not None:
-            scores += int(np.isfinite(objects.scores).sum())
-        if objects.track_ids is not None:
-            tracked += int((objects.track_ids != UNTRACKED).sum())
-    if empty:
-        log.warning(f"{empty} annotations have no pixels, and are left out.")
-    if crowds and (lacking := [name for name in formats if not WRITERS[name].has_crowds]):
-        log.warning(
-            f"{crowds} crowd regions are left out of {', '.join(lacking)}, which cannot mark them."
-        )
-    if scores and (lacking := [name for name in formats if not WRITERS[name].has_scores]):
-        log.warning(
-            f"{scores} scores are left out of {', '.join(lacking)}, which cannot hold them."
-        )
-    if tracked and (lacking := [name for name in formats if not WRITERS[name].has_track_ids]):
-        log.warning(
-            f"{tracked} track ids are left out of {', '.join(lacking)}, which cannot hold them."
-        )

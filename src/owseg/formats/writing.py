@@ -3,7 +3,6 @@
 import json
 import math
 import re
-import shutil
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -14,6 +13,7 @@ from xml.etree.ElementTree import Element, tostring
 from PIL import Image
 
 from owseg.core.errors import UsageError
+from owseg.core.gps import copy_without_gps
 from owseg.core.instances import Instances
 from owseg.core.sample import FramePosition
 from owseg.core.storage.files import replacing, write_json
@@ -123,9 +123,9 @@ class Picture:
 
     def copy_photo(self, target: Path) -> None:
         if isinstance(self.photo, Path):
-            shutil.copyfile(self.photo, placed(target))
+            copy_without_gps(self.photo, placed(target))
         elif self.photo:
-            self.photo.save(placed(target), quality=95, exif=b"")
+            self.photo.save(placed(target), quality=95, exif=b"", xmp=b"")
 
 
 class Writer(Protocol):
