@@ -1,3 +1,5 @@
+import subprocess
+import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -9,7 +11,7 @@ import tifffile
 from PIL import Image
 
 from owseg import InputError, UsageError
-from owseg.core.images import exif_orientation, input_size, read_image
+from owseg.core.images import exif_orientation, input_size, is_image, read_image
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 9, 3), np.uint8)
 PIXELS[0, :2] = [[0], [255]]
@@ -258,3 +260,72 @@ def test_ten_bits_of_colour_in_sixteen_are_stretched(tmp_path, suffix):
     else:
         path.write_bytes(imagecodecs.jpeg2k_encode(values, reversible=True))
     assert np.array_equal(read_image(path), PIXELS)
+
+
+def cut_outs(*colours, alpha=255):
+    pixels = np.zeros((12, 10 * len(colours), 4), np.uint8)
+    for i, colour in enumerate(colours):
+        pixels[3:9, 10 * i + 2 : 10 * i + 8] = (*colour, alpha)
+    return pixels
+
+
+@pytest.mark.parametrize("alpha", [255, 1])
+@pytest.mark.parametrize(
+    ("colours", "background"),
+    [
+        ([(200, 0, 0), (0, 0, 0)], 255),
+        ([(255, 255, 255)], 0),
+        ([(200, 0, 0), (200, 0, 0), (245, 250, 240)], 0),
+        ([(255, 255, 255), (0, 0, 0)], 128),
+    ],
+)
+def test_cut_outs_get_a_background_that_shows_them(colours, background, alpha):
+    pixels = np.asarray(read_image(cut_outs(*colours, alpha=alpha)))
+    assert pixels[0, 0].tolist() == [background] * 3
+    assert list(map(tuple, pixels[5, 5::10].tolist())) == colours
+
+
+def test_white_within_an_outline_stays_on_white():
+    pixels = cut_outs((0, 0, 0))
+    pixels[4:8, 3:7] = 255
+    assert np.asarray(read_image(pixels))[0, 0].tolist() == [255] * 3
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint16"])
+def test_an_alpha_that_was_never_filled_in_hides_nothing(dtype):
+    assert np.array_equal(read_image(np.dstack([PIXELS, 0 * GREY]).astype(dtype)), PIXELS)
+
+
+@pytest.mark.parametrize("name", ["a.dng", "a.NEF", "renamed.tif"])
+def test_a_raw_file_is_not_read_as_its_thumbnail(tmp_path, name):
+    with tifffile.TiffWriter(tmp_path / name) as tiff:
+        tiff.write(PIXELS[::2, ::2], subfiletype=1, subifds=1)
+        tiff.write(GREY.astype(np.uint16), photometric="cfa")
+    assert is_image(tmp_path / name)  # Otherwise FFmpeg would be asked to play it.
+    with pytest.raises(InputError, match=f"{name} is a camera's raw file"):
+        read_image(tmp_path / name)
+
+
+def test_an_overview_that_was_saved_alone_is_read(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", PIXELS, subfiletype=1)
+    assert np.array_equal(read_image(tmp_path / "a.tif"), PIXELS)
+
+
+@pytest.mark.parametrize("compression", ["jpeg2000", "lerc", "jpegxl", "webp", "zstd", "png"])
+def test_8_bit_tiff_in_a_compression_that_pillow_lacks(tmp_path, compression):
+    pixels = np.tile(PIXELS, (8, 8, 1))
+    tifffile.imwrite(tmp_path / "a.tif", pixels, compression=compression)
+    assert np.array_equal(read_image(tmp_path / "a.tif"), pixels)
+
+
+def test_without_a_heif_decoder_the_file_is_named_with_the_extra():
+    script = """
+import sys
+sys.modules["pi_heif"] = sys.modules["pillow_heif"] = None
+from owseg.core.images import read_image
+read_image(sys.argv[1])
+"""
+    command = [sys.executable, "-c", script, Path(__file__).with_name("turned.heic")]
+    said = subprocess.run(command, capture_output=True, text=True).stderr.splitlines()[-1]
+    assert "InputError" in said
+    assert "turned.heic cannot be read: HEIC needs the heic extra" in said

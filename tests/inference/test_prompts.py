@@ -103,6 +103,9 @@ def test_threads_and_copies_share_one_decoder_that_is_loaded_at_the_first_prompt
     ("prompt", "message"),
     [
         ({}, "needs a `box`, or `points`"),
+        ({"box": (0.1, 0.2, 1.02, 0.6)}, "in fractions"),
+        ({"box": (0, 0, 1, 1)}, "in fractions"),
+        ({"points": [(0.5, 0.5), (1, 0.25)]}, "in fractions"),
         ({"points": []}, "needs a `box`, or `points`"),
         ({"points": [(5, 5)], "labels": [0]}, "one has the label 1"),
         ({"points": (5, 5)}, r"`points` must be a list of \(x, y\), but has the shape \(2,\)"),

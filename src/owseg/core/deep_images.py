@@ -23,6 +23,9 @@ MOST_FAULTY = 0.001
 MOST_TIFF_BYTES = 4 * 10**9
 """Of one page, once it is decoded."""
 
+PILLOW_COMPRESSIONS = (1, 2, 3, 4, 5, 6, 7, 8, 32773, 32946)
+"""None, the fax codes, LZW, JPEG, Deflate and PackBits, which every build of Pillow decodes."""
+
 
 @dataclass(frozen=True)
 class TiffHeader:
@@ -32,7 +35,8 @@ class TiffHeader:
         size: its upright (height, width).
         bands: the values for each pixel, without alpha.
         colours: how many of the bands make up the picture.
-        needs_stretching: false for the kinds that Pillow reads without loss.
+        needs_tifffile: false for the kinds that Pillow reads without loss.
+        is_raw: whether it holds a sensor's data, or only a thumbnail of the file's picture.
         is_inverted: whether zero is white.
         nodata: the value that marks missing data, as GDAL states it.
         pages: the file's pictures, without thumbnails and overviews.
@@ -42,7 +46,8 @@ class TiffHeader:
     bands: int
     colours: int
     has_alpha: bool
-    needs_stretching: bool
+    needs_tifffile: bool
+    is_raw: bool
     is_inverted: bool
     nodata: float | None
     orientation: int
@@ -76,16 +81,20 @@ def _describe(page: "TiffPage", pages: int) -> TiffHeader:
     is_deep = page.dtype not in (np.uint8, np.bool_)
     if is_grey or page.photometric == PHOTOMETRIC.RGB:
         colours = 3 if bands >= 3 else 1
-        needs_stretching = is_deep or bands > (1 if is_grey else 3)
+        is_exotic = page.compression not in PILLOW_COMPRESSIONS and page.dtype != np.bool_
+        needs_tifffile = is_deep or is_exotic or bands > (1 if is_grey else 3)
     else:
-        colours, needs_stretching = bands, False
+        colours, needs_tifffile = bands, False
+    is_sensor_data = page.photometric in (PHOTOMETRIC.CFA, PHOTOMETRIC.LINEAR_RAW)
+    is_thumbnail = page.is_reduced and (pages > 1 or bool(page.subifds))
     height, width, orientation = page.imagelength, page.imagewidth, _orientation(page)
     return TiffHeader(
         size=(width, height) if orientation >= 5 else (height, width),
         bands=bands,
         colours=colours,
         has_alpha=has_alpha,
-        needs_stretching=needs_stretching,
+        needs_tifffile=needs_tifffile,
+        is_raw=is_sensor_data or is_thumbnail or "DNGVersion" in page.tags,
         is_inverted=page.photometric == PHOTOMETRIC.MINISWHITE,
         nodata=page.nodata if "GDAL_NODATA" in page.tags else None,
         orientation=orientation,
@@ -169,7 +178,9 @@ def stretch(values: NDArray[Any], nodata: float | None = None) -> NDArray[np.uin
         scaled[values == nodata] = np.nan
     count = 3 if scaled.shape[2] >= 3 else 1
     colours, alpha = scaled[..., :count], scaled[..., count:]
-    counts = (np.abs(colours) < LARGEST_VALUE) & ~(alpha <= 0).any(axis=2, keepdims=True)
+    counts = np.abs(colours) < LARGEST_VALUE
+    if (alpha > 0).any():
+        counts &= ~(alpha <= 0)
     counts &= ~_faulty_pixels(colours, counts)
     low = colours.min(where=counts, initial=LARGEST_VALUE)
     high = colours.max(where=counts, initial=low)

@@ -1,5 +1,6 @@
 """Errors that a user can fix. The command line prints them without a traceback."""
 
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -66,7 +67,8 @@ def unreadable(path: Path, error: Exception) -> MemoryError | InputError:
 def check_links(path: Path) -> None:
     """Refuse a path that is, or passes through, a symbolic link that leads nowhere."""
     for each in (path, *path.parents):
-        if each.is_symlink() and not each.exists():
+        # Unlike the methods of `Path`, these do not raise for a name that is too long or forbidden.
+        if os.path.islink(each) and not os.path.exists(each):  # noqa: PTH110, PTH114
             raise InputError(f"{each} is a link to {each.readlink()}, which does not exist.")
 
 

@@ -4,17 +4,20 @@ import os
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-from pi_heif import register_heif_opener
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from numpy.typing import ArrayLike, NDArray
+from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from owseg.core import deep_images
-from owseg.core.errors import InputError, UsageError
+from owseg.core.errors import InputError, UsageError, check_links, is_out_of_memory
+from owseg.core.extras import require
 from owseg.core.progress import log
+from owseg.core.transparency import flatten
 from owseg.core.types import PathLike, Size
 
 ImageLike = PathLike | Image.Image | NDArray[Any]
@@ -24,6 +27,13 @@ SUFFIXES = {
     ".avif", ".bmp", ".gif", ".heic", ".heif", ".hif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg",
     ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp",
 }  # fmt: skip
+RAW_SUFFIXES = {
+    ".3fr", ".arw", ".cr2", ".cr3", ".crw", ".dcr", ".dng", ".erf", ".gpr", ".iiq", ".kdc", ".mos",
+    ".mrw", ".nef", ".nrw", ".orf", ".pef", ".raf", ".rw2", ".rwl", ".sr2", ".srw", ".x3f",
+}  # fmt: skip
+"""Cameras' raw files. Image and video decoders would read only the preview that most embed."""
+
+HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 SIDE_MULTIPLE = 32
 MOST_PIXELS = 178_956_970
 """Pillow's own limit."""
@@ -36,11 +46,9 @@ _DECODER_FAULTS = (
     ArithmeticError, struct.error,
 )  # fmt: skip
 
-register_heif_opener()
-
 
 def read_image(source: ImageLike, upright: bool = True, tell: Tell = log.warning) -> Image.Image:
-    """Read a path, PIL image or array as RGB, with any transparency laid on white.
+    """Read a path, PIL image or array as RGB, with any transparency laid on a background.
 
     Args:
         upright: whether to turn a file as its EXIF tag says.
@@ -59,7 +67,13 @@ def read_image(source: ImageLike, upright: bool = True, tell: Tell = log.warning
     if not isinstance(source, str | os.PathLike):
         raise UsageError(f"Expected a path, a PIL image or an array, got {type(source).__name__}.")
     with naming(source):
-        header = deep_images.tiff_header(source)
+        is_raw = Path(source).suffix.lower() in RAW_SUFFIXES
+        header = None if is_raw else deep_images.tiff_header(source)
+        if is_raw or (header and header.is_raw):
+            raise InputError(
+                f"{source} is a camera's raw file, or starts with a thumbnail. "
+                "Export the whole picture as JPEG or TIFF."
+            )
         if not header:
             return _read_other(source, upright, tell)
         photo = _read_tiff(source, header, tell)
@@ -71,10 +85,12 @@ def read_image(source: ImageLike, upright: bool = True, tell: Tell = log.warning
 
 
 def is_image(path: PathLike) -> bool:
-    """Tell from a file's header whether it is an image."""
+    """Tell from a file's header whether it is an image, even if one that cannot be decoded."""
     try:
         with naming(path):
-            if deep_images.tiff_header(path):
+            if Path(path).suffix.lower() in RAW_SUFFIXES:
+                return True
+            if _is_heif(path) or deep_images.tiff_header(path):
                 return True
             with Image.open(path) as image:
                 return image.format != "MPEG"  # Pillow knows these videos, but cannot decode them.
@@ -88,7 +104,7 @@ def exif_orientation(path: PathLike) -> int:
         if header := deep_images.tiff_header(path):
             orientation: object = header.orientation
         else:
-            with Image.open(path) as image:
+            with _open(path) as image:
                 orientation = image.getexif().get(ExifTags.Base.Orientation)
     return orientation if isinstance(orientation, int) and 1 <= orientation <= 8 else 1
 
@@ -117,6 +133,17 @@ def box_scale(source: Size, target: Size) -> NDArray[np.float64]:
     return np.tile(np.divide(target, source)[::-1], 2)
 
 
+def are_fractions(coordinates: ArrayLike) -> bool:
+    """Tell whether coordinates are shares of an image's sides, as YOLO's are, and not pixels.
+
+    They would otherwise all lie within the first pixel. A detector's may overshoot a little.
+    """
+    values = np.asarray(coordinates, np.float64)
+    return bool(
+        np.abs(values).max(initial=0) < 1.1 and (np.abs(values - values.round()) > 0.01).any()
+    )
+
+
 def size_of(image: Image.Image) -> Size:
     return image.height, image.width
 
@@ -132,8 +159,38 @@ def naming(name: PathLike) -> Iterator[None]:
     except UnidentifiedImageError as error:
         raise InputError(f"{name} is not an image that owseg reads. Save it as JPEG.") from error
     except _DECODER_FAULTS as error:
+        if is_out_of_memory(error):
+            raise MemoryError(f"{name} could not be decoded ({error})") from error
+        check_links(Path(name))
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"{name} cannot be read: {cause}.") from error
+
+
+def _open(path: PathLike) -> ImageFile.ImageFile:
+    """Open a file with Pillow. A HEIF decoder is loaded only for a file that needs it."""
+    try:
+        return Image.open(path)
+    except UnidentifiedImageError:
+        if not _is_heif(path):
+            raise
+    _register_heif_decoder()
+    return Image.open(path)
+
+
+def _is_heif(path: PathLike) -> bool:
+    with Path(path).open("rb") as file:
+        header = file.read(12)
+    return header[4:8] == b"ftyp" and header[8:] in HEIF_BRANDS
+
+
+def _register_heif_decoder() -> None:
+    """Prefer pillow-heif, which is maintained. It is an extra because its wheels are GPL."""
+    name = next(filter(find_spec, ("pillow_heif", "pi_heif")), "pillow_heif")
+    try:
+        require("heic", "HEIC", [name])
+    except UsageError as error:
+        raise ValueError(error) from error  # Only this file fails, and `naming` names it.
+    import_module(name).register_heif_opener()
 
 
 def _read_tiff(path: PathLike, header: deep_images.TiffHeader, tell: Tell) -> Image.Image:
@@ -143,7 +200,7 @@ def _read_tiff(path: PathLike, header: deep_images.TiffHeader, tell: Tell) -> Im
     if tell and header.bands > header.colours:
         used = "three are read, as red, green and blue" if header.colours == 3 else "is read"
         tell(f"{path} has {header.bands} bands. Only the first {used}.")
-    if header.needs_stretching:
+    if header.needs_tifffile:
         return _to_rgb(_from_bytes(deep_images.stretched_tiff(path, header)))
     # Given a path, Pillow maps an uncompressed file to memory, and garbles it if it lies sideways.
     with Path(path).open("rb") as file, Image.open(file) as image:
@@ -151,7 +208,7 @@ def _read_tiff(path: PathLike, header: deep_images.TiffHeader, tell: Tell) -> Im
 
 
 def _read_other(path: PathLike, upright: bool, tell: Tell) -> Image.Image:
-    with Image.open(path) as image:
+    with _open(path) as image:
         if not upright:
             image.getexif().pop(ExifTags.Base.Orientation, None)
         # A camera's MPO file holds a preview or a depth map beside its one photo.
@@ -193,5 +250,5 @@ def _to_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith(("I", "F")):
         image = _from_bytes(deep_images.stretch(np.atleast_3d(np.asarray(image))))
     if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        return flatten(image)
     return image if image.mode == "RGB" else image.convert("RGB")

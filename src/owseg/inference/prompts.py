@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from owseg.core.errors import UsageError
-from owseg.core.images import box_scale
+from owseg.core.images import are_fractions, box_scale
 from owseg.core.instances import Instances
 from owseg.core.masks import Masks
 from owseg.core.regions import Candidates
@@ -87,6 +87,8 @@ def _checked_clicks(
             f"`points` has {_text(outside[0])}, which is outside this {size[1]}x{size[0]} photo. "
             "A point is (x, y), in pixels."
         )
+    if are_fractions(clicks):
+        raise _fractions_error("points", clicks[0], size)
     if labels is None:
         return clicks, np.ones(len(clicks), np.int64)
     marks = _numbers(labels, "labels", "a list of 1 and 0", -1)
@@ -99,6 +101,10 @@ def _checked_clicks(
 
 def _clipped(boxes: Points, name: str, size: Size) -> Points:
     """Cut (..., 4) boxes down to the photo, and refuse one of which nothing is left."""
+    # (0, 0, 1, 1) is the whole photo in fractions, and no object in pixels.
+    for box in boxes.reshape(-1, 4):
+        if are_fractions(box) or box.tolist() == [0, 0, 1, 1]:
+            raise _fractions_error(name, box, size)
     clipped = boxes.clip(0, size[::-1] * 2)
     if len(empty := boxes[(clipped[..., 2:] <= clipped[..., :2]).any(axis=-1)]):
         raise UsageError(
@@ -106,6 +112,13 @@ def _clipped(boxes: Points, name: str, size: Size) -> Points:
             "photo. A box is (left, top, right, bottom), in pixels."
         )
     return clipped
+
+
+def _fractions_error(name: str, values: Points, size: Size) -> UsageError:
+    return UsageError(
+        f"`{name}` has {_text(values)}, which is in fractions of the photo, and not in pixels. "
+        f"Multiply each x by {size[1]} and each y by {size[0]}."
+    )
 
 
 def _numbers(values: ArrayLike, name: str, form: str, *shape: int) -> NDArray[np.float64]:
