@@ -42,7 +42,7 @@ class Sample:
         split: `train`, `val` or `test`, or empty if the dataset does not say.
         is_finished: whether a person submitted its annotations, if the dataset says.
         frame: its place in a video, if it is a frame. Track ids hold within that video.
-        void: one mask of the pixels that nobody labelled, on which predictions are ignored.
+        void: one mask of the pixels that the dataset leaves undecided, if it has any.
     """
 
     id: str
@@ -55,6 +55,21 @@ class Sample:
     is_finished: bool | None = None
     frame: FramePosition | None = None
     void: Masks | None = None
+
+    @property
+    def ground_truth(self) -> Instances:
+        """Its objects and any void, as a crowd. Its box is empty, so that it excuses only masks."""
+        if self.void is None:
+            return self.objects
+        objects = self.objects
+        assert objects.categories is not None and objects.stated_areas is not None  # noqa: PT018
+        return Instances(
+            objects.masks + self.void,
+            np.vstack([objects.boxes, np.zeros(4)]),
+            categories=np.append(objects.categories, ""),
+            crowd=np.append(objects.is_crowd, True),
+            stated_areas=np.append(objects.stated_areas, 0),
+        )
 
     @property
     def is_scored(self) -> bool:

@@ -131,13 +131,12 @@ def inspect(
         only: the ids of the images to read, if not all.
     """
     options = validated(_Options, reading, "Options")
-    listing = list_dataset(Path(data), options.images is not None)
+    listing = list_dataset(Path(data), options.images)
     listing.entries = _of_split(listing, options.split, purpose)
     if not listing.entries:
         listing.problems.warn(listing.source, "", "it has no annotated image")
-    work = partial(
-        examine, photos=photos, is_upright=options.exif == "apply", crowds=options.crowds
-    )
+    is_upright = options.exif == "apply" and not listing.ignores_exif
+    work = partial(examine, photos=photos, is_upright=is_upright, crowds=options.crowds)
     cases = locate(listing, photos, options.images)
     cases = [case for case in cases if only is None or case.entry.id in only]
     workers = None if len(cases) >= FEWEST_TO_SHARE else 1

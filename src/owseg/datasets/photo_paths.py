@@ -57,7 +57,7 @@ class PhotoFinder:
             files = [
                 file
                 for file in self._spelled_like(folder, name)
-                if not (besides.exists() and file.samefile(besides))
+                if not (besides.exists() and file.exists() and file.samefile(besides))
             ]
             same_stem = [file for file in files if file.stem == PurePosixPath(name).stem]
             if len(files := same_stem or files) > 1:
@@ -84,7 +84,7 @@ class PhotoFinder:
             file
             for here in folders
             for file in self._children(here).get(_key(key), [])
-            if file.is_file()
+            if file.is_file() or (self._any_suffix and not file.exists())  # A broken link is named.
         ]
 
     def _children(self, folder: Path) -> dict[str, list[Path]]:

@@ -7,17 +7,14 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
-from decimal import Decimal
 from pathlib import PurePosixPath
 
 from owseg.core.sample import FramePosition, Sample
+from owseg.core.storage.walk import naturally_sorted
 from owseg.datasets.video import SUFFIXES
 
 FRAME_NAME = re.compile(r"(?P<video>.+)/(?P<index>\d{6,})\.jpg", re.DOTALL)
 """`predict` names frame 12 of clip.mp4 clip.mp4/000012.jpg."""
-
-NUMBER = re.compile(r"((?<![\d.])\d+\.\d+(?!\.?\d)|\d+)", re.ASCII)
-"""A number with or without decimals. In a date such as 2024.1.10, each part is a whole number."""
 
 
 def sequence_of(name: str) -> str:
@@ -34,22 +31,7 @@ def sequences(names: Iterable[str]) -> dict[str, list[str]]:
 
 def in_natural_order(names: Iterable[str]) -> list[str]:
     """Order each sequence's frames so that 2.png comes before 10.png, and 0.25 before 0.5."""
-    return [name for frames in sequences(names).values() for name in _ordered(frames)]
-
-
-def _ordered(names: list[str]) -> list[str]:
-    parts = {name: NUMBER.split(PurePosixPath(name).stem) for name in names}
-    # In take1.9 and take1.10 the point is a separator: no program prints 1.1 beside 1.10 as times.
-    numbers = {number for own in parts.values() for number in own[1::2] if "." in number}
-    is_counter = len(set(map(Decimal, numbers))) < len(numbers)
-
-    def value(number: str) -> tuple[Decimal, ...]:
-        return tuple(map(Decimal, number.split(".") if is_counter else [number]))
-
-    def key(name: str) -> list[str | tuple[Decimal, ...]]:
-        return [value(part) if i % 2 else part for i, part in enumerate(parts[name])]
-
-    return sorted(names, key=key)
+    return [name for frames in sequences(names).values() for name in naturally_sorted(frames)]
 
 
 def with_frame_positions(samples: list[Sample]) -> list[Sample]:
@@ -69,7 +51,7 @@ def with_frame_positions(samples: list[Sample]) -> list[Sample]:
         if PurePosixPath(video).suffix.lower() in SUFFIXES and all(matches):
             numbers = {match[0]: int(match["index"]) for match in matches if match}
         elif video in tracked:
-            numbers = {name: i for i, name in enumerate(_ordered(frames))}
+            numbers = {name: i for i, name in enumerate(naturally_sorted(frames))}
         else:
             continue
         positions |= {name: FramePosition(video, number) for name, number in numbers.items()}

@@ -47,7 +47,8 @@ def list_sources(sources: Iterable[ImageLike]) -> Sources:
         # Not `resolve`: a linked file keeps the name and place that it was given by.
         path = Path(os.path.abspath(Path(source).expanduser()))  # noqa: PTH100
         folder = path if path.is_dir() else _fixed_part(path)
-        found = [path] if path.is_file() else sorted(_expand(path, folder, problems))
+        is_file = path.is_file() or (path.is_symlink() and not path.exists())  # Reading names it.
+        found = [path] if is_file else sorted(_expand(path, folder, problems))
         others += [each for each in found if each != path and not _has_image_suffix(each)]
         if images := [each for each in found if each == path or _has_image_suffix(each)]:
             files += images

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path, PurePosixPath
 
+from owseg.core.errors import check_links
 from owseg.core.images import exif_orientation, read_image, size_of
+from owseg.core.masks import Masks
 from owseg.core.sample import Sample
 from owseg.core.types import Size
 from owseg.datasets.photo_paths import PhotoFinder, unpack, unpacked_folder
@@ -60,7 +62,10 @@ def locate(listing: Listing, photos: bool, images: Path | None) -> list[Case]:
         else:
             where = images or ", ".join(map(str, folders_for(case.entry.folders)))
             cause = f"its photo is not in {where}. Pass their folder as `images`"
-            case.problems.error(case.entry.file, case.record, cause)
+            with case.problems.reading(case.entry.file, case.record):
+                for folder in [images] if images else case.entry.folders or listing.folders:
+                    check_links(folder.joinpath(*case.entry.names[:1]))
+                raise ValueError(cause)
     if may_leave_out:
         left_out = {case.entry.id for case in missing}
         cases = [case for case in cases if case.entry.id not in left_out]
@@ -133,6 +138,8 @@ def examine(case: Case, photos: bool, is_upright: bool, crowds: str) -> Case:
     annotations: list[Annotation] = []
     with problems.reading(entry.file):
         annotations = entry.load(size, problems)
+    void = Masks(tuple(each.counts for each in annotations if each.is_void and each.counts), size)
+    annotations = [each for each in annotations if not each.is_void]
     for i, each in enumerate(annotations):
         if each.is_crowd and (crowds == "objects" or (crowds == "auto" and each.flagged_by)):
             annotations[i] = replace(each, is_crowd=False)
@@ -153,6 +160,7 @@ def examine(case: Case, photos: bool, is_upright: bool, crowds: str) -> Case:
         entry.split,
         entry.is_finished,
         entry.frame,
+        void.union() if void else None,
     )
     return case
 

@@ -6,10 +6,11 @@ from typing import Any
 from unicodedata import normalize
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from pycocotools import mask as coco_mask
 
 from owseg.core import rle
+from owseg.core.images import are_fractions
 from owseg.core.instances import UNTRACKED, Instances
 from owseg.core.masks import Masks
 from owseg.core.types import Size
@@ -35,6 +36,7 @@ class Annotation:
         area: as the record states it, or 0.
         record: its place in its file, for messages.
         flagged_by: the tool that made it a crowd, if that tool does so to ordinary masks.
+        is_void: whether it is no object, but pixels that the dataset leaves undecided.
     """
 
     counts: bytes | None
@@ -46,6 +48,7 @@ class Annotation:
     score: float | None = None
     flagged_by: str = ""
     track_id: int = UNTRACKED
+    is_void: bool = False
 
 
 def class_name(stated: str) -> str:
@@ -112,8 +115,16 @@ def merge_groups(shapes: Iterable[tuple[Hashable, Annotation]], size: Size) -> l
     return merged
 
 
+def check_in_pixels(coordinates: ArrayLike) -> None:
+    if are_fractions(coordinates):
+        raise ValueError(
+            "its coordinates are fractions, and not pixels. Multiply them by the image's size"
+        )
+
+
 def box_around(points: Any) -> list[float]:
     corners = np.array([number(value, "coordinate") for value in np.ravel(points)]).reshape(-1, 2)
+    check_in_pixels(corners)
     return [*corners.min(axis=0).tolist(), *corners.max(axis=0).tolist()]
 
 
@@ -134,6 +145,8 @@ def from_polygons(polygons: Sequence[Any], size: Size) -> bytes | None:
     reaches = [np.abs(ring).max(initial=0) for ring in rings]
     if not all(reach <= 10 * max(size) for reach in reaches):
         raise ValueError("one of its polygons has a point far outside the image, or no number")
+    if 0 < max(reaches, default=0) < 2:
+        check_in_pixels(np.concatenate(rings))
     _check_length(rings, longest_edge=2 * max(reaches, default=0))
     # Fewer than three points enclose nothing, and pycocotools would take two for a box.
     if not (areas := [ring for ring in rings if len(ring) >= 6]):

@@ -1,6 +1,7 @@
 """Images whose pixel values say which object each pixel belongs to."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,12 @@ from PIL import Image
 from owseg.core import rle
 from owseg.core.deep_images import deep_png_values, tiff_header, tiff_values
 from owseg.core.images import check_pixels, naming, size_of
+from owseg.core.sample import FramePosition
+from owseg.core.storage.walk import naturally_sorted
 from owseg.core.types import Size
-from owseg.formats.listing import Entry, Listing, Loader
+from owseg.formats.annotations import Annotation
+from owseg.formats.listing import Entry, Listing, Loader, tails
+from owseg.formats.records import Problems
 
 Labels = NDArray[np.integer[Any]]
 
@@ -70,6 +75,33 @@ def add_map(listing: Listing, file: Path, names: tuple[str, ...], load: Loader, 
     """List the image that a label map annotates. It must have the map's size."""
     with listing.problems.reading(file):
         listing.entries.append(Entry(names[0], names, _size(file), file, load, split))
+
+
+def add_frames(
+    listing: Listing,
+    video: Path,
+    photos: tuple[Path, ...],
+    load: Callable[[Path, Size, Problems], list[Annotation]],
+    split: str,
+    is_flat: bool = False,
+) -> None:
+    """List the frames of a folder that holds a PNG map for each.
+
+    Args:
+        photos: the folders that may hold a folder of the video's name, with its frames.
+        is_flat: whether the frames lie directly in one of `photos`, as the split's only video.
+    """
+    name = (split or video.parent.name) if is_flat else video.name
+    maps = naturally_sorted([file.name for file in video.glob("[!.]*.[pP][nN][gG]")])
+    files = [video / each for each in maps]
+    is_numbered = all(file.stem.isdecimal() for file in files)
+    for position, file in enumerate(files):
+        names = tails(f"{file.stem}.jpg" if is_flat else f"{name}/{file.stem}.jpg")
+        frame = FramePosition(name, int(file.stem) if is_numbered else position)
+        with listing.problems.reading(file):
+            size, own = _size(file), partial(load, file)
+            entry = Entry(names[0], names, size, file, own, split, folders=photos, frame=frame)
+            listing.entries.append(entry)
 
 
 def _size(path: Path) -> Size:

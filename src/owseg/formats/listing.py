@@ -57,6 +57,7 @@ class Listing:
         notes: what the reader left out or chose, where that is no fault.
         missing_photo: for a dataset that is seldom downloaded whole, the cause to give when an
             image is left out for lack of its photo. Otherwise that is an error.
+        ignores_exif: whether the format always annotates photos as they are stored, unrotated.
     """
 
     format: str
@@ -69,6 +70,7 @@ class Listing:
     notes: list[str] = field(default_factory=list)
     class_ids: dict[str, int] = field(default_factory=dict)
     missing_photo: str = ""
+    ignores_exif: bool = False
 
     def set_classes(self, names: Mapping[str, str], used: Container[str] = ()) -> dict[str, str]:
         """Record the dataset's table of classes, and return the label to use for each id.

@@ -4,10 +4,13 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from owseg.core.errors import InputError
+from owseg.core.errors import InputError, check_links
+from owseg.core.images import SUFFIXES
 from owseg.formats.benchmarks.ade20k import read_ade20k
 from owseg.formats.benchmarks.cityscapes import read_cityscapes
+from owseg.formats.benchmarks.davis import read_davis
 from owseg.formats.benchmarks.mapillary import read_mapillary
+from owseg.formats.benchmarks.mots import read_mots
 from owseg.formats.benchmarks.open_images import read_open_images
 from owseg.formats.benchmarks.sa1b import read_sa1b
 from owseg.formats.benchmarks.voc import read_voc
@@ -53,6 +56,8 @@ READERS: dict[str, Callable[[Source], Listing | None]] = {
     "Cityscapes": read_cityscapes,
     "Mapillary Vistas": read_mapillary,
     "Pascal VOC": read_voc,
+    "DAVIS, YouTube-VOS": read_davis,
+    "MOTS": read_mots,
     "ADE20K": read_ade20k,
     "Open Images": read_open_images,
     "YOLO-seg": _yolo,
@@ -75,9 +80,14 @@ OTHER_COCO_TASKS = (
 )
 
 
-def list_dataset(path: Path, has_images_elsewhere: bool = False) -> Listing:
-    """Read a dataset's list of images, without opening a photo."""
-    source = Source(path, has_images_elsewhere)
+def list_dataset(path: Path, images: Path | None = None) -> Listing:
+    """Read a dataset's list of images, without opening a photo.
+
+    Args:
+        images: the photos' folder, if the user named one.
+    """
+    check_links(path)
+    source = Source(path, images)
     if source.suffix in ARCHIVES:
         raise InputError(f"{path} is an archive. Unpack it, and name its folder.")
     if not path.exists():
@@ -85,10 +95,13 @@ def list_dataset(path: Path, has_images_elsewhere: bool = False) -> Listing:
     known = f"owseg reads {', '.join(READERS)}."
     try:
         if listing := _from_folder(source) if source.is_folder else _read(source):
+            _report_broken_links(path, listing)
             return listing
     except NoConfig as error:
         raise InputError(f"{error}\n{known}") from error
     if source.is_folder:
+        for file in source.files:
+            check_links(file)
         raise NoDataset(
             f"{path} holds no annotations in a known format. "
             f"Name their file, or for a folder of id maps, pass `images`.\n{known}"
@@ -98,6 +111,18 @@ def list_dataset(path: Path, has_images_elsewhere: bool = False) -> Listing:
             f"{path} is a results list, which has no images. Pass it as `predictions`."
         )
     raise InputError(f"{path} is not a COCO dataset, nor in another known format.\n{known}")
+
+
+def _report_broken_links(folder: Path, listing: Listing) -> None:
+    """A split or a list of classes would otherwise be missing without a word."""
+    reported = {problem.file for problem in listing.problems}
+    for each in (*folder.glob("[!.]*"), *folder.glob("[!.]*/[tvTV]*")):
+        if each.suffix.lower() not in SUFFIXES and str(each) not in reported:
+            try:
+                check_links(each)
+            except InputError as error:
+                tell = listing.problems.error if split_named(each.name) else listing.problems.warn
+                tell(each, "", str(error).replace(f"{each} ", "it ", 1).rstrip("."))
 
 
 def _read(source: Source) -> Listing | None:
@@ -128,16 +153,19 @@ def _from_folder(source: Source) -> Listing | None:
     if project := read_project(source):
         return project
     folder, broken = source.path, dict[Path, InputError]()
-    files, predictions = _annotation_files([folder, folder / "annotations"], broken)
+    files, predictions = _annotation_files([folder], source.images, broken)
     if len(files) == 1 and not broken:
         return files[0]
     # With `images`, any folder of pictures passes for id maps, but not one with annotation files.
     whole = _read(Source(folder) if files or predictions or broken else source)
-    if whole and not (files and _is_predicted(whole)):
+    if whole and whole.format != "id-maps" and not (files and _is_predicted(whole)):
         return _labelme_behind(whole, source) or whole
     if not files:
-        files, more = _annotation_files(split_folders(folder), broken)
+        files, more = _annotation_files(split_folders(folder), source.images, broken)
         predictions += more
+    # Annotation files say more than maps do, and in COCO panoptic they say what the maps mean.
+    if whole and not files:
+        return whole
     if broken and not files:
         raise next(iter(broken.values()))
     if files or predictions:
@@ -149,7 +177,7 @@ def _from_folder(source: Source) -> Listing | None:
     # An archive or an output folder often wraps the dataset in one more folder.
     inside = [each for each in folder.glob("[!.]*") if each.name != "__MACOSX"]
     if len(inside) == 1 and inside[0].is_dir():
-        return _from_folder(Source(inside[0], source.has_images_elsewhere))
+        return _from_folder(Source(inside[0], source.images))
     return None
 
 
@@ -171,21 +199,23 @@ def _labelme_behind(listing: Listing, source: Source) -> Listing | None:
 
 
 def _annotation_files(
-    folders: list[Path], broken: dict[Path, InputError]
+    folders: list[Path], images: Path | None, broken: dict[Path, InputError]
 ) -> tuple[list[Listing], list[Listing]]:
     """Read the files that hold a whole dataset or split, and return labels and predictions apart.
 
     Args:
         broken: receives the error of each file that cannot be read.
     """
+    folders = [each for folder in folders for each in (folder, folder / "annotations")]
     paths = [file for folder in folders for file in sorted(folder.glob("[!.]*.[jJxX]*"))]
-    paths = [file for file in paths if file.suffix.lower() in (".json", ".xml") and file.is_file()]
+    paths = [each for each in paths if each.suffix.lower() in (".json", ".xml")]
+    paths = [each for each in paths if not each.is_dir()]
     if any(file.name.startswith("instances_") for file in paths):
         paths = [file for file in paths if not file.name.startswith(OTHER_COCO_TASKS)]
     labels, predictions = list[Listing](), list[Listing]()
     for file in paths:
         try:
-            listing = _read(Source(file))
+            listing = _read(Source(file, images))
         except InputError as error:
             broken[file] = error
             continue

@@ -11,7 +11,7 @@ from typing import Any, Literal
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
-from owseg.core.errors import InputError
+from owseg.core.errors import InputError, check_links
 from owseg.core.images import MOST_PIXELS
 from owseg.core.types import Size
 
@@ -83,6 +83,7 @@ def read_bytes(path: Path) -> bytes:
             raise InputError(f"{path} is over {MOST_BYTES // 10**9} GB. Split it by images.")
         return path.read_bytes()
     except OSError as error:
+        check_links(path)
         raise InputError(f"{path} cannot be read: {error.strerror}.") from error
 
 

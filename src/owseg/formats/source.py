@@ -16,10 +16,14 @@ from owseg.formats.records import read_json, read_start
 
 @dataclass(frozen=True)
 class Source:
-    """A path, with what several readers need to know about it, each worked out once."""
+    """A path, with what several readers need to know about it, each worked out once.
+
+    Attributes:
+        images: the photos' folder, if the user named one.
+    """
 
     path: Path
-    has_images_elsewhere: bool = False
+    images: Path | None = None
 
     @cached_property
     def is_folder(self) -> bool:

@@ -15,4 +15,4 @@ def proposals_for(
     """Yield each sample's annotations and proposals, with the work shared among the ranks."""
     found = shared_map(lambda sample: model.predict(sample.photo(), count), samples)
     for sample in track(samples, "Scoring"):
-        yield sample.objects, next(found)
+        yield sample.ground_truth, next(found)

@@ -1,4 +1,5 @@
 import pytest
+from PIL import Image
 
 import owseg
 from builders import save
@@ -57,3 +58,10 @@ def test_fiftyones_partial_download(tmp_path):
         "an image has no downloaded mask, and is left out (2 in all)",
         "a photo has not been downloaded, and is left out",
     ]
+
+
+def test_flickrs_originals_are_read_as_they_are_stored(table, tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    save(tmp_path / f"validation/{IMAGE}.jpg", PHOTO, exif=exif)
+    assert found(tmp_path) == HAT

@@ -52,3 +52,17 @@ def test_the_maps_are_found_where_downloads_put_them(tmp_path, maps):
     assert "not in segments_info, and is left out" in owseg.check(path).problems[0].cause
     if maps == "annotations/panoptic_val":
         assert found(tmp_path / maps) == [[("dog", A, False)]]
+
+
+@pytest.mark.parametrize("home", ["", "{split}/"])
+def test_two_splits_are_not_taken_for_id_maps(tmp_path, home):
+    for split in ("train", "val"):
+        root, name = tmp_path / home.format(split=split), f"{split}.png"
+        save(root / "images" / name, PHOTO)
+        colours = np.dstack([painted(5), painted(0), painted(0)])
+        save(root / f"annotations/panoptic_{split}" / name, colours)
+        record = {"image_id": 0, "file_name": name, "segments_info": [{"id": 5, "category_id": 1}]}
+        content = coco(name) | {"annotations": [record]}
+        write_json(root / f"annotations/panoptic_{split}.json", content)
+    assert found(tmp_path) == [[("nut", A, False)]] * 2
+    assert [each.split for each in read_dataset(tmp_path).samples] == ["train", "val"]

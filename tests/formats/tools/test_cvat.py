@@ -111,3 +111,47 @@ def test_split_crowd_and_score_come_back(tmp_path):
 def test_a_faulty_file_is_named(tmp_path, shapes, cause):
     with pytest.raises(InputError, match=cause):
         read_dataset(one_image(tmp_path, shapes))
+
+
+def numbered_task(folder, names, frames, mode="annotation", more=""):
+    for name in names:
+        save(folder / "images" / name, PHOTO)
+    shapes = "".join(polygon(A, f'frame="{frame}"') for frame in frames)
+    task = f"<task><name>yard</name><size>3</size><mode>{mode}</mode>{more}</task>"
+    return export(folder, f'<meta>{task}</meta><track id="0" label="nut">{shapes}</track>')
+
+
+@pytest.mark.parametrize(
+    ("names", "frames", "mode", "more"),
+    [
+        (["a.jpg", "b.jpg", "c/a.jpg"], [1, 2], "annotation", ""),
+        ([f"frame_00000{i}.png" for i in (1, 2, 3)], [1, 2], "annotation", ""),
+        ([f"frame_00000{i}.png" for i in (1, 2, 3)], [1, 2], "interpolation", ""),
+        (
+            ["9.jpg", "10.jpg", "11.jpg"],
+            [15, 20],
+            "interpolation",
+            "<start_frame>10</start_frame><frame_filter>step=5</frame_filter>",
+        ),
+    ],
+)
+def test_a_frames_number_is_its_place_among_the_photos(tmp_path, names, frames, mode, more):
+    numbered_task(tmp_path, names, frames, mode, more)
+    elsewhere = (tmp_path / "images").rename(tmp_path / "elsewhere")
+    samples = read_dataset(tmp_path, True, images=elsewhere).samples
+    assert [each.path for each in samples] == [elsewhere / name for name in names[1:]]
+    assert [(each.frame.video, each.frame.number) for each in samples] == [
+        ("yard", frame) for frame in frames
+    ]
+
+
+@pytest.mark.parametrize(
+    ("names", "cause"),
+    [
+        (["a.jpg", "b.jpg"], "3 photos only by number, and 2"),
+        (["1.jpg", "2.jpg", "10.jpg"], "sorted"),
+    ],
+)
+def test_photos_whose_places_are_unclear_are_refused(tmp_path, names, cause):
+    with pytest.raises(InputError, match=cause):
+        read_dataset(numbered_task(tmp_path, names, [1]))

@@ -1,11 +1,17 @@
 """Listing the files in a folder that a user means by it."""
 
+import errno
 import os
+import re
 from collections.abc import Callable
-from pathlib import Path
+from decimal import Decimal
+from pathlib import Path, PurePosixPath
 
 from owseg.core.storage.layout import MARKER, OVERLAYS, PAGE, PAGE_FILES, STATE
 from owseg.core.storage.output import read_hashes
+
+NUMBER = re.compile(r"((?<![\d.])\d+\.\d+(?!\.?\d)|\d+)", re.ASCII)
+"""A number with or without decimals. In a date such as 2024.1.10, each part is a whole number."""
 
 
 def files_under(
@@ -16,7 +22,7 @@ def files_under(
     Links are followed, and each folder is visited once.
 
     Args:
-        on_error: called for each folder that cannot be read.
+        on_error: called for each folder that cannot be read, or whose link is broken.
         with_moved: whether to enter a folder of ours that a user has moved out and renamed.
     """
 
@@ -31,7 +37,28 @@ def files_under(
         visited.add(real)
         folders[:] = sorted(name for name in folders if is_wanted(Path(here, name)))
         found += [Path(here, name) for name in sorted(files) if not name.startswith(".")]
+        # A broken link is listed as a file. One without a suffix most likely led to a folder.
+        for path in (Path(here, name) for name in files if "." not in name):
+            if on_error and path.is_symlink() and not path.exists():
+                cause = f"it is a link to {path.readlink()}, which does not exist"
+                on_error(OSError(errno.ENOENT, cause, str(path)))
     return found
+
+
+def naturally_sorted(names: list[str]) -> list[str]:
+    """Sort file names by the numbers in them, so that 2.png comes before 10.png."""
+    parts = {name: NUMBER.split(name.removesuffix(PurePosixPath(name).suffix)) for name in names}
+    # In take1.9 and take1.10 the point is a separator: no program prints 1.1 beside 1.10 as times.
+    numbers = {number for own in parts.values() for number in own[1::2] if "." in number}
+    is_counter = len(set(map(Decimal, numbers))) < len(numbers)
+
+    def value(number: str) -> tuple[Decimal, ...]:
+        return tuple(map(Decimal, number.split(".") if is_counter else [number]))
+
+    def key(name: str) -> list[str | tuple[Decimal, ...]]:
+        return [value(part) if i % 2 else part for i, part in enumerate(parts[name])]
+
+    return sorted(names, key=key)
 
 
 def is_passed_over(folder: Path) -> bool:

@@ -16,6 +16,9 @@ SCORED = {
     33: "bicycle",
 }  # fmt: skip
 CLASSES = SCORED | {29: "caravan", 30: "trailer"}
+VOID = (0, 1, 2, 3, 4, 5, 6, 9, 10, 14, 15, 16, 18)
+"""The other labels on which its evaluator ignores predictions, such as the ego vehicle."""
+
 INSTANCES_PER_CLASS = 1000
 """An object's value is its class times this, plus a count. A group has the bare class."""
 
@@ -39,8 +42,11 @@ def read_cityscapes(source: Source) -> Listing | None:
 
 def _load(file: Path, size: Size, problems: Problems) -> list[Annotation]:
     annotations = []
-    masks = regions(read_labels(file, size), lambda value: _class(value) in CLASSES)
+    masks = regions(read_labels(file, size), lambda value: _class(value) in (*CLASSES, *VOID))
     for value, counts in masks.items():
+        if value in VOID:
+            annotations.append(Annotation(counts, is_void=True))
+            continue
         is_crowd = value < INSTANCES_PER_CLASS or _class(value) not in SCORED
         annotations.append(
             Annotation(counts, CLASSES[_class(value)], f"id {value}", is_crowd=is_crowd)

@@ -18,7 +18,7 @@ VERSIONS = ("v1.2", "v2.0")
 class Label(NamedTuple):
     name: str
     has_instances: bool
-    is_group: bool
+    is_evaluated: bool
 
 
 def read_mapillary(source: Source) -> Listing | None:
@@ -40,7 +40,7 @@ def read_mapillary(source: Source) -> Listing | None:
         kinds = {str(i): kind for i, kind in enumerate(content["labels"], start=1)}
         names = listing.set_classes({i: str(kind["name"]) for i, kind in kinds.items()})
         labels = [
-            Label(names[i], is_set(kind["instances"]), names[i].endswith("-group"))
+            Label(names[i], is_set(kind["instances"]), is_set(kind.get("evaluate", True)))
             for i, kind in kinds.items()
         ]
     if len(versions) > 1:
@@ -61,7 +61,9 @@ def _load(file: Path, labels: list[Label], size: Size, problems: Problems) -> li
         raise ValueError(f"it has label {values.max() // 256}, and the config lists {len(labels)}")
     annotations = []
     for value, counts in regions(values, lambda value: True).items():
-        name, has_instances, is_group = labels[value // 256]
-        if has_instances or is_group:
+        name, has_instances, is_evaluated = labels[value // 256]
+        if (is_group := name.endswith("-group")) or has_instances:
             annotations.append(Annotation(counts, name, f"id {value}", is_crowd=is_group))
+        elif not is_evaluated:
+            annotations.append(Annotation(counts, is_void=True))
     return annotations

@@ -54,6 +54,8 @@ def _read(root: Path, tables: list[Path], files: list[Path]) -> Listing:
     listing = Listing("open-images", tables[0] if len(tables) == 1 else root, _photos(root, files))
     # Photos and masks come in many archives, and downloaders fetch only some.
     listing.missing_photo = "a photo has not been downloaded"
+    # The publishers annotated the stored pixels. CVAT, which adds this file, shows photos upright.
+    listing.ignores_exif = not any(file.name == "images.meta" for file in files)
     masks = {file.name: file for file in files if file.suffix.lower() == ".png"}
     by_image = _rows_by_image(tables, listing.problems)
     present = {

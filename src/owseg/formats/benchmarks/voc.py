@@ -152,11 +152,11 @@ def _load(
     """Void pixels, which outline each object and cover doubtful ones, belong to no object."""
     objects = read_labels(file, size)
     void = VOID if objects.max() <= VOID else _colour(VOID)
-    masks = regions(objects, lambda value: value not in (0, void))
+    masks = regions(objects)
+    annotations = [Annotation(masks.pop(void, None), is_void=True)]
     if not class_map.is_file():
-        return [Annotation(counts, record=f"id {value}") for value, counts in masks.items()]
+        return annotations + [Annotation(counts, record=f"id {i}") for i, counts in masks.items()]
     kinds, labels = _class_map(class_map, size, classes)
-    annotations = []
     for value, counts in masks.items():
         values, pixels = np.unique(kinds[objects == value], return_counts=True)
         if (kind := int(values[pixels.argmax()])) not in labels:

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from owseg.core import rle
+from owseg.core.images import are_fractions
 from owseg.core.types import Size
-from owseg.formats.annotations import from_polygons, stated_track_ids
+from owseg.formats.annotations import check_in_pixels, from_polygons, stated_track_ids
 from owseg.formats.polygons import pieces
 from owseg.formats.records import number
 from owseg.formats.writing import Export, Picture
@@ -17,7 +18,12 @@ def read_outline(record: dict[str, Any], size: Size) -> tuple[bytes | None, list
     segmentation, bbox = record.get("segmentation"), record.get("bbox")
     if segmentation is None and not bbox:
         raise ValueError("it has neither a segmentation nor a bbox")
-    return read_segmentation(segmentation, size), _box(bbox) if bbox else None
+    counts, box = read_segmentation(segmentation, size), _box(bbox) if bbox else None
+    if bbox and box and box[2] < 3 and are_fractions(bbox):
+        if counts:  # The mask tells where the box is.
+            return counts, None
+        check_in_pixels(bbox)
+    return counts, box
 
 
 def track_id_of(record: dict[str, Any]) -> Any:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections import defaultdict
+from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePosixPath
 from xml.etree.ElementTree import Element, SubElement
@@ -10,8 +10,8 @@ from xml.etree.ElementTree import Element, SubElement
 import numpy as np
 from numpy.typing import NDArray
 
-from owseg.core.errors import InputError
 from owseg.core.images import SUFFIXES, check_pixels
+from owseg.core.sample import FramePosition
 from owseg.core.storage.layout import FreeNames
 from owseg.core.types import Size
 from owseg.formats.annotations import (
@@ -26,8 +26,9 @@ from owseg.formats.annotations import (
     stated_track_ids,
 )
 from owseg.formats.listing import Entry, Listing, split_named, stated_names
-from owseg.formats.records import Problems, image_size, is_set, number, optional_score, read_xml
+from owseg.formats.records import Problems, image_size, number, optional_score, read_xml
 from owseg.formats.source import Source
+from owseg.formats.tools.cvat_tracks import tracks_to_images
 from owseg.formats.writing import Export, Picture, TextStream, xml_text
 
 FILE = "annotations.xml"
@@ -44,13 +45,18 @@ def read_cvat(source: Source) -> Listing | None:
     if source.suffix != ".xml" or (root := read_xml(path)).tag != "annotations":
         return None
     here = path.parent
-    folders = [here / "images" / path.stem, here / "images", here, here / ".." / "images"]
-    listing = Listing("cvat", path, folders)
+    folders = [here / "images" / path.stem, here / "images", here / "data", here]
+    listing = Listing("cvat", path, [*folders, here / ".." / "images"])
     kinds = (each for each in root.iterfind("meta//labels/label") if not each.findtext("parent"))
     labels = dict.fromkeys(each.findtext("name", "") for each in kinds)
     listing.set_classes({str(i): label for i, label in enumerate(labels, start=1)})
-    if root.find("track") is not None:
-        _tracks_to_images(root, listing)
+    if has_tracks := root.find("track") is not None:
+        tracks_to_images(root, listing, source.images)
+    videos = {
+        task.findtext("id", ""): task.findtext("source") or task.findtext("name") or path.stem
+        for task in root.iterfind("meta//mode/..")
+        if has_tracks or task.findtext("mode") == "interpolation"
+    }
     is_project, is_finished = (
         root.find(f"meta/{tag}") is not None for tag in ("project", "dumped")
     )
@@ -64,10 +70,18 @@ def read_cvat(source: Source) -> Listing | None:
                 partial(_load, path, where, image),
             )
             split = split_named(image.get("subset", subset))
-            listing.entries.append(
-                Entry(str(position + 1), names, size, path, load, split, is_finished or None)
-            )
+            entry = Entry(str(position + 1), names, size, path, load, split, is_finished or None)
+            listing.entries.append(replace(entry, frame=_frame(image, videos)))
     return listing
+
+
+def _frame(image: Element, videos: dict[str, str]) -> FramePosition | None:
+    """Return an image's place in its video, given the videos' names by the ids of their tasks."""
+    task = image.get("task_id", next(iter(videos), ""))
+    if task not in videos or not image.get("id", "").isdecimal():
+        return None
+    name = videos[task] if len(videos) == 1 else f"{task}-{videos[task]}"
+    return FramePosition(name, int(image.attrib["id"]))
 
 
 def _names(name: str, subset: str, is_project: bool) -> tuple[str, ...]:
@@ -77,33 +91,6 @@ def _names(name: str, subset: str, is_project: bool) -> tuple[str, ...]:
         names = tuple(each + suffix for each in names for suffix in (".PNG", ".png", ".jpg", ""))
     within = tuple(f"{subset}/{each}" for each in names) if subset else ()
     return (*within, *names) if is_project else (*names, *within)
-
-
-def _tracks_to_images(root: Element, listing: Listing) -> None:
-    """Move each track's shapes to the image elements of their frames."""
-    tracks, frames = root.findall("track"), defaultdict[int, list[Element]](list)
-    if len({track.get("task_id") for track in tracks}) > 1:
-        raise InputError(
-            f'{listing.source} has tracks of several tasks. Export it again as "CVAT for images".'
-        )
-    for track in tracks:
-        with listing.problems.reading(listing.source, f"track {track.get('id')}"):
-            for shape in track.iterfind("*[@frame]"):
-                if not is_set(shape.get("outside")):  # Such a shape marks where the track ends.
-                    shape.attrib = track.attrib | shape.attrib | {"track_id": track.get("id", "")}
-                    frames[int(shape.attrib["frame"])].append(shape)
-    images = {image.get("id"): image for image in root.iterfind("image")}
-    stated = {side.tag: side.text or "" for side in root.iterfind("meta//original_size/*")}
-    if subset := tracks[0].get("subset"):
-        stated["subset"] = subset
-    for frame, shapes in sorted(frames.items()):
-        if str(frame) not in images:
-            images[str(frame)] = SubElement(root, "image", stated, name=f"frame_{frame:06}")
-        images[str(frame)].extend(shapes)
-    listing.notes.append(
-        f"Its {len(tracks)} tracks are read as objects on {len(frames)} frames. "
-        "Frames without a shape are left out."
-    )
 
 
 def _load(

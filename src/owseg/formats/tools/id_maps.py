@@ -39,7 +39,7 @@ def read_id_maps(source: Source) -> Listing | None:
         return _read(folder, folder.parent, [folder])
     if homes := _homes([folder]) or _homes(split_folders(folder)):
         return _read(homes[0] if len(homes) == 1 else folder, folder, homes)
-    return _read(folder, folder.parent, [folder]) if source.has_images_elsewhere else None
+    return _read(folder, folder.parent, [folder]) if source.images else None
 
 
 def _homes(folders: list[Path]) -> list[Path]:
