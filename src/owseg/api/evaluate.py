@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Unpack
 
+from owseg.api.seen import warn_of_learned_classes
 from owseg.core.distributed import check_same_job, on_rank_zero
 from owseg.core.errors import UsageError
 from owseg.core.types import PathLike
@@ -62,6 +63,8 @@ def evaluate(
     if predictions is None:
         check_same_job([sample.id for sample in dataset.samples], "the same dataset")
         loaded = as_model(model, device, settings)
+        if loaded.origin:
+            warn_of_learned_classes(loaded.name, loaded.origin.record.training, classes)
         pairs = proposals_for(loaded, dataset.samples, min(count, rules.largest_budget))
     else:
         results = read_results(Path(predictions), dataset)

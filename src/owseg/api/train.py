@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Unpack
 
+from owseg.api.seen import warn_of_learned_classes
 from owseg.core.distributed import check_same_job, on_rank_zero
 from owseg.core.errors import UsageError
 from owseg.core.storage.files import remove_partial_files, write_json
@@ -12,6 +13,7 @@ from owseg.core.storage.output import OutputFolder
 from owseg.core.types import PathLike
 from owseg.datasets.loading import Reading
 from owseg.evaluation.metrics import Scores
+from owseg.inference.model_folder import read_record
 from owseg.nn.precision import pick_training_device
 from owseg.training.data.splits import read_splits
 from owseg.training.learned_parts import LEARNED, check_parts
@@ -90,6 +92,10 @@ def train(
         splits = on_rank_zero(
             lambda: read_splits(data, seen, val, unlabelled, reading, plan.recipe.loop)
         )
+        if plan.start:
+            warn_of_learned_classes(
+                str(init or "default"), read_record(plan.start).training, splits.seen
+            )
         on_rank_zero(lambda: remove_partial_files(run.path))
         trainer = prepare(run, plan, splits, target)
         paths = {"val": val, "unlabelled": unlabelled}

@@ -1,10 +1,10 @@
 """A contour detector that needs no training, and the watershed of its map."""
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from owseg.bottom_up.compiling import compiled
 from owseg.bottom_up.partition import Partition
 
 Plane = NDArray[np.float32]
@@ -55,7 +55,7 @@ def watershed(contours: Plane, window: int = 5) -> Partition:
     return Partition(_flood(levels, seeds.astype(np.int32) - 1))
 
 
-@njit(cache=True)
+@compiled
 def _flood(levels: NDArray[np.int16], labels: NDArray[np.int32]) -> NDArray[np.int32]:
     """Spread the labels over the pixels at -1, lowest level first, with a queue for each level."""
     height, width = levels.shape

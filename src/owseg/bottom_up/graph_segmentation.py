@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from owseg.bottom_up.compiling import compiled
 from owseg.bottom_up.partition import Partition
 
 STEPS = 128
@@ -27,7 +27,7 @@ def segment(
         yield Partition(labels.reshape(pixels.shape[:2]))
 
 
-@njit(cache=True)
+@compiled
 def _sorted_edges(image: NDArray[np.float32]) -> tuple[NDArray[np.uint32], NDArray[np.uint16]]:
     """Join each pixel to its eight neighbours, and return the edges in order of their weights."""
     height, width, channels = image.shape
@@ -56,7 +56,7 @@ def _sorted_edges(image: NDArray[np.float32]) -> tuple[NDArray[np.uint32], NDArr
     return sorted_ends, sorted_weights
 
 
-@njit(cache=True)
+@compiled
 def _merge(
     ends: NDArray[np.uint32], weights: NDArray[np.uint16], pixels: int, scale: float, min_size: int
 ) -> NDArray[np.int32]:

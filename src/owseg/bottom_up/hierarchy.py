@@ -4,9 +4,9 @@ import heapq
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from owseg.bottom_up.compiling import compiled
 from owseg.bottom_up.partition import Borders, Ints, Partition
 
 Floats = NDArray[np.float64]
@@ -61,7 +61,7 @@ def merge_regions(
     return Hierarchy(*_merge(*edges, *regions, float(extent_weight)))
 
 
-@njit(cache=True)
+@compiled
 def _merge(
     pairs: Ints,
     lengths: Floats,
@@ -125,7 +125,7 @@ def _merge(
     return children, areas, boxes
 
 
-@njit(cache=True)
+@compiled
 def _intersection(histograms: NDArray[np.int32], a: int, b: int) -> float:
     total = 0
     for i in range(histograms.shape[1]):
@@ -133,7 +133,7 @@ def _intersection(histograms: NDArray[np.int32], a: int, b: int) -> float:
     return total / UNIT
 
 
-@njit(cache=True)
+@compiled
 def _spans(children: Ints) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
     """Order the regions so that each node's are consecutive, and return its start and count."""
     leaves = len(children) + 1

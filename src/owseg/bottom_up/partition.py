@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 from PIL import Image
 
+from owseg.bottom_up.compiling import compiled
 from owseg.core import rle
 from owseg.core.regions import OUTSIDE, Candidates
 from owseg.core.types import Size
@@ -104,7 +104,7 @@ class Partition:
         ]
 
 
-@njit(cache=True)
+@compiled
 def _boxes(labels: NDArray[np.int32], count: int) -> Ints:
     height, width = labels.shape
     boxes = np.zeros((count, 4), np.int64)
@@ -117,7 +117,7 @@ def _boxes(labels: NDArray[np.int32], count: int) -> Ints:
     return boxes
 
 
-@njit(cache=True)
+@compiled
 def _differing_sides(
     labels: NDArray[np.int32], count: int, contours: NDArray[np.float32]
 ) -> tuple[Ints, NDArray[np.float32]]:
@@ -136,7 +136,7 @@ def _differing_sides(
     return codes[:found], strengths[:found]
 
 
-@njit(cache=True)
+@compiled
 def _count_bins(
     labels: NDArray[np.int32], count: int, bins: NDArray[np.uint8], width: int
 ) -> NDArray[np.float32]:
@@ -148,7 +148,7 @@ def _count_bins(
     return counts
 
 
-@njit(cache=True)
+@compiled
 def _runs(
     is_member: NDArray[np.bool_],
     boxes: Ints,

@@ -70,6 +70,6 @@ def parse_changes(changes: list[str] | None) -> dict[str, Any]:
             raise UsageError(f"--set takes KEY=VALUE, not {change!r}.")
         try:
             settings[key] = tomllib.loads(f"list = {text}")["list"] if text[:1] == "[" else text
-        except tomllib.TOMLDecodeError as error:
+        except (tomllib.TOMLDecodeError, RecursionError) as error:
             raise UsageError(f"""--set {key}: write a list as '{key}=["a", "b"]'.""") from error
     return settings

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import timedelta
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from owseg.core.errors import OwsegError, UsageError
@@ -21,6 +21,9 @@ Result = TypeVar("Result")
 
 LONGEST_WAIT = timedelta(hours=24)
 """A process may finish a large folder hours after the others. A dead one is noticed at once."""
+
+LONGEST_STEP = timedelta(minutes=30)
+"""NCCL notices a stuck GPU only by its timeout, so the sums within a step have a short one."""
 
 ITEMS_PER_ROUND = 8
 
@@ -74,11 +77,18 @@ def process_group() -> Iterator[Any]:
         ) from error
 
 
+@cache
+def step_group() -> Any:
+    """Return the process group for a training step's sums. All processes must ask for it."""
+    with process_group() as distributed:
+        return distributed.new_group(timeout=LONGEST_STEP)
+
+
 def summed(values: "Tensor") -> "Tensor":
     """Add up a tensor over all processes, in place."""
     if world_size() > 1:
         with process_group() as distributed:
-            distributed.all_reduce(values)
+            distributed.all_reduce(values, group=step_group())
     return values
 
 

@@ -5,11 +5,13 @@ import sys
 from collections.abc import Sequence
 from functools import cache
 from importlib.util import find_spec
+from pathlib import Path
 
 from owseg.core.errors import UsageError
 
 EXTRAS = {
-    "train": ("torch", "torchvision", "timm", "numba", "scipy", "tomli_w"),
+    "plot": ("matplotlib",),
+    "train": ("torch", "torchvision", "timm", "numba", "scipy", "tomli_w", "matplotlib"),
     "video": ("av", "cv2"),
 }
 """The modules by which each extra of pyproject.toml is known to be there."""
@@ -28,25 +30,29 @@ def require(extra: str, purpose: str, modules: Sequence[str] = ()) -> None:
         modules: those that the purpose needs, if it is not the whole extra.
     """
     if not is_installed(extra, modules):
+        if extra == "video" and find_spec("cv2"):
+            extra = "av"  # The whole extra would overwrite the user's own build of OpenCV.
         # This Python's own pip finds owseg installed and adds only the extra, from any folder.
         raise UsageError(f'{purpose} needs the {extra} extra: {_pip()} install "owseg[{extra}]"')
 
 
 @cache
 def warn_if_overwritten(ours: str, theirs: str) -> None:
-    """Give the repair if a package that we require is installed beside another build of itself.
+    """Give the repair if a package that we require has overwritten another build of itself.
 
-    pip does not know that two such packages hold the same files, and lets one overwrite the other.
+    pip does not know that two such packages hold the same files.
     """
     from importlib.metadata import distributions
 
     from owseg.core.progress import log
 
-    if any(distributions(name=theirs)) and any(distributions(name=ours)):
+    files = (file for each in distributions(name=theirs) for file in each.files or ())
+    recorded = ((Path(file.locate()), file.size) for file in files if file.size)
+    is_changed = any(path.is_file() and path.stat().st_size != size for path, size in recorded)
+    if is_changed and any(distributions(name=ours)):
         log.warning(
-            f"{ours} and {theirs} are both installed, and share their files. To restore {theirs}, "
-            f"which owseg can use too, run:\n{_pip()} uninstall -y {ours} {theirs}; "
-            f"{_pip()} install {theirs}"
+            f"Installing {ours} has overwritten {theirs}, which owseg can use too. To restore it:\n"
+            f"{_pip()} uninstall -y {ours} {theirs}; {_pip()} install {theirs}"
         )
 
 

@@ -3,7 +3,8 @@
 import io
 from pathlib import Path
 
-from owseg.core.errors import UsageError
+from owseg.core.errors import UsageError, check_links
+from owseg.core.extras import require
 from owseg.core.storage.files import remove_partial_versions, replacing
 from owseg.evaluation.metrics import Tally
 
@@ -11,10 +12,12 @@ SUFFIXES = (".png", ".svg", ".pdf")
 
 
 def check_plot(path: Path) -> None:
+    require("plot", "Drawing a `plot`")
     if path.suffix.lower() not in SUFFIXES:
         raise UsageError(f"`plot` takes a file that ends in {', '.join(SUFFIXES)}, not {path}.")
     if path.exists() or path.is_symlink():
         raise UsageError(f"{path} exists. Give `plot` another file, or delete it.")
+    check_links(path)
 
 
 def plot_recall(path: Path, masks: Tally, boxes: Tally) -> None:

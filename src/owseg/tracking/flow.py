@@ -12,9 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from owseg.core.extras import warn_if_overwritten
 from owseg.core.images import size_of
 from owseg.core.types import Size
 from owseg.tracking.motion import STILL, Motion, Points, fit_motion
+
+warn_if_overwritten("opencv-python-headless", "opencv-python")
+warn_if_overwritten("opencv-python-headless", "opencv-contrib-python")
 
 LONG_SIDE = 640
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from owseg.core.distributed import process_group, summed, world_size
+from owseg.core.distributed import process_group, step_group, summed, world_size
 from owseg.nn.batch import Batch
 from owseg.nn.mean import Losses, Metric
 from owseg.nn.objective import Objective
@@ -28,7 +28,9 @@ class Backpropagation:
             # This one keeps torch from warning, at any step that uses them all, that none are.
             objective.never_used = nn.Parameter(self.weights[0].new_zeros(1))
             with process_group():
-                self.module = DistributedDataParallel(objective, find_unused_parameters=True)
+                self.module = DistributedDataParallel(
+                    objective, process_group=step_group(), find_unused_parameters=True
+                )
 
     def __call__(self, shards: Sequence[Shard], seed: int) -> dict[str, Tensor]:
         """Leave the gradient on the weights, and return `loss`, its terms and the metrics."""

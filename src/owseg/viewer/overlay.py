@@ -80,10 +80,8 @@ def _write_names(overlay: Image.Image, objects: Instances, colours: NDArray[np.f
 
 
 def _font(size: int) -> ImageFont.FreeTypeFont:
-    """Pillow's own font lacks most letters beyond ASCII. matplotlib's is not imported until now."""
-    from matplotlib import get_data_path
-
-    return ImageFont.truetype(Path(get_data_path(), "fonts/ttf/DejaVuSans.ttf"), size)
+    """Pillow's own font lacks most letters beyond ASCII."""
+    return ImageFont.truetype(Path(__file__).parent / "font/DejaVuSans.ttf", size)
 
 
 def shown_crops(masks: Masks, shown: Image.Image) -> Iterator[tuple[int, int, NDArray[np.bool_]]]:

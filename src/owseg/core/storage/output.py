@@ -17,7 +17,7 @@ from typing import Self
 from filelock import FileLock, Timeout
 
 from owseg.core.distributed import on_rank_zero, process_rank
-from owseg.core.errors import UsageError
+from owseg.core.errors import UsageError, check_links
 from owseg.core.storage.files import sha256_of
 from owseg.core.storage.layout import STATE
 from owseg.core.types import PathLike
@@ -149,6 +149,7 @@ class OutputFolder:
         if _exists(self.path) and not self.path.is_dir():
             kind = "a broken link" if self.path.is_symlink() else "a file"
             raise UsageError(f"{self.path} is {kind}. Give `output` a folder.")
+        check_links(self.path)
         self._created = [each for each in (self.path, *self.path.parents) if not _exists(each)]
         self._state.mkdir(parents=True, exist_ok=True)
         for entry in [self._state, *self._state.iterdir()]:
