@@ -1,5 +1,6 @@
 """Settings for a run: the defaults, then one TOML recipe, then single changes."""
 
+import reprlib
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ import tomli_w
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat
 
 from owseg.bottom_up.settings import PartSettings
-from owseg.core.errors import InputError, UsageError, validated
+from owseg.core.errors import InputError, UsageError, check_links, validated
 from owseg.core.images import SIDE_MULTIPLE
 from owseg.core.progress import log
 from owseg.core.storage.files import replacing
@@ -129,12 +130,15 @@ def read_recipe(recipe: PathLike) -> dict[str, Any]:
     names = sorted(path.stem for path in RECIPES.glob("*.toml"))
     name = RECIPE_ALIASES.get(recipe, recipe) if isinstance(recipe, str) else recipe
     path = RECIPES / f"{name}.toml" if name in names else Path(recipe)
+    check_links(path)
     if not path.is_file():
         raise UsageError(f"{recipe} is neither a file nor one of the recipes: {', '.join(names)}.")
     try:
         values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except ValueError as error:
         raise InputError(f"{path} is not valid TOML in UTF-8: {error}.") from error
+    except RecursionError as error:
+        raise InputError(f"{path} is nested too deeply to be a recipe.") from error
     if removed := sorted(REMOVED_SETTINGS & values.keys()):
         log.warning(f"{path} has settings that no longer exist: {', '.join(removed)}.")
     current = current_settings({key: values[key] for key in values if key not in removed})
@@ -157,7 +161,8 @@ def _with_intended_method(values: dict[str, Any], path: Path) -> dict[str, Any]:
 def method_of(values: Mapping[str, Any]) -> str:
     method = current_settings(values).get("method", "owsegnet")
     if not isinstance(method, str) or method not in METHODS:
-        raise UsageError(f"There is no method {method!r}. Choose from: {', '.join(METHODS)}.")
+        given = reprlib.repr(method)  # It may be a table of any depth.
+        raise UsageError(f"There is no method {given}. Choose from: {', '.join(METHODS)}.")
     return method
 
 
