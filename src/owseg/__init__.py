@@ -25,8 +25,8 @@ if TYPE_CHECKING:
     from owseg.core.instances import Instances
     from owseg.core.masks import Masks
     from owseg.inference.encoded_image import EncodedImage
-    from owseg.inference.loading import load
-    from owseg.inference.model import Model
+    from owseg.loading import load
+    from owseg.model import Model
 
 # Otherwise ONNX Runtime stores a device id and reports to Microsoft. It reads this variable once,
 # as it is imported, which other libraries may do before the first model is loaded.
@@ -58,7 +58,7 @@ _HOMES = {
     "InputError": "core.errors",
     "Instances": "core.instances",
     "Masks": "core.masks",
-    "Model": "inference.model",
+    "Model": "model",
     "OwsegError": "core.errors",
     "UsageError": "core.errors",
     "check": "api.check",
@@ -66,7 +66,7 @@ _HOMES = {
     "evaluate": "api.evaluate",
     "export": "api.export",
     "label": "app.label",
-    "load": "inference.loading",
+    "load": "loading",
     "parts": "api.parts",
     "predict": "api.predict",
     "train": "api.train",

@@ -9,7 +9,7 @@ import pytest
 
 import owseg
 from owseg import UsageError
-from owseg.inference.model import Model
+from owseg.model import Model
 from processes import Call, launch, lines_in
 
 

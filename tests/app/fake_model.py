@@ -7,7 +7,7 @@ from scipy import ndimage
 from owseg.core.images import read_image
 from owseg.core.instances import Instances
 from owseg.core.masks import Masks
-from owseg.inference.model import Model
+from owseg.model import Model
 from owseg.postprocess.settings import ImageSettings
 
 COLOURS = {"red": (220, 30, 30), "blue": (30, 30, 220), "green": (30, 170, 30)}

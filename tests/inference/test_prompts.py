@@ -7,7 +7,7 @@ import torch
 from builders import rectangles
 from owseg import UsageError
 from owseg.inference import torch_runner
-from owseg.inference.model import Model
+from owseg.model import Model
 from owseg.nn.encoders.frozen import FrozenEncoder
 from owseg.postprocess.settings import ImageSettings
 from runners import FakeRunner

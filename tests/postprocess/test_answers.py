@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from owseg.core.regions import Candidates
-from owseg.inference.model import Model
+from owseg.model import Model
 from owseg.postprocess.settings import ImageSettings
 from runners import FakeRunner
 

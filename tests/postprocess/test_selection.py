@@ -3,7 +3,7 @@ import pytest
 
 from builders import instances
 from owseg.core.regions import Candidates
-from owseg.inference.model import Model
+from owseg.model import Model
 from owseg.postprocess.selection import (
     confident,
     prefer_stable_duplicates,

@@ -11,8 +11,6 @@ from owseg.core.storage.output import OutputFolder
 from owseg.core.types import PathLike
 from owseg.exporting.graphs import write_graphs
 from owseg.exporting.parity import Parity, parities
-from owseg.inference.loading import load
-from owseg.inference.model import Model
 from owseg.inference.model_folder import (
     GRAPH,
     MASK_GRAPH,
@@ -23,6 +21,8 @@ from owseg.inference.model_folder import (
     write_record,
 )
 from owseg.inference.torch_runner import TorchRunner
+from owseg.loading import load
+from owseg.model import Model
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ from owseg.datasets.media import Photos, file_of
 from owseg.formats.annotations import UNNAMED
 from owseg.formats.writers import COCO, output_of
 from owseg.formats.writing import Export
-from owseg.inference.model import Model
+from owseg.model import Model
 from owseg.naming.storage import write_examples
 
 

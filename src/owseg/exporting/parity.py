@@ -7,7 +7,7 @@ from PIL import Image, ImageDraw
 
 from owseg.core.errors import OwsegError
 from owseg.core.instances import Instances
-from owseg.inference.model import Model
+from owseg.model import Model
 
 SIZES = ((480, 640), (700, 300), (200, 200), (40, 900))
 COMPARED = 10

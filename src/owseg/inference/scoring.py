@@ -6,7 +6,7 @@ from owseg.core.distributed import shared_map
 from owseg.core.instances import Instances
 from owseg.core.progress import track
 from owseg.core.sample import Sample
-from owseg.inference.model import Model
+from owseg.model import Model
 
 
 def proposals_for(

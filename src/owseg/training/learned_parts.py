@@ -8,7 +8,7 @@ import torch
 from owseg.bottom_up.settings import PartSettings
 from owseg.bottom_up.sources import ALGORITHMS, SAM, Source
 from owseg.core.errors import UsageError
-from owseg.inference.loading import load
+from owseg.loading import load
 from owseg.methods.owsegnet.sam_masks import REVISION, SamParts
 from owseg.postprocess.answers import MOST_PROPOSALS
 from owseg.training.recipe import NO_PARTS, Recipe, read_recipe, resolve

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from owseg.core.sample import Sample
 from owseg.core.storage.files import replacing
 from owseg.core.storage.layout import marked
-from owseg.inference.model import Model
+from owseg.model import Model
 from owseg.training.validation import Scoring
 from owseg.viewer.panels import draw_panels
 

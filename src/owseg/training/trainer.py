@@ -18,7 +18,6 @@ from owseg.core.sample import Sample
 from owseg.core.storage.files import write_json
 from owseg.core.types import Size
 from owseg.formats.records import read_json
-from owseg.inference.model import Model
 from owseg.inference.model_folder import (
     EXAMPLES,
     RECORD,
@@ -29,6 +28,7 @@ from owseg.inference.model_folder import (
 )
 from owseg.inference.torch_runner import TorchRunner
 from owseg.inference.weights import holds_tensors, read_tensors, restore
+from owseg.model import Model
 from owseg.naming.from_data import fit_names
 from owseg.naming.storage import write_examples
 from owseg.nn.encoders.frozen import FrozenEncoder

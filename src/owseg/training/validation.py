@@ -13,8 +13,8 @@ from owseg.core.progress import track
 from owseg.core.sample import Sample
 from owseg.evaluation.metrics import Scores, score
 from owseg.evaluation.protocols import PROTOCOLS
-from owseg.inference.model import Model
 from owseg.inference.pipeline import View, draw_candidates
+from owseg.model import Model
 from owseg.postprocess.answers import USUAL_PROPOSALS, answer_for
 from owseg.training.data.feature_cache import FeatureCache
 

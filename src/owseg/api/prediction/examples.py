@@ -9,7 +9,7 @@ from owseg.core.distributed import on_rank_zero
 from owseg.core.errors import OwsegError, UsageError
 from owseg.core.sample import Dataset
 from owseg.core.types import PathLike
-from owseg.inference.model import Model
+from owseg.model import Model
 from owseg.naming.fitted import Examples
 from owseg.naming.from_data import choose_examples, digest_of, fit_examples
 from owseg.naming.storage import read_examples

@@ -11,9 +11,9 @@ from owseg.core.storage.files import relative_path
 from owseg.core.types import PathLike
 from owseg.formats.writers import COCO, output_of
 from owseg.formats.writing import LOCAL_FILES
-from owseg.inference.loading import as_model
-from owseg.inference.model import KEY_EVERY, Model, check_request, check_tracking
 from owseg.inference.model_folder import RECORD, SHIPPED, preset_of
+from owseg.loading import as_model
+from owseg.model import KEY_EVERY, Model, check_request, check_tracking
 
 FIXED = ("proposals", "min_score", "tile", "one_owner", "stages", "label", "track", "key_every")
 """These decide what the journal holds, so they cannot change from one call to the next."""

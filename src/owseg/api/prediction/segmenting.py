@@ -29,7 +29,7 @@ from owseg.core.storage.output import OutputFolder
 from owseg.datasets.media import Photos, Source, content_hash, stamp_of
 from owseg.datasets.sequences import sequence_of
 from owseg.datasets.video import Frame
-from owseg.inference.model import Model
+from owseg.model import Model
 from owseg.viewer.page import draw_pictures, save_files
 from owseg.viewer.panels import Panels
 from owseg.viewer.sheets import as_jpeg

@@ -10,7 +10,6 @@ from owseg.core.storage.files import sha256_of
 from owseg.core.types import PathLike
 from owseg.inference.graphs.exported import ExportedSettings, open_export
 from owseg.inference.migrations import digested_settings
-from owseg.inference.model import Model, check_threads
 from owseg.inference.model_folder import (
     EXAMPLES,
     GRAPH,
@@ -24,6 +23,7 @@ from owseg.inference.model_folder import (
 )
 from owseg.inference.runner import Runner
 from owseg.inference.runtimes import PRECISIONS, RUNTIMES, Target, choice, open_model
+from owseg.model import Model, check_threads
 from owseg.naming.storage import read_examples
 from owseg.postprocess.settings import ImageSettings
 
