@@ -2,21 +2,20 @@
 
 import json
 import shutil
-import tarfile
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import pytest
 from safetensors.numpy import load_file
+from stored_results import assert_same_masks, read, segmentations
 
 import owseg
-from owseg import Masks
 from owseg.bottom_up.sources import Source
 from owseg.inference import migrations
 from owseg.methods.registry import METHODS
 
+VERSION = 1
 DATA, PHOTO = "data/train.json", "data/train/0.png"
 MODELS = ["udos-sam", "udos-roi", "rcnn-udos", "rcnn-oln", "rcnn-regions", "tois-learned"]
 MODELS += ["tois-dense", "affinity", "ssn", "trained-resnet", "trained-swin"]
@@ -27,33 +26,8 @@ FOLDERS += ["runs/udos/last", "runs/tois/last", "runs/udos/first", "runs/rcnn/pa
 FOLDERS += ["exports/udos-sam", "exports/tois-dense"]
 
 
-@pytest.fixture(scope="module")
-def unpacked(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("version-1")
-    with tarfile.open(Path(__file__).with_name("version-1.tar.xz")) as archive:
-        archive.extractall(folder, filter="data")
-    return folder
-
-
-@pytest.fixture(autouse=True)
-def _in_the_archive(unpacked, monkeypatch):
-    monkeypatch.chdir(unpacked)
-
-
-def read(path):
-    return json.loads(Path(path).read_bytes())
-
-
 def load(folder):
     return owseg.load(folder, device="cpu", precision="float32")
-
-
-def assert_same_masks(found, counts, scores):
-    """Masks whose scores are almost equal may swap places."""
-    stored = Masks(tuple(each.encode() for each in counts), found.masks.size)
-    assert len(found) == len(stored) > 0
-    has_same_score = np.isclose(np.array(scores)[:, None], found.scores, rtol=2e-3, atol=1e-6)
-    assert (has_same_score & (stored.iou(found.masks) > 0.98)).any(axis=1).all()
 
 
 @pytest.mark.parametrize("folder", FOLDERS)
@@ -160,13 +134,6 @@ def test_later_defaults_change_neither_a_model_nor_a_run(tmp_path, monkeypatch):
     run = shutil.copytree("runs/udos", tmp_path / "run")
     owseg.train(DATA, run, resume=True, device="cpu")
     assert read(run / "last/model.json")["settings"]["novelty"] is False
-
-
-def segmentations(folder):
-    return [
-        (each["segmentation"], each["score"])
-        for each in read(folder / "instances.json")["annotations"]
-    ]
 
 
 def test_stored_parts_are_used_and_not_made_again(tmp_path, monkeypatch):
