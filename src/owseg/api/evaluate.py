@@ -69,7 +69,7 @@ def evaluate(
     else:
         results = read_results(Path(predictions), dataset)
         both, has_masks = zip(dataset.samples, results.predictions, strict=True), results.has_masks
-        pairs = ((sample.objects, found.ranked()[:count]) for sample, found in both)
+        pairs = ((sample.ground_truth, found.ranked()[:count]) for sample, found in both)
     counts = tallies(pairs, rules, classes, has_masks)
     if plot is not None:
         on_rank_zero(lambda: plot_recall(Path(plot), *counts))
