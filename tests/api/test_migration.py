@@ -69,3 +69,8 @@ def test_corrected_parts_are_not_taken_over():
     with pytest.raises(UsageError, match="would be overwritten"):
         owseg.parts("data/train.json", "parts", source="mcg", workers=1)
     assert path.read_text() == corrected
+
+
+def test_an_older_run_cannot_turn_into_a_tracked_one():
+    with pytest.raises(UsageError, match="`track` was False"):
+        owseg.predict("data/train", "predicted", resume=True, track=True)

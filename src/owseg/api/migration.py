@@ -24,16 +24,16 @@ def migrate_journal(output: OutputFolder, journal: Journal) -> None:
         for path in journal.files():
             with replacing(path) as scratch, scratch.open("w", encoding="utf-8") as file:
                 file.writelines(json.dumps(_upgraded(line)) + "\n" for _, line in whole_lines(path))
-    options["tolerance"], root = 0, None  # Its polygons were exact.
+    options |= {"tolerance": 0, "track": False}  # Its polygons were exact, and it had no tracking.
+    root = None
     if dataset := _adopt_instances(output, masks):
-        options["label"], root = (
-            dataset["categories"][0]["name"],
-            dataset["info"].get("image_folder"),
-        )
+        options["label"] = dataset["categories"][0]["name"]
+        root = dataset["info"].get("image_folder")
         journal.save_ids({image["file_name"]: image["id"] for image in dataset["images"]})
     files = _files_of_version_1(output.path, journal.folder / "exported", options["formats"])
     output.record({path.relative_to(output.path).as_posix(): sha256_of(path) for path in files})
     journal.save_request(options, root)
+    (journal.folder / "exported").unlink(missing_ok=True)
 
 
 def migrate_part_store(output: OutputFolder) -> None:

@@ -14,8 +14,8 @@ from owseg.api.migration import migrate_journal
 from owseg.api.prediction.examples import with_examples
 from owseg.api.prediction.journal import Journal
 from owseg.api.prediction.options import Options, merged, with_model
-from owseg.api.prediction.plan import Plan, make_plan
-from owseg.api.prediction.results import Results
+from owseg.api.prediction.plan import WorkPlan, make_plan
+from owseg.api.prediction.results import ResultWriter
 from owseg.api.prediction.segmenting import Segmenter
 from owseg.core.distributed import check_same_job, gathered, is_rank_zero, on_rank_zero, world_size
 from owseg.core.errors import InputError, OwsegError, UsageError
@@ -129,7 +129,9 @@ def predict(
         options, loaded = with_model(options, folder.path, model, device, settings)
         plan = on_rank_zero(lambda: _plan(folder, journal, photos, earlier, options.track))
         options, loaded = with_examples(options, loaded, examples, journal, bool(earlier))
-        classes = _classes(options, loaded)
+        classes = (
+            {options.label: 1} if options.label is not None else loaded.classes or {UNNAMED: 1}
+        )
         info = {"description": "Model-labelled by owseg", "model": loaded.name}
         export = Export(
             tuple(classes),
@@ -198,7 +200,7 @@ def _plan(
     photos: Photos,
     earlier: Mapping[str, Any] | None,
     track: bool,
-) -> Plan:
+) -> WorkPlan:
     if not earlier:
         return make_plan(photos, {}, None, track)
     root = earlier["root"] and (folder.path / earlier["root"]).resolve()
@@ -208,14 +210,13 @@ def _plan(
     return plan
 
 
-def _classes(options: Options, model: Model) -> dict[str, int]:
-    if options.label is not None:
-        return {options.label: 1}
-    return model.classes or {UNNAMED: 1}
-
-
 def _start(
-    folder: OutputFolder, journal: Journal, options: Options, model: Model, plan: Plan, is_new: bool
+    folder: OutputFolder,
+    journal: Journal,
+    options: Options,
+    model: Model,
+    plan: WorkPlan,
+    is_new: bool,
 ) -> None:
     if is_new:
         journal.remove()
@@ -230,12 +231,12 @@ def _run(
     journal: Journal,
     segmenter: Segmenter,
     photos: Photos,
-    plan: Plan,
+    plan: WorkPlan,
     formats: list[str],
     export: Export,
 ) -> PredictionRun:
     def write(failures: list[str]) -> tuple[int, int]:
-        return Results(folder, journal, photos, plan).write(formats, export, failures)
+        return ResultWriter(folder, journal, photos, plan).write(formats, export, failures)
 
     def all_failures() -> list[str]:
         failed = {

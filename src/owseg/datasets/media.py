@@ -13,7 +13,7 @@ from owseg.datasets.sequences import FRAME_NAME, in_natural_order
 from owseg.datasets.sources import list_sources
 from owseg.datasets.video import Frame, Video, is_video
 
-Source = ImageLike | Frame
+ImageSource = ImageLike | Frame
 
 
 class Photos:
@@ -27,7 +27,7 @@ class Photos:
     def __init__(self, sources: Iterable[ImageLike], every: int, track: bool = False) -> None:
         listed = list_sources(sources)
         self.root, self.problems = listed.root, listed.problems
-        self.images: dict[str, Source] = {}
+        self.images: dict[str, ImageSource] = {}
         self._open: Video | None = None
         for name, source in listed.images.items():
             if not isinstance(source, Path) or not is_video(source, with_gifs=track):
@@ -42,7 +42,7 @@ class Photos:
         if track:
             self.images = {name: self.images[name] for name in in_natural_order(self.images)}
 
-    def decoded(self, source: Source) -> ImageLike:
+    def decoded(self, source: ImageSource) -> ImageLike:
         """Decode a frame, and pass any other image through. It is not thread-safe.
 
         Frames are quick in their order, and only one video is open at a time.
@@ -66,14 +66,14 @@ def find_source(root: Path, name: str) -> Path | Frame | None:
     return None
 
 
-def file_of(source: Source) -> Path | None:
+def file_of(source: ImageSource) -> Path | None:
     """Return the file that holds an image, or `None` for pixels in memory."""
     if isinstance(source, Frame):
         return source.video.path
     return source if isinstance(source, Path) else None
 
 
-def stamp_of(source: Source) -> str | None:
+def stamp_of(source: ImageSource) -> str | None:
     """Return the size and times of an image's file, which show cheaply that it has not changed.
 
     A copy can bring its own modification time, but never its time of last change.
@@ -84,7 +84,7 @@ def stamp_of(source: Source) -> str | None:
     return f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
 
 
-def content_hash(source: Source) -> str | None:
+def content_hash(source: ImageSource) -> str | None:
     """Return the SHA-256 of an image's file or of its pixels, or `None` if it cannot be read."""
     try:
         if file := file_of(source):

@@ -128,13 +128,3 @@ def test_an_unreadable_frame_is_skipped_while_threads_draw(model):
 def test_options_that_do_not_fit_are_refused(model, options, cause):
     with pytest.raises(UsageError, match=cause):
         owseg.predict(Image.new("RGB", (9, 9)), "out", model=model, **options)
-
-
-def test_an_older_run_cannot_turn_into_a_tracked_one(model):
-    owseg.predict(folder("a", [0]), "out", model=model)
-    request = Path("out/.owseg-progress/request.json")
-    content = json.loads(request.read_text())
-    del content["options"]["track"], content["options"]["key_every"]
-    request.write_text(json.dumps(content))
-    with pytest.raises(UsageError, match="`track` was False"):
-        owseg.predict("a", "out", model=model, resume=True, track=True)

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,19 +16,20 @@ from owseg.core.masks import Masks
 from owseg.core.storage.files import remove_partial_files, write_json
 from owseg.core.storage.layout import PROGRESS
 from owseg.core.storage.output import OutputFolder
-from owseg.datasets.media import Source, content_hash, stamp_of
+from owseg.datasets.media import ImageSource, content_hash, stamp_of
 from owseg.formats.records import read_json, reading
 from owseg.inference.model_folder import EXAMPLES
 
 FORMAT_VERSION = 2
+FIELDS = {"scores": float, "categories": str, "track_ids": np.int64}
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class JournalEntry:
     """Where an image's result lies, and which version of the image it is for.
 
     Attributes:
-        number: names its files for the page. A later entry has a higher one.
+        number: the number in the names of its files for the page. It rises with each entry.
         picture: the name of its overlay.
         stamp: the size and times of its file.
         sha256: the hash of its file, or of its pixels if it has none. Version 1 stored no hash.
@@ -45,14 +46,14 @@ class Entry:
     last_track_id: int
     seconds: float | None
 
-    def is_for(self, source: Source) -> bool:
+    def is_for(self, source: ImageSource) -> bool:
         """Return whether this is certainly the image that was segmented."""
         # The stamps of version 1 lack the last number.
         if self.stamp and f"{stamp_of(source)} ".startswith(f"{self.stamp} "):
             return True
         return self.sha256 is not None and self.sha256 == content_hash(source)
 
-    def may_be_for(self, source: Source) -> bool:
+    def may_be_for(self, source: ImageSource) -> bool:
         """As `is_for`, but without a hash a copy of the file can only be told by its size."""
         if self.sha256 or not self.stamp:
             return self.is_for(source)
@@ -64,12 +65,8 @@ class Entry:
             file.seek(self.offset)
             line = json.loads(file.readline())
         masks = Masks(tuple(each.encode() for each in line["counts"]), tuple(line["size"]))
-        objects = Instances.from_masks(masks, scores=np.array(line["scores"], float))
-        if "categories" in line:
-            objects = replace(objects, categories=np.array(line["categories"], str))
-        if "track_ids" in line:
-            objects = replace(objects, track_ids=np.array(line["track_ids"], np.int64))
-        return objects, line["page"]
+        fields = {name: np.array(line[name], kind) for name, kind in FIELDS.items() if name in line}
+        return Instances.from_masks(masks, **fields), line["page"]
 
 
 class Journal:
@@ -108,21 +105,15 @@ class Journal:
 
     def add(self, about: Mapping[str, Any], objects: Instances) -> None:
         """Append a result. `about` holds its `name`, `picture`, `stamp`, `sha256` and `page`."""
-        assert objects.scores is not None
-        line = {
-            **about,
-            "size": objects.masks.size,
-            "counts": [counts.decode() for counts in objects.masks.counts],
-            "scores": objects.scores.tolist(),
-        }
-        if objects.categories is not None:
-            line["categories"] = objects.categories.tolist()
-        if objects.track_ids is not None:
-            line["track_ids"] = objects.track_ids.tolist()
+        counts = [each.decode() for each in objects.masks.counts]
+        line = {**about, "size": objects.masks.size, "counts": counts}
+        for name in FIELDS:
+            if (values := getattr(objects, name)) is not None:
+                line[name] = values.tolist()
         with (self.folder / f"{process_rank()}.jsonl").open("a", encoding="utf-8") as file:
             file.write(json.dumps(line) + "\n")
 
-    def entries(self) -> dict[str, Entry]:
+    def entries(self) -> dict[str, JournalEntry]:
         """Return each image's latest entry by its name, oldest first."""
         entries = []
         for path in self.files():
@@ -130,7 +121,7 @@ class Journal:
                 for offset, line in whole_lines(path):
                     about = (line["page"]["number"], line["picture"], line["stamp"], line["sha256"])
                     last_track_id = max(line.get("track_ids", ()), default=0)
-                    entry = Entry(*about, path, offset, last_track_id, line.get("seconds"))
+                    entry = JournalEntry(*about, path, offset, last_track_id, line.get("seconds"))
                     entries.append((line["name"], entry))
         return dict(sorted(entries, key=lambda each: each[1].number))
 
@@ -146,13 +137,7 @@ class Journal:
 
     def remove(self) -> None:
         remove_partial_files(self.folder)
-        for path in (
-            self._request,
-            self._ids,
-            self.examples,
-            self.folder / "exported",
-            *self.files(),
-        ):
+        for path in (self._request, self._ids, self.examples, *self.files()):
             path.unlink(missing_ok=True)
         with suppress(OSError):
             self.folder.rmdir()

@@ -59,8 +59,6 @@ def merged(earlier: Mapping[str, Any], given: Mapping[str, Any], folder: Path) -
         raise UsageError(f"`every` must be at least 1, not {options.every}.")
     for name in formats:
         output_of(name)
-    if earlier:  # A journal from before tracking existed does not mention it.
-        earlier = {"track": False, **earlier}
     for name in FIXED:
         if name in earlier and earlier[name] != getattr(options, name):
             raise _cannot_resume(folder, name, earlier[name], getattr(options, name))

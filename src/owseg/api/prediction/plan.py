@@ -1,16 +1,15 @@
 """Fitting the photos of one call of `predict` to the results of the calls before it."""
 
 import itertools
-from collections import Counter
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
 from pathlib import Path
 
-from owseg.api.prediction.journal import Entry
+from owseg.api.prediction.journal import JournalEntry
 from owseg.core.errors import UsageError
 from owseg.core.storage.files import relative_path
 from owseg.core.storage.layout import FreeNames, shown_name
-from owseg.datasets.media import Photos, Source, content_hash, file_of, find_source
+from owseg.datasets.media import ImageSource, Photos, content_hash, file_of, find_source
 from owseg.datasets.sequences import sequences
 from owseg.datasets.sources import IN_MEMORY
 
@@ -21,7 +20,7 @@ class Task:
 
     Attributes:
         name: its name in the results.
-        number: names its files for the page.
+        number: the number in the names of its files for the page.
         picture: the name of its overlay.
     """
 
@@ -31,7 +30,7 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Plan:
+class WorkPlan:
     """What a call has to do.
 
     Attributes:
@@ -47,17 +46,17 @@ class Plan:
     tasks: list[Task]
     last_track_id: int
 
-    def sources(self, photos: Photos) -> dict[str, Source]:
+    def sources(self, photos: Photos) -> dict[str, ImageSource]:
         """Return the call's images by their names in the results."""
         return dict(zip(self.names, photos.images.values(), strict=True))
 
 
 def make_plan(
-    photos: Photos, entries: Mapping[str, Entry], earlier_root: Path | None, track: bool
-) -> Plan:
+    photos: Photos, entries: Mapping[str, JournalEntry], earlier_root: Path | None, track: bool
+) -> WorkPlan:
     given_root = photos.root and photos.root.resolve()
     root = _root(photos, entries, earlier_root) or given_root
-    names: dict[str, Source] = {}
+    names: dict[str, ImageSource] = {}
     for name, source in photos.images.items():
         if file_of(source):
             assert given_root
@@ -84,50 +83,37 @@ def make_plan(
             tasks.append(Task(name, next(numbers), entries[name].picture))
     kept = [entry for name, entry in entries.items() if name not in wanted]
     ids = [entry.last_track_id for entry in kept]
-    return Plan(root, list(names), tasks, max(ids, default=0))
+    return WorkPlan(root, list(names), tasks, max(ids, default=0))
 
 
-def _root(photos: Photos, entries: Mapping[str, Entry], earlier: Path | None) -> Path | None:
-    """Return the earlier root, or `None` if there is none or its photos have moved here."""
+def _root(photos: Photos, entries: Mapping[str, JournalEntry], earlier: Path | None) -> Path | None:
+    """Return the folder in which the earlier photos lie now, since it or the output may have moved.
+
+    That is a folder in which a given photo has an earlier one's name and content. While the earlier
+    folder still exists, most of its photos must have moved too.
+    """
     on_disk = {name: entry for name, entry in entries.items() if entry.stamp}
-    if not on_disk:
-        return None
-    if not photos.root or photos.root.resolve() == earlier:
-        return earlier
-    if earlier and all(find_source(earlier, name) for name in on_disk):
-        return earlier
-    shared = [name for name in on_disk if name in photos.images]
-    same = [name for name in shared if on_disk[name].may_be_for(photos.images[name])]
-    if earlier:
-        are_gone = not any(find_source(earlier, name) for name in same)
-        if same and same == shared and are_gone:
-            return None
-        return _moved_root(photos, on_disk, earlier) or earlier
-    if not same:  # A journal of version 1 does not say where its photos lie.
+    if not on_disk or not photos.root:
+        return earlier if on_disk else None
+    gone = {name for name in on_disk if not earlier or not find_source(earlier, name)}
+    needed = len(on_disk) if earlier and earlier.exists() else 0
+    given_root, roots = photos.root.resolve(), set()
+    for name, source in photos.images.items() if gone else ():
+        for root in (given_root / name).parents:
+            own = (given_root / name).relative_to(root).as_posix()
+            if own in gone and root not in roots and on_disk[own].may_be_for(source):
+                roots.add(root)
+                if 2 * sum(bool(find_source(root, each)) for each in gone) > needed:
+                    return root
+    if not earlier:  # A journal of version 1 does not say where its photos lie.
         raise UsageError(
             "The stopped call had other sources. Resume it with those, and then add these."
         )
-    return None
-
-
-def _moved_root(photos: Photos, entries: Mapping[str, Entry], earlier: Path) -> Path | None:
-    """Find the earlier photos' folder among other given ones, once it or the output has moved."""
-    assert photos.root
-    given_root = photos.root.resolve()
-    gone = {name for name in entries if not find_source(earlier, name)}
-    roots = Counter[Path]()
-    for name, source in photos.images.items():
-        path = given_root / name
-        for root in path.parents:
-            own = path.relative_to(root).as_posix()
-            if own in gone and entries[own].is_for(source):
-                roots[root] += 1
-    # A few photos that were moved out of their folder do not take its name along.
-    return next((root for root, n in roots.most_common(1) if 2 * n > len(entries)), None)
+    return earlier
 
 
 def _name_in_memory(
-    image: Source, entries: Mapping[str, Entry], taken: Mapping[str, Source]
+    image: ImageSource, entries: Mapping[str, JournalEntry], taken: Mapping[str, ImageSource]
 ) -> str:
     """Return the name under which these pixels were segmented before, or else a new one."""
     names = (IN_MEMORY.format(number) for number in itertools.count(1))
@@ -140,7 +126,7 @@ def _name_in_memory(
 
 
 def _frames_to_track(
-    names: Iterable[str], outdated: Set[str], entries: Mapping[str, Entry]
+    names: Iterable[str], outdated: Set[str], entries: Mapping[str, JournalEntry]
 ) -> set[str]:
     """Return all frames of each unfinished sequence, since an id depends on every frame before.
 
@@ -149,7 +135,7 @@ def _frames_to_track(
     """
     earlier, wanted = sequences(entries), set()
     for sequence, frames in sequences(names).items():
-        # Numbers that fall show where a second pass over the sequence was stopped.
+        # Frames are numbered as they are done, so a fall means that a second pass was stopped.
         numbers = [entries[name].number for name in frames if name in entries]
         if outdated.isdisjoint(frames) and all(a < b for a, b in itertools.pairwise(numbers)):
             continue

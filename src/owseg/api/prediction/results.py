@@ -9,15 +9,15 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from owseg.api.prediction.journal import Entry, Journal
-from owseg.api.prediction.plan import Plan
+from owseg.api.prediction.journal import Journal
+from owseg.api.prediction.plan import WorkPlan
 from owseg.api.prediction.segmenting import frame_files
 from owseg.core.images import read_image
 from owseg.core.progress import log
 from owseg.core.sample import FramePosition
 from owseg.core.storage.layout import FRAMES, OVERLAYS, PAGE_FILES, VIDEOS, FreeNames, shown_name
 from owseg.core.storage.output import OutputFolder
-from owseg.datasets.media import Photos, Source, file_of, find_source
+from owseg.datasets.media import ImageSource, Photos, file_of, find_source
 from owseg.datasets.sequences import in_natural_order, sequences
 from owseg.datasets.video import Frame, write_video
 from owseg.formats.writers import COCO, Exporter
@@ -27,10 +27,12 @@ from owseg.viewer.page import save_files, write_page
 COCO_NAME = re.compile(r"\d{12}", re.ASCII)
 
 
-class Results:
+class ResultWriter:
     """The images that the journal holds, in the order of their ids."""
 
-    def __init__(self, output: OutputFolder, journal: Journal, photos: Photos, plan: Plan) -> None:
+    def __init__(
+        self, output: OutputFolder, journal: Journal, photos: Photos, plan: WorkPlan
+    ) -> None:
         self._output, self._journal, self._photos, self._plan = output, journal, photos, plan
         self._given, entries = plan.sources(photos), journal.entries()
         self._numbers = {entry.number for entry in entries.values()}
@@ -39,7 +41,6 @@ class Results:
         self._ids = _with_new_ids(self._earlier_ids, [n for n in order if n in entries], order)
         self._entries = {name: entries[name] for name in self._ids if name in entries}
         self._sources = {name: self._find(name) for name in self._entries}
-        self._lost: list[str] = []
         self._set_aside_changed_photos()
 
     def write(self, formats: Sequence[str], export: Export, failures: list[str]) -> tuple[int, int]:
@@ -62,7 +63,7 @@ class Results:
                     objects = replace(objects, categories=np.full(len(objects), export.labels[0]))
                 photo = None
                 if list(formats) != [COCO]:
-                    photo = frames.get(name) or self._photo(name, entry)
+                    photo = frames.get(name) or self._photo(name)
                 exporter.add(
                     Picture(number, str(number), name, objects, photo, frame=positions.get(name))
                 )
@@ -72,9 +73,12 @@ class Results:
             title = export.info["description"]
             write_page(staging, title, ["predictions"], pages, failures, self._photos.root)
         exporter.log_losses(with_scores=False)  # instances.json has them.
-        if self._lost:
+        lost = [
+            name for name in self._entries if name not in frames and self._sources[name] is None
+        ]
+        if lost and list(formats) != [COCO]:
             log.warning(
-                f"{len(self._lost)} earlier photos, such as {self._lost[0]}, are gone. "
+                f"{len(lost)} earlier photos, such as {lost[0]}, are gone. "
                 "Their masks are written, but no format gets a new copy of them."
             )
         return exporter.images, exporter.objects
@@ -106,16 +110,15 @@ class Results:
                     positions[name] = FramePosition(video, number)
         return positions
 
-    def _find(self, name: str) -> Source | None:
+    def _find(self, name: str) -> ImageSource | None:
         if name in self._given or not self._plan.root:
             return self._given.get(name)
         return find_source(self._plan.root, name)
 
     def _set_aside_changed_photos(self) -> None:
-        """Never copy a file that now holds another photo beside the earlier one's masks.
+        """Treat a photo whose file has changed as gone, so that it is not copied beside old masks.
 
-        If it was given, it could not be segmented again, and its result goes. Otherwise the
-        result stays, as that of a photo which is gone.
+        If this call was given that file, segmenting it has failed, and the old masks are dropped.
         """
         changed = [
             name
@@ -132,14 +135,9 @@ class Results:
                 "segmented, and have no new masks. Give them again with `resume=True`."
             )
 
-    def _photo(self, name: str, entry: Entry) -> Path | Image.Image | None:
+    def _photo(self, name: str) -> Path | Image.Image | None:
         source = self._sources[name]
-        if source is None:  # The photo is gone, but a format may hold a copy of it.
-            copy = self._output.find(entry.sha256) if entry.sha256 else None
-            if not copy:
-                self._lost.append(name)
-            return copy
-        if isinstance(source, Path):
+        if source is None or isinstance(source, Path):
             return source
         return read_image(self._photos.decoded(source), tell=None)
 
@@ -175,7 +173,7 @@ def _with_new_ids(
 ) -> dict[str, int]:
     """Keep the ids that were exported before, and number the other finished images after them.
 
-    If all `names` are those of COCO's photos, they state the ids that its server wants back.
+    If all `names` are like COCO's 000000000139.jpg, their numbers are the ids, as in COCO.
     """
     new = [name for name in finished if name not in ids]
     stated = {name: int(stem) for name in names if COCO_NAME.fullmatch(stem := Path(name).stem)}

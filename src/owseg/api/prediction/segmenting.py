@@ -16,7 +16,7 @@ from PIL import Image
 
 from owseg.api.prediction.journal import Journal
 from owseg.api.prediction.options import Options
-from owseg.api.prediction.plan import Plan, Task
+from owseg.api.prediction.plan import Task, WorkPlan
 from owseg.core.distributed import process_rank, shard, world_size
 from owseg.core.errors import OwsegError
 from owseg.core.images import ImageLike, read_image
@@ -26,7 +26,7 @@ from owseg.core.parallel import in_threads
 from owseg.core.progress import log, track
 from owseg.core.storage.layout import FRAMES, MARKER
 from owseg.core.storage.output import OutputFolder
-from owseg.datasets.media import Photos, Source, content_hash, stamp_of
+from owseg.datasets.media import ImageSource, Photos, content_hash, stamp_of
 from owseg.datasets.sequences import sequence_of
 from owseg.datasets.video import Frame
 from owseg.model import Model
@@ -45,7 +45,7 @@ FRAME_QUALITY = 95
 
 
 @dataclass(frozen=True)
-class Result:
+class Segmented:
     """An image's objects, its line of the journal without them, and its pictures by file name."""
 
     objects: Instances
@@ -59,16 +59,16 @@ TrackedFrame = tuple[Task, Version, Image.Image, Instances] | OwsegError
 
 
 class Segmenter:
-    """Does this rank's shard of a plan.
+    """Segments this rank's share of a plan's images.
 
     Attributes:
         failures: a message for each image that could not be read, by its name.
     """
 
-    def __init__(self, model: Model, options: Options, photos: Photos, plan: Plan) -> None:
+    def __init__(self, model: Model, options: Options, photos: Photos, plan: WorkPlan) -> None:
         self._options, self._photos = options, photos
         self._last_track_id = plan.last_track_id
-        self._sources: Mapping[str, Source] = plan.sources(photos)
+        self._sources: Mapping[str, ImageSource] = plan.sources(photos)
         if options.track:
             self._tasks: Sequence[Task] = list(chain.from_iterable(shard(_sequences(plan.tasks))))
             self._model, self._workers = model, min(model.threads, MOST_WORKERS)
@@ -95,7 +95,7 @@ class Segmenter:
                 if done % PHOTOS_BETWEEN_TRIMS == 0:
                     trim_heap()
 
-    def _results(self) -> Generator[list[Result | OwsegError], None, None]:
+    def _results(self) -> Generator[list[Segmented | OwsegError], None, None]:
         if self._options.track:
             return in_threads(self._draw_tracked, self._tracked(), self._workers)
         return in_threads(self._process, self._batches(), self._workers)
@@ -122,7 +122,7 @@ class Segmenter:
                 self._last_track_id = int(ids.max(initial=self._last_track_id))
                 yield task, version, photo, replace(objects, track_ids=ids)
 
-    def _draw_tracked(self, frame: TrackedFrame) -> list[Result | OwsegError]:
+    def _draw_tracked(self, frame: TrackedFrame) -> list[Segmented | OwsegError]:
         return [frame if isinstance(frame, OwsegError) else self._drawn(*frame)]
 
     def _batches(self) -> Iterator[list[Input]]:
@@ -136,8 +136,8 @@ class Segmenter:
         except OwsegError as error:
             return error
 
-    def _process(self, batch: Sequence[Input]) -> list[Result | OwsegError]:
-        # Versions are taken first: a file that changes meanwhile is then done again on resuming.
+    def _process(self, batch: Sequence[Input]) -> list[Segmented | OwsegError]:
+        # Files are hashed before they are read, so one that changes meanwhile is done on resuming.
         versions = [self._version(task) for task, _ in batch]
         photos = [_read(image) for _, image in batch]
         with self._network:
@@ -173,7 +173,7 @@ class Segmenter:
         photo: Image.Image,
         objects: Instances,
         stages: Panels | None = None,
-    ) -> Result:
+    ) -> Segmented:
         if self._options.label is not None:  # It takes the place of the model's names.
             objects = replace(objects, categories=None)
         files, page = draw_pictures(task.number, task.picture, photo, objects, stages)
@@ -186,7 +186,7 @@ class Segmenter:
         if isinstance(source := self._sources[task.name], Frame):
             about["seconds"] = source.seconds
             files |= frame_files(task.picture, photo)
-        return Result(objects, about, files)
+        return Segmented(objects, about, files)
 
 
 def frame_files(name: str, frame: Image.Image) -> dict[str, bytes]:

@@ -18,7 +18,7 @@ from owseg.formats.source import Source
 FRAME_FOLDERS = ("uvo_videos_sparse_frames", "uvo_videos_dense_frames")
 """Where UVO's own script extracts the frames to."""
 
-Video = tuple[list[tuple[str, ...]], Size]
+ListedVideo = tuple[list[tuple[str, ...]], Size]
 """The names of each frame, and the frames' size."""
 
 Shape = tuple[Annotation, Any]
@@ -51,7 +51,7 @@ def _is_videos(content: Any) -> bool:
 def _read_videos(path: Path, content: dict[str, Any]) -> Listing:
     folders = [path.with_suffix("") / "JPEGImages", path.parent / "JPEGImages"]
     listing = Listing("uvo-video", path, [*usual_folders(path, content), *folders])
-    videos: dict[str, Video] = {}
+    videos: dict[str, ListedVideo] = {}
     for position, video in enumerate(content["videos"]):
         with listing.problems.reading(path, f"videos[{position}]"):
             frames = [stated_names(name) for name in video["file_names"]]
@@ -70,7 +70,7 @@ def _read_videos(path: Path, content: dict[str, Any]) -> Listing:
 
 
 def _shapes_by_frame(
-    content: dict[str, Any], videos: dict[str, Video], listing: Listing
+    content: dict[str, Any], videos: dict[str, ListedVideo], listing: Listing
 ) -> dict[tuple[str, int], list[Shape]]:
     labels = listing.set_classes(category_names(content, listing.source))
     shapes: dict[tuple[str, int], list[Shape]] = defaultdict(list)
