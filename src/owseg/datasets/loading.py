@@ -200,15 +200,15 @@ def _without(samples: list[Sample], other: Dataset, listing: Listing) -> list[Sa
     """Drop each object that overlaps one of `other` by half (UDOS, section 4.2)."""
     by_name, kept, shared = SamplesByName(other.samples), [], 0
     for sample in samples:
-        twins = by_name.matching(sample.names[-1]) if sample.names else []
-        if len(twins) > 1:
-            twins = by_name.matching(sample.names[0])
+        matches = by_name.matching(sample.names[-1]) if sample.names else []
+        if len(matches) > 1:
+            matches = by_name.matching(sample.names[0])
         objects = sample.objects
-        for twin in twins:
-            with listing.problems.reading(other.source, f"image {twin.names[0]}"):
-                iou = objects.masks.iou(twin.objects.masks[~twin.objects.is_crowd])
+        for match in matches:
+            with listing.problems.reading(other.source, f"image {match.names[0]}"):
+                iou = objects.masks.iou(match.objects.masks[~match.objects.is_crowd])
                 objects = objects[iou.max(axis=1, initial=0) <= SAME_OBJECT_IOU]
-        shared += bool(twins)
+        shared += bool(matches)
         kept.append(replace(sample, objects=objects))
     if not shared:
         raise InputError(f"{other.source} has none of the images of {listing.source}.")

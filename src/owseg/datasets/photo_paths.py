@@ -2,22 +2,20 @@
 
 import hashlib
 import os
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
-from unicodedata import normalize
-from urllib.parse import unquote
 
 from owseg.core.errors import InputError
 from owseg.core.images import SUFFIXES
 from owseg.core.sample import Sample
 from owseg.core.storage.files import replacing
-from owseg.formats.listing import tails
+from owseg.formats.listing import absolute, folded, tails
+from owseg.formats.tools.label_studio_addresses import names_for, path_of
 
 
-class Found(NamedTuple):
+class FoundPhoto(NamedTuple):
     """A photo, by its name as it is spelled on disk."""
 
     name: str
@@ -32,7 +30,9 @@ class PhotoFinder:
         self._any_suffix = any_suffix
         self._listed: dict[Path, dict[str, list[Path]]] = {}
 
-    def find(self, names: Sequence[str], folders: Sequence[Path], besides: Path) -> Found | None:
+    def find(
+        self, names: Sequence[str], folders: Sequence[Path], besides: Path
+    ) -> FoundPhoto | None:
         """Find a photo by its names, or by the end of a path whose folder is not on this machine.
 
         Args:
@@ -45,14 +45,18 @@ class PhotoFinder:
         stated = PurePosixPath(names[0]).parent
         if stated.parts and any(os.path.isdir(folder / stated) for folder in folders):  # noqa: PTH112
             return None
-        found = self._find(_shortened(names[0]), folders, besides)
+        ends = [*tails(names[0]), *names_for(path_of(names[0]), has_namesake=False)]
+        ends = [end for end in dict.fromkeys(ends) if not end.startswith(("/", "../"))]
+        found = self._find(ends, folders, besides)
         return found._replace(is_shortened=True) if found else None
 
-    def _find(self, names: Sequence[str], folders: Sequence[Path], besides: Path) -> Found | None:
+    def _find(
+        self, names: Sequence[str], folders: Sequence[Path], besides: Path
+    ) -> FoundPhoto | None:
         places = [(folder, name) for folder in folders for name in names]
         for folder, name in () if self._any_suffix else places:
             if os.path.isfile(folder / name):  # noqa: PTH113  (It takes any name, however long.)
-                return Found(name, folder / name)
+                return FoundPhoto(name, folder / name)
         for folder, name in places:
             files = [
                 file
@@ -63,7 +67,9 @@ class PhotoFinder:
             if len(files := same_stem or files) > 1:
                 raise ValueError(f"its photo may be {files[0]} or {files[1]}. Remove one")
             if files:
-                return Found("/".join(files[0].parts[-len(PurePosixPath(name).parts) :]), files[0])
+                return FoundPhoto(
+                    "/".join(files[0].parts[-len(PurePosixPath(name).parts) :]), files[0]
+                )
         return None
 
     def _spelled_like(self, folder: Path, name: str) -> list[Path]:
@@ -76,14 +82,14 @@ class PhotoFinder:
                 for each in (
                     [here / part]
                     if part in ("..", "/")
-                    else self._children(here).get(_key(part), [])
+                    else self._children(here).get(folded(part), [])
                 )
             ]
         key = f"{PurePosixPath(last).stem}/" if self._any_suffix else last
         return [
             file
             for here in folders
-            for file in self._children(here).get(_key(key), [])
+            for file in self._children(here).get(folded(key), [])
             if file.is_file() or (self._any_suffix and not file.exists())  # A broken link is named.
         ]
 
@@ -92,24 +98,10 @@ class PhotoFinder:
         if folder not in self._listed:
             index = self._listed[folder] = defaultdict(list)
             for child in sorted(folder.glob("*")):
-                index[_key(child.name)].append(child)
+                index[folded(child.name)].append(child)
                 if child.suffix.lower() in SUFFIXES:
-                    index[_key(f"{child.stem}/")].append(child)
+                    index[folded(f"{child.stem}/")].append(child)
         return self._listed[folder]
-
-
-def _key(name: str) -> str:
-    """macOS stores an accented letter as two characters, and other systems as one."""
-    return normalize("NFC", name).casefold()
-
-
-def _shortened(name: str) -> list[str]:
-    """List the ends of a storage path or an address."""
-    ends = [*tails(name), *tails(unquote(name).replace("?d=", "").partition("?")[0])]
-    # Label Studio puts eight hex digits in front of an upload's name.
-    if uploaded := re.fullmatch(r".*upload/\d+/[0-9a-f]{8}-([^/]+)", name):
-        ends.append(uploaded[1])
-    return [end for end in dict.fromkeys(ends) if not end.startswith(("/", "../"))]
 
 
 def unpacked_folder() -> Path:
@@ -157,7 +149,7 @@ class SamplesByName:
 
 def output_names(samples: Sequence[Sample]) -> tuple[list[str], Path | None]:
     """Return a relative name for each sample, and the folder that they all start from, if any."""
-    paths = [Path(os.path.abspath(sample.path)) for sample in samples if sample.path]  # noqa: PTH100
+    paths = [absolute(sample.path) for sample in samples if sample.path]
     # Two Windows drives share no folder, nor do a dataset and the cache of its embedded photos.
     cache = unpacked_folder()
     homes = {(path.anchor, path.is_relative_to(cache)) for path in paths}

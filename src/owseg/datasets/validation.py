@@ -113,7 +113,7 @@ def _check_found(cases: list[Case], listing: Listing) -> None:
         if owner.record != case.record or (listing.any_suffix and file != other):
             cause = f"its photo, {case.path}, is also taken for {owner.entry.names[0]} of {other}"
             case.problems.error(file, case.record, cause)
-            if owner.is_shortened and not owner.problems:  # Its claim is no better.
+            if owner.is_shortened and not owner.problems:  # The first match is just as doubtful.
                 owner.problems.error(other, owner.record, f"{case.path} may be another's photo")
         elif file != other:
             case.problems.warn(file, case.record, f"its photo is also annotated in {other}")

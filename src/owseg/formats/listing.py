@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from unicodedata import normalize
 
 from owseg.core.sample import FramePosition
 from owseg.core.types import Size
@@ -100,10 +101,20 @@ class Listing:
         return labels
 
 
+def absolute(path: Path) -> Path:
+    """Make a path absolute without following links, since a folder such as images/ is often one."""
+    return Path(os.path.abspath(path))  # noqa: PTH100
+
+
+def folded(name: str) -> str:
+    """Return a key that ignores letter case, and how macOS stores an accented letter."""
+    return normalize("NFC", name).casefold()
+
+
 def above(path: Path, count: int) -> list[Path]:
     """Return a folder and the `count` that hold it, in absolute form."""
-    absolute = Path(os.path.abspath(path))  # noqa: PTH100  (A link keeps its place.)
-    return [absolute, *absolute.parents][: count + 1]
+    path = absolute(path)
+    return [path, *path.parents][: count + 1]
 
 
 def tails(name: str) -> tuple[str, ...]:

@@ -17,7 +17,7 @@ from owseg.formats.benchmarks.voc import read_voc
 from owseg.formats.coco.dataset import Packed, is_dataset, read_coco
 from owseg.formats.coco.panoptic import read_panoptic
 from owseg.formats.coco.uvo import read_uvo
-from owseg.formats.listing import Listing, above, split_folders, split_named
+from owseg.formats.listing import Listing, above, absolute, split_folders, split_named
 from owseg.formats.project import read_project
 from owseg.formats.records import Problems
 from owseg.formats.source import Source
@@ -114,7 +114,7 @@ def list_dataset(path: Path, images: Path | None = None) -> Listing:
 
 
 def _report_broken_links(folder: Path, listing: Listing) -> None:
-    """A split or a list of classes would otherwise be missing without a word."""
+    """Report broken links, by which a split or a list of classes would silently be missing."""
     reported = {problem.file for problem in listing.problems}
     for each in (*folder.glob("[!.]*"), *folder.glob("[!.]*/[tvTV]*")):
         if each.suffix.lower() not in SUFFIXES and str(each) not in reported:
@@ -126,7 +126,7 @@ def _report_broken_links(folder: Path, listing: Listing) -> None:
 
 
 def _read(source: Source) -> Listing | None:
-    """Try each reader. What lies in a subfolder of predictions counts only if nothing else does."""
+    """Try each reader. A subfolder of predictions is read only if there is no other dataset."""
     fallback = None
     for listing in filter(None, (read(source) for read in READERS.values())):
         own = [each for each in listing.entries if not _is_among_predictions(each.file, source)]
@@ -143,7 +143,7 @@ def _read(source: Source) -> Listing | None:
 def _is_among_predictions(file: Path, source: Source) -> bool:
     if not source.is_folder or not PREDICTION_FOLDER.search(f"/{file.as_posix()}"):
         return False
-    path, folder = above(file, 0)[0], above(source.path, 0)[0]
+    path, folder = absolute(file), absolute(source.path)
     inside = path.relative_to(folder).as_posix() if path.is_relative_to(folder) else ""
     return bool(PREDICTION_FOLDER.search(f"/{inside}"))
 
@@ -156,14 +156,15 @@ def _from_folder(source: Source) -> Listing | None:
     files, predictions = _annotation_files([folder], source.images, broken)
     if len(files) == 1 and not broken:
         return files[0]
-    # With `images`, any folder of pictures passes for id maps, but not one with annotation files.
+    # `images` makes any folder of pictures count as id maps, so it is not passed on if there are
+    # annotation files.
     whole = _read(Source(folder) if files or predictions or broken else source)
     if whole and whole.format != "id-maps" and not (files and _is_predicted(whole)):
         return _labelme_behind(whole, source) or whole
     if not files:
         files, more = _annotation_files(split_folders(folder), source.images, broken)
         predictions += more
-    # Annotation files say more than maps do, and in COCO panoptic they say what the maps mean.
+    # Annotation files outrank id maps, since COCO panoptic's PNGs look like id maps.
     if whole and not files:
         return whole
     if broken and not files:
@@ -185,7 +186,7 @@ def _labelme_behind(listing: Listing, source: Source) -> Listing | None:
     """Return a folder's own LabelMe files, if `listing` is a converter's copy in a subfolder."""
     if listing.format not in ("yolo", "voc") or not listing.entries:
         return None
-    folder, parents = above(source.path, 0)[0], above(listing.entries[0].file, 99)
+    folder, parents = absolute(source.path), above(listing.entries[0].file, 99)
     subfolder = next((each for each in parents if each.parent == folder), None)
     if not subfolder or split_named(subfolder.name):
         return None

@@ -167,7 +167,7 @@ def is_set(flag: Any) -> bool:
     return str(flag).strip().lower() not in ("none", "false", "0", "0.0", "")
 
 
-def class_name(value: Any) -> str:
+def stated_class(value: Any) -> str:
     """Read a class's name. Without one, the object is unnamed."""
     return "" if value is None else str(value)
 

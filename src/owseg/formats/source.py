@@ -55,7 +55,7 @@ class Source:
 
     @cached_property
     def _json_files(self) -> list[Path]:
-        """People correct a batch of our LabelMe files, and then move it into their dataset."""
+        """List the JSON files, also in a labelme/ folder of ours that a user has moved here."""
         files = files_under(self.path, with_moved=True)
         return [file for file in files if file.suffix.lower() == ".json"]
 

@@ -10,7 +10,7 @@ from owseg.core.types import Size
 from owseg.formats.annotations import Annotation
 from owseg.formats.label_maps import read_labels
 from owseg.formats.listing import Entry, Listing, split_of, tails
-from owseg.formats.records import Problems, class_name, id_text, image_size, read_bytes
+from owseg.formats.records import Problems, id_text, image_size, read_bytes, stated_class
 from owseg.formats.source import Source
 
 VISIBLE = 255
@@ -32,11 +32,12 @@ def read_ade20k(source: Source) -> Listing | None:
             relative = file.relative_to(folder)
             names = tails(relative.with_name(content["filename"]).as_posix())
             objects = [
-                (class_name(each["name"]), str(each["instance_mask"])) for each in content["object"]
+                (stated_class(each["name"]), str(each["instance_mask"]))
+                for each in content["object"]
             ]
             for each in content["object"]:
                 if each.get("name_ndx") is not None:
-                    class_ids.setdefault(class_name(each["name"]), int(id_text(each["name_ndx"])))
+                    class_ids.setdefault(stated_class(each["name"]), int(id_text(each["name_ndx"])))
             size, load = image_size(*content["imsize"][:2]), partial(_load, file, objects)
             listing.entries.append(Entry(names[0], names, size, file, load, split_of(relative)))
     if len(set(class_ids.values())) == len(class_ids):

@@ -6,7 +6,7 @@ from pathlib import Path
 from owseg.core.types import Size
 from owseg.formats.annotations import Annotation
 from owseg.formats.label_maps import add_map, read_labels, regions
-from owseg.formats.listing import Listing, above, split_of, tails
+from owseg.formats.listing import Listing, above, absolute, split_of, tails
 from owseg.formats.records import Problems
 from owseg.formats.source import Source
 
@@ -35,7 +35,7 @@ def read_cityscapes(source: Source) -> Listing | None:
     listing = Listing("cityscapes", folder, folders)
     listing.set_classes({str(value): name for value, name in sorted(CLASSES.items())})
     for file in maps:
-        name = "/".join(above(file, 0)[0].parts[-3:]).removesuffix(ENDING) + "_leftImg8bit.png"
+        name = "/".join(absolute(file).parts[-3:]).removesuffix(ENDING) + "_leftImg8bit.png"
         add_map(listing, file, tails(name), partial(_load, file), split_of(Path(name)))
     return listing
 

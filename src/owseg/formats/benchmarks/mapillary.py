@@ -7,7 +7,7 @@ from typing import NamedTuple
 from owseg.core.types import Size
 from owseg.formats.annotations import Annotation
 from owseg.formats.label_maps import add_map, read_labels, regions
-from owseg.formats.listing import Listing, above, split_named, tails
+from owseg.formats.listing import Listing, above, absolute, split_named, tails
 from owseg.formats.records import Problems, is_set, read_json, reading
 from owseg.formats.source import Source
 
@@ -15,14 +15,14 @@ VERSIONS = ("v1.2", "v2.0")
 """The first has the 37 classes of objects that the papers use."""
 
 
-class Label(NamedTuple):
+class MapillaryLabel(NamedTuple):
     name: str
     has_instances: bool
     is_evaluated: bool
 
 
 def read_mapillary(source: Source) -> Listing | None:
-    pngs = (above(file, 0)[0] for file in source.files if file.suffix == ".png")
+    pngs = (absolute(file) for file in source.files if file.suffix == ".png")
     maps = [file for file in pngs if file.parent.name == "instances"]
     versions = [each for each in VERSIONS if any(file.parts[-3] == each for file in maps)]
     maps = [file for file in maps if not versions or file.parts[-3] == versions[0]]
@@ -40,7 +40,7 @@ def read_mapillary(source: Source) -> Listing | None:
         kinds = {str(i): kind for i, kind in enumerate(content["labels"], start=1)}
         names = listing.set_classes({i: str(kind["name"]) for i, kind in kinds.items()})
         labels = [
-            Label(names[i], is_set(kind["instances"]), is_set(kind.get("evaluate", True)))
+            MapillaryLabel(names[i], is_set(kind["instances"]), is_set(kind.get("evaluate", True)))
             for i, kind in kinds.items()
         ]
     if len(versions) > 1:
@@ -54,7 +54,9 @@ def read_mapillary(source: Source) -> Listing | None:
     return listing
 
 
-def _load(file: Path, labels: list[Label], size: Size, problems: Problems) -> list[Annotation]:
+def _load(
+    file: Path, labels: list[MapillaryLabel], size: Size, problems: Problems
+) -> list[Annotation]:
     """A pixel's value is its label times 256, plus a count. A group is a crowd."""
     values = read_labels(file, size)
     if values.max() // 256 >= len(labels):

@@ -18,7 +18,7 @@ from owseg.core.storage.walk import files_under
 from owseg.core.types import Size
 from owseg.formats.annotations import Annotation
 from owseg.formats.label_maps import read_labels
-from owseg.formats.listing import Entry, Listing, above, split_named, split_of
+from owseg.formats.listing import Entry, Listing, above, absolute, split_named, split_of
 from owseg.formats.records import Problems, read_start, read_text
 from owseg.formats.source import Source
 
@@ -40,7 +40,7 @@ def read_open_images(source: Source) -> Listing | None:
         return _read(source.path, tables, source.files) if tables else None
     if not _is_mask_table(source.path):
         return None
-    here, higher = above(source.folder, 0)[0], above(source.folder, 1)[-1]
+    here, higher = absolute(source.folder), above(source.folder, 1)[-1]
     root = higher if here.name in HOLDERS else here
     return _read(root, [source.path], files_under(root))
 

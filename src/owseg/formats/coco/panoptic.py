@@ -10,7 +10,7 @@ from owseg.core.types import Size
 from owseg.formats.annotations import Annotation
 from owseg.formats.coco.dataset import category_names, is_dataset, read_images, usual_folders
 from owseg.formats.label_maps import read_labels, regions
-from owseg.formats.listing import Entry, Listing, above, stated_names
+from owseg.formats.listing import Entry, Listing, above, absolute, stated_names
 from owseg.formats.records import Problems, id_text, is_set, optional_score
 from owseg.formats.source import Source
 
@@ -29,7 +29,7 @@ class Segment(NamedTuple):
 def read_panoptic(source: Source) -> Listing | None:
     """Read the things of a JSON file, or of the file beside a folder of its PNGs."""
     if source.is_folder:
-        file = Path(f"{above(source.path, 0)[0]}.json")
+        file = Path(f"{absolute(source.path)}.json")
         has_maps = file.is_file() and any(each.suffix == ".png" for each in source.files)
         return read_panoptic(Source(file)) if has_maps and MAP_FOLDER.search(file.name) else None
     first = source.json["annotations"][:1] if is_dataset(source.json) else []

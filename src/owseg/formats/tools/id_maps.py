@@ -17,7 +17,7 @@ from owseg.core.storage.walk import files_under
 from owseg.core.types import Size
 from owseg.formats.annotations import Annotation
 from owseg.formats.label_maps import add_map, as_labels, read_values, regions
-from owseg.formats.listing import Listing, above, split_folders, split_of
+from owseg.formats.listing import Listing, absolute, split_folders, split_of
 from owseg.formats.records import Problems
 from owseg.formats.source import Source
 from owseg.formats.writing import Export, NameIndex, Picture, placed
@@ -34,7 +34,7 @@ def read_id_maps(source: Source) -> Listing | None:
     """Read masks/, or a folder like it, that has images/ beside it or named by the user."""
     if not source.is_folder:
         return None
-    folder = above(source.path, 0)[0]
+    folder = absolute(source.path)
     if folder.name in HOMES and (folder.parent / "images").is_dir():
         return _read(folder, folder.parent, [folder])
     if homes := _homes([folder]) or _homes(split_folders(folder)):

@@ -157,7 +157,7 @@ def _key_of(tag: str, keys: list[str]) -> str:
 
 
 def _add_entries(listing: Listing, tasks: list[_Task], is_annotated: bool) -> None:
-    # A key that nobody drew on, such as a thumbnail's, names no photo of the dataset.
+    # Only the keys that have regions hold the dataset's photos. Others may be thumbnails.
     drawn_on = {key for task in tasks for key, _ in task.results}
     paths = {path for task in tasks for each in task.photos.values() for path in each}
     uploads = Counter(map(original_name, paths))

@@ -18,7 +18,7 @@ def photos_in(data: dict[str, Any]) -> dict[str, list[str]]:
     found = {}
     for key, value in data.items():
         addresses = value if isinstance(value, list) else [value]
-        paths = [_path_of(each) if isinstance(each, str) else "" for each in addresses]
+        paths = [path_of(each) if isinstance(each, str) else "" for each in addresses]
         if key != "file_name" and paths and all(map(_is_photo, paths)):
             found[key] = paths
     if not found and isinstance(data.get("file_name"), str):
@@ -35,7 +35,7 @@ def names_for(path: str, has_namesake: bool) -> tuple[str, ...]:
     """Return the names to look for a photo under.
 
     Args:
-        has_namesake: whether another upload had the same name, which then tells nothing.
+        has_namesake: whether another upload had the same original name, which is then not used.
     """
     original = "" if has_namesake else original_name(path)
     names = (original, *tails(path), original.replace("_", " "))
@@ -46,10 +46,11 @@ def _is_photo(path: str) -> bool:
     return PurePosixPath(path).suffix.lower() in SUFFIXES
 
 
-def _path_of(address: str) -> str:
+def path_of(address: str) -> str:
+    """Return the path within an upload, a local file's address, a URL or a cloud storage key."""
     if match := re.search(r"[?&]fileuri=([^&]+)", address):
         # The server's proxy for cloud storage holds the real address in base64.
-        return _path_of(base64.urlsafe_b64decode(unquote(match[1]) + "==").decode())
+        return path_of(base64.urlsafe_b64decode(unquote(match[1]) + "==").decode())
     if match := re.search(r"[?&](?:d|filepath)=(.+)", address):
         path = unquote(match[1])
     elif re.match(r"https?://[^[]|/data/", address):

@@ -30,11 +30,11 @@ from owseg.formats.listing import Entry, Listing, split_named, split_of, stated_
 from owseg.formats.polygons import pieces
 from owseg.formats.records import (
     Problems,
-    class_name,
     id_text,
     image_size,
     optional_score,
     read_json,
+    stated_class,
 )
 from owseg.formats.source import Source, contents_that_fit
 from owseg.formats.writing import Export, Picture, placed
@@ -72,9 +72,9 @@ def _entry(file: Path, content: dict[str, Any], folder: Path) -> Entry:
     stated = stated_names(content.get("imagePath") or f"{file.stem}.png")
     name = PurePosixPath(stated[0])
     beside = [(relative.parent / each).as_posix() for each in (*stated, name.name)]
-    # Renaming a photo and its file leaves the old name inside.
-    twin = relative.with_suffix(name.suffix).as_posix()
-    names = [twin, *beside] if (folder / twin).is_file() else [*beside, twin]
+    # A user who renames a photo and its JSON file leaves the old name in `imagePath`.
+    same_stem = relative.with_suffix(name.suffix).as_posix()
+    names = [same_stem, *beside] if (folder / same_stem).is_file() else [*beside, same_stem]
     sides = content.get("imageHeight"), content.get("imageWidth")
     return Entry(
         relative.with_suffix("").as_posix(),
@@ -123,7 +123,7 @@ def _annotation(shape: dict[str, Any], kind: str, where: str, size: Size) -> Ann
     box = None if counts else box_around(shape["points"])
     score, track_id = optional_score(shape.get("score")), read_track_id(shape.get("track_id"))
     return Annotation(
-        counts, class_name(label), where, box, is_crowd, score=score, track_id=track_id
+        counts, stated_class(label), where, box, is_crowd, score=score, track_id=track_id
     )
 
 

@@ -6,10 +6,10 @@ from functools import partial
 from pathlib import Path
 
 from owseg.core.errors import InputError
-from owseg.formats.listing import Entry, Listing, split_named, split_of, tails
+from owseg.formats.listing import Entry, Listing, absolute, split_named, split_of, tails
 from owseg.formats.tools.yolo_config import MOST_CLASSES, Config, read_config, read_names
 from owseg.formats.tools.yolo_rows import load_rows, rows_in, survey
-from owseg.formats.tools.yolo_splits import CLASS_LISTS, Description, Files, absolute, describe
+from owseg.formats.tools.yolo_splits import CLASS_LISTS, Description, Files, describe
 
 USUAL_CONFIGS = ("data.yaml", "data.yml", "dataset.yaml", "dataset.yml")
 UNUSED = "unused-{}"
@@ -65,7 +65,7 @@ def _describe(config: Config, known: Files | None = None) -> Description:
     home = absolute(config.file.parent)
     roots = [absolute(home / config.path), home]
     if known and known.root == home and not roots[0].is_relative_to(home):
-        roots.reverse()  # The folder was named, and may be a copy of the one that the path names.
+        roots.reverse()  # The user's folder may be a copy of the one that `path` leads to.
     if config.path.strip("./"):
         # It may also start from the project's folder, if the config lies in a subfolder of that.
         roots.append(absolute(home.parent / config.path))
@@ -179,7 +179,7 @@ def _choose(
 ) -> dict[Path, str]:
     """Return the split of each photo to read, and note those that are left out."""
     usual = _unlisted(files) if part is None else part
-    # Folders such as test/ tell a split, unless the config has its own word on that split.
+    # A folder such as test/ gives its photos a split, unless the config defines that split.
     by_folder = {photo: split_of(photo.relative_to(files.root)) for photo in usual}
     if part is not None or not stated:
         own = split_named(files.root.name) if part is not None else ""

@@ -19,6 +19,7 @@ from pathlib import Path
 import numpy as np
 
 from owseg.core.errors import InputError
+from owseg.core.instances import UNTRACKED
 from owseg.core.types import Size
 from owseg.formats.annotations import Annotation, box_around, from_polygons
 from owseg.formats.records import Problems, number, read_text
@@ -31,8 +32,6 @@ FEWEST_TURNED_BOXES = 10
 FEWEST_FRAMES = 5
 FEWEST_KEYPOINTS = 4
 FEWEST_CONFIDENCES = 17
-UNTRACKED = -1
-"""The id that trackers give to an object which is in no track yet."""
 
 
 @dataclass(frozen=True)
@@ -170,12 +169,12 @@ def _are_tracked(rows: list[list[float]]) -> bool | None:
     rows = [row for row in rows if len(row) >= 5]
     if not all(row[-1].is_integer() for row in rows):
         return False
-    # A lone object has the id 1 in every frame, whereas few outlines end at the image's foot.
-    ones = sum(row[-1] == 1 and not _reaches_foot(row) for row in rows)
+    # A lone object has the id 1 in every frame, whereas few outlines end at the bottom edge.
+    ones = sum(row[-1] == 1 and not _reaches_bottom(row) for row in rows)
     return True if ones >= FEWEST_FRAMES or any(row[-1] >= 2 for row in rows) else None
 
 
-def _reaches_foot(values: list[float]) -> bool:
+def _reaches_bottom(values: list[float]) -> bool:
     """Return whether a point other than the last lies on the image's lower edge."""
     return max(values[1:-2:2]) >= 0.99
 
@@ -190,7 +189,7 @@ def _ends_in_track_id(values: list[float], last_word: str, is_tracked: bool | No
         return False
     if len(values) % 2:
         return True
-    if len(values) == 6 or _reaches_foot(values):
+    if len(values) == 6 or _reaches_bottom(values):
         return False
     raise ValueError(
         f"it ends in {values[-2]:g} 1, which may be a point or a score and a track id. "

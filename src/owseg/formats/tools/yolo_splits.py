@@ -6,20 +6,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path, PurePosixPath
-from unicodedata import normalize
 
 from owseg.core.images import SUFFIXES
 from owseg.core.storage.walk import files_under
-from owseg.formats.listing import split_of, tails
+from owseg.formats.listing import absolute, folded, split_of, tails
 from owseg.formats.records import Problems, read_text
 from owseg.formats.tools.yolo_config import Config
 
 CLASS_LISTS = ("classes.txt", "obj.names")
-
-
-def absolute(path: Path) -> Path:
-    """Remove `..` without following links, since images/ is often one."""
-    return Path(os.path.abspath(path))  # noqa: PTH100
 
 
 class Files:
@@ -46,8 +40,8 @@ class Files:
         self._folders.append(folder)
         self.__dict__.pop("_by_tail", None)
         files = files_under(folder)
-        if folder != self.root and (twins := _swapped(folder, "images", "labels")):
-            files += files_under(twins[0])
+        if folder != self.root and (counterparts := _swapped(folder, "images", "labels")):
+            files += files_under(counterparts[0])
         self.photos |= {file.with_suffix("") for file in files if file.suffix.lower() in SUFFIXES}
         for file in files:
             photo = self._photo_of(file) if file.suffix.lower() == ".txt" else None
@@ -82,7 +76,7 @@ class Files:
 
     def _find_by_tail(self, stem: str, split: str) -> Path | None:
         stated = split_of(Path(*PurePosixPath(stem).parts[-3:]))
-        for tail in tails(_folded(stem)):
+        for tail in tails(folded(stem)):
             fits = {}
             for photo in self._by_tail.get(tail, []):
                 own = split_of(Path(*photo.parts[-3:]))
@@ -99,18 +93,20 @@ class Files:
     def _by_tail(self) -> dict[str, list[Path]]:
         index = defaultdict(list)
         for photo in sorted(self.photos | self.labels.keys()):
-            for tail in tails(_folded(photo.as_posix())):
+            for tail in tails(folded(photo.as_posix())):
                 index[tail].append(photo)
         return index
 
     def _photo_of(self, file: Path) -> Path | None:
         stem = file.with_suffix("")
         home = self.root if file.is_relative_to(self.root) else Path(file.anchor)
-        twins = [home / each for each in _swapped(stem.relative_to(home), "labels", "images")]
-        if photo := next((each for each in (*twins, stem) if each in self.photos), None):
+        counterparts = [
+            home / each for each in _swapped(stem.relative_to(home), "labels", "images")
+        ]
+        if photo := next((each for each in (*counterparts, stem) if each in self.photos), None):
             return photo
         is_about_dataset = file.name.lower() in (*CLASS_LISTS, "readme.txt")
-        return twins[-1] if twins and not is_about_dataset else None
+        return counterparts[-1] if counterparts and not is_about_dataset else None
 
 
 def _swapped(path: Path, old: str, new: str) -> list[Path]:
@@ -118,10 +114,6 @@ def _swapped(path: Path, old: str, new: str) -> list[Path]:
     parts = path.parts
     places = (i for i in reversed(range(len(parts))) if parts[i] == old)
     return [Path(*parts[:i], new, *parts[i + 1 :]) for i in places]
-
-
-def _folded(path: str) -> str:
-    return normalize("NFC", path).casefold()
 
 
 @dataclass
@@ -172,7 +164,7 @@ def _members(description: Description, split: str, place: str) -> set[Path]:
         if os.path.isfile(path):  # noqa: PTH113  (It takes any name, however long.)
             description.is_found = True
             return _listed(description, split, path)
-        # The last word of another machine's val/images must not claim all of images/.
+        # A stated val/images must not match the whole of images/ once it is shortened.
         if split_of(Path(place, "photo")) not in ("", split_of(path / "photo")):
             continue
         if os.path.isdir(path):  # noqa: PTH112
