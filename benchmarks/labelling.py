@@ -20,13 +20,15 @@ from scipy import ndimage
 from scipy.optimize import linear_sum_assignment
 
 import owseg
+from owseg.app.importing import add_photos
 from owseg.app.label import serving
+from owseg.app.photo_files import NewPhoto
 from owseg.app.project import Project
-from owseg.app.sources import Found, NewPhoto, add_photos
+from owseg.app.sources import Found
 from owseg.core.masks import Masks
 from owseg.core.memory import tune_for_images
 from owseg.core.rle import encode_crop
-from owseg.core.sample import Sample
+from owseg.core.sample import Dataset, Sample
 from owseg.datasets.loading import read_dataset
 
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "app"))
@@ -173,16 +175,18 @@ def enlarged(sample: Sample, megapixels: float | None, path: Path) -> Sample:
 
 def fill_project(samples: list[Sample], count: int, scratch: Path) -> None:
     """Make a project of links to the photos, all finished with their labels but the first ones."""
-    photos = []
+    photos, listed = [], []
     for i in range(count):
         sample = samples[i % len(samples)]
         (scratch / f"link-{i}.jpg").hardlink_to(sample.path)
-        labelled = replace(sample, id=str(i), is_finished=True) if i > TIMED_PHOTOS + 2 else None
-        photos.append(NewPhoto(scratch, f"link-{i}.jpg", labelled))
-    names = {name for each in samples for name in each.objects.categories.tolist()}
+        photos.append(NewPhoto(scratch, f"link-{i}.jpg"))
+        if i > TIMED_PHOTOS + 2:
+            listed.append(replace(sample, is_finished=True))
+        else:
+            listed.append(replace(sample, objects=sample.objects[:0], is_finished=False))
     (scratch / "project").mkdir()
     with closing(Project(scratch / "project")) as project:
-        add_photos(project, Found(photos, dict.fromkeys(sorted(names))))
+        add_photos(project, Found(photos, [Dataset(scratch, listed, ())]))
 
 
 def wait_until_idle() -> None:

@@ -193,7 +193,7 @@ def test_a_broken_or_replaced_photo_is_reported_and_blocks_no_other(serve, shape
         assert "001.png is not an image" in api.open(2)["problem"]
     Image.new("RGB", (50, 50)).save(shapes / "000.png")
     with serve() as api:
-        assert "is 50x50, but was 320x240" in api.open(1)["problem"]
+        assert "has changed since it was labelled" in api.open(1)["problem"]
         assert api.open(3)["objects"]
 
 
@@ -253,14 +253,21 @@ def test_a_mistake_leaves_nothing_behind(serve, shapes, tmp_path, source, output
     assert sorted(tmp_path.rglob("*")) == before
 
 
+def write_version_1(folder, dump):
+    paths = draw_photos(folder / "photos", 3)
+    (folder / "project").mkdir()
+    with closing(sqlite3.connect(folder / "project" / "project.sqlite")) as database, database:
+        database.executescript((HERE / dump).read_text())
+        for photo, path in enumerate(paths, start=1):  # A PNG's size depends on the zlib.
+            query = "UPDATE photos SET file_size = ? WHERE id = ?"
+            database.execute(query, (path.stat().st_size, photo))
+    return folder / "project"
+
+
 @pytest.fixture
 def version_1(tmp_path):
     """A project as the first release wrote it. It must open in every later one, as it is."""
-    draw_photos(tmp_path / "photos", 3)
-    (tmp_path / "project").mkdir()
-    with closing(sqlite3.connect(tmp_path / "project" / "project.sqlite")) as database:
-        database.executescript((HERE / "version-1.sql").read_text())
-    return tmp_path / "project"
+    return write_version_1(tmp_path, "version-1.sql")
 
 
 def test_a_project_of_version_1_opens_with_its_labels_and_history(serve, version_1, tmp_path):
@@ -284,7 +291,7 @@ def test_a_project_of_version_1_opens_with_its_labels_and_history(serve, version
 def test_a_newer_or_damaged_project_is_refused_and_left_alone(serve, version_1):
     path = version_1 / "project.sqlite"
     with closing(sqlite3.connect(path)) as database:
-        database.execute("PRAGMA user_version = 2")
+        database.execute("PRAGMA user_version = 3")
     for content, words in ((path.read_bytes(), "Upgrade owseg"), (b"x" * 999, "cannot be used")):
         path.write_bytes(content)
         with pytest.raises(owseg.InputError, match=words), serve():

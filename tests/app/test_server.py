@@ -102,7 +102,12 @@ def test_classes_are_added_renamed_and_merged(api):
     api.call("DELETE", f"/classes/{disc}?into={square}")
     assert api.get("/ping")["revision"] > revision
     api.open(1)
-    assert [each["class"] for each in api.edit("undo")["objects"]] == [square, square]
+    assert "ball" not in api.classes()
+    api.edit("undo")
+    assert api.classes()["ball"] == disc
+    assert [each["class"] for each in api.edit("undo")["objects"]] == [disc, disc]
+    api.call("DELETE", f"/classes/{disc}?into={square}")
+    assert [each["class"] for each in api.open(1)["objects"]] == [square, square]
     assert api.call("DELETE", f"/classes/{square}")["unnamed"] == 2
 
 

@@ -3,8 +3,9 @@ from contextlib import closing
 from fake_model import FakeModel, draw_photos
 from owseg.app import history
 from owseg.app.classes import add_class
+from owseg.app.importing import add_photos
 from owseg.app.project import Project
-from owseg.app.sources import add_photos, read_sources
+from owseg.app.sources import read_sources
 from owseg.app.teacher import Teacher
 from owseg.naming.described import described_proposals
 
@@ -22,7 +23,7 @@ def test_among_many_finished_photos_only_the_newest_is_encoded(tmp_path):
         label = history.Label(
             FakeModel().encode(paths[photo - 1]).objects().masks.counts[0], class_id
         )
-        history.record(project, photo, history.Change([label], is_finished=True))
+        history.record(project, photo, history.Change([label], state="finished"))
 
     def learn(teacher):
         encoded.clear()

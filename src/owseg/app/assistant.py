@@ -15,7 +15,7 @@ from owseg.core.errors import InputError, OwsegError, UsageError
 from owseg.core.instances import Instances
 from owseg.core.progress import log
 from owseg.inference.encoded_image import EncodedImage
-from owseg.inference.model import Model
+from owseg.model import Model
 from owseg.naming.described import DescribedMasks, described_proposals
 
 PHOTOS_AHEAD = 3
@@ -76,7 +76,7 @@ class Assistant:
     def turn_to(self, photo: int, needs_suggestions: bool) -> None:
         """Work on this photo and those that are likely to follow, and on the newest labels."""
         if self._project.photo(photo)["is_finished"]:
-            ahead = list(range(photo + 1, self._project.count() + 1)[:PHOTOS_AHEAD])
+            ahead = self._project.following(photo, PHOTOS_AHEAD)
         else:
             ahead = self._project.unfinished_after(photo, PHOTOS_AHEAD)
         with self._changed:
@@ -90,6 +90,13 @@ class Assistant:
 
     def prepared(self, photo: int) -> Prepared | None:
         return self._prepared.get(photo)
+
+    def forget(self, photo: int) -> None:
+        """Drop what was prepared from a file that has been replaced since."""
+        with self._changed:
+            self._prepared.pop(photo, None)
+            self._problems.pop(photo, None)
+            self._changed.notify_all()
 
     def problem(self, photo: int) -> str | None:
         return self._problems.get(photo)

@@ -1,7 +1,9 @@
 """Adding, changing and removing a project's classes."""
 
 import colorsys
+import re
 
+from owseg.app import actions
 from owseg.app.project import Conflict, Project
 from owseg.core.errors import UsageError, printable
 from owseg.formats.annotations import class_name
@@ -14,7 +16,8 @@ GOLDEN_RATIO = 0.618034
 def checked_name(stated: str) -> str:
     """Tidy a name that a user typed."""
     name = class_name(" ".join(stated.split()))
-    if not 0 < len(name) <= LONGEST_NAME or printable(name) != name:
+    is_text = printable(name) == name and not re.search(r"[\ud800-\udfff]", stated)
+    if not 0 < len(name) <= LONGEST_NAME or not is_text:
         raise UsageError(f"A class needs a name of 1 to {LONGEST_NAME} printable characters.")
     return name
 
@@ -28,43 +31,73 @@ def check_class(project: Project, class_id: int | None) -> None:
         raise Conflict("That class has been deleted.")
 
 
-def add_class(
-    project: Project, name: str, color: str | None = None, number: int | None = None
-) -> int:
-    """Add a class and return its id. Exports give it `number` if that is free, or else the next."""
-    with project.transaction():
+def add_class(project: Project, name: str, color: str | None = None) -> int:
+    """Add a class as an action of the user's, and return its id."""
+    with actions.recording(project, "Add class"):
         _refuse_taken(project, name)
-        if number is None or project.run("SELECT 1 FROM classes WHERE number = ?", number):
-            number = project.value("SELECT COALESCE(MAX(number), 0) + 1 FROM classes")
-        project.note_change()
-        query = "INSERT INTO classes (number, name, color) VALUES (?, ?, ?)"
-        project.run(query, number, name, color or _color(number))
-        return project.value("SELECT last_insert_rowid()")
+        class_id = project.value("SELECT seq FROM sqlite_sequence WHERE name = 'classes'") or 0
+        number = _next_number(project)
+        values = {"number": number, "name": name, "color": color or _color(number)}
+        actions.write(project, "classes", class_id + 1, values)
+        return class_id + 1
+
+
+def given_class(project: Project, name: str) -> int | None:
+    """Return the class that a name from outside stands for, even if it was renamed or merged."""
+    given = project.value("SELECT class FROM given_names WHERE name = ?", name)
+    return given or find_class(project, name)
+
+
+def was_given(project: Project, name: str) -> bool:
+    return bool(project.run("SELECT 1 FROM given_names WHERE name = ?", name))
+
+
+def give_class(project: Project, name: str, number: int | None = None) -> int:
+    """Return the class for a name from a command, a dataset or a model, and add it if it is new.
+
+    Args:
+        number: its id in exports, which must be free. By default it is the next.
+    """
+    with project.transaction():
+        if not (class_id := given_class(project, name)):
+            number = _next_number(project) if number is None else number
+            query = "INSERT INTO classes (number, name, color) VALUES (?, ?, ?)"
+            project.run(query, number, name, _color(number))
+            class_id = project.value("SELECT last_insert_rowid()")
+            project.note_change()
+        query = "INSERT INTO given_names (name, class) VALUES (?1, ?2)"
+        project.run(f"{query} ON CONFLICT (name) DO UPDATE SET class = ?2", name, class_id)
+        return class_id
 
 
 def change_class(project: Project, class_id: int, name: str | None, color: str | None) -> None:
-    with project.transaction():
+    with actions.recording(project, "Change class"):
         check_class(project, class_id)
         if name and find_class(project, name) != class_id:
             _refuse_taken(project, name)
-        query = "UPDATE classes SET name = COALESCE(?, name), color = COALESCE(?, color)"
-        project.run(f"{query} WHERE id = ?", name, color, class_id)
-        project.note_change()
+        values = {"name": name, "color": color}
+        actions.write(project, "classes", class_id, {k: v for k, v in values.items() if v})
 
 
 def remove_class(project: Project, class_id: int, into: int | None) -> None:
-    """Move a class's objects to another class or to none, in their photos' histories too."""
+    """Delete a class, and move its objects to another class or to none."""
     if into == class_id:
         raise UsageError("A class cannot be merged into itself.")
-    with project.transaction():
+    with actions.recording(project, "Merge classes" if into else "Delete class"):
         check_class(project, class_id)
         check_class(project, into)
-        photos = "SELECT photo FROM objects WHERE class = ?"
-        project.run(f"UPDATE photos SET revision = revision + 1 WHERE id IN ({photos})", class_id)
-        project.run("UPDATE objects SET class = ? WHERE class = ?", into, class_id)
-        project.run("DELETE FROM classes WHERE id = ?", class_id)
-        project.note_change()
-        project.labels_version += 1
+        # These photos must not count as edited, or their suggestions would never be renewed.
+        unedited = "suggestions = 'model' AND NOT EXISTS "
+        unedited += "(SELECT 1 FROM changes WHERE photo = photos.id)"
+        actions.rename_suggestions(project, class_id, into, unedited)
+        for table in ("objects", "given_names"):
+            for row in project.run(f"SELECT id FROM {table} WHERE class = ?", class_id):
+                actions.write(project, table, row["id"], {"class": into})
+        actions.write(project, "classes", class_id, None)
+
+
+def _next_number(project: Project) -> int:
+    return project.value("SELECT MAX(COALESCE(MAX(number), 0), 0) + 1 FROM classes")
 
 
 def _refuse_taken(project: Project, name: str) -> None:

@@ -4,13 +4,13 @@ import os
 from functools import partial
 from typing import Any
 
-from owseg.app import history
+from owseg.app import actions, history, photo_files
 from owseg.app.assistant import Assistant, Prepared
-from owseg.app.classes import add_class, find_class
+from owseg.app.classes import give_class
 from owseg.app.edits import Add, AnyEdit, Canvas, Refine, Travel
 from owseg.app.history import Label
 from owseg.app.pictures import read_photo
-from owseg.app.project import Conflict, Project
+from owseg.app.project import ChangedPhoto, Conflict, Project
 from owseg.core.errors import InputError
 from owseg.core.instances import Instances
 from owseg.core.masks import Masks
@@ -30,7 +30,8 @@ class Editor:
         try:
             self._size(photo)
         except InputError as error:
-            return self.view(photo) | {"problem": str(error)}
+            is_changed = isinstance(error, ChangedPhoto)
+            return self.view(photo) | {"problem": str(error), "changed": is_changed}
         self._assistant.turn_to(photo, history.takes_suggestions(self._project, photo))
         prepared, is_learning = self._assistant.prepared(photo), self._assistant.is_learning
         with self._project.transaction():
@@ -39,6 +40,12 @@ class Editor:
                 history.suggest(self._project, photo, self._suggestions(prepared))
             # The assistant may have finished since it was asked, and then nothing is stored yet.
             return self.view(photo) | {"ready": bool(prepared) and not (is_wanted and is_learning)}
+
+    def keep_labels(self, photo: int) -> dict[str, Any]:
+        """Take a changed file for the photo that was labelled, as after retouching."""
+        photo_files.keep_labels(self._project, photo)
+        self._assistant.forget(photo)
+        return self.open(photo)
 
     def edit(self, photo: int, edit: AnyEdit) -> dict[str, Any]:
         """Apply an edit to the revision that it was made on. It is on disk when this returns."""
@@ -70,21 +77,22 @@ class Editor:
                 "name": os.fsdecode(row["name"]),
                 "height": size[0],
                 "width": size[1],
-                "index": photo - 1,
-                "previous": photo - 1 or None,
-                "next": photo + 1 if photo < project.count() else None,
+                **project.place(photo),
                 "next_todo": next(iter(project.unfinished_after(photo, 1)), None),
                 "revision": row["revision"],
                 "finished": bool(row["is_finished"]),
                 "ready": bool(self._assistant.prepared(photo)) and not is_waiting,
                 "problem": self._assistant.problem(photo),
-                "can_undo": row["step"] > 0,
-                "can_redo": row["step"] < history.last_step(project, photo),
+                "can_undo": bool(actions.next_undo(project, photo)),
+                "can_redo": bool(actions.next_redo(project, photo)),
                 "objects": _drawn(labels, size),
             }
 
     def _size(self, photo: int) -> Size:
-        file = self._project.file(photo)
+        """Return a photo's size, after checking that its file is still that photo."""
+        if photo_files.renew_if_blank(self._project, photo):
+            self._assistant.forget(photo)
+        (file := self._project.file(photo)).check()
         if not (size := file.size):
             pixels = read_photo(file)
             self._project.set_size(photo, size := (pixels.height, pixels.width))
@@ -95,15 +103,19 @@ class Editor:
     ) -> int | None:
         """Return the id of the object that the edit made or changed, if there is just one."""
         if isinstance(edit, Travel):
-            history.travel(self._project, photo, -1 if edit.op == "undo" else 1)
+            is_undo = edit.op == "undo"
+            if action := (actions.next_undo if is_undo else actions.next_redo)(
+                self._project, photo
+            ):
+                actions.set_undone(self._project, action.id, is_undo)
             return None
         labels, guess = history.labels_of(self._project, photo), partial(self._guess, prepared)
         change = edit.change(Canvas(size, labels, prepared.image if prepared else None, guess))
-        keeps_state = change.is_finished in (None, self._project.photo(photo)["is_finished"])
+        keeps_state = change.state in (None, self._project.photo(photo)["state"])
         if not change.stored and not change.deleted and keeps_state:
             return getattr(edit, "id", None)
         ids = history.record(self._project, photo, change)
-        return ids[0] if len(ids) == 1 and change.is_finished is None else None
+        return ids[0] if len(ids) == 1 and change.state is None else None
 
     def _suggestions(self, prepared: Prepared) -> list[Label]:
         if examples := self._assistant.fit.examples:
@@ -133,8 +145,7 @@ class Editor:
         """A model that was trained on named classes brings them into the project."""
         if found.categories is None or set(found.categories) <= {UNNAMED}:
             return self._existing([""] * len(found))
-        names = found.categories.tolist()
-        return [find_class(self._project, each) or add_class(self._project, each) for each in names]
+        return [give_class(self._project, each) for each in found.categories.tolist()]
 
 
 def _drawn(labels: list[Label], size: Size) -> list[dict[str, Any]]:

@@ -207,10 +207,10 @@ class Finish(Edit):
 
     def change(self, canvas: Canvas) -> Change:
         if self.op == "reopen":
-            return Change(is_finished=False)
+            return Change(state="todo")
         accepted = [_accepted(each) for each in canvas.pick(*self.accept) if not each.is_accepted]
         suggested = {each.id for each in canvas.labels.values() if not each.is_accepted}
-        return Change(accepted, sorted(suggested - set(self.accept)), is_finished=True)
+        return Change(accepted, sorted(suggested - set(self.accept)), state="finished")
 
 
 class Travel(Edit):

@@ -28,8 +28,8 @@ HEADERS = {
 class Guard:
     """Middleware that refuses other hosts and origins, and asks for the token under /api/."""
 
-    def __init__(self, app: ASGIApp, token: str) -> None:
-        self._app, self._token = app, token
+    def __init__(self, app: ASGIApp, token: str, project: str) -> None:
+        self._app, self._token, self._project = app, token, project
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
@@ -49,6 +49,9 @@ class Guard:
             return 403, "owseg label answers only at 127.0.0.1 and localhost."
         if request.headers.get("origin", f"http://{host}") != f"http://{host}":
             return 403, "owseg label answers only its own page."
+        stated = request.headers.get("x-owseg-project") or request.query_params.get("project")
+        if stated not in (None, self._project):
+            return 409, "This page belongs to another project than the one that is served now."
         if request.scope["path"].startswith("/api/") and not self._has_token(request):
             return 401, "Open the link that owseg label printed. Each run has a new one."
         if "transfer-encoding" in request.headers:

@@ -12,19 +12,22 @@ from typing import Unpack
 
 from owseg.api.convert import class_list
 from owseg.app.assistant import Assistant
-from owseg.app.classes import add_class, checked_name, find_class
+from owseg.app.backups import back_up, backing_up, restore
+from owseg.app.classes import checked_name
 from owseg.app.history import takes_suggestions
+from owseg.app.importing import add_photos
+from owseg.app.migration import migrate
 from owseg.app.project import Project
 from owseg.app.server import Links, listen, running
-from owseg.app.sources import add_photos, read_sources
+from owseg.app.sources import read_sources
 from owseg.core.errors import UsageError
 from owseg.core.progress import log
 from owseg.core.storage.output import OutputFolder
 from owseg.core.types import PathLike
 from owseg.datasets.loading import Reading
-from owseg.formats.project import DATABASE
-from owseg.inference.loading import as_model
-from owseg.inference.model import Model
+from owseg.formats.project import database_in
+from owseg.loading import as_model
+from owseg.model import Model
 
 
 def label(
@@ -82,21 +85,21 @@ def serving(
         project = _existing_project(folder)
         if project:
             stack.enter_context(closing(project))
+            back_up(project)  # This finds a damaged project before anything is written to it.
         found = read_sources(listed, folder, reading)
-        if not found.photos and not (project and project.count()):
+        if not found.photos and not (project and project.run("SELECT 1 FROM photos LIMIT 1")):
             raise UsageError(f"{folder} is no project yet. Name its photos as `sources`.")
         last_port = project.value("SELECT port FROM project") if project else 0
         listener = stack.enter_context(listen(port, last_port))
         loaded = as_model(model, device, None)
         # Only now, so that a mistake above leaves no project behind.
         project = project or stack.enter_context(closing(Project(folder)))
+        migrate(project)
         with project.transaction():
-            add_photos(project, found)
-            for name in names:
-                if not find_class(project, name):
-                    add_class(project, name)
+            add_photos(project, found, names)
             project.run("UPDATE project SET port = ?", listener.getsockname()[1])
             project.note_change()
+        stack.enter_context(backing_up(project))
         gc.freeze()  # A full collection of torch's objects would hold up a click for 0.3 s.
         stack.callback(gc.unfreeze)
         assistant = Assistant(project, loaded)
@@ -106,7 +109,8 @@ def serving(
 
 
 def _existing_project(folder: Path) -> Project | None:
-    if (folder / DATABASE).exists():
+    if database_in(folder):
+        restore(folder)
         return Project(folder)
     if any(folder.glob("[!.]*")):
         raise UsageError(f"{folder} holds files, and is no project. Give `output` a new folder.")

@@ -27,14 +27,10 @@ _small_pictures = threading.Lock()
 
 
 def read_photo(file: PhotoFile) -> Image.Image:
-    """Decode a photo, after checking that its masks still fit it."""
-    if not file.path.is_file():
-        raise InputError(
-            f"{file.path} is missing. If the photos have moved, "
-            "start owseg label with their new folder."
-        )
+    """Decode a photo, after checking that it is the one that its masks were drawn on."""
+    file.check()
     photo = _decoded(file.path, stamp_of(file.path))
-    if file.size and file.size != size_of(photo):
+    if file.size and file.size != size_of(photo):  # Format 1 knew a file only by its length.
         raise InputError(
             f"{file.path} is {photo.width}x{photo.height}, but was {file.size[1]}x{file.size[0]} "
             "when it was first opened. Put that photo back."
@@ -56,12 +52,14 @@ def picture(file: PhotoFile, size: str) -> bytes:
     """Return a whole photo in one of the `LONG_SIDES`."""
     if size != "thumb":
         return jpeg(read_photo(file), LONG_SIDES[size])
+    file.check()
     with _small_pictures:
         return _thumbnail(file.path, stamp_of(file.path))
 
 
 def cutout(file: PhotoFile, mask: Masks) -> bytes:
     """Show one object, with a margin of faded surroundings."""
+    file.check()
     (height, width), box = mask.size, mask.boxes()[0]
     margin = CUTOUT_MARGIN * (box[2:] - box[:2]).max()
     box = (box + np.array([-1, -1, 1, 1]) * margin).clip(0, [width, height] * 2)

@@ -4,13 +4,14 @@ import json
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Body, Path, Query, Response
+from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
 
 from owseg.app import classes, history, pictures
 from owseg.app.assistant import Assistant
 from owseg.app.editor import Editor
 from owseg.app.edits import AnyEdit, Id
-from owseg.app.exports import export
+from owseg.app.exports import Exports
 from owseg.app.project import Conflict, Project
 from owseg.core.masks import Masks
 from owseg.formats.writers import WRITERS
@@ -40,6 +41,7 @@ class Renamings(BaseModel):
 class ExportRequest(BaseModel):
     format: str
     val_share: float = VAL_SHARE
+    key: str | None = Field(None, max_length=100)
 
 
 def answer(content: Any, status: int = 200) -> Response:
@@ -81,9 +83,27 @@ def project_routes(project: Project) -> APIRouter:
         classes.remove_class(project, class_id, into)
         return summary()
 
+    return router
+
+
+def export_routes(project: Project) -> APIRouter:
+    router, exports = APIRouter(prefix="/api"), Exports(project)
+
     @router.post("/export")
     def write(request: ExportRequest) -> Response:
-        return answer(export(project, request.format, request.val_share))
+        """Answer 202 while an export with a key is under way. The same request then asks again."""
+        done = exports.write(request.format, request.val_share, request.key)
+        return answer(done) if done else answer({"writing": True}, 202)
+
+    @router.get("/exports")
+    def earlier() -> Response:
+        return answer({"exports": exports.listed()})
+
+    @router.get("/exports/{name}.zip")
+    def download(name: str) -> Response:
+        pieces = exports.zipped(name)
+        headers = {"Content-Disposition": f'attachment; filename="{name}.zip"'}
+        return StreamingResponse(pieces, 200, headers, "application/zip")
 
     return router
 
@@ -93,7 +113,7 @@ def photo_routes(project: Project, assistant: Assistant) -> APIRouter:
 
     @router.get("")
     def gallery(
-        status: Literal["all", "todo", "finished"] = "all",
+        status: Literal["all", "todo", "finished", "skipped", "removed"] = "all",
         class_id: Annotated[Id | None, Query(alias="class")] = None,
         offset: Id = 0,
         limit: Limit = 60,
@@ -113,6 +133,10 @@ def photo_routes(project: Project, assistant: Assistant) -> APIRouter:
     @router.post("/{photo}/open")
     def open_photo(photo: PathId) -> Response:
         return answer(editor.open(photo))
+
+    @router.post("/{photo}/keep-labels")
+    def keep_labels(photo: PathId) -> Response:
+        return answer(editor.keep_labels(photo))
 
     @router.post("/{photo}/edits")
     def change(photo: PathId, edit: Annotated[AnyEdit, Body(discriminator="op")]) -> Response:

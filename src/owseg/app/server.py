@@ -18,7 +18,7 @@ from starlette.exceptions import HTTPException
 from owseg.app.assistant import Assistant
 from owseg.app.guard import Guard, is_secret
 from owseg.app.project import Conflict, NotFound, Project
-from owseg.app.routes import answer, object_routes, photo_routes, project_routes
+from owseg.app.routes import answer, export_routes, object_routes, photo_routes, project_routes
 from owseg.core.errors import OwsegError, UsageError
 
 LOOPBACK = "127.0.0.1"
@@ -67,11 +67,12 @@ def listen(port: int | None, last_port: int) -> socket.socket:
 def running(project: Project, assistant: Assistant, listener: socket.socket) -> Iterator[Links]:
     """Serve in a thread of its own, which also works where an event loop runs, as in a notebook."""
     token, ticket = secrets.token_urlsafe(24), secrets.token_urlsafe(24)
-    page = f"/#project={project.value('SELECT id FROM project')}&token={token}"
+    page = f"/#project={project.id}&token={token}"
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     for router in (
         _page_routes(ticket, page),
         project_routes(project),
+        export_routes(project),
         photo_routes(project, assistant),
         object_routes(project),
     ):
@@ -80,7 +81,7 @@ def running(project: Project, assistant: Assistant, listener: socket.socket) -> 
         app.add_exception_handler(kind, _refuse)
     # An access log would hold the token.
     config = uvicorn.Config(
-        Guard(app, token),
+        Guard(app, token, project.id),
         ws="none",
         lifespan="off",
         log_config=None,

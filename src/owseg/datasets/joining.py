@@ -1,7 +1,7 @@
 """Joining datasets into one: their classes by name, and their images under distinct ids."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,15 +22,25 @@ HELD_OUT_FIRST = ("val", "test", "train", "")
 
 def join_samples(datasets: Sequence[Dataset]) -> list[Sample]:
     """List the images of all datasets, each with its labels, split and state filled in."""
-    named_splits = [_split_in_name(dataset.source) for dataset in datasets]
-    # Names tell splits only where they divide the datasets, as train.json and val.json do.
-    if len(set(named_splits)) == 1 or not {"train", "val"} & set(named_splits):
+    named_splits = [split_in_name(dataset.source) for dataset in datasets]
+    if not are_dividing(named_splits):
         named_splits = [""] * len(datasets)
     groups = [_completed(*pair) for pair in zip(datasets, named_splits, strict=True)]
-    samples = _with_each_file_in_one_split(_with_twins_in_one_split(groups))
+    samples = _with_each_file_in_one_split(_with_copies_in_one_split(groups))
     if len({sample.id for sample in samples}) < len(samples):
         samples = [replace(sample, id=str(i)) for i, sample in enumerate(samples, start=1)]
     return samples
+
+
+def split_in_name(source: Path) -> str:
+    """Tell the split of a dataset such as instances_val2017.json, or valid/annotations.json."""
+    path = source.absolute()
+    return split_of_file(path, path.parent.parent if path.is_file() else path.parent)
+
+
+def are_dividing(named_splits: Collection[str]) -> bool:
+    """Tell whether the datasets' names state their splits, as train.json and val.json do."""
+    return len(set(named_splits)) > 1 and not {"train", "val"}.isdisjoint(named_splits)
 
 
 def join_classes(
@@ -38,31 +48,40 @@ def join_classes(
 ) -> dict[str, int]:
     """Return the id of each class, numbered as in COCO.
 
-    A class keeps the id of the first dataset that has one for it, unless another class has taken
-    that id. The others follow, sorted by name.
-
     Args:
         used: the labels that objects have.
         classes: all classes in order, which overrides the datasets' ids.
     """
-    if classes is None:
-        ids = _stated_ids(datasets)
-        names = {*used, *(name for dataset in datasets for name in dataset.categories)}
-    else:
-        ids, names = {name: i for i, name in enumerate(classes, start=1)}, set(used)
-        if missing := sorted(names - {*classes, *STAND_INS}):
+    if classes is not None:
+        if missing := sorted({*used} - {*classes, *STAND_INS}):
             raise UsageError(
                 f"`classes` lacks {', '.join(map(repr, missing))}, which the data has. "
                 "Add every class that has an object."
             )
-    others = sorted(names - ids.keys(), key=lambda name: (name in STAND_INS, name == IGNORE, name))
-    ids |= {name: i for i, name in enumerate(others, start=max([0, *ids.values()]) + 1)}
-    if len(ids) > 1 and (new := [name for name in others if name not in STAND_INS]):
+        return number_classes([], used, classes)
+    ids = number_classes(datasets, used)
+    stated = {name for dataset in datasets for name in dataset.class_ids}
+    if new := [name for name in ids if name not in {*stated, *STAND_INS}]:
         log.warning(
             f"{len(new)} classes have no id of their own, and are numbered by name. "
             "Pass `classes` to give them the same ids in every batch."
         )
     return ids or {UNNAMED: 1}
+
+
+def number_classes(
+    datasets: Sequence[Dataset], used: Sequence[str], listed: Sequence[str] = ()
+) -> dict[str, int]:
+    """Give each class an id, for `convert` and for a project alike.
+
+    A class keeps the id of the first dataset that has one for it, unless another class has taken
+    that id. The `listed` ones follow in their order, and then the others, sorted by name.
+    """
+    ids = _stated_ids(datasets)
+    names = {*used, *(name for dataset in datasets for name in dataset.categories)}
+    by_name = sorted(names, key=lambda name: (name in STAND_INS, name == IGNORE, name))
+    others = [name for name in dict.fromkeys([*listed, *by_name]) if name not in ids]
+    return ids | {name: i for i, name in enumerate(others, start=max([0, *ids.values()]) + 1)}
 
 
 def _stated_ids(datasets: Sequence[Dataset]) -> dict[str, int]:
@@ -79,12 +98,6 @@ def _stated_ids(datasets: Sequence[Dataset]) -> dict[str, int]:
                 "since classes are joined by name."
             )
     return ids
-
-
-def _split_in_name(source: Path) -> str:
-    """Tell the split of a dataset such as instances_val2017.json, or valid/annotations.json."""
-    path = source.absolute()
-    return split_of_file(path, path.parent.parent if path.is_file() else path.parent)
 
 
 def _completed(dataset: Dataset, split: str) -> list[Sample]:
@@ -105,7 +118,7 @@ def _completed(dataset: Dataset, split: str) -> list[Sample]:
     return samples
 
 
-def _with_twins_in_one_split(groups: list[list[Sample]]) -> list[Sample]:
+def _with_copies_in_one_split(groups: list[list[Sample]]) -> list[Sample]:
     """Put a photo that several datasets hold in one split: a held-out one, if any says so."""
     samples = [sample for group in groups for sample in group]
     owners = [owner for owner, group in enumerate(groups) for _ in group]
@@ -118,15 +131,15 @@ def _with_twins_in_one_split(groups: list[list[Sample]]) -> list[Sample]:
         if len({owners[i] for i in indices}) > 1:
             for i in indices:
                 by_content[name, samples[i].photo_key()].append(i)
-    twins = [each for each in by_content.values() if len({owners[i] for i in each}) > 1]
-    for indices in twins:
+    copies = [each for each in by_content.values() if len({owners[i] for i in each}) > 1]
+    for indices in copies:
         split = min((samples[i].split for i in indices), key=HELD_OUT_FIRST.index)
         for i in indices:
             samples[i] = replace(samples[i], split=split)
-    if twins:
+    if copies:
         log.warning(
-            f"{len(twins)} photos, such as {samples[twins[0][0]].path}, are in several datasets. "
-            "Each is written once for each, in the same split."
+            f"{len(copies)} photos, such as {samples[copies[0][0]].path}, are in several datasets. "
+            "Each keeps the labels of all, in one split."
         )
     return samples
 

@@ -50,7 +50,7 @@ def locate(listing: Listing, photos: bool, images: Path | None) -> list[Case]:
     cases, missing = [Case(entry) for entry in _with_unique_ids(listing.entries)], []
     for case in cases:
         is_needed = photos or case.entry.size is None
-        if is_needed or listing.any_suffix:
+        if is_needed or listing.any_suffix or case.entry.identity:
             with case.problems.reading(case.entry.file, case.record):
                 _find_photo(case, finder, folders_for(case.entry.folders), listing)
                 if is_needed and not case.path:
@@ -69,9 +69,19 @@ def locate(listing: Listing, photos: bool, images: Path | None) -> list[Case]:
     if may_leave_out:
         left_out = {case.entry.id for case in missing}
         cases = [case for case in cases if case.entry.id not in left_out]
+    cases = [case for case in cases if not _is_replaced(case, listing)]
     listing.entries = [case.entry for case in cases]
     _check_found(cases, listing)
     return cases
+
+
+def _is_replaced(case: Case, listing: Listing) -> bool:
+    """Tell whether another photo lies in the place of the labelled one, and report that."""
+    if not case.path or not case.entry.identity or case.entry.identity.matches(case.path):
+        return False
+    cause = "its photo has changed since it was labelled"
+    listing.problems.leave_out(case.entry.file, case.record, cause)
+    return True
 
 
 def _with_unique_ids(entries: list[Entry]) -> list[Entry]:

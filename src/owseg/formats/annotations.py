@@ -52,8 +52,11 @@ class Annotation:
 
 
 def class_name(stated: str) -> str:
-    """Spell a name in one way, since macOS stores an accented letter as two characters."""
-    return normalize("NFC", stated).rstrip("\0")
+    """Spell a name in one way, since macOS stores an accented letter as two characters.
+
+    Half of a surrogate pair, which JSON can hold and UTF-8 cannot, is spelled as its escape.
+    """
+    return normalize("NFC", stated).rstrip("\0").encode(errors="backslashreplace").decode()
 
 
 def gather(annotations: Sequence[Annotation], size: Size) -> Instances:

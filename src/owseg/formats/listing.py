@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from unicodedata import normalize
 
+from owseg.core.identity import Identity
 from owseg.core.sample import FramePosition
 from owseg.core.types import Size
 from owseg.formats.annotations import Annotation, class_name
@@ -32,6 +33,7 @@ class Entry:
         folders: where to look for it, if not in the listing's folders.
         embedded: returns the copy of the photo that `file` holds, if it holds one.
         frame: its place in a video, if it is a frame.
+        identity: the content that its photo must have, if the dataset knows it.
     """
 
     id: str
@@ -44,6 +46,7 @@ class Entry:
     folders: tuple[Path, ...] = ()
     embedded: Callable[[], bytes] | None = None
     frame: FramePosition | None = None
+    identity: Identity | None = None
 
 
 @dataclass

@@ -6,8 +6,8 @@ of the files that were written, and the files that are still being written.
 """
 
 import json
+import secrets
 import shutil
-import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -46,7 +46,6 @@ class OutputFolder:
         self._lock = FileLock(self._state / "lock", timeout=0)
         self._created: list[Path] = []
         self._hashes: dict[str, set[str]] = {}
-        self._names: dict[str, list[str]] | None = None
 
     def __enter__(self) -> Self:
         try:
@@ -97,16 +96,6 @@ class OutputFolder:
     def has_written(self, name: str) -> bool:
         return name in self._hashes
 
-    def find(self, sha256: str) -> Path | None:
-        """Return a file that owseg wrote with this content, if one is still there."""
-        if self._names is None:
-            self._names = defaultdict(list)
-            for name, hashes in self._hashes.items():
-                for each in hashes:
-                    self._names[each].append(name)
-        paths = (self.path / name for name in self._names[sha256])
-        return next((path for path in paths if _content(path) == sha256), None)
-
     def owns(self, name: str) -> bool:
         """Return whether owseg wrote this file and its content is unchanged."""
         return name in self._hashes and _content(self.path_of(name)) in self._hashes[name]
@@ -123,7 +112,8 @@ class OutputFolder:
             replacing: files that are outdated afterwards. They are deleted if they are owseg's
                 and unchanged, unless the block wrote them again.
         """
-        staging = Path(tempfile.mkdtemp(dir=self._state, prefix="staging-"))
+        # Not `mkdtemp`, whose owner-only permissions the files would keep on Windows.
+        (staging := self._state / f"staging-{secrets.token_hex(4)}").mkdir()
         try:
             yield staging
             hashes = {name: sha256_of(staging / name) for name in _files_in(staging)}
@@ -143,7 +133,6 @@ class OutputFolder:
                 file.write("\n" + json.dumps(new))
         for name, sha in new.items():
             self._hashes.setdefault(name, set()).add(sha)
-            self._names = None
 
     def _open(self) -> None:
         if _exists(self.path) and not self.path.is_dir():
@@ -210,6 +199,15 @@ class OutputFolder:
             f"{self.path / name} {cause}, and would be overwritten.\n"
             "Move it elsewhere and try again, or write to another folder."
         )
+
+
+def clear_up(folder: Path) -> None:
+    """Finish or delete what a killed writer left in a folder, and the folder if that was all."""
+    with suppress(UsageError, OSError):  # Another writer is at work, or the folder has content.
+        if any((folder / STATE).glob("staging-*")) or (folder / STATE / "lock").exists():
+            with OutputFolder(folder):
+                pass
+            folder.rmdir()
 
 
 def read_hashes(folder: Path) -> dict[str, set[str]]:
