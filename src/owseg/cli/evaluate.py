@@ -9,6 +9,7 @@ from typer import Option
 
 import owseg
 from owseg.cli.options import (
+    RESEARCH,
     AsJson,
     Changes,
     Crowds,
@@ -32,18 +33,33 @@ def evaluate(
         Path | None, Option(metavar="FILE", help="A COCO results list or dataset file to score.")
     ] = None,
     seen: Annotated[
-        str | None, Option(metavar="voc|NAME,...", help="Score only the classes other than these.")
+        str | None,
+        Option(
+            metavar="voc|NAME,...",
+            help="Score only the classes other than these.",
+            rich_help_panel=RESEARCH,
+        ),
     ] = None,
     protocol: Annotated[
-        str, Option(metavar="|".join(PROTOCOLS), help="Whose rules apply.")
+        str,
+        Option(metavar="|".join(PROTOCOLS), help="Whose rules apply.", rich_help_panel=RESEARCH),
     ] = "oln",
     proposals: Annotated[
         str | None,
-        Option(metavar="K|all", help="Masks for each image. Default: a model's 300, a file's all."),
+        Option(
+            metavar="K|all",
+            help="Masks for each image. Default: a model's 300, a file's all.",
+            rich_help_panel=RESEARCH,
+        ),
     ] = None,
     as_json: AsJson = False,
     plot: Annotated[
-        Path | None, Option(metavar="FILE", help="Draw recall against budget: .png, .svg or .pdf.")
+        Path | None,
+        Option(
+            metavar="FILE",
+            help="Draw recall against budget: .png, .svg or .pdf.",
+            rich_help_panel=RESEARCH,
+        ),
     ] = None,
     images: Images = None,
     split: Split = None,

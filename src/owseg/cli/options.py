@@ -9,6 +9,9 @@ from typer import Argument, Option
 from owseg.core.errors import UsageError
 from owseg.formats.writers import WRITERS
 
+RESEARCH = "Research"
+"""The panel of `--help` for the options that reproducing or comparing methods needs."""
+
 Data = Annotated[Path, Argument(metavar="DATA", help="An annotation file, or a dataset's folder.")]
 Output = Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where to write.")]
 ModelName = Annotated[
@@ -53,7 +56,12 @@ Device = Annotated[
 ]
 Changes = Annotated[
     list[str] | None,
-    Option("--set", metavar="KEY=VALUE", help="Change a setting. May be repeated."),
+    Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="Change a setting. May be repeated.",
+        rich_help_panel=RESEARCH,
+    ),
 ]
 
 

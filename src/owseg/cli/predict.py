@@ -7,6 +7,7 @@ from typer import Argument, Exit, Option
 
 import owseg
 from owseg.cli.options import (
+    RESEARCH,
     Changes,
     Device,
     Formats,
@@ -30,7 +31,11 @@ def predict(
     ] = None,
     proposals: Annotated[
         int | None,
-        Option(metavar="K", help="Give the K best-ranked masks, overlaps and all, not objects."),
+        Option(
+            metavar="K",
+            help="Give the K best-ranked masks, overlaps and all, not objects.",
+            rich_help_panel=RESEARCH,
+        ),
     ] = None,
     min_score: Annotated[
         float | None, Option(metavar="S", help="Drop masks that score less, from 0 to 1.")
@@ -72,7 +77,10 @@ def predict(
         Option(metavar="N", help="With --track, segment every N-th frame, and not every 8th."),
     ] = None,
     stages: Annotated[
-        bool, Option("--stages", help="Also draw the steps behind each answer.")
+        bool,
+        Option(
+            "--stages", help="Also draw the steps behind each answer.", rich_help_panel=RESEARCH
+        ),
     ] = False,
     resume: Annotated[
         bool, Option("--resume", help="Add to the results in DIR, and keep their options.")
