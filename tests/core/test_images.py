@@ -329,3 +329,17 @@ read_image(sys.argv[1])
     said = subprocess.run(command, capture_output=True, text=True).stderr.splitlines()[-1]
     assert "InputError" in said
     assert "turned.heic cannot be read: HEIC needs the heic extra" in said
+
+
+def test_a_files_bytes_are_read_as_the_file_is(tmp_path):
+    deep = PIXELS.astype(np.uint16) * 4
+    (exif := Image.Exif())[0x0112] = 6
+    Image.fromarray(PIXELS).save(tmp_path / "a.jpg", exif=exif)
+    Image.fromarray(PIXELS).save(tmp_path / "b.tif", exif=exif)
+    tifffile.imwrite(tmp_path / "a.tif", deep)
+    (tmp_path / "a.png").write_bytes(imagecodecs.png_encode(deep))
+    for path in [*tmp_path.iterdir(), Path(__file__).with_name("turned.heic")]:
+        assert np.array_equal(read_image(path.read_bytes()), read_image(path))
+    for content in (b"", b"a.jpg", (tmp_path / "a.jpg").read_bytes()[:-40]):
+        with pytest.raises(InputError, match=r"^The image "):
+            read_image(content)

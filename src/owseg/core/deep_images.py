@@ -1,15 +1,16 @@
 """Images of over 8 bits or three bands, which Pillow truncates or cannot open."""
 
+import io
 from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, ImageFile, TiffImagePlugin
 
-from owseg.core.types import PathLike, Size
+from owseg.core.types import FileLike, Size
 
 if TYPE_CHECKING:
     from tifffile import TiffPage
@@ -54,14 +55,23 @@ class TiffHeader:
     pages: int
 
 
-def tiff_header(path: PathLike) -> TiffHeader | None:
+def opened(source: FileLike) -> BinaryIO:
+    return io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb")
+
+
+def _content(source: FileLike) -> bytes:
+    with opened(source) as file:
+        return file.read()
+
+
+def tiff_header(path: FileLike) -> TiffHeader | None:
     """Read a TIFF file's header, or return `None` for a file of another format."""
-    with Path(path).open("rb") as file:
+    with opened(path) as file:
         if file.read(4) not in TiffImagePlugin.PREFIXES:
             return None
     from tifffile import TiffFile
 
-    with TiffFile(path) as tiff:
+    with opened(path) as file, TiffFile(file) as tiff:
         if not tiff.pages:
             raise ValueError("it has no page")
         others = (page.aspage() for page in tiff.pages[1:])
@@ -106,11 +116,11 @@ def _orientation(page: "TiffPage") -> int:
     return int(page.tags.valueof(ExifTags.Base.Orientation, 1))
 
 
-def tiff_values(path: PathLike) -> NDArray[Any]:
+def tiff_values(path: FileLike) -> NDArray[Any]:
     """Decode a TIFF file's first page upright, as (H, W, C) of the type that it is stored in."""
     from tifffile import TiffFile
 
-    with TiffFile(path) as tiff:
+    with opened(path) as file, TiffFile(file) as tiff:
         if tiff.pages.first.nbytes > MOST_TIFF_BYTES:
             raise ValueError(f"its bands take over {MOST_TIFF_BYTES // 10**9} GB")
         # The axes are separate bands, depth, rows, columns and interleaved bands.
@@ -128,7 +138,7 @@ def upright(values: NDArray[Any], orientation: int) -> NDArray[Any]:
     return values[::-1] if orientation in (3, 4, 7, 8) else values
 
 
-def stretched_tiff(path: PathLike, header: TiffHeader) -> NDArray[np.uint8]:
+def stretched_tiff(path: FileLike, header: TiffHeader) -> NDArray[np.uint8]:
     """Decode the bands that make up the picture, and any alpha, as 8 bits."""
     bands = list(range(header.colours))
     if header.has_alpha:
@@ -140,30 +150,30 @@ def stretched_tiff(path: PathLike, header: TiffHeader) -> NDArray[np.uint8]:
     return pixels
 
 
-def deep_values(path: PathLike, image: ImageFile.ImageFile) -> NDArray[Any] | None:
+def deep_values(path: FileLike, image: ImageFile.ImageFile) -> NDArray[Any] | None:
     """Decode an opened file as (H, W, C) if Pillow would cut it to 8 bits, or return `None`."""
     if image.format == "JPEG2000" and image.mode.startswith("RGB"):
         from imagecodecs import jpeg2k_decode
 
-        values = jpeg2k_decode(Path(path).read_bytes())
+        values = jpeg2k_decode(_content(path))
         return None if values.dtype == np.uint8 else values
     if image.format == "PPM" and image.mode == "RGB":
         decoder, _, offset, arguments = image.tile[0]
         if decoder == "ppm" and isinstance(arguments, tuple) and arguments[-1] > 255:
             count = 3 * image.height * image.width
-            return np.fromfile(path, ">u2", count, offset=offset).reshape(*image.size[::-1], 3)
+            return np.frombuffer(_content(path), ">u2", count, offset).reshape(*image.size[::-1], 3)
     return deep_png_values(path) if image.format == "PNG" else None
 
 
-def deep_png_values(path: PathLike) -> NDArray[Any] | None:
+def deep_png_values(path: FileLike) -> NDArray[Any] | None:
     """Decode a 16-bit PNG file as (H, W, C), or return `None` for any other file."""
-    with Path(path).open("rb") as file:
+    with opened(path) as file:
         header = file.read(25)
     if header[1:4] != b"PNG" or header[-1] != 16:  # The format fixes the place of the bit depth.
         return None
     from imagecodecs import png_decode
 
-    return np.atleast_3d(png_decode(Path(path).read_bytes()))
+    return np.atleast_3d(png_decode(_content(path)))
 
 
 def stretch(values: NDArray[Any], nodata: float | None = None) -> NDArray[np.uint8]:

@@ -1,5 +1,6 @@
 """Turning files, PIL images and arrays into upright 8-bit RGB. Any thread may do so."""
 
+import io
 import os
 import struct
 from collections.abc import Callable, Iterator
@@ -18,9 +19,9 @@ from owseg.core.errors import InputError, UsageError, check_links, is_out_of_mem
 from owseg.core.extras import require
 from owseg.core.progress import log
 from owseg.core.transparency import flatten
-from owseg.core.types import PathLike, Size
+from owseg.core.types import FileLike, PathLike, Size
 
-ImageLike = PathLike | Image.Image | NDArray[Any]
+ImageLike = FileLike | Image.Image | NDArray[Any]
 Tell = Callable[[str], None] | None
 
 SUFFIXES = {
@@ -48,7 +49,7 @@ _DECODER_FAULTS = (
 
 
 def read_image(source: ImageLike, upright: bool = True, tell: Tell = log.warning) -> Image.Image:
-    """Read a path, PIL image or array as RGB, with any transparency laid on a background.
+    """Read a path, a file's bytes, a PIL image or an array as RGB, without transparency.
 
     Args:
         upright: whether to turn a file as its EXIF tag says.
@@ -64,14 +65,17 @@ def read_image(source: ImageLike, upright: bool = True, tell: Tell = log.warning
             return read_image(file, tell=tell)
         with naming(file or "The image"):
             return _to_rgb(source)
-    if not isinstance(source, str | os.PathLike):
-        raise UsageError(f"Expected a path, a PIL image or an array, got {type(source).__name__}.")
-    with naming(source):
-        is_raw = Path(source).suffix.lower() in RAW_SUFFIXES
+    if isinstance(source, bytearray | memoryview):
+        source = bytes(source)
+    if not isinstance(source, str | bytes | os.PathLike):
+        kind = type(source).__name__
+        raise UsageError(f"Expected a path, a file's bytes, a PIL image or an array, got {kind}.")
+    with naming(name := _name(source)):
+        is_raw = Path(name).suffix.lower() in RAW_SUFFIXES
         header = None if is_raw else deep_images.tiff_header(source)
         if is_raw or (header and header.is_raw):
             raise InputError(
-                f"{source} is a camera's raw file, or starts with a thumbnail. "
+                f"{name} is a camera's raw file, or starts with a thumbnail. "
                 "Export the whole picture as JPEG or TIFF."
             )
         if not header:
@@ -107,6 +111,15 @@ def exif_orientation(path: PathLike) -> int:
             with _open(path) as image:
                 orientation = image.getexif().get(ExifTags.Base.Orientation)
     return orientation if isinstance(orientation, int) and 1 <= orientation <= 8 else 1
+
+
+def stated_format(content: bytes) -> tuple[str | None, Size]:
+    """Return Pillow's name for a file's format and its stored size, without decoding it."""
+    with naming(_name(content)):
+        if header := deep_images.tiff_header(content):
+            return "TIFF", header.size
+        with _open(content) as image:
+            return image.format, size_of(image)
 
 
 def check_pixels(size: Size, name: str) -> None:
@@ -166,19 +179,24 @@ def naming(name: PathLike) -> Iterator[None]:
         raise InputError(f"{name} cannot be read: {cause}.") from error
 
 
-def _open(path: PathLike) -> ImageFile.ImageFile:
+def _name(source: FileLike) -> str:
+    return "The image" if isinstance(source, bytes) else str(source)
+
+
+def _open(path: FileLike) -> ImageFile.ImageFile:
     """Open a file with Pillow. A HEIF decoder is loaded only for a file that needs it."""
+    file = io.BytesIO(path) if isinstance(path, bytes) else path
     try:
-        return Image.open(path)
+        return Image.open(file)
     except UnidentifiedImageError:
         if not _is_heif(path):
             raise
     _register_heif_decoder()
-    return Image.open(path)
+    return Image.open(file)
 
 
-def _is_heif(path: PathLike) -> bool:
-    with Path(path).open("rb") as file:
+def _is_heif(path: FileLike) -> bool:
+    with deep_images.opened(path) as file:
         header = file.read(12)
     return header[4:8] == b"ftyp" and header[8:] in HEIF_BRANDS
 
@@ -193,27 +211,27 @@ def _register_heif_decoder() -> None:
     import_module(name).register_heif_opener()
 
 
-def _read_tiff(path: PathLike, header: deep_images.TiffHeader, tell: Tell) -> Image.Image:
-    check_pixels(header.size, str(path))
+def _read_tiff(path: FileLike, header: deep_images.TiffHeader, tell: Tell) -> Image.Image:
+    check_pixels(header.size, _name(path))
     if tell and header.pages > 1:
-        tell(f"{path} has {header.pages} pages. Only the first is read.")
+        tell(f"{_name(path)} has {header.pages} pages. Only the first is read.")
     if tell and header.bands > header.colours:
         used = "three are read, as red, green and blue" if header.colours == 3 else "is read"
-        tell(f"{path} has {header.bands} bands. Only the first {used}.")
+        tell(f"{_name(path)} has {header.bands} bands. Only the first {used}.")
     if header.needs_tifffile:
         return _to_rgb(_from_bytes(deep_images.stretched_tiff(path, header)))
     # Given a path, Pillow maps an uncompressed file to memory, and garbles it if it lies sideways.
-    with Path(path).open("rb") as file, Image.open(file) as image:
+    with deep_images.opened(path) as file, Image.open(file) as image:
         return _to_rgb(image)
 
 
-def _read_other(path: PathLike, upright: bool, tell: Tell) -> Image.Image:
+def _read_other(path: FileLike, upright: bool, tell: Tell) -> Image.Image:
     with _open(path) as image:
         if not upright:
             image.getexif().pop(ExifTags.Base.Orientation, None)
         # A camera's MPO file holds a preview or a depth map beside its one photo.
         if tell and image.format != "MPO" and getattr(image, "is_animated", False):
-            tell(f"{path} has several frames. Only one is read.")
+            tell(f"{_name(path)} has several frames. Only one is read.")
         if (values := deep_images.deep_values(path, image)) is not None:
             values = deep_images.upright(values, image.getexif().get(ExifTags.Base.Orientation, 1))
             return _to_rgb(_from_bytes(deep_images.stretch(values)))
