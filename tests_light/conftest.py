@@ -1,6 +1,6 @@
-"""The plain installation under test, which `make test-light` makes from the wheel.
+"""The installations under test, which `make test-light` makes from the wheel.
 
-The tests run in the development environment and start its programs, so nothing is added to it.
+The tests run in the development environment and start their programs, so nothing is added to them.
 """
 
 import os
@@ -11,21 +11,22 @@ import pytest
 
 from builders import write_shapes
 
-VENV = Path(__file__).parents[1] / ".venv-light"
+ROOT = Path(__file__).parents[1]
 
 
 class Installation:
     """Runs the programs of the environment, away from the source tree."""
 
-    def __init__(self, folder):
-        self.python = VENV / "bin/python"
-        (self.site_packages,) = VENV.glob("lib/*/site-packages")
+    def __init__(self, venv, folder):
+        assert venv.is_dir(), "Run these tests with `make test-light`."
+        self.python = venv / "bin/python"
+        (self.site_packages,) = venv.glob("lib/*/site-packages")
         self._folder = folder
         self._environment = {k: v for k, v in os.environ.items() if k != "PYTHONPATH"}
 
     def start(self, program, *arguments, environment=(), **options):
         return subprocess.Popen(
-            [VENV / "bin" / program, *map(str, arguments)],
+            [self.python.with_name(program), *map(str, arguments)],
             cwd=self._folder,
             env=self._environment | dict(environment),
             text=True,
@@ -43,8 +44,14 @@ class Installation:
 
 @pytest.fixture(scope="session")
 def light(tmp_path_factory):
-    assert VENV.is_dir(), "Run these tests with `make test-light`."
-    return Installation(tmp_path_factory.mktemp("home"))
+    """The plain installation."""
+    return Installation(ROOT / ".venv-light", tmp_path_factory.mktemp("home"))
+
+
+@pytest.fixture(scope="session")
+def newest(tmp_path_factory):
+    """An installation with the video extra, on the newest Python."""
+    return Installation(ROOT / ".venv-newest", tmp_path_factory.mktemp("home"))
 
 
 @pytest.fixture(scope="session")

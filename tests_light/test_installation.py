@@ -14,9 +14,9 @@ def files_in(folder):
     return {path for path in files if "__pycache__" not in path.parts and path.name[0] != "."}
 
 
-def test_it_has_no_torch_and_takes_at_most_500_mb(light):
+def test_it_has_no_torch_and_takes_at_most_450_mb(light):
     assert not list(light.site_packages.glob("*torch*"))
-    assert sum(path.stat().st_size for path in light.site_packages.rglob("*")) <= 500 * 10**6
+    assert sum(path.stat().st_size for path in light.site_packages.rglob("*")) <= 450 * 10**6
 
 
 def test_the_wheel_holds_the_models_the_graphs_and_the_pages(light):

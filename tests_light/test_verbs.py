@@ -65,11 +65,11 @@ def test_examples_name_the_objects(light, shapes, tmp_path):
     assert found.categories[iou.argmax(axis=1)].tolist() == ["square", "disc"]
 
 
-def test_evaluate_scores_a_model_and_plots(light, shapes, tmp_path):
-    options = "--model", "fast", "--proposals", 20, "--json", "--plot", tmp_path / "recall.png"
-    scores = json.loads(light.run("owseg", "evaluate", shapes, *options)[0])
-    assert scores["mask"]["AR@10"] > 70
-    assert Image.open(tmp_path / "recall.png").size == (900, 600)
+def test_evaluate_scores_a_model_but_needs_an_extra_to_plot(light, shapes, tmp_path):
+    command = "owseg", "evaluate", shapes, "--model", "fast", "--proposals", 20, "--json"
+    assert json.loads(light.run(*command)[0])["mask"]["AR@10"] > 70
+    _, refusal = light.run(*command, "--plot", tmp_path / "recall.png", code=2)
+    assert "needs the plot extra" in refusal
 
 
 def test_the_labelling_app_serves_its_page_and_answers_a_box(light, shapes, tmp_path):

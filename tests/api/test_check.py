@@ -178,3 +178,5 @@ def test_recall_against_budget_is_plotted(data, tmp_path):
     assert "Protocol oln, all classes, 5 objects" in (tmp_path / "recall.svg").read_text()
     with pytest.raises(UsageError, match="exists"):
         owseg.evaluate(data, predictions=data, plot=tmp_path / "recall.svg")
+    owseg.evaluate(data, predictions=data, plot=tmp_path / "recall.png")
+    assert Image.open(tmp_path / "recall.png").size == (900, 600)

@@ -10,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from test_project import finish_with_square, write_coco, write_version_1
 
 import owseg
 from builders import coco_rle
@@ -20,6 +19,7 @@ from owseg.app.importing import add_photos
 from owseg.app.project import Conflict, Project
 from owseg.app.sources import read_sources
 from owseg.datasets.loading import read_dataset
+from test_project import finish_with_square, write_coco, write_version_1
 
 
 @pytest.fixture

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import pytest
 from safetensors.numpy import load_file
-from stored_results import assert_same_masks, read, segmentations
 
 import owseg
 from owseg.bottom_up.sources import Source
 from owseg.inference import migrations
 from owseg.methods.registry import METHODS
+from stored_results import assert_same_masks, read, segmentations
 
 VERSION = 1
 DATA, PHOTO = "data/train.json", "data/train/0.png"

@@ -8,9 +8,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from stored_results import assert_same_masks, read, segmentations
 
 import owseg
+from stored_results import assert_same_masks, read, segmentations
 
 VERSION = 2
 DATA, PHOTO = "data/train.json", "data/train/0.png"

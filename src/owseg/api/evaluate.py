@@ -14,9 +14,9 @@ from owseg.datasets.results import read_results
 from owseg.evaluation.metrics import Scores, summary, tallies
 from owseg.evaluation.plot import check_plot, plot_recall
 from owseg.evaluation.protocols import protocol_named
-from owseg.inference.loading import as_model
-from owseg.inference.model import Model, check_request
 from owseg.inference.scoring import proposals_for
+from owseg.loading import as_model
+from owseg.model import Model, check_request
 
 MODEL_PROPOSALS = 300
 """More than 100, since under `--seen` the masks of seen objects leave the budget."""
