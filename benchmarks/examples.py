@@ -2,14 +2,16 @@
 
 python benchmarks/examples.py DATA... [--model M] [--skip N] [--scored N]
 
-Each dataset's first photo, or first three, are the examples, and the next nine are scored. Names
-count for the objects that are found, of the classes that the examples show, and then of all.
+Each dataset's first photo, or first three, are the examples, and the next nine are scored. "Shown"
+and "names" count only the classes that the examples show. "Elsewhere" is how many objects three
+example photos find in each scored photo of the other datasets.
 """
 
 import argparse
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,12 +20,12 @@ from owseg import Instances
 from owseg.core.sample import Sample
 from owseg.datasets.loading import read_dataset
 from owseg.evaluation.matching import THRESHOLDS, assign
-from owseg.naming.described import described_proposals
+from owseg.naming.described import DescribedMasks, ExamplePhoto, described_proposals
 from owseg.naming.fitted import Examples
 from owseg.naming.from_data import example_photo
 
 EXAMPLES = 3
-COLUMNS = ("F1, none", "F1, 1", "F1, 3", "names", "of all", "fit, s")
+COLUMNS = ("F1, none", "F1, 1", "shown", "F1, 3", "shown", "names", "elsewhere", "fit, s")
 
 
 def compare(found: Sequence[Instances], truths: Sequence[Instances]) -> tuple[float, list[tuple]]:
@@ -38,21 +40,33 @@ def compare(found: Sequence[Instances], truths: Sequence[Instances]) -> tuple[fl
     return 200 * len(names) / sum(map(len, [*found, *truths])), names
 
 
-def measure(model: owseg.Model, samples: Sequence[Sample]) -> list[float]:
-    photos = [example_photo(model.encode(each.photo()), each) for each in samples[:EXAMPLES]]
-    proposals, truths = [], []
-    for sample in samples[EXAMPLES:]:
-        image = model.encode(sample.photo())
-        proposals.append(described_proposals(image))
-        truths.append(sample.objects[~sample.objects.is_crowd])
+class Domain(NamedTuple):
+    examples: list[ExamplePhoto]
+    proposals: list[DescribedMasks]
+    truths: list[Instances]
+
+
+def encode(model: owseg.Model, samples: Sequence[Sample]) -> Domain:
+    return Domain(
+        [example_photo(model.encode(each.photo()), each) for each in samples[:EXAMPLES]],
+        [described_proposals(model.encode(each.photo())) for each in samples[EXAMPLES:]],
+        [each.objects[~each.objects.is_crowd] for each in samples[EXAMPLES:]],
+    )
+
+
+def measure(domain: Domain, foreign: Sequence[DescribedMasks]) -> list[float]:
+    photos, proposals, truths = domain
     one, start = Examples.fit(photos[:1]), time.process_time()
     three, seconds = Examples.fit(photos), time.process_time() - start
-    f1_of_one, _ = compare([one.objects(each) for each in proposals], truths)
-    f1, names = compare([three.objects(each) for each in proposals], truths)
-    shown = [true == given for true, given in names if true in three.class_ids]
-    every = [true == given for true, given in names]
-    f1_of_none, _ = compare([each.instances[each.is_object] for each in proposals], truths)
-    return [f1_of_none, f1_of_one, f1, 100 * np.mean(shown), 100 * np.mean(every), seconds]
+    figures = [compare([each.instances[each.is_object] for each in proposals], truths)[0]]
+    for examples in (one, three):
+        found = [examples.objects(each) for each in proposals]
+        shown = [each[np.isin(each.categories, examples.namer.classes)] for each in truths]
+        f1_of_shown, names = compare(found, shown)
+        figures += [compare(found, truths)[0], f1_of_shown]
+    right = 100 * np.mean([true == given for true, given in names])
+    elsewhere = np.mean([len(three.objects(each)) for each in foreign]) if foreign else np.nan
+    return [*figures, right, elsewhere, seconds]
 
 
 def show(title: str, figures: Sequence[float]) -> None:
@@ -67,11 +81,14 @@ def main() -> None:
     parser.add_argument("--skip", type=int, default=0, help="photos to pass over at the start")
     parser.add_argument("--scored", type=int, default=9)
     options = parser.parse_args()
-    model, rows = owseg.load(options.model), []
-    print(" " * 12 + "".join(f"{title:>10}" for title in COLUMNS))
+    model, domains, rows = owseg.load(options.model), {}, []
     for data in options.data:
         samples = read_dataset(data, photos=True).samples[options.skip :]
-        rows.append(measure(model, samples[: EXAMPLES + options.scored]))
+        domains[data] = encode(model, samples[: EXAMPLES + options.scored])
+    print(" " * 12 + "".join(f"{title:>10}" for title in COLUMNS))
+    for data, domain in domains.items():
+        foreign = [each for other in domains if other != data for each in domains[other].proposals]
+        rows.append(measure(domain, foreign))
         show(data.name if data.is_dir() else data.resolve().parent.name, rows[-1])
     show("mean", np.nanmean(rows, axis=0))
 

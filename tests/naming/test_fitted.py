@@ -10,6 +10,7 @@ from owseg import InputError, UsageError
 from owseg.naming.described import DescribedMasks, ExamplePhoto
 from owseg.naming.fitted import Examples, photos_to_fit
 from owseg.naming.namer import Namer
+from owseg.naming.novelty import allowance
 from owseg.naming.regression import MOST_ROWS, KernelRidge
 from owseg.naming.storage import read_examples, write_examples
 
@@ -23,15 +24,21 @@ def tray(seed, kinds=TRAY, scale=1.0):
     boxes = [(5 * i, 0, 5 * i + 4, 4) for i in range(len(kinds))]
     scores = scale * random.uniform(0.7, 0.8, len(kinds))
     objects = instances(boxes, (4, 5 * len(kinds)), scores=scores, categories=kinds)
-    looks = np.eye(16)[[KINDS.index(kind) for kind in kinds]]
-    looks += random.normal(0, 0.05, looks.shape)
-    looks /= np.linalg.norm(looks, axis=1)[:, None]
-    return DescribedMasks(objects, looks.astype("f4"), np.ones(len(kinds), bool))
+    descriptors = np.eye(16)[[KINDS.index(kind) for kind in kinds]]
+    descriptors += random.normal(0, 0.05, descriptors.shape)
+    descriptors /= np.linalg.norm(descriptors, axis=1)[:, None]
+    return DescribedMasks(objects, descriptors.astype("f4"), np.ones(len(kinds), bool))
 
 
 def fit(labelled, is_complete=False, scale=1.0):
     trays = [tray(seed, scale=scale) for seed in range(2)]
     return Examples.fit([ExamplePhoto(each, each[labelled], is_complete) for each in trays])
+
+
+def in_other_space(masks, shared):
+    """Add a direction that all descriptors share, as another encoder might, so cosines rise."""
+    moved = np.column_stack([masks.descriptors, np.full(len(masks), shared, "f4")])
+    return replace(masks, descriptors=moved / np.linalg.norm(moved, axis=1, keepdims=True))
 
 
 def left_to_right(objects):
@@ -67,11 +74,29 @@ def test_a_finished_photo_without_labels_rules_out_what_it_shows():
         Examples.fit(photos[1:])
 
 
-def test_the_network_decides_the_close_cases_of_a_kind_that_no_example_shows():
-    coins = tray(9, np.repeat("coin", 5))
-    scored = replace(coins.instances, scores=np.array([0.8, 0.8, 0.8, 0.35, 0.4]))
-    coins = replace(coins, instances=scored, is_object=np.arange(5) < 4)
-    assert left_to_right(fit(TRAY != "crumb").objects(coins))[0] == [0, 1, 2, 3]
+@pytest.mark.parametrize("shared", [0, 1, 5])
+@pytest.mark.parametrize("labelled", [[0], [0, 1], list(range(6))])
+def test_a_kind_that_no_example_shows_is_left_out_at_any_scale_of_similarity(labelled, shared):
+    photo = in_other_space(tray(0), shared)
+    examples = Examples.fit([ExamplePhoto(photo, photo[labelled])])
+    assert not len(examples.objects(in_other_space(tray(9, np.repeat("coin", 9)), shared)))
+    mixed = in_other_space(tray(9, np.array(["coin", "nut", "coin", "nut"])), shared)
+    assert left_to_right(examples.objects(mixed)) == ([1, 3], ["nut", "nut"])
+    assert examples.names(mixed.descriptors).tolist() == ["object", "nut"] * 2
+    assert len(examples.objects(mixed, min_score=0)) == 4
+
+
+def test_copies_of_a_photo_do_not_narrow_what_is_recognised():
+    photo = tray(0)
+    examples = Examples.fit([ExamplePhoto(photo, photo[:2])] * 30)
+    assert set(examples.names(tray(9)[:6].descriptors)) == {"nut"}
+
+
+def test_limits_widen_only_in_a_photo_of_the_examples_setting():
+    # The spread is 1/2, so the setting reaches to a squared distance of 0.2.
+    mean = np.array([0.5, 0.5, 0], "f4")
+    photos = [np.float32([mean + np.array([0, 0, d**0.5])]) for d in (0, 0.2 / 1.1, 0.3)]
+    assert [allowance(each, mean) for each in photos] == pytest.approx([1.25, 1.1, 1])
 
 
 def test_a_network_that_was_right_is_trusted_more_but_a_rare_mistake_is_still_learned():
@@ -103,10 +128,11 @@ def test_the_regression_agrees_with_a_case_worked_by_hand():
     assert regression(rows) == pytest.approx([7 / 15, 2 / 15], abs=1e-6)
 
 
-def test_only_a_namer_that_expects_other_kinds_leaves_them_unnamed():
+@pytest.mark.parametrize("expects_others", [False, True])
+def test_names_from_training_are_not_given_to_other_kinds(expects_others):
     labels, new = [tray(seed) for seed in range(8)], tray(9, np.array(KINDS)).descriptors
-    assert Namer.fit(labels, expects_others=True)(new).tolist() == [*KINDS[:3], "object"]
-    assert Namer.fit(labels)(new)[3] in KINDS[:3]
+    trained = Examples(Namer.fit(labels, expects_others), None, {})
+    assert trained.names(new).tolist() == [*KINDS[:3], "object"]
 
 
 def test_thousands_of_labels_are_cut_to_a_bound_that_keeps_a_rare_class():

@@ -15,7 +15,7 @@ from owseg.cli.main import main
 from owseg.datasets.loading import read_dataset
 from owseg.evaluation.table import as_table
 from owseg.naming.described import described_proposals
-from owseg.naming.from_data import choose_examples, example_photo, fit_names
+from owseg.naming.from_data import choose_examples, example_photo, fit_examples, fit_names
 from owseg.postprocess.tiles import tile_windows
 from owseg.training.recipe import RECIPES, read_recipe
 from processes import launch
@@ -128,6 +128,19 @@ def test_boxes_become_masks_through_the_prompt(tiny_model, shapes, tmp_path, cap
     assert asked == [[[100, 10, 128, 40]]]
     assert labels.names.tolist() == ["square", "disc"]
     assert labels.instances.masks[1] == answer.masks
+
+
+def test_every_class_among_many_boxes_is_learned_or_reported(tiny_model, shapes, tmp_path, caplog):
+    box = {"image_id": 0, "category_id": 1, "bbox": [0, 0, 9, 9]}
+    data = variant(shapes, tmp_path, lambda _: [box] * 150 + [box | {"category_id": 2}])
+    dataset = choose_examples(data, {})
+    image = tiny_model.encode(dataset.samples[0].photo())
+    image.prompt_boxes = lambda boxes: instances(boxes.astype(int), image.size)
+    assert fit_examples(lambda _: image, dataset).namer.classes == ("disc", "square")
+    assert "classes" not in caplog.text
+    image.prompt_boxes = lambda _: instances([(0, 0, 9, 9)] * 99 + [(0, 0, 0, 0)], image.size)
+    assert fit_examples(lambda _: image, dataset).namer.classes == ("square",)
+    assert "1 classes, such as 'disc', have no mask" in caplog.text
 
 
 def test_a_dataset_without_objects_is_refused(tiny_model, shapes, tmp_path):

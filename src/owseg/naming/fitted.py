@@ -9,8 +9,10 @@ from numpy.typing import NDArray
 
 from owseg.core.errors import UsageError
 from owseg.core.instances import Instances
+from owseg.formats.annotations import UNNAMED
 from owseg.naming.described import DescribedMasks, ExamplePhoto
 from owseg.naming.namer import Namer
+from owseg.naming.novelty import allowance, novelty
 from owseg.naming.selector import MIN_SCORE, Selector
 from owseg.postprocess.selection import rank_proposals
 
@@ -54,14 +56,23 @@ class Examples:
         return ranked[ranked.scores >= min_score]
 
     def names(self, descriptors: NDArray[np.float32]) -> NDArray[np.str_]:
-        """Name any masks by their (N, D) descriptors."""
-        return self.namer(descriptors)
+        """Name any masks by their (N, D) descriptors. One unlike all labels is an "object"."""
+        return np.where(self._novelty(descriptors) > 1, UNNAMED, self.namer(descriptors))
+
+    def _novelty(self, descriptors: NDArray[np.float32]) -> NDArray[np.float32]:
+        return novelty(descriptors, self.namer, self.selector.centre if self.selector else None)
 
     def _rescored(self, proposals: DescribedMasks, min_score: float) -> DescribedMasks:
         assert self.selector is not None
-        scores = self.selector(proposals)
+        selector, descriptors = self.selector, proposals.descriptors
+        scores, distances = selector(proposals), self._novelty(descriptors)
+        if len(proposals):
+            distances /= allowance(descriptors, selector.centre)
+        # A mask unlike all labels falls below the threshold, but a lower one can still reach it.
+        lowered = np.minimum(scores, MIN_SCORE) / distances.clip(1) ** 2
+        scores = np.where(distances > 1, lowered, scores)
         kept, scores = proposals[scores >= min_score], scores[scores >= min_score]
-        named = replace(kept.instances, scores=scores, categories=self.names(kept.descriptors))
+        named = replace(kept.instances, scores=scores, categories=self.namer(kept.descriptors))
         return replace(kept, instances=named)
 
 

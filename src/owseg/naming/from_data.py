@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -22,11 +22,12 @@ from owseg.inference.encoded_image import EncodedImage
 from owseg.naming.described import ExamplePhoto, described, described_proposals
 from owseg.naming.fitted import Examples, photos_to_fit
 from owseg.naming.namer import Namer
+from owseg.naming.regression import MOST_ROWS, in_turns
 
 Encode = Callable[[Image.Image], EncodedImage]
 
 MOST_BOXES = 100
-"""Of one photo's boxes, this many become masks. The others are regions to ignore."""
+"""Of one photo's boxes this many become masks, or one of each class. The others are ignored."""
 
 MOST_PHOTOS_FOR_NAMES = 200
 
@@ -44,7 +45,7 @@ def choose_examples(data: PathLike, reading: Reading) -> Dataset:
     chosen = photos_to_fit(names)
     if len(chosen) < len(usable):
         log.info(f"{len(chosen)} of the {len(usable)} labelled photos serve as examples.")
-    _warn_of_lost_classes(names, chosen)
+    _warn_of_lost_classes(names, [names[i] for i in chosen])
     found = inspect(data, True, "train", only={usable[i].id for i in chosen}, **reading)
     found = replace(found, problems=[each for each in found.problems if each.cause != NO_MASK])
     dataset = found.checked()
@@ -57,6 +58,7 @@ def fit_examples(encode: Encode, dataset: Dataset) -> Examples:
     samples = track(dataset.samples, "Encoding examples")
     photos = [example_photo(encode(each.photo()), each, dataset.is_project) for each in samples]
     fitted = Examples.fit(photos)
+    _warn_of_lost_classes(map(_label_names, dataset.samples), [fitted.namer.classes])
     class_ids = _class_ids(dataset, fitted.namer.classes)
     return replace(fitted, class_ids=class_ids, digest=digest_of(dataset.samples))
 
@@ -69,23 +71,22 @@ def fit_names(encode: Encode, dataset: Dataset, expects_others: bool) -> Example
     if {name for own in names for name in own} <= {UNNAMED}:
         return None
     chosen = photos_to_fit(names, MOST_PHOTOS_FOR_NAMES)
-    _warn_of_lost_classes(names, chosen)
     samples = [samples[i] for i in chosen]
     labels = [described(encode(s.photo()), s.objects) for s in track(samples, "Learning names")]
     namer = Namer.fit(labels, expects_others)
-    classes = [*namer.classes, UNNAMED] if expects_others else namer.classes
-    return Examples(namer, None, _class_ids(dataset, classes), digest_of(samples))
+    _warn_of_lost_classes(names, [namer.classes])
+    return Examples(namer, None, _class_ids(dataset, [*namer.classes, UNNAMED]), digest_of(samples))
 
 
 def example_photo(image: EncodedImage, sample: Sample, is_complete: bool = False) -> ExamplePhoto:
-    """Describe a photo's labels and proposals. Proposals within a crowd teach nothing, and go."""
-    labels, boxes = _masks(sample), _boxes(sample)
-    if len(prompts := boxes[:MOST_BOXES]):
+    """Describe a photo's labels and proposals. Proposals within a crowd are left out."""
+    labels, (prompts, ignored) = _masks(sample), _boxes_to_prompt(_boxes(sample))
+    if len(prompts):
         masks = labels.masks + image.prompt_boxes(prompts.boxes).masks
         labels = Instances.from_masks(masks, categories=_names(labels) + _names(prompts))
         labels = labels[masks.areas() > 0]
     crowds = sample.objects.masks[sample.objects.is_crowd]
-    proposals = described_proposals(image).outside(crowds + _filled(boxes[MOST_BOXES:]))
+    proposals = described_proposals(image).outside(crowds + _filled(ignored))
     return ExamplePhoto(proposals, described(image, labels), is_complete or not len(labels))
 
 
@@ -113,6 +114,13 @@ def _boxes(sample: Sample) -> Instances:
     return replace(objects, boxes=boxes)[(boxes[:, 2:] - boxes[:, :2]).min(axis=1) > 0]
 
 
+def _boxes_to_prompt(boxes: Instances) -> tuple[Instances, Instances]:
+    """Split a photo's boxes into those that become masks, evenly from each class, and the rest."""
+    names = np.array(_names(boxes))
+    order, count = in_turns(names), np.clip(len(set(names)), MOST_BOXES, MOST_ROWS)
+    return boxes[np.sort(order[:count])], boxes[order[count:]]
+
+
 def _label_names(sample: Sample) -> list[str]:
     return _names(_masks(sample)) + _names(_boxes(sample))
 
@@ -132,15 +140,15 @@ def _filled(boxes: Instances) -> Masks:
 
 
 def _class_ids(dataset: Dataset, names: Sequence[str]) -> dict[str, int]:
-    """Keep the dataset's ids, so that predictions can join it. Other names are numbered on."""
+    """Keep the dataset's ids, so that predictions can join it. Other names get the next ids."""
     ids = {name or UNNAMED: class_id for name, class_id in dataset.class_ids.items()}
     others = [name for name in dict.fromkeys(names) if name not in ids]
     return ids | {name: i for i, name in enumerate(others, start=max([0, *ids.values()]) + 1)}
 
 
-def _warn_of_lost_classes(names: Sequence[Sequence[str]], chosen: Sequence[int]) -> None:
-    if lost := sorted(set().union(*names) - set().union(*(names[i] for i in chosen))):
+def _warn_of_lost_classes(before: Iterable[Sequence[str]], after: Iterable[Sequence[str]]) -> None:
+    if lost := sorted(set[str]().union(*before) - set[str]().union(*after)):
         log.warning(
-            f"{len(lost)} classes, such as {lost[0]!r}, are in none of the {len(chosen)} photos "
-            "that names are learned from, so no mask gets those names."
+            f"{len(lost)} classes, such as {lost[0]!r}, have no mask among the labels that names "
+            "are learned from, so no object gets those names."
         )

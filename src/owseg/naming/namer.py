@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,8 +25,8 @@ class Namer:
 
     Attributes:
         centre: the labels' mean descriptor.
-        scale: a factor for each channel, so that a few with a wide spread do not drown the rest.
-        least_kernel: a mask that is less like every label than this is called "object".
+        scale: a factor for each channel, so that those with a large variance do not dominate.
+        least_kernel: a mask whose kernel with every label is below this is called "object".
     """
 
     classes: tuple[str, ...]
@@ -36,7 +37,7 @@ class Namer:
 
     @classmethod
     def fit(cls, labels: Sequence[DescribedMasks], expects_others: bool = False) -> "Namer":
-        """Learn from each photo's labels. With `expects_others`, unfamiliar masks get no class."""
+        """Learn from each photo's labels. `expects_others` sets `least_kernel`, which is else 0."""
         names = np.concatenate([each.names for each in labels])
         photos = np.repeat(np.arange(len(labels)), [len(each) for each in labels])
         chosen = in_turns(names)[:MOST_ROWS]
@@ -49,6 +50,11 @@ class Namer:
         votes = KernelRidge.fit(rows, names[chosen, None] == classes, RIDGE)
         least = _least_kernel(rows, photos[chosen]) if expects_others else 0
         return cls(tuple(classes.tolist()), centre, scale, votes, least)
+
+    @cached_property
+    def distinct_labels(self) -> int:
+        """How many of the stored labels differ, since a dataset may hold copies of a photo."""
+        return len({row.tobytes() for row in self.votes.rows})
 
     def __call__(self, descriptors: Floats) -> NDArray[np.str_]:
         alike = kernel((descriptors - self.centre) * self.scale, self.votes.rows)

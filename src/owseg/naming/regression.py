@@ -33,7 +33,11 @@ class KernelRidge:
 
 def kernel(a: Floats, b: Floats) -> Floats:
     """Return the (N, M) Gaussian kernel of (N, D) and (M, D) features."""
-    return np.exp(2 * a @ b.T - (a * a).sum(axis=1)[:, None] - (b * b).sum(axis=1))
+    return np.exp(-squared_distances(a, b))
+
+
+def squared_distances(a: Floats, b: Floats) -> Floats:
+    return (a * a).sum(axis=1)[:, None] + (b * b).sum(axis=1) - 2 * a @ b.T
 
 
 def centred(descriptors: Floats, centre: Floats) -> Floats:

@@ -1,8 +1,8 @@
 """Scoring a photo's proposals by how well each would match a wanted object.
 
 The network's score is the first guess at a proposal's IoU with a wanted object. A regression
-corrects that guess near the examples, so that far from them the network's own opinion remains.
-The network's own answer stands unless the estimates speak against it by a margin.
+corrects that guess near the examples. The network's own answer changes only where an estimate
+passes the threshold by a margin. Masks that are far from all labels are left to novelty.py.
 The constants were chosen on other photos than those that benchmarks/examples.py scores.
 """
 
@@ -37,14 +37,14 @@ NESTED_SHARE = 0.6
 APART_SHARE = 0.3
 ALIKE_QUANTILE = 0.25
 LEAST_ALIKE = 0.65
-"""A cosine of plain descriptors. It decides where labels are too few or too varied to tell."""
+"""The least cosine to a label, which decides if the labels are too few or too varied to set one."""
 
 LEAST_SCORE_SHARE = 0.6
 
 
 @dataclass(frozen=True, eq=False)
 class Selector:
-    """What examples say about which proposals are wanted.
+    """Scores proposals by how well they would match an object of the examples' kinds.
 
     Attributes:
         centre: the mean descriptor of the examples' proposals.
@@ -79,7 +79,8 @@ class Selector:
         reach = _reach(scores[chosen])
         corrections = KernelRidge.fit(rows[chosen], errors[chosen] / reach, RIDGE / reach**2)
         is_object = np.concatenate([each.is_object for each in every])
-        return cls(centre, top_score, corrections, _margin(targets[known][is_object[known]]))
+        margin = _margin(targets[known][is_object[known]])
+        return cls(centre, top_score, corrections, margin)
 
     def __call__(self, proposals: DescribedMasks) -> NDArray[np.float64]:
         """Score one photo's proposals from 0 to 1, so that the wanted ones reach `MIN_SCORE`."""
@@ -96,7 +97,7 @@ class Selector:
     def distinct(self, scored: DescribedMasks) -> Instances:
         """Keep, best first, each mask that neither repeats nor holds nor lies in a better one.
 
-        A network that has earned the widest margin is also trusted where its own objects nest.
+        If the network's own objects were nearly all right in the examples, they may nest.
         """
         ranked = scored[np.argsort(-_scores(scored), kind="stable")]
         masks = ranked.instances.masks
@@ -113,7 +114,7 @@ class Selector:
 
 
 def _margin(ious: NDArray[np.float64]) -> float:
-    """Trust the network's own objects by the odds that they were right, given their true IoUs."""
+    """Set the margin by the odds that the network's objects are right, given their true IoUs."""
     odds = (1 + np.sum(ious >= GOOD_IOU)) / (1 + np.sum(ious < GOOD_IOU))
     return float(np.clip(MARGIN_PER_LOG_ODDS * np.log(odds), LEAST_MARGIN, MOST_MARGIN))
 
@@ -121,9 +122,9 @@ def _margin(ious: NDArray[np.float64]) -> float:
 def _unlabelled_objects(
     photos: Sequence[ExamplePhoto], ious: Sequence[NDArray[np.float64]], centre: Floats
 ) -> NDArray[np.bool_]:
-    """Flag the proposals that may be wanted objects which nobody labelled, and so teach nothing.
+    """Flag the proposals that may be wanted but unlabelled objects, which the fit leaves out.
 
-    Such a proposal lies apart from the labels, but is as like one of them as they are like each
+    Such a proposal overlaps no label, is as similar to one of them as they are to each
     other, and scores about as well as their proposals do.
     """
     labels = np.concatenate([photo.labels.descriptors for photo in photos])

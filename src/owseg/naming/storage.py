@@ -6,8 +6,9 @@ from pathlib import Path
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from owseg.core.errors import InputError
+from owseg.core.errors import unreadable
 from owseg.core.storage.files import replacing
+from owseg.formats.annotations import UNNAMED
 from owseg.inference.model_folder import FORMAT_VERSION, check_version
 from owseg.naming.fitted import Examples
 from owseg.naming.namer import Namer
@@ -54,6 +55,9 @@ def read_examples(path: Path) -> Examples:
             selector = Selector(centre, about["top_score"], corrections, about["margin"])
         centre, scale = arrays["namer.centre"], arrays["namer.scale"]
         namer = Namer(tuple(about["classes"]), centre, scale, votes, about["least_kernel"])
-        return Examples(namer, selector, about["class_ids"], about["digest"])
+        class_ids = about["class_ids"]
+        if not selector:  # Version 2 listed this class only for models trained on partial labels.
+            class_ids.setdefault(UNNAMED, max(class_ids.values()) + 1)
+        return Examples(namer, selector, class_ids, about["digest"])
     except (OSError, SafetensorError, KeyError, ValueError) as error:
-        raise InputError(f"{path} is missing or damaged ({error}). Copy it again.") from error
+        raise unreadable(path, error) from error

@@ -35,7 +35,7 @@ def detect(image: EncodedImage, min_score: float | None, tile: bool | int) -> De
     objects, candidates = _objects_and_candidates(image, min_score, tile)
     found = without_repeats(objects, candidates)
     descriptors = image.describe(found)
-    if isinstance(image, NamedImage):
+    if isinstance(image, NamedImage) and found.categories is None:
         found = replace(found, categories=image.examples.names(descriptors))
     return Detections(found, descriptors, len(objects))
 
@@ -62,4 +62,7 @@ def without_repeats(objects: Instances, candidates: Instances) -> Instances:
     assert others.scores is not None
     masks = objects.masks + others.masks
     repeats = np.tril(masks.iou(masks), -1).max(axis=1, initial=0) > SAME_MASK_IOU
-    return Instances.from_masks(masks, scores=np.append(objects.scores, others.scores))[~repeats]
+    joined = Instances.from_masks(masks, scores=np.append(objects.scores, others.scores))
+    if objects.categories is not None and others.categories is not None:
+        joined = replace(joined, categories=np.append(objects.categories, others.categories))
+    return joined[~repeats]
