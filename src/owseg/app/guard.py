@@ -51,7 +51,7 @@ class Guard:
             return 403, "owseg label answers only its own page."
         stated = request.headers.get("x-owseg-project") or request.query_params.get("project")
         if stated not in (None, self._project):
-            return 409, "This page belongs to another project than the one that is served now."
+            return 421, "This page belongs to another project than the one that is served now."
         if request.scope["path"].startswith("/api/") and not self._has_token(request):
             return 401, "Open the link that owseg label printed. Each run has a new one."
         if "transfer-encoding" in request.headers:
