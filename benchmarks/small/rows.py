@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 RESULTS = Path(__file__).with_name("results")
-TIMES = Path(__file__).with_name("times.json")
 BUDGETS = (100, 300)
 BASELINE, HEADLINE = "maskrcnn", "udos"
 

@@ -13,12 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 from rows import (
     BASELINE,
-    BUDGETS,
     HEADLINE,
     METHOD_ROWS,
     RESULTS,
     ROWS,
-    TIMES,
     TOIS_ROWS,
     UDOS_ROWS,
     Row,
@@ -27,7 +25,7 @@ from rows import (
 DRAWS = 10_000
 THRESHOLDS = 10
 MAIN = "mask AR@100"
-FIGURES = [f"{kind} AR@{budget}" for kind in ("box", "mask") for budget in BUDGETS] + ["mask AP"]
+FIGURES = ["box AR@100", MAIN, "mask AP"]
 
 Counts = NDArray[np.float64]
 Seeds = dict[int, dict]
@@ -72,17 +70,16 @@ def change_cell(seeds: Seeds, others: Seeds) -> str:
 
 
 def unseen_table(
-    results: dict[str, Seeds], rows: dict[str, Row], other: str, times: dict[str, float]
+    results: dict[str, Seeds], rows: dict[str, Row], other: str
 ) -> Iterator[list[str]]:
     figures = [figure[0].upper() + figure[1:] for figure in FIGURES]
     against = f"Against {METHOD_ROWS[other].title}"
-    yield ["Row", *figures, against, *["Seconds"] * bool(times), "Paper: box, mask AR@100"]
+    yield ["Row", *figures, against, "Published"]
     for name, row in rows.items():
         if seeds := results.get(name):
             cells = [figure_cell(seeds, each) for each in FIGURES]
             cells.append(change_cell(seeds, results.get(other, {})))
-            cells += [f"{times[name]:.2f}" if name in times else ""] * bool(times)
-            yield [row.title, *cells, "{}, {}".format(*row.paper) if row.paper else ""]
+            yield [row.title, *cells, "{}/{}".format(*row.paper) if row.paper else ""]
 
 
 def tois_table(results: dict[str, Seeds]) -> Iterator[list[str]]:
@@ -108,8 +105,8 @@ def main() -> None:
         results.setdefault(name, {})[int(seed)] = json.loads(path.read_bytes())
     if len({tuple(each["objects"]) for seeds in results.values() for each in seeds.values()}) > 1:
         raise SystemExit(f"The files in {RESULTS} were scored on different photos.")
-    methods = unseen_table(results, METHOD_ROWS, BASELINE, json.loads(TIMES.read_bytes()))
-    ablations = unseen_table(results, UDOS_ROWS, HEADLINE, {})
+    methods = unseen_table(results, METHOD_ROWS, BASELINE)
+    ablations = unseen_table(results, UDOS_ROWS, HEADLINE)
     for header, *lines in (methods, ablations, tois_table(results)):
         print(
             *(f"| {' | '.join(line)} |" for line in (header, ["---"] * len(header), *lines)),

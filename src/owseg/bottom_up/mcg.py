@@ -1,4 +1,10 @@
-"""Multiscale combinatorial grouping (Pont-Tuset et al., 2016), on contours that need no labels."""
+"""Multiscale combinatorial grouping (Pont-Tuset et al., 2016), on contours that need no labels.
+
+The paper has a trained contour detector, merges by contour strength alone, learns the lengths of
+its lists and ranks with a random forest. Here the contours are colour gradients, merging also
+weighs colour, size and fill, a beam search combines regions, and five weights rank them. Those were
+fitted to the VOC classes in 80 COCO photos.
+"""
 
 import numpy as np
 from numpy.typing import NDArray

@@ -1,4 +1,9 @@
-"""Selective search (Uijlings et al., 2013), with masks in place of boxes."""
+"""Selective search (Uijlings et al., 2013), with masks in place of boxes.
+
+UDOS's script has one hierarchy for both scales, over regions that overlap, and its histograms'
+ranges leave colour and texture nearly constant. Here each scale has its own hierarchy, over regions
+that touch, and the histograms use all their bins.
+"""
 
 import numpy as np
 from numpy.typing import NDArray

@@ -1,4 +1,4 @@
-"""The settings of part masks. docs/parts.md describes each."""
+"""The settings of part masks. docs/udos.md describes each."""
 
 import numpy as np
 from numpy.typing import NDArray

@@ -1,4 +1,9 @@
-"""GGN's grouping (Wang et al., 2022): from a map of pixel affinities to ranked regions."""
+"""GGN's grouping (Wang et al., 2022): from a map of pixel affinities to ranked regions.
+
+The authors predict affinity with UPerNet at the photo's resolution, and weigh borders by
+orientation and a spectral edge map too. Here a slim FPN works at half the input's resolution, and a
+border weighs by its mean strength alone.
+"""
 
 import numpy as np
 

@@ -3,6 +3,9 @@
 The loader erases each image's background with `erase_background` (`cutout=background`). The
 objective trains the RPN and the box head on the result, and the mask head on the real image
 (`intact_masks=true`).
+
+The authors' code keeps the classes in training, varies the short side from 640 to 800, and drops
+scores under 0.05. Here there is one class, one size and no threshold.
 """
 
 import numpy as np

@@ -2,6 +2,9 @@
 
 With `class_score=centerness`, this RPN's centerness takes the place of the class score. The RoI
 heads add the box IoU and the mask IoU.
+
+Unlike the authors' code, this predicts distances as logarithms, has masks and UDOS's IoU heads,
+uses smooth L1 on box deltas, and keeps batch norm fixed.
 """
 
 from collections.abc import Sequence
