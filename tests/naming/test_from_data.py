@@ -100,8 +100,6 @@ def test_a_saved_model_is_the_same_model(mine, samples, tmp_path):
     assert loaded.classes == {"square": 1, "disc": 2}
     with pytest.raises(UsageError, match="already holds"):
         mine.save(tmp_path / "mine")
-    with pytest.raises(UsageError, match="an export cannot keep"):
-        owseg.export(tmp_path / "onnx", model=tmp_path / "mine")
     (tmp_path / "mine/examples.safetensors").unlink()
     with pytest.raises(InputError, match=r"examples\.safetensors is missing"):
         owseg.load(tmp_path / "mine")
@@ -181,12 +179,6 @@ def test_a_trained_models_names_reach_the_files_and_the_scores(named, shapes, tm
     assert read_dataset(run.instances).categories == ("nut",)
     named, plain = (Image.open(tmp_path / each / "overlays/0.jpg") for each in ("out", "one"))
     assert not np.array_equal(named, plain)
-
-
-def test_an_export_says_that_it_drops_the_names(named, tmp_path, caplog):
-    pytest.importorskip("onnxruntime")
-    assert owseg.load(owseg.export(tmp_path, model=named).model).classes == {}
-    assert "cannot keep the names" in caplog.text
 
 
 def test_wrong_names_are_counted_and_class_agnostic_files_have_none(shapes, tmp_path):

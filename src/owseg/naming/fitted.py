@@ -57,7 +57,10 @@ class Examples:
 
     def names(self, descriptors: NDArray[np.float32]) -> NDArray[np.str_]:
         """Name any masks by their (N, D) descriptors. One unlike all labels is an "object"."""
-        return np.where(self._novelty(descriptors) > 1, UNNAMED, self.namer(descriptors))
+        names = self.namer(descriptors)
+        if self.namer.least_kernel:  # Training on partial labels has measured a limit of its own.
+            return names
+        return np.where(self._novelty(descriptors) > 1, UNNAMED, names)
 
     def _novelty(self, descriptors: NDArray[np.float32]) -> NDArray[np.float32]:
         return novelty(descriptors, self.namer, self.selector.centre if self.selector else None)

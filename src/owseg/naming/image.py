@@ -50,4 +50,6 @@ class NamedImage(EncodedImage):
         return self.examples.proposals(choices, proposals, min_score or 0)
 
     def _named(self, objects: Instances) -> Instances:
-        return replace(objects, categories=self.examples.names(self.describe(objects)))
+        # Examples have no class for other kinds, so a mask that a user prompts gets the nearest.
+        name = self.examples.namer if self.examples.selector else self.examples.names
+        return replace(objects, categories=name(self.describe(objects)))
