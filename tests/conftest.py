@@ -1,11 +1,14 @@
 """Tiny encoders with random weights, and a model trained on them."""
 
+import gc
+import pickle
+
 import pytest
 import torch
+from filelock import FileLock
 from hypothesis import settings
 from safetensors.torch import save_file
 from torchvision.models import resnet18
-from transformers import Dinov2Config, Dinov2Model, Sam2Config, Sam2Model
 
 import owseg
 from builders import write_json, write_shapes
@@ -21,8 +24,41 @@ settings.load_profile("seeded")
 torch.set_num_threads(1)
 
 
+def pytest_collection_finish():
+    """torch and transformers hold a million objects, which each collection would visit again."""
+    gc.freeze()
+    gc.set_threshold(50_000)
+
+
 @pytest.fixture(scope="session")
-def tiny_sam(tmp_path_factory):
+def once(request, tmp_path_factory):
+    """Call `make(folder)` in the first process that asks, and give all of them its result."""
+    own = tmp_path_factory.getbasetemp()
+    common = own.parent if hasattr(request.config, "workerinput") else own
+
+    def result_of(name, make):
+        result = common / f"{name}.pickle"
+        with FileLock(common / f"{name}.lock"):
+            if not result.exists():
+                result.write_bytes(pickle.dumps(make(tmp_path_factory.mktemp(name))))
+        return pickle.loads(result.read_bytes())
+
+    return result_of
+
+
+@pytest.fixture(scope="session")
+def tiny_sam(once):
+    return once("sam", write_tiny_sam)
+
+
+@pytest.fixture(scope="session")
+def tiny_dino(once):
+    return once("dino", write_tiny_dino)
+
+
+def write_tiny_sam(folder):
+    from transformers import Sam2Config, Sam2Model  # It takes seconds, and most tests do without.
+
     backbone = {
         "model_type": "sam2_hiera_det_model",
         "hidden_size": 8,
@@ -54,16 +90,15 @@ def tiny_sam(tmp_path_factory):
         is_gain = "norm" in name and name.endswith("weight")
         weight.data = torch.randn_like(weight) * 0.1 + is_gain
     model.prompt_encoder.shared_embedding.load_state_dict(model.shared_image_embedding.state_dict())
-    folder = tmp_path_factory.mktemp("sam")
     model.save_pretrained(folder)
     return str(folder)
 
 
-@pytest.fixture(scope="session")
-def tiny_dino(tmp_path_factory):
+def write_tiny_dino(folder):
+    from transformers import Dinov2Config, Dinov2Model
+
     torch.manual_seed(0)
     config = Dinov2Config(hidden_size=16, num_hidden_layers=1, num_attention_heads=2, image_size=56)
-    folder = tmp_path_factory.mktemp("dino")
     Dinov2Model(config).save_pretrained(folder)
     return str(folder)
 
@@ -164,14 +199,14 @@ def tiny_method(request, tiny_settings, tiny_rcnn_settings, tiny_tois_settings):
 
 
 @pytest.fixture(scope="session")
-def shapes(tmp_path_factory):
-    return write_shapes(tmp_path_factory.mktemp("shapes"))
+def shapes(once):
+    return once("shapes", write_shapes)
 
 
 @pytest.fixture(scope="session")
-def tiny_run(tmp_path_factory, shapes, tiny_settings):
-    folder = tmp_path_factory.mktemp("run")
-    return owseg.train(shapes, folder, val=shapes, steps=200, settings=tiny_settings, device="cpu")
+def tiny_run(once, shapes, tiny_settings):
+    options = {"val": shapes, "steps": 200, "settings": tiny_settings, "device": "cpu"}
+    return once("run", lambda folder: owseg.train(shapes, folder, **options))
 
 
 @pytest.fixture(scope="session")

@@ -60,6 +60,7 @@ def test_a_blank_image_has_no_objects(model, grey):
     assert objects.masks.dense().shape == (0, 120, 320)
 
 
+@pytest.mark.slow
 @needs_shared
 def test_it_recalls_nuts(model):
     scores = owseg.evaluate(SHARED / "data/nuts", model=model, proposals=100)

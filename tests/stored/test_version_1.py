@@ -42,15 +42,21 @@ def test_a_model_keeps_its_masks_scores_and_digest(folder):
     assert model.digest == expected["digest"]
 
 
-def test_a_model_fine_tunes_and_exports(tmp_path):
-    run = owseg.train(DATA, tmp_path / "run", init="models/udos-sam", steps=1, device="cpu")
+def assert_is_the_stored_model_in_todays_format(folder):
     expected = read("expected.json")["models/udos-sam"]
-    for folder in (
-        run.model.parent / "first",
-        owseg.export(tmp_path, model="models/udos-sam").model,
-    ):
-        assert read(folder / "model.json")["format_version"] == 3
-        assert_same_masks(load(folder).predict(PHOTO, 8), expected["counts"], expected["scores"])
+    assert read(folder / "model.json")["format_version"] == 3
+    assert_same_masks(load(folder).predict(PHOTO, 8), expected["counts"], expected["scores"])
+
+
+def test_a_model_fine_tunes(tmp_path):
+    owseg.train(DATA, tmp_path, init="models/udos-sam", steps=1, device="cpu")
+    assert_is_the_stored_model_in_todays_format(tmp_path / "first")
+
+
+@pytest.mark.slow
+def test_a_model_exports(tmp_path):
+    export = owseg.export(tmp_path, model="models/udos-sam")
+    assert_is_the_stored_model_in_todays_format(export.model)
 
 
 class Killed(BaseException):

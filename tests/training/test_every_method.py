@@ -64,6 +64,12 @@ def whole(shapes, options, tmp_path_factory):
     ).model.parent
 
 
+def quick_only_for(method):
+    """List the values of `options`, and leave all but one to the slow tests."""
+    names = [*METHODS, "rivals"]
+    return [pytest.param(name, marks=() if name == method else pytest.mark.slow) for name in names]
+
+
 def with_settings(options, **changes):
     return options | {"settings": options["settings"] | changes}
 
@@ -135,17 +141,27 @@ def assert_same_gradients(run, other):
     assert json.loads(logs[0][1]) == pytest.approx(json.loads(logs[1][1]), abs=1e-3)
 
 
-@pytest.mark.parametrize(("batch_size", "images_per_pass"), [(1, None), (4, None), (3, 1)])
-def test_two_processes_give_the_gradient_of_one(
-    uneven, options, tmp_path, batch_size, images_per_pass
-):
-    """The second process has no image, or a padded half, or one pass fewer than the first."""
+def assert_two_processes_match_one(uneven, options, tmp_path, batch_size, images_per_pass=None):
     options = plain_sgd(options, batch_size)
     in_passes = with_settings(options, images_per_pass=images_per_pass)
     calls = launch("train", uneven, tmp_path / "two", **in_passes)
     owseg.train(uneven, tmp_path / "one", **options)
     assert [call.result().steps for call in calls] == [2, 2]
     assert_same_gradients(tmp_path / "one", tmp_path / "two")
+
+
+def test_two_processes_give_the_gradient_of_one(uneven, options, tmp_path):
+    """The second process has a padded half."""
+    assert_two_processes_match_one(uneven, options, tmp_path, batch_size=4)
+
+
+@pytest.mark.parametrize("options", quick_only_for("tois"), indirect=True)
+@pytest.mark.parametrize(("batch_size", "images_per_pass"), [(1, None), (3, 1)])
+def test_unequal_shares_give_that_gradient_too(
+    uneven, options, tmp_path, batch_size, images_per_pass
+):
+    """The second process has no image, or one pass fewer than the first."""
+    assert_two_processes_match_one(uneven, options, tmp_path, batch_size, images_per_pass)
 
 
 @pytest.mark.parametrize(
@@ -250,6 +266,7 @@ def test_the_model_is_the_average_and_not_the_last_weights(shapes, options, whol
     assert not all(torch.equal(stored[f"weight/{name}"], value) for name, value in model.items())
 
 
+@pytest.mark.parametrize("options", quick_only_for("owsegnet"), indirect=True)
 def test_two_processes_predict_and_evaluate_as_one_does(shapes, whole, tmp_path):
     photos = shutil.copytree(shapes.parent / "train", tmp_path / "photos")
     (photos / "10.png").write_text("no picture")

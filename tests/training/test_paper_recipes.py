@@ -174,6 +174,7 @@ def test_stages_are_drawn_and_leave_the_answer_alone(tiny_run, tiny_udos, shapes
     assert [len(masks) for masks in stages.values()][3:] == [1, 3]
 
 
+@pytest.mark.slow
 @needs_shared
 @pytest.mark.parametrize("recipe", ["udos-paper", "maskrcnn-paper"])
 def test_full_size_on_real_photos(tmp_path, recipe, monkeypatch):

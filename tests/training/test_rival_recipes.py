@@ -27,10 +27,15 @@ def train(shapes, tiny_rcnn_settings, tmp_path):
     ("recipe", "changes", "least"),
     [
         ("oln-paper", {"batch_size": 4}, 70),
-        ("ldet-paper", {"batch_size": 2}, 50),
+        pytest.param("ldet-paper", {"batch_size": 2}, 50, marks=pytest.mark.slow),
         # Every shape is annotated, so each pseudo-label is a piece of background. Three would
         # outnumber the two objects, and take most of the tiny mask head's samples.
-        ("ggn-paper", {"batch_size": 2, "novel_parts": 1, "masks_per_image": 8}, 70),
+        pytest.param(
+            "ggn-paper",
+            {"batch_size": 2, "novel_parts": 1, "masks_per_image": 8},
+            70,
+            marks=pytest.mark.slow,
+        ),
     ],
 )
 def test_each_overfits(train, shapes, recipe, changes, least):

@@ -25,7 +25,7 @@ def train(shapes, tiny_tois_settings, tmp_path):
     return run
 
 
-@pytest.mark.parametrize("start", ["learned", "dense"])
+@pytest.mark.parametrize("start", ["learned", pytest.param("dense", marks=pytest.mark.slow)])
 def test_tois_overfits_and_its_stages_show_the_foreground(train, shapes, tmp_path, start):
     run = train(steps=150, val=shapes, settings={"query_start": start, "teacher": False})
     assert run.scores.mask["AP"] > 70
@@ -95,6 +95,7 @@ def test_unlabelled_images_join_after_the_warm_up_and_are_part_of_the_run(train,
         owseg.train(shapes, tmp_path / "run", resume=True)
 
 
+@pytest.mark.slow
 @needs_shared
 @pytest.mark.parametrize("changes", [{}, {"encoders": [SWIN]}], ids=["resnet-50", "swin"])
 def test_full_size_on_real_photos(tmp_path, changes):

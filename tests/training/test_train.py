@@ -39,6 +39,7 @@ def test_a_tiny_model_overfits_and_records_how(tiny_run):
     assert not (tiny_run.model.parent / "features").exists()
 
 
+@pytest.mark.slow
 def test_another_encoder_and_refiner_overfit_too(train, shapes, tiny_dino):
     run = train(steps=150, val=shapes, settings={"encoders": [tiny_dino], "mask_head": "roi"})
     assert run.scores.mask["AR@10"] > 50
