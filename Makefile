@@ -80,10 +80,15 @@ test-lowest:
 	$(LOWEST)/bin/python $(PYTEST)
 
 # In an environment of its own: these libraries are heavy, and each brings its own OpenCV.
-test-peers:
+test-peers: .venv-label-studio
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/python -m pip install --editable ".[peers]"
 	.venv-peers/bin/python -m pytest tests_with_peers
+
+# Label Studio's server pins many libraries, and so has one more environment.
+.venv-label-studio:
+	$(PYTHON) -m venv $@
+	$@/bin/python -m pip install --no-compile "label-studio>=1.23,<2" || (rm -r $@ && false)
 
 # For benchmarks/speed.py. ultralytics is under the AGPL, and so stays out of our environment.
 .venv-fastsam:

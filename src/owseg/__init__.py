@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from owseg.api.train import train
     from owseg.api.view import view
     from owseg.app.label import label
+    from owseg.app.serving.serve import serve
     from owseg.core.errors import InputError, OwsegError, UsageError
     from owseg.core.instances import Instances
     from owseg.core.masks import Masks
@@ -48,6 +49,7 @@ __all__ = [
     "load",
     "parts",
     "predict",
+    "serve",
     "train",
     "view",
 ]
@@ -69,6 +71,7 @@ _HOMES = {
     "load": "loading",
     "parts": "api.parts",
     "predict": "api.predict",
+    "serve": "app.serving.serve",
     "train": "api.train",
     "view": "api.view",
 }

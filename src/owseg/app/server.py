@@ -1,27 +1,23 @@
-"""The web server: the page's files, the routes behind their guard, and a loopback socket."""
+"""The labelling server: the page's files, and the routes behind their guard."""
 
-import os
 import secrets
 import socket
-import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-import uvicorn
-from fastapi import APIRouter, FastAPI, Request, Response
-from fastapi.exceptions import RequestValidationError
+from fastapi import APIRouter, Response
 from fastapi.responses import RedirectResponse
-from starlette.exceptions import HTTPException
 
 from owseg.app.assistant import Assistant
-from owseg.app.guard import Guard, is_secret
-from owseg.app.project import Conflict, NotFound, Project
-from owseg.app.routes import answer, export_routes, object_routes, photo_routes, project_routes
-from owseg.core.errors import OwsegError, UsageError
+from owseg.app.guard import Guard, is_secret, refusal_of_page
+from owseg.app.project import NotFound, Project
+from owseg.app.routes import export_routes, object_routes, photo_routes, project_routes
+from owseg.app.web import in_background, new_app
+from owseg.app.web import listen as listen
 
-LOOPBACK = "127.0.0.1"
 PAGE_FOLDERS = {
     "static": Path(__file__).parent / "static",
     "viewer": Path(__file__).parents[1] / "viewer",
@@ -34,7 +30,7 @@ MEDIA_TYPES = {
 }
 """Stated here, since Windows may register another type for scripts, which browsers then refuse."""
 
-STATUSES: dict[type[Exception], int] = {NotFound: 404, Conflict: 409, UsageError: 400}
+MOST_BODY_BYTES = 2**21
 
 
 @dataclass(frozen=True)
@@ -51,56 +47,21 @@ class Links:
     once: str
 
 
-def listen(port: int | None, last_port: int) -> socket.socket:
-    """Take `port`, or else the last run's, where its page may still be open, or else any."""
-    if port is None:
-        with suppress(OSError):
-            return socket.create_server((LOOPBACK, last_port))
-    try:
-        return socket.create_server((LOOPBACK, port or 0))
-    except OSError as error:
-        cause = os.strerror(error.errno or 0)
-        raise UsageError(f"Port {port} cannot be used: {cause}. Give `port` another.") from error
-
-
 @contextmanager
 def running(project: Project, assistant: Assistant, listener: socket.socket) -> Iterator[Links]:
-    """Serve in a thread of its own, which also works where an event loop runs, as in a notebook."""
     token, ticket = secrets.token_urlsafe(24), secrets.token_urlsafe(24)
     page = f"/#project={project.id}&token={token}"
-    app = FastAPI(openapi_url=None, redirect_slashes=False)
-    for router in (
+    app = new_app(
         _page_routes(ticket, page),
         project_routes(project),
         export_routes(project),
         photo_routes(project, assistant),
         object_routes(project),
-    ):
-        app.include_router(router)
-    for kind in (OwsegError, OSError, RequestValidationError, HTTPException):
-        app.add_exception_handler(kind, _refuse)
-    # An access log would hold the token.
-    config = uvicorn.Config(
-        Guard(app, token, project.id),
-        ws="none",
-        lifespan="off",
-        log_config=None,
-        log_level="error",
-        access_log=False,
-        proxy_headers=False,
-        server_header=False,
-        timeout_graceful_shutdown=5,
+        openapi_url=None,
     )
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Or each answer waits 40 ms.
-    origin = f"http://{LOOPBACK}:{listener.getsockname()[1]}"
-    server = uvicorn.Server(config)
-    thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
-    thread.start()
-    try:
+    guard = Guard(app, partial(refusal_of_page, token, project.id), MOST_BODY_BYTES)
+    with in_background(guard, listener) as origin:
         yield Links(origin + page, f"{origin}/enter/{ticket}")
-    finally:
-        server.should_exit = True
-        thread.join()
 
 
 def _page_routes(ticket: str, page: str) -> APIRouter:
@@ -137,12 +98,3 @@ def _page_routes(ticket: str, page: str) -> APIRouter:
         return Response(path.read_bytes(), media_type=MEDIA_TYPES[path.suffix])
 
     return router
-
-
-def _refuse(_: Request, error: Exception) -> Response:
-    if isinstance(error, HTTPException):
-        return answer({"error": error.detail}, error.status_code)
-    if isinstance(error, RequestValidationError):
-        fault = error.errors()[0]
-        return answer({"error": f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}."}, 400)
-    return answer({"error": str(error)}, STATUSES.get(type(error), 422))

@@ -20,6 +20,7 @@ from owseg.cli.export import export
 from owseg.cli.label import label
 from owseg.cli.parts import parts
 from owseg.cli.predict import predict
+from owseg.cli.serve import serve
 from owseg.cli.terminal import Notices, printing_text
 from owseg.cli.train import train
 from owseg.cli.view import view
@@ -32,7 +33,7 @@ INTERRUPTED = 130
 OUT_OF_MEMORY = "There is not enough memory. Free some, or use a smaller model, photo or batch."
 
 app = Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for verb in (predict, label, evaluate, train, parts, check, convert, view, export):
+for verb in (predict, label, serve, evaluate, train, parts, check, convert, view, export):
     app.command()(printing_text(verb))
 
 

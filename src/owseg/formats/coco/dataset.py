@@ -16,7 +16,7 @@ from owseg.core.storage.files import relative_path
 from owseg.core.storage.layout import INSTANCES
 from owseg.core.types import Size
 from owseg.formats.annotations import Annotation, around_turned_box, read_track_id
-from owseg.formats.coco.objects import coco_records, read_outline, track_id_of
+from owseg.formats.coco.objects import coco_annotations, read_outline, track_id_of
 from owseg.formats.listing import Entry, Listing, above, split_named, stated_names
 from owseg.formats.records import Problems, id_text, image_size, number, optional_score, reading
 from owseg.formats.writing import Export, JsonStream, Picture
@@ -276,16 +276,8 @@ class CocoWriter:
         self._stream = JsonStream(folder / INSTANCES, head[:-1] + ', "annotations": ')
 
     def add(self, picture: Picture) -> None:
-        objects, first = picture.objects, self._stream.count + 1
-        records = coco_records(picture, self._export, self._polygons)
-        extras = zip(
-            records, objects.is_crowd.tolist(), objects.masks.areas().tolist(), strict=True
-        )
-        records = [
-            {"id": i, "image_id": picture.number, "iscrowd": int(is_crowd), "area": area} | record
-            for i, (record, is_crowd, area) in enumerate(extras, start=first)
-        ]
-        height, width = objects.masks.size
+        records = coco_annotations(picture, self._export, self._polygons, self._stream.count + 1)
+        height, width = picture.objects.masks.size
         image = {"id": picture.number, "file_name": picture.name, "height": height, "width": width}
         if picture.id != str(picture.number):
             image["source_id"] = picture.id

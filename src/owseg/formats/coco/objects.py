@@ -97,3 +97,15 @@ def coco_records(picture: Picture, export: Export, polygons: bool = False) -> li
         }
         records.append({key: value for key, value in record.items() if value is not None})
     return records
+
+
+def coco_annotations(
+    picture: Picture, export: Export, polygons: bool, first_id: int
+) -> list[dict[str, Any]]:
+    """Return a picture's `annotations`, as a dataset file has them."""
+    objects, records = picture.objects, coco_records(picture, export, polygons)
+    extras = zip(records, objects.is_crowd.tolist(), objects.masks.areas().tolist(), strict=True)
+    return [
+        {"id": i, "image_id": picture.number, "iscrowd": int(is_crowd), "area": area} | record
+        for i, (record, is_crowd, area) in enumerate(extras, start=first_id)
+    ]
