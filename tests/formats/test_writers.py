@@ -24,7 +24,7 @@ from owseg.datasets.loading import read_dataset
 from owseg.formats.tools import label_studio_rle
 from owseg.formats.writers import WRITERS
 
-READABLE = [name for name in WRITERS if name not in ("coco-results", "cutouts")]
+READABLE = [name for name in WRITERS if name not in ("coco-results", "cutouts", "csv", "geojson")]
 
 
 @pytest.fixture

@@ -8,7 +8,8 @@ from playwright.sync_api import expect
 import owseg
 from browsers import chromium, on_screen, window
 from builders import coco_rle, instances, rectangles, save, write_json
-from owseg.viewer.page import draw_pictures, save_files, write_page
+from owseg.core.units import PixelScale
+from owseg.viewer.page import draw_pictures, ids_and_unit, save_files, write_page
 
 HOSTILE = '<img src=x onerror="document.title=1"><script>$x #?.png'
 A, B, C = (10, 10, 60, 60), (30, 30, 40, 40), (70, 70, 90, 90)
@@ -81,8 +82,8 @@ def test_hover_slider_and_names_that_hold_html(page, tmp_path):
     expect(page.locator("#skipped summary")).to_have_text("23 images skipped")
     expect(page.locator("#skipped li")).to_have_text([name] * 20 + ["And 3 more."])
     assert (page.locator("img, main b").count(), page.title()) == (0, "owseg: By owseg")
-    hovering(page, 35, 35).to_have_text("<b>small</b>, 0.90")
-    hovering(page, 20, 20).to_have_text("large, 0.50")
+    hovering(page, 35, 35).to_have_text("<b>small</b>, 0.90, 100 px")
+    hovering(page, 20, 20).to_have_text("large, 0.50, 2500 px")
     hovering(page, 80, 20).to_have_text("2 masks")
     page.locator("#score").fill("0.6")
     expect(page.locator(".mask")).to_have_count(1)
@@ -94,12 +95,12 @@ def test_found_missed_and_two_files(page, compared):
     shows(page, summary="2 only by the first, 1 only by the second in 2 images")
     expect(page.locator(".name")).to_have_text([HOSTILE, "easy.png"])
     expect(page.locator(".mask")).to_have_count(3)
-    hovering(page, 80, 80).to_have_text("<i>bolt, 0.90")
+    hovering(page, 80, 80).to_have_text("<i>bolt, 0.90, 400 px")
     page.locator("#mode").select_option(index=1)
     shows(page, summary="1 of 4 missed in 2 images")
     expect(page.locator(".mask")).to_have_count(4)
     hovering(page, 20, 80).to_have_text("1 of 3 missed")
-    hovering(page, 80, 80).to_have_text("<i>bolt, missed")
+    hovering(page, 80, 80).to_have_text("<i>bolt, missed, 400 px")
     expect(page.locator("#missed li")).to_have_text(["<i>bolt 1 of 1"])
     page.locator("#score").fill("0.5")
     page.locator("#order").select_option("listed")
@@ -118,13 +119,13 @@ def test_keys_zoom_and_taps(page, compared):
     page.keyboard.press("ArrowLeft")
     expect(page.locator("#masks li")).to_have_count(3)
     page.keyboard.press("ArrowDown")
-    shows(page, about="<i>bolt, missed")
+    shows(page, about="<i>bolt, missed, 400 px")
     stage = page.locator("#stage")
     width = stage.locator("image").bounding_box()["width"]
     page.keyboard.press("+")
     assert stage.locator("image").bounding_box()["width"] == pytest.approx(1.5 * width)
     page.touchscreen.tap(*on_screen(stage, 35, 35))
-    shows(page, about="nut, 0.80")
+    shows(page, about="nut, 0.80, 100 px")
     page.keyboard.press("Escape")
     expect(page.locator("#grid .stage").first).to_be_focused()
 
@@ -194,7 +195,7 @@ def test_scores_are_filtered_as_they_read_and_shown_under_the_pointer(page, many
     assert inner["x"] + inner["width"] == pytest.approx(outer["x"] + outer["width"], abs=1)
     page.locator("#grid .stage").first.click()
     page.mouse.move(*on_screen(page.locator("#stage"), 80, 80))
-    shows(page, about="0.93")
+    shows(page, about="0.93, 400 px")
     page.mouse.move(*on_screen(page.locator("#stage"), 80, 20))
     shows(page, about="2 masks")
 
@@ -229,3 +230,19 @@ def test_a_tracked_mask_shows_its_id_and_keeps_its_colour(page, tmp_path):
     page.keyboard.press("ArrowRight")
     expect(page.locator("#masks li").first).to_contain_text("object #9")
     expect(swatch).to_have_attribute("style", colour)
+
+
+def test_ids_sizes_and_the_histogram(page, tmp_path):
+    objects = instances([B, A, C], scores=[0.5, 0.9, 0.7])
+    files, image = draw_pictures(0, "a.jpg", Image.new("RGB", (100, 100)), objects)
+    save_files(tmp_path, files)
+    image |= {"name": "a.jpg"} | ids_and_unit([7, 8, 9], PixelScale.of("0.5um"))
+    write_page(tmp_path, "sizes", ["predictions"], [image], [])
+    page.goto((tmp_path / "index.html").as_uri())
+    hovering(page, 35, 35).to_have_text("7: object, 0.50, 25 µm²")
+    expect(page.locator("#sizes p span")).to_have_text(["25 µm²", "median 100 µm²", "625 µm²"])
+    expect(page.locator('#sizes [title="1 object from 85 µm² to 105 µm²"]')).to_be_visible()
+    page.locator("#score").fill("0.6")
+    expect(page.locator("#sizes p span").first).to_have_text("100 µm²")
+    page.get_by_role("button", name="a.jpg").click()
+    expect(page.locator("#masks li")).to_have_text(["8: object625 µm²0.90", "9: object100 µm²0.70"])

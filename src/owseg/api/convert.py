@@ -9,6 +9,7 @@ from typing import Unpack
 from owseg.core.errors import InputError, UsageError
 from owseg.core.gps import copy_without_gps
 from owseg.core.images import exif_orientation
+from owseg.core.measuring import ObjectFilter
 from owseg.core.progress import track
 from owseg.core.sample import Dataset, Sample
 from owseg.core.storage.layout import FreeNames, marked
@@ -54,6 +55,10 @@ def convert(
     tolerance: float = 0,
     url_prefix: str = LOCAL_FILES,
     photos: bool = True,
+    pixel_size: str | None = None,
+    min_area: float | None = None,
+    max_area: float | None = None,
+    drop_border: bool = False,
     **reading: Unpack[Reading],
 ) -> Conversion:
     """Write datasets, or the output of `predict`, as one dataset in other formats.
@@ -68,6 +73,12 @@ def convert(
         tolerance: how many pixels a polygon may stray from its mask. With 0 it is exact.
         url_prefix: what turns a photo's name into its address, for Label Studio.
         photos: whether to check the photos, and copy them for the tools that want them near.
+            Without them, nothing has a colour or a place on a map.
+        pixel_size: the side of a pixel, such as "0.5um", for `csv` and `geojson`. By
+            default a GeoTIFF is measured in metres, and any other image in pixels.
+        min_area: leave out objects of fewer pixels.
+        max_area: leave out objects of more pixels.
+        drop_border: leave out objects that touch the image's border.
     """
     sources = [data] if isinstance(data, str | os.PathLike) else list(data)
     folder, formats = Path(output), [formats] if isinstance(formats, str) else formats
@@ -78,13 +89,18 @@ def convert(
     if not photos and "cutouts" in formats:
         raise UsageError("Cutouts need the photos. Leave out `photos=False`.")
     outputs, listed = {name: folder / output_of(name) for name in formats}, class_list(classes)
-    options = Export((), url_prefix=url_prefix, tolerance=tolerance, val_share=val_share)
+    options = Export(
+        (), url_prefix=url_prefix, tolerance=tolerance, val_share=val_share, pixel_size=pixel_size
+    )
+    wanted = ObjectFilter(min_area, max_area, drop_border)
     with OutputFolder(folder) as out:
         out.refuse_existing(path.name for path in outputs.values())
         datasets = [_read(source, photos, reading) for source in sources]
         samples = join_samples(datasets)
         ids = join_classes(datasets, labels_in(samples), listed)
         crowd_label = _crowd_label(samples, ids)
+        if wanted != ObjectFilter():
+            samples = [_filtered(sample, wanted) for sample in samples]
         names, root = output_names(samples)
         if has_copies := photos and _needs_copies(samples, formats):
             out.refuse_existing([COCO_IMAGES])
@@ -129,6 +145,13 @@ def _crowd_label(samples: list[Sample], ids: dict[str, int]) -> str:
         return ""
     singles = [replace(each, objects=each.objects[~each.objects.is_crowd]) for each in samples]
     return "" if IGNORE in labels_in(singles) else IGNORE
+
+
+def _filtered(sample: Sample, wanted: ObjectFilter) -> Sample:
+    """Crowds stay, and so do annotations without pixels, which the exporter counts."""
+    objects = sample.objects
+    is_exempt = objects.is_crowd | (objects.masks.areas() == 0)
+    return replace(sample, objects=objects[is_exempt | wanted.keeps(objects.masks)])
 
 
 def _read(source: PathLike, photos: bool, reading: Reading) -> Dataset:

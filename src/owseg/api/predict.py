@@ -27,7 +27,8 @@ from owseg.core.storage.output import OutputFolder
 from owseg.core.types import PathLike
 from owseg.datasets.media import Photos, file_of
 from owseg.formats.annotations import UNNAMED
-from owseg.formats.writers import COCO, output_of
+from owseg.formats.georeferencing import geotiff_header
+from owseg.formats.writers import COCO, GEOJSON, output_of
 from owseg.formats.writing import Export
 from owseg.model import Model
 from owseg.naming.storage import write_examples
@@ -65,6 +66,10 @@ def predict(
     formats: str | Sequence[str] = (),
     url_prefix: str | None = None,
     tolerance: float | None = None,
+    pixel_size: str | None = None,
+    min_area: float | None = None,
+    max_area: float | None = None,
+    drop_border: bool | None = None,
     label: str | None = None,
     tile: bool | int | None = None,
     one_owner: bool | None = None,
@@ -92,6 +97,11 @@ def predict(
         url_prefix: what turns a photo's name into its address, for Label Studio.
         tolerance: how many pixels a polygon may stray from its mask's outline. By default that
             follows the object's size, and 0 is exact.
+        pixel_size: the side of a pixel, such as "0.5um", for `csv`, `geojson` and the page. By
+            default a GeoTIFF is measured in metres, and any other image in pixels.
+        min_area: leave out objects of fewer pixels.
+        max_area: leave out objects of more pixels.
+        drop_border: leave out objects that touch the image's border.
         label: the name of the one category that all objects get. By default they have the names
             that the model gives them, or else "object".
         tile: as for `Model.predict`.
@@ -112,6 +122,10 @@ def predict(
         "formats": [formats] if isinstance(formats, str) else formats,
         "url_prefix": url_prefix,
         "tolerance": tolerance,
+        "pixel_size": pixel_size,
+        "min_area": min_area,
+        "max_area": max_area,
+        "drop_border": drop_border,
         "label": label,
         "tile": tile,
         "one_owner": one_owner,
@@ -142,6 +156,7 @@ def predict(
             tolerance=options.tolerance,
             output=folder.path,
             is_tracked=options.track,
+            pixel_size=options.pixel_size,
         )
         on_rank_zero(lambda: _start(folder, journal, options, loaded, plan, is_new=not earlier))
         segmenter = Segmenter(loaded, options, photos, plan)
@@ -188,6 +203,9 @@ def _list_photos(
                 f"{file} lies among the results in {folder}, so it cannot be a source for them.\n"
                 "Give the original photos, or give `output` another folder."
             )
+        if GEOJSON in options.formats:  # A missing extra is reported before the long work.
+            with suppress(InputError):
+                geotiff_header(file)
     if is_rank_zero():
         for problem in photos.problems:
             log.warning(f"Skipped: {problem}")

@@ -6,7 +6,20 @@ from typing import Annotated
 from typer import Argument, Option
 
 import owseg
-from owseg.cli.options import Crowds, Exif, Formats, Images, Output, Split, UrlPrefix, Without
+from owseg.cli.options import (
+    Crowds,
+    DropBorder,
+    Exif,
+    Formats,
+    Images,
+    MaxArea,
+    MinArea,
+    Output,
+    PixelSize,
+    Split,
+    UrlPrefix,
+    Without,
+)
 from owseg.formats.tools.yolo_writer import yolo_ids
 from owseg.formats.writing import LOCAL_FILES, VAL_SHARE
 
@@ -31,6 +44,10 @@ def convert(
     photos: Annotated[
         bool, Option(help="Check the photos, and copy them for the tools that need them.")
     ] = True,
+    pixel_size: PixelSize = None,
+    min_area: MinArea = None,
+    max_area: MaxArea = None,
+    drop_border: DropBorder = False,
     images: Images = None,
     split: Split = None,
     exif: Exif = "apply",
@@ -47,6 +64,10 @@ def convert(
         tolerance=tolerance,
         url_prefix=url_prefix,
         photos=photos,
+        pixel_size=pixel_size,
+        min_area=min_area,
+        max_area=max_area,
+        drop_border=drop_border,
         images=images,
         split=split,
         exif=exif,

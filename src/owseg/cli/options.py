@@ -45,6 +45,21 @@ Formats = Annotated[
     list[str] | None,
     Option("--format", metavar="F", help=f"May be repeated: {', '.join(WRITERS)}."),
 ]
+MEASURING = "Counting and measuring"
+PixelSize = Annotated[
+    str | None,
+    Option(metavar="SIZE", help="A pixel's side, such as 0.5um.", rich_help_panel=MEASURING),
+]
+MinArea = Annotated[
+    float | None, Option(metavar="PX", help="Leave out smaller objects.", rich_help_panel=MEASURING)
+]
+MaxArea = Annotated[
+    float | None, Option(metavar="PX", help="Leave out larger objects.", rich_help_panel=MEASURING)
+]
+DropBorder = Annotated[
+    bool,
+    Option("--drop-border", help="Leave out objects at the border.", rich_help_panel=MEASURING),
+]
 UrlPrefix = Annotated[
     str, Option(metavar="URL", help="What turns a photo's name into its address in Label Studio.")
 ]

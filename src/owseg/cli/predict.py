@@ -10,9 +10,13 @@ from owseg.cli.options import (
     RESEARCH,
     Changes,
     Device,
+    DropBorder,
     Formats,
+    MaxArea,
+    MinArea,
     ModelName,
     Output,
+    PixelSize,
     images_line,
     parse_changes,
 )
@@ -85,6 +89,10 @@ def predict(
     resume: Annotated[
         bool, Option("--resume", help="Add to the results in DIR, and keep their options.")
     ] = False,
+    pixel_size: PixelSize = None,
+    min_area: MinArea = None,
+    max_area: MaxArea = None,
+    drop_border: DropBorder = False,
     device: Device = None,
     changes: Changes = None,
 ) -> None:
@@ -99,6 +107,10 @@ def predict(
         formats=formats or (),
         url_prefix=url_prefix,
         tolerance=tolerance,
+        pixel_size=pixel_size,
+        min_area=min_area,
+        max_area=max_area,
+        drop_border=drop_border or None,
         label=label,
         tile=(tile or None) if tile_size is None else tile_size,
         one_owner=one_owner or None,

@@ -20,8 +20,11 @@ def connected_groups(count: int, pairs: NDArray[np.int64]) -> NDArray[np.int64]:
             groups = roots
 
 
-def label_pieces(mask: NDArray[np.bool_]) -> tuple[NDArray[np.int32], int]:
-    """Number a mask's 8-connected pieces from 1, in reading order, and count them.
+def label_pieces(mask: NDArray[np.bool_], diagonal: bool = True) -> tuple[NDArray[np.int32], int]:
+    """Number a mask's pieces from 1, in reading order, and count them.
+
+    Args:
+        diagonal: whether pixels that meet only at a corner are connected.
 
     Returns:
         (H, W) labels, which are 0 outside the mask, and the number of pieces.
@@ -32,7 +35,7 @@ def label_pieces(mask: NDArray[np.bool_]) -> tuple[NDArray[np.int32], int]:
     flat[:-1].reshape(height, width + 1)[:, 1:] = mask
     flips = np.flatnonzero(flat[1:] != flat[:-1])
     starts, stops = flips[::2], flips[1::2]
-    groups = connected_groups(len(starts), _touching_runs(starts, stops, width + 1))
+    groups = connected_groups(len(starts), _touching_runs(starts, stops, width + 1, diagonal))
     is_first = groups == np.arange(len(groups))
     labels = np.zeros(mask.shape, np.int32)
     labels[mask] = np.repeat(is_first.cumsum()[groups], stops - starts)
@@ -40,11 +43,11 @@ def label_pieces(mask: NDArray[np.bool_]) -> tuple[NDArray[np.int32], int]:
 
 
 def _touching_runs(
-    starts: NDArray[np.int64], stops: NDArray[np.int64], row_length: int
+    starts: NDArray[np.int64], stops: NDArray[np.int64], row_length: int, diagonal: bool
 ) -> NDArray[np.int64]:
     """Return (E, 2) indices that pair each run with those that it touches in the row above."""
-    first = stops.searchsorted(starts - row_length, "left")
-    counts = starts.searchsorted(stops - row_length, "right") - first
+    first = stops.searchsorted(starts - row_length + 1 - diagonal)
+    counts = starts.searchsorted(stops - row_length + diagonal) - first
     lower = np.arange(len(starts)).repeat(counts)
     upper = np.arange(len(lower)) + (first - (counts.cumsum() - counts))[lower]
     return np.array([lower, upper]).T

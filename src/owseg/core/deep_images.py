@@ -41,6 +41,7 @@ class TiffHeader:
         is_inverted: whether zero is white.
         nodata: the value that marks missing data, as GDAL states it.
         pages: the file's pictures, without thumbnails and overviews.
+        is_georeferenced: whether it has GeoTIFF's tags for its place on a map.
     """
 
     size: Size
@@ -53,6 +54,7 @@ class TiffHeader:
     nodata: float | None
     orientation: int
     pages: int
+    is_georeferenced: bool
 
 
 def opened(source: FileLike) -> BinaryIO:
@@ -109,6 +111,7 @@ def _describe(page: "TiffPage", pages: int) -> TiffHeader:
         nodata=page.nodata if "GDAL_NODATA" in page.tags else None,
         orientation=orientation,
         pages=pages * page.imagedepth,
+        is_georeferenced="ModelTiepointTag" in page.tags or "ModelTransformationTag" in page.tags,
     )
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from owseg.core.errors import UsageError
 
 EXTRAS = {
+    "geo": ("rasterio",),
     "plot": ("matplotlib",),
     "train": ("torch", "torchvision", "timm", "numba", "scipy", "tomli_w", "matplotlib"),
     "video": ("av", "cv2"),

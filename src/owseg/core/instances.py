@@ -3,18 +3,21 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
+from owseg.core.errors import UsageError
+from owseg.core.images import ImageLike, read_image, size_of
 from owseg.core.masks import Index, Masks, positions
+from owseg.core.measuring import Table, mean_colours, measure_masks
 from owseg.core.types import Size
+from owseg.core.units import PixelScale, PixelSize
 
-if TYPE_CHECKING:
-    from PIL import Image
-
-    from owseg.core.images import ImageLike
+UNNAMED = "object"
+"""The class of an object that has none."""
 
 UNTRACKED = -1
 """The track id of an object that is in no track, in a dataset where others are."""
@@ -71,14 +74,29 @@ class Instances:
         """Sort by falling score. Ties, and objects without scores, keep their order."""
         return self if self.scores is None else self[np.argsort(-self.scores, kind="stable")]
 
-    def draw(self, photo: "ImageLike") -> "Image.Image":
+    def draw(self, photo: ImageLike) -> Image.Image:
         """Return a copy of the photo with the objects tinted, outlined and named.
 
         A tracked object has the same colour in every frame.
         """
-        from owseg.viewer.overlay import draw_at_full_size
+        from owseg.core.overlay import draw_overlay  # It imports this module.
 
-        return draw_at_full_size(photo, self)
+        return draw_overlay(self._own_photo(photo), self, max(self.masks.size))
+
+    def measure(self, pixel_size: PixelSize = None, photo: ImageLike | None = None) -> Table:
+        """Return a dict of columns with a row for each object, as `pandas.DataFrame` takes it.
+
+        A column's name ends in its unit, as in `area_px` or `area_um2`.
+
+        Args:
+            pixel_size: the side of a pixel, such as "0.5um". With a bare number, the names of
+                lengths and areas have no unit.
+            photo: the objects' photo, to add their mean colours.
+        """
+        known = {"class": self.categories, "score": self.scores, "track_id": self.track_ids}
+        table: Table = {name: values for name, values in known.items() if values is not None}
+        table |= measure_masks(self.masks, PixelScale.of(pixel_size))
+        return table if photo is None else table | mean_colours(self.masks, self._own_photo(photo))
 
     def to_supervision(self, classes: Mapping[str, int] | None = None) -> Any:
         """Convert to `supervision.Detections`, with dense masks. That package must be installed.
@@ -113,6 +131,20 @@ class Instances:
 
     def __repr__(self) -> str:
         return f"Instances({len(self)}, size={self.masks.size}, fields={list(self._present())})"
+
+    def _repr_html_(self) -> str:
+        from owseg.core.notebook import as_html
+
+        return as_html(self)
+
+    def _own_photo(self, image: ImageLike) -> Image.Image:
+        photo, (height, width) = read_image(image), self.masks.size
+        if size_of(photo) != (height, width):
+            raise UsageError(
+                f"`photo` is {photo.width}x{photo.height}, but the masks are of a {width}x{height} "
+                "image. Pass the photo that they were found in."
+            )
+        return photo
 
     def _present(self) -> dict[str, Any]:
         values = {field.name: getattr(self, field.name) for field in fields(self)}

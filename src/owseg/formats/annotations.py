@@ -11,12 +11,11 @@ from pycocotools import mask as coco_mask
 
 from owseg.core import rle
 from owseg.core.images import are_fractions
+from owseg.core.instances import UNNAMED as UNNAMED
 from owseg.core.instances import UNTRACKED, Instances
 from owseg.core.masks import Masks
 from owseg.core.types import Size
 from owseg.formats.records import number
-
-UNNAMED = "object"
 
 MOST_POINTS = 10**6
 MOST_OUTLINE_PIXELS = 5 * 10**6

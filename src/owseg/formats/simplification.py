@@ -35,7 +35,7 @@ def simplify(
     if tolerance is not None:
         return dict(enumerate(outlines.refined(tolerance)))
     area = np.count_nonzero(mask)
-    ring_areas = [_area(ring) for ring in rings]
+    ring_areas = [abs(signed_area(ring)) for ring in rings]
     size = (mask.shape[0], mask.shape[1])
     counts = rle.encode_crop(mask, 0, 0, size)
     tolerance = max(1.0, FIRST_TOLERANCE * area**0.5)
@@ -115,9 +115,10 @@ def _distances(points: Ring, starts: Ring, ends: Ring) -> NDArray[np.float64]:
     return np.hypot(*(offset - share.clip(0, 1)[:, None] * along).T)
 
 
-def _area(ring: Ring) -> float:
+def signed_area(ring: Ring) -> float:
+    """Return a ring's area, which is positive if it turns from the x axis towards the y axis."""
     x, y = ring.T
-    return float(abs(x @ np.roll(y, -1) - y @ np.roll(x, -1)) / 2)
+    return float(x[:-1] @ y[1:] - y[:-1] @ x[1:] + x[-1] * y[0] - y[-1] * x[0]) / 2
 
 
 def _wrong_pixels(rings: list[Ring], counts: bytes, size: tuple[int, int]) -> int:

@@ -8,12 +8,16 @@ from pathlib import Path
 
 import numpy as np
 
-from owseg.core.errors import UsageError
+from owseg.core.errors import InputError, UsageError
 from owseg.core.instances import UNTRACKED, Instances
 from owseg.core.progress import log
 from owseg.core.storage.layout import INSTANCES, marked
+from owseg.core.units import PixelScale
 from owseg.formats.coco.dataset import CocoWriter
 from owseg.formats.coco.results import ResultsWriter
+from owseg.formats.geojson import GeoJsonWriter
+from owseg.formats.georeferencing import Georeference, read_georeference
+from owseg.formats.tables import CsvWriter
 from owseg.formats.tools.cutouts import CutoutWriter
 from owseg.formats.tools.cvat import CvatWriter
 from owseg.formats.tools.id_maps import IdMapWriter
@@ -22,7 +26,8 @@ from owseg.formats.tools.labelme import LabelMeWriter
 from owseg.formats.tools.yolo_writer import YoloWriter
 from owseg.formats.writing import Export, Picture, Writer
 
-COCO = "coco"
+COCO, GEOJSON = "coco", "geojson"
+MEASURED = {"csv", GEOJSON}
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,8 @@ WRITERS = {
     "labelme": Format(LabelMeWriter, has_crowds=True, has_track_ids=True),
     "id-maps": Format(IdMapWriter, has_scores=False),
     "cutouts": Format(CutoutWriter, has_scores=False),
+    "csv": Format(CsvWriter, has_track_ids=True),
+    GEOJSON: Format(GeoJsonWriter, has_track_ids=True),
 }
 
 
@@ -86,8 +93,10 @@ class Exporter:
         self._folder, self._export = folder, export
         self._writers: dict[str, Writer | None] = dict.fromkeys(formats)
         self._counts, self._track_ids = Counter[str](), _DistinctTrackIds()
+        self._next_id, self._unplaced = 1, list[str]()
 
-    def add(self, picture: Picture) -> None:
+    def add(self, picture: Picture) -> Picture:
+        """Write a picture, and return it as it was written, with its ids and scale."""
         objects = picture.objects[picture.objects.masks.areas() > 0]
         objects = self._track_ids.of(replace(objects, boxes=objects.masks.boxes()), picture.video)
         self._counts["empty"] += len(picture.objects) - len(objects)
@@ -96,11 +105,18 @@ class Exporter:
             self._counts["scores"] += int(np.isfinite(objects.scores).sum())
         if objects.track_ids is not None:
             self._counts["track ids"] += int((objects.track_ids != UNTRACKED).sum())
+        ids = self._next_id + np.arange(len(objects))
+        place, size = self._place(picture), self._export.pixel_size
+        scale = place.scale if place and size is None else PixelScale.of(size)
+        whole = replace(picture, objects=objects, object_ids=ids.tolist(), place=place, scale=scale)
+        is_single = ~objects.is_crowd
+        singles = replace(whole, objects=objects[is_single], object_ids=ids[is_single].tolist())
         for name in self._writers:
-            own = objects if WRITERS[name].has_crowds else objects[~objects.is_crowd]
-            self._writer(name).add(replace(picture, objects=own))
+            self._writer(name).add(whole if WRITERS[name].has_crowds else singles)
+        self._next_id += len(objects)
         self.images += 1
-        self.objects += int((~objects.is_crowd).sum())
+        self.objects += len(singles.objects)
+        return whole
 
     def finish(self) -> None:
         for writer in filter(None, self._writers.values()):
@@ -108,6 +124,9 @@ class Exporter:
 
     def log_losses(self, with_scores: bool = True) -> None:
         """Say what the formats could not hold."""
+        if self._unplaced:
+            count, cause = len(self._unplaced), self._unplaced[0]
+            log.warning(f"The georeferencing of {count} images is not used. {cause}")
         if empty := self._counts["empty"]:
             log.warning(f"{empty} annotations have no pixels, and are left out.")
         formats = {name: WRITERS[name] for name in self._writers}
@@ -124,6 +143,16 @@ class Exporter:
                 log.warning(
                     f"{count} {what} are left out of {', '.join(names)}, which cannot {verb} them."
                 )
+
+    def _place(self, picture: Picture) -> Georeference | None:
+        """Read a GeoTIFF's place. Only GeoJSON insists on the geo extra: a table can do without."""
+        try:
+            return read_georeference(picture.photo) if MEASURED & self._writers.keys() else None
+        except (InputError, UsageError) as error:
+            if isinstance(error, UsageError) and GEOJSON in self._writers:
+                raise
+            self._unplaced.append(str(error))
+            return None
 
     def _writer(self, name: str) -> Writer:
         """Start a format with its first picture, since an empty result would block the next try."""

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -17,7 +18,9 @@ from owseg.core.gps import copy_without_gps
 from owseg.core.instances import Instances
 from owseg.core.sample import FramePosition
 from owseg.core.storage.files import replacing, write_json
+from owseg.core.units import PIXELS, PixelScale
 from owseg.formats.annotations import UNNAMED
+from owseg.formats.georeferencing import Georeference
 
 LOCAL_FILES = "/data/local-files/?d=images/"
 VAL_SHARE = 0.2
@@ -40,6 +43,7 @@ class Export:
         output: where the folder that is being written will lie, if it is moved afterwards.
         is_tracked: whether any object has a track id.
         frames: the folder that the names of videos' frames start from, if they have their own.
+        pixel_size: the side of a pixel with its unit, for measurements.
     """
 
     labels: tuple[str, ...]
@@ -53,12 +57,15 @@ class Export:
     crowd_label: str = ""
     is_tracked: bool = False
     frames: Path | None = None
+    pixel_size: str | None = None
 
     def __post_init__(self) -> None:
         if self.tolerance is not None and not 0 <= self.tolerance < math.inf:
             raise UsageError(f"`tolerance` must be 0 or more pixels, not {self.tolerance}.")
         if not 0 <= self.val_share < 1:
             raise UsageError(f"`val_share` must be at least 0 and under 1, not {self.val_share}.")
+        if not PixelScale.of(self.pixel_size).unit:
+            raise UsageError(f"`pixel_size` needs a unit, as in {self.pixel_size}um or 0.2mm.")
 
     @cached_property
     def ids(self) -> dict[str, int]:
@@ -88,6 +95,9 @@ class Picture:
         split: `train`, `val` or `test`, or empty if the source does not say.
         is_finished: whether its objects are a person's annotations, and not predictions.
         frame: its place in a video, if it is a frame.
+        object_ids: the objects' ids in instances.json. `Exporter` fills in this and what follows.
+        place: its georeferencing, if it has any and is measured.
+        scale: the size of its pixels.
     """
 
     number: int
@@ -98,6 +108,9 @@ class Picture:
     split: str = ""
     is_finished: bool = False
     frame: FramePosition | None = None
+    object_ids: Sequence[int] = ()
+    place: Georeference | None = None
+    scale: PixelScale = PIXELS
 
     @property
     def labels(self) -> list[str]:

@@ -14,12 +14,14 @@ export const rounded = (score) => Math.round(score * 100) / 100;
 const passes = (score, least) => score !== null && rounded(score) >= least;
 
 // A mode counts from the index alone (`tally`), words the counts, and colours the loaded masks.
-// Of its counts, the first is the one that "worst first" sorts by.
+// Of its counts, the first is the one that "worst first" sorts by. With `areas` it has a histogram.
 function predictionsMode(results, file) {
   return {
     title: results.length > 1 ? `Predictions of ${results[file]}` : "Predictions",
     tally: (image, least) => [image.scores[file].filter((score) => passes(score, least)).length],
     words: ([count]) => counted(count, "mask"),
+    areas: (image, least) =>
+      image.areas?.[file].filter((_, i) => passes(image.scores[file][i], least)),
     shapes: (image, masks, least) =>
       masks.results[file]
         .map((mask, i) => ({ ...mask, colour: hue(mask.track ?? i), score: image.scores[file][i] }))
@@ -82,6 +84,7 @@ function annotationsMode() {
     title: "Annotations",
     hasNoScores: true,
     tally: (image) => [image.objects],
+    areas: (image) => image.objectAreas,
     words: ([count]) => counted(count, "object"),
     shapes: (image, masks) => [
       ...crowds(masks),

@@ -13,10 +13,12 @@ import {
   showPager,
 } from "./dom.js";
 import { modesFor, rounded } from "./modes.js";
+import { showHistogram, sizeText } from "./sizes.js";
 import { Stage } from "./stage.js";
 
 // Only one page of images is in the document, and only their masks are loaded.
 const PER_PAGE = 24;
+const MOST_ON_A_CARD = 1000;
 const CONTROLS = ["mode", "score", "order", "search"];
 
 const { results, images, failures, unlisted, skipped } = JSON.parse(byId("index").textContent);
@@ -27,10 +29,13 @@ const modes = modesFor(
 const mode = () => modes[byId("mode").selectedIndex];
 const threshold = () => rounded(Number(byId("score").value));
 const tallyOf = (image) => mode().words(mode().tally(image, threshold()));
-const nameOf = ({ label, track }) =>
-  track === undefined ? label : `${label || "object"} #${track}`;
+function nameOf({ label, track, objectId }) {
+  const name = track === undefined ? label : `${label || "object"} #${track}`;
+  return objectId === undefined ? name : `${objectId}: ${name || "object"}`;
+}
 const scoreOf = ({ score }) => (score === undefined ? "" : rounded(score).toFixed(2));
-const describe = (shape) => [nameOf(shape), shape.note, scoreOf(shape)].filter(Boolean).join(", ");
+const describe = (shape) =>
+  [nameOf(shape), shape.note, scoreOf(shape), shape.size].filter(Boolean).join(", ");
 const swatch = (colour) => element("span", { class: "swatch", colour });
 const linksOf = (image) =>
   Object.entries(image.links ?? {}).map(([text, href]) => element("a", { href }, text));
@@ -74,6 +79,9 @@ function shapesOf(image) {
   const masks = loaded.get(image.number);
   return (masks ? mode().shapes(image, masks, threshold()) : []).map((shape) => ({
     ...shape,
+    // Sheets of earlier releases have no positions, and their areas are those in the preview.
+    objectId: image.firstId && "position" in shape ? image.firstId + shape.position : undefined,
+    size: image.areas && shape.area ? sizeText(shape.area, image) : "",
     outline: () => shape.path,
     tag: shape.label === "object" ? "" : shape.label,
   }));
@@ -102,7 +110,7 @@ function makeCard(image) {
 }
 
 function drawCard({ image, stage, count }) {
-  stage.draw(shapesOf(image));
+  stage.draw(shapesOf(image).slice(0, MOST_ON_A_CARD));
   count.textContent = tallyOf(image);
 }
 
@@ -119,6 +127,7 @@ function showGrid() {
   cards.forEach(drawCard);
   showPager(byId("pager"), page, pages, turnTo);
   showMissedClasses();
+  showHistogram(byId("sizes"), listed, (image) => mode().areas?.(image, threshold()) ?? []);
 }
 
 function showMissedClasses() {
@@ -168,12 +177,13 @@ function maskRow(shape) {
   };
   const name = element("span", { class: "cut grow" }, nameOf(shape) || "object");
   const note = element("span", { class: "faint" }, shape.note ?? scoreOf(shape));
+  const size = element("span", { class: "faint" }, shape.size);
   const hovering = {
     onpointerenter: () => large.hover(shape.id),
     onpointerleave: () => large.hover(),
   };
   const attributes = { class: "plain row", "data-key": shape.id, onclick, ...hovering };
-  return element("li", {}, element("button", attributes, swatch(shape.colour), name, note));
+  return element("li", {}, element("button", attributes, swatch(shape.colour), name, size, note));
 }
 
 function pick(id) {
@@ -186,7 +196,10 @@ function pick(id) {
 
 /** Describe the mask under the pointer, or else the picked one, or else the image. */
 function showAbout(shape = openShapes.find((each) => each.id === picked)) {
-  if (opened) byId("about").textContent = (shape && describe(shape)) || tallyOf(opened);
+  if (!opened) return;
+  const drawn = loaded.get(opened.number)?.results[0]?.length;
+  const more = drawn < opened.scores[0]?.length ? `, the best ${drawn} drawn` : "";
+  byId("about").textContent = (shape && describe(shape)) || tallyOf(opened) + more;
 }
 
 function stepMask(step) {

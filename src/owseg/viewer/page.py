@@ -13,14 +13,15 @@ from urllib.parse import quote
 from PIL import Image
 
 from owseg.core.instances import Instances
+from owseg.core.overlay import draw_overlay
 from owseg.core.storage.layout import MARKER, OVERLAYS, PAGE, STAGES
-from owseg.viewer.overlay import draw_overlay
+from owseg.core.units import PixelScale
 from owseg.viewer.panels import Panels, draw_panels
 from owseg.viewer.sheets import as_jpeg, draw_sheet
 
 _HERE = Path(__file__).parent
 
-MODULES = ("dom.js", "stage.js", "modes.js", "page.js")
+MODULES = ("dom.js", "stage.js", "modes.js", "sizes.js", "page.js")
 """The page's scripts, each after those that it imports."""
 MOST_FAILURES_SHOWN = 20
 
@@ -102,6 +103,12 @@ def draw_pictures(
         files[f"{STAGES}/{MARKER}"] = b""
     links = {text: quote(os.fsencode(path)) for text, path in paths.items()}
     return files, {"number": number, "links": links} | figures
+
+
+def ids_and_unit(ids: Sequence[int], scale: PixelScale) -> dict[str, Any]:
+    """Return what the page needs to number and size an image's objects as the tables do."""
+    about = {"firstId": ids[0]} if ids else {}
+    return about | ({} if scale.unit == "px" else {"unit": scale.unit, "pixelArea": scale.area})
 
 
 def save_files(folder: Path, files: Mapping[str, bytes]) -> None:

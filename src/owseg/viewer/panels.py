@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
 from owseg.core.instances import Instances
-from owseg.viewer.overlay import draw_overlay
+from owseg.core.overlay import draw_overlay
 
 COLUMNS = 3
 PANEL_SIDE = 640

@@ -7,15 +7,19 @@ from typing import Any
 
 from owseg.core.errors import UsageError
 from owseg.core.extras import require
+from owseg.core.measuring import ObjectFilter
 from owseg.core.storage.files import relative_path
 from owseg.core.types import PathLike
 from owseg.formats.writers import COCO, output_of
-from owseg.formats.writing import LOCAL_FILES
+from owseg.formats.writing import LOCAL_FILES, Export
 from owseg.inference.model_folder import RECORD, SHIPPED, preset_of
 from owseg.loading import as_model
 from owseg.model import KEY_EVERY, Model, check_request, check_tracking
 
-FIXED = ("proposals", "min_score", "tile", "one_owner", "stages", "label", "track", "key_every")
+FIXED = (
+    "proposals", "min_score", "tile", "one_owner", "stages", "label", "track", "key_every",
+    "min_area", "max_area", "drop_border",
+)  # fmt: skip
 """These decide what the journal holds, so they cannot change from one call to the next."""
 
 
@@ -41,12 +45,19 @@ class Options:
     formats: list[str] = field(default_factory=list)
     url_prefix: str = LOCAL_FILES
     tolerance: float | None = None
+    pixel_size: str | None = None
+    min_area: float | None = None
+    max_area: float | None = None
+    drop_border: bool = False
     every: int = 1
     settings: Mapping[str, Any] | None = None
     model: str = ""
     model_name: str | None = None
     model_folder: str | None = None
     examples: str | None = None
+
+    def object_filter(self) -> ObjectFilter:
+        return ObjectFilter(self.min_area, self.max_area, self.drop_border)
 
 
 def merged(earlier: Mapping[str, Any], given: Mapping[str, Any], folder: Path) -> Options:
@@ -59,9 +70,12 @@ def merged(earlier: Mapping[str, Any], given: Mapping[str, Any], folder: Path) -
         raise UsageError(f"`every` must be at least 1, not {options.every}.")
     for name in formats:
         output_of(name)
-    for name in FIXED:
-        if name in earlier and earlier[name] != getattr(options, name):
-            raise _cannot_resume(folder, name, earlier[name], getattr(options, name))
+    # These check their arguments, before a model is loaded.
+    options.object_filter()
+    Export((), tolerance=options.tolerance, pixel_size=options.pixel_size)
+    for name in FIXED if earlier else ():
+        if (before := getattr(Options(**earlier), name)) != getattr(options, name):
+            raise _cannot_resume(folder, name, before, getattr(options, name))
     if options.track:
         _check_tracking(options)
     elif "key_every" in given:

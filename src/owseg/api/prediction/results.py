@@ -22,7 +22,7 @@ from owseg.datasets.sequences import in_natural_order, sequences
 from owseg.datasets.video import Frame, write_video
 from owseg.formats.writers import COCO, Exporter
 from owseg.formats.writing import Export, Picture
-from owseg.viewer.page import save_files, write_page
+from owseg.viewer.page import ids_and_unit, save_files, write_page
 
 COCO_NAME = re.compile(r"\d{12}", re.ASCII)
 
@@ -64,10 +64,11 @@ class ResultWriter:
                 photo = None
                 if list(formats) != [COCO]:
                     photo = frames.get(name) or self._photo(name)
-                exporter.add(
+                written = exporter.add(
                     Picture(number, str(number), name, objects, photo, frame=positions.get(name))
                 )
-                pages.append({"name": shown_name(name, self._plan.root)} | page)
+                about = {"name": shown_name(name, self._plan.root)}
+                pages.append(about | page | ids_and_unit(written.object_ids, written.scale))
             exporter.finish()
             self._write_videos(staging, positions)
             title = export.info["description"]

@@ -174,6 +174,9 @@ class Segmenter:
         objects: Instances,
         stages: Panels | None = None,
     ) -> Segmented:
+        # No format has empty masks, so the page's ids would not fit if it listed them.
+        masks = objects.masks
+        objects = objects[self._options.object_filter().keeps(masks) & (masks.areas() > 0)]
         if self._options.label is not None:  # It takes the place of the model's names.
             objects = replace(objects, categories=None)
         files, page = draw_pictures(task.number, task.picture, photo, objects, stages)

@@ -8,11 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
-from owseg.core.errors import UsageError
-from owseg.core.images import ImageLike, read_image, size_of
-from owseg.core.instances import UNTRACKED, Instances
+from owseg.core.instances import UNNAMED, UNTRACKED, Instances
 from owseg.core.masks import Masks
-from owseg.formats.annotations import UNNAMED
 
 LONGEST_SIDE = 1600
 OPACITY = 0.4
@@ -21,8 +18,7 @@ LONGEST_NAME = 40
 
 def draw_overlay(photo: Image.Image, objects: Instances, side: int = LONGEST_SIDE) -> Image.Image:
     """Tint, outline and name each object, smaller ones on top. A large photo is shrunk first."""
-    shown = photo.copy()
-    shown.thumbnail((side, side))
+    shown = shrunk(photo, side)
     plain = np.asarray(shown)
     canvas = plain.copy()
     line_width = 1 + max(shown.size) // 700
@@ -39,15 +35,15 @@ def draw_overlay(photo: Image.Image, objects: Instances, side: int = LONGEST_SID
     return overlay
 
 
-def draw_at_full_size(image: ImageLike, objects: Instances) -> Image.Image:
-    """Do the work of `Instances.draw`."""
-    photo, (height, width) = read_image(image), objects.masks.size
-    if size_of(photo) != (height, width):
-        raise UsageError(
-            f"`photo` is {photo.width}x{photo.height}, but the masks are of a {width}x{height} "
-            "image. Pass the photo that they were found in."
-        )
-    return draw_overlay(photo, objects, max(height, width))
+def fitted_size(size: tuple[int, int], side: int) -> tuple[int, int]:
+    """Scale a (width, height) down so that neither is longer than `side`."""
+    scale = min(1, side / max(size))
+    return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
+
+
+def shrunk(photo: Image.Image, side: int) -> Image.Image:
+    """Return a copy that fits into `side`, without first copying a large photo whole."""
+    return photo.resize(fitted_size(photo.size, side), Image.Resampling.BICUBIC, reducing_gap=2)
 
 
 def _eroded(mask: NDArray[np.bool_], steps: int) -> NDArray[np.bool_]:
@@ -66,7 +62,7 @@ def _write_names(overlay: Image.Image, objects: Instances, colours: NDArray[np.f
     if set(names) <= {"", UNNAMED}:
         return
     corners = objects.boxes[:, :2] * overlay.width / objects.masks.size[1]
-    tags = list(zip(corners[:, 0], corners[:, 1], names, colours, strict=True))
+    tags = [tag for tag in zip(*corners.T, names, colours, strict=True) if tag[2]]
     if len(set(names)) == 1:
         tags = [(0, 0, f"{names[0]}: {len(names)}", np.full(3, 255))]
     pen, font = ImageDraw.Draw(overlay), _font(max(10, max(overlay.size) // 60))

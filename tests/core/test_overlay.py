@@ -5,7 +5,7 @@ from scipy import ndimage
 
 from builders import instances
 from owseg import Instances, Masks, UsageError
-from owseg.viewer.overlay import draw_overlay
+from owseg.core.overlay import draw_overlay
 
 
 def test_only_a_masks_pixels_are_tinted_also_on_a_shrunken_photo():
