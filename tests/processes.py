@@ -4,10 +4,12 @@ import multiprocessing
 import os
 import socket
 import time
+from datetime import timedelta
 
 import torch
 
 import owseg
+from owseg.core import distributed
 
 # Importing torch takes seconds, so one server does it for all of them.
 CONTEXT = multiprocessing.get_context("forkserver")
@@ -18,13 +20,14 @@ def _call(sender, environment, verb, arguments, options):
     os.environ.update(environment)
     torch.set_num_threads(1)
     try:
-        sender.send(getattr(owseg, verb)(*arguments, **options))
+        function = verb if callable(verb) else getattr(owseg, verb)
+        sender.send(function(*arguments, **options))
     except BaseException as error:
         sender.send(error)
 
 
 class Call:
-    """One of owseg's verbs, running in a process of its own."""
+    """One of owseg's verbs, or a function of this module, running in a process of its own."""
 
     def __init__(self, verb, *arguments, environment=(), **options):
         self._receiver, sender = CONTEXT.Pipe(duplex=False)
@@ -57,6 +60,14 @@ def launch(verb, *arguments, size=2, **options):
         Call(verb, *arguments, environment=shared | {"RANK": str(rank)}, **options)
         for rank in range(size)
     ]
+
+
+def sum_with_a_stuck_process():
+    """Rank 1 lives on, but never joins the step's sum."""
+    distributed.LONGEST_STEP = timedelta(seconds=3)
+    distributed.gathered("Both have started.")
+    distributed.step_group()
+    return distributed.summed(torch.ones(1)) if distributed.is_rank_zero() else time.sleep(600)
 
 
 def lines_in(path):

@@ -39,3 +39,21 @@ def test_a_prediction_makes_no_request_and_stores_no_device_id(light, shapes, tm
     assert (tmp_path / "out/instances.json").is_file()
     assert "OPENED" not in printed
     assert list(home.iterdir()) == []
+
+
+def test_a_program_that_imported_onnx_runtime_first_reports_none_of_our_models(light):
+    script = """
+import numpy, onnxruntime
+calls, opened = [], onnxruntime.InferenceSession
+onnxruntime.disable_telemetry_events = lambda: calls.append("disabled")
+onnxruntime.InferenceSession = lambda *given, **named: (
+    calls.append("opened") or opened(*given, **named)
+)
+
+import owseg
+owseg.load("fast").predict(numpy.zeros((32, 32, 3), "uint8"))
+print(*calls[:2])
+"""
+    # The test's own import must report nothing either.
+    out, _ = light.run("python", "-c", script, environment={"ORT_DISABLE_TELEMETRY": "1"})
+    assert out == "disabled opened\n"

@@ -61,6 +61,7 @@ def test_lack_of_memory_is_not_called_damage(failure, photo, monkeypatch, target
 
 def test_a_file_s_name_is_not_taken_for_a_lack_of_memory(failure):
     assert "not enough memory" not in failure("check", "out of memory.json")
+    assert not is_out_of_memory(FileNotFoundError(errno.ENOENT, "No such file", "out of memory"))
 
 
 def test_trained_weights_that_were_overwritten_are_named(tmp_path):

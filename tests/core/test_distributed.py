@@ -3,6 +3,7 @@ import torch
 
 from owseg import OwsegError
 from owseg.core.distributed import busy_local_processes, on_rank_zero, process_group
+from processes import launch, sum_with_a_stuck_process
 
 
 @pytest.mark.parametrize(
@@ -22,3 +23,11 @@ def test_only_a_failed_connection_is_blamed_on_another_process(error, raised, mo
 def test_rank_zero_has_the_machine_to_itself_while_the_others_wait(monkeypatch):
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "8")
     assert (on_rank_zero(busy_local_processes), busy_local_processes()) == (1, 8)
+
+
+def test_a_step_does_not_wait_a_day_for_a_stuck_process():
+    first, stuck = launch(sum_with_a_stuck_process)
+    try:
+        assert "Another process has stopped" in str(first.result())
+    finally:
+        stuck.process.kill()

@@ -1,5 +1,6 @@
 """Errors that a user can fix. The command line prints them without a traceback."""
 
+import errno
 import os
 import re
 from collections.abc import Mapping
@@ -51,6 +52,8 @@ def is_out_of_memory(error: BaseException) -> bool:
     """Recognise a failed allocation, which most native libraries report only in their messages."""
     if isinstance(error, OwsegError):
         return False
+    if isinstance(error, OSError) and error.errno:
+        return error.errno == errno.ENOMEM
     if isinstance(error, MemoryError) or FAILED_ALLOCATION.search(str(error)):
         return True
     return error.__cause__ is not None and is_out_of_memory(error.__cause__)
