@@ -16,5 +16,5 @@ class FakeRunner:
         self.batches.append(pixels.shape[:3])
         return pixels
 
-    def propose(self, encoded, count, min_score=0):
+    def propose(self, encoded, count):
         return [self.find(pixels, count) for pixels in encoded]

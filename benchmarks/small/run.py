@@ -57,9 +57,7 @@ class CachedRunner:
         return self.features, pixels.shape[1:3]
 
     @torch.inference_mode()
-    def propose(
-        self, encoded: tuple[Features, tuple[int, ...]], count: int, min_score: float = 0
-    ) -> list[Candidates]:
+    def propose(self, encoded: tuple[Features, tuple[int, ...]], count: int) -> list[Candidates]:
         return self.network.propose(*encoded, count)
 
 

@@ -5,27 +5,23 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from owseg.core.errors import InputError, UsageError, validated
+from owseg.core.errors import UsageError
 from owseg.core.storage.files import sha256_of
 from owseg.core.types import PathLike
-from owseg.inference.graphs.exported import ExportedSettings, open_export
 from owseg.inference.migrations import digested_settings
 from owseg.inference.model_folder import (
     EXAMPLES,
-    GRAPH,
-    RECORD,
+    OLD_GRAPH,
     WEIGHTS,
     Origin,
     find_model,
-    is_exported,
+    is_old_export,
     preset_of,
     read_record,
 )
-from owseg.inference.runner import Runner
 from owseg.inference.runtimes import PRECISIONS, RUNTIMES, Target, choice, open_model
 from owseg.model import Model, check_threads
 from owseg.naming.storage import read_examples
-from owseg.postprocess.settings import ImageSettings
 
 
 def load(
@@ -48,29 +44,18 @@ def load(
         threads: the most CPU threads that one call of the model uses. By default OMP_NUM_THREADS,
             or else one for each core that the process may run on.
         runtime: `onnx` or `torch`. `auto` takes OWSEG_RUNTIME, or else ONNX Runtime where the
-            model runs on a CPU and the shipped graphs fit it.
+            model runs on a CPU and has graphs.
     """
     check_threads(threads)
     folder, preset = find_model(model), preset_of(model)
     record = read_record(folder)
-    runner: Runner
-    config: ImageSettings
-    if is_exported(folder):
-        if settings or precision not in ("auto", "float32") or runtime not in ("auto", "onnx"):
-            raise UsageError(
-                f"{folder} is exported: it runs in ONNX Runtime, in float32, with fixed settings."
-            )
-        config = validated(ExportedSettings, record.settings, str(folder / RECORD), InputError)
-        runner, weights = open_export(folder, config, device, threads), GRAPH
-    else:
-        precision = choice("precision", precision, PRECISIONS)
-        target = Target(device, precision, choice("runtime", runtime, RUNTIMES), threads)
-        config, runner = open_model(folder, record, {**preset, **(settings or {})}, target)
-        weights = WEIGHTS
+    precision = choice("precision", precision, PRECISIONS)
+    target = Target(device, precision, choice("runtime", runtime, RUNTIMES), threads)
+    config, runner = open_model(record, {**preset, **(settings or {})}, target)
     # Stored parts and resuming rely on it, so a later release's new settings must not change it.
-    digested = digested_settings(None if is_exported(folder) else record, config)
+    digested = digested_settings(None if is_old_export(folder) else record, config)
     stated = json.dumps(digested, sort_keys=True)
-    sha256 = sha256_of(folder / weights)
+    sha256 = sha256_of(folder / (OLD_GRAPH if is_old_export(folder) else WEIGHTS))
     digest = hashlib.sha256((sha256 + stated).encode()).hexdigest()[:12]
     name = str(model) if preset else folder.resolve().name
     loaded = Model(name, config, runner, digest, Origin(folder.resolve(), record, sha256, digest))

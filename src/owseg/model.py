@@ -26,8 +26,8 @@ from owseg.inference.model_folder import (
     EXAMPLES,
     RECORD,
     WEIGHTS,
+    ModelRecord,
     Origin,
-    is_exported,
     trainable,
     write_record,
 )
@@ -109,27 +109,33 @@ class Model:
 
     def save(self, output: PathLike) -> None:
         """Write the weights, settings and any examples to a new model folder, for `load`."""
-        if not (origin := self.origin):
+        if not self.origin:
             raise UsageError("Only a model that came from load() can be saved.")
-        changes: dict[str, Any] = {
-            "settings": self.settings.model_dump(mode="json"),
-            "has_examples": self.examples is not None,
-        }
-        if self.examples and self.examples.selector:
-            changes["scores"] = None
+        with OutputFolder(output) as folder:
+            folder.refuse_existing([RECORD, WEIGHTS, EXAMPLES, *self.origin.record.files()])
+            with folder.writing() as staging:
+                self.write(staging, {})
+
+    def write(self, folder: Path, changes: dict[str, Any]) -> ModelRecord:
+        """Do the writing for `save` and `export`, with `changes` to the record."""
+        origin = self.origin
+        assert origin
         weights = trainable(origin.folder) / WEIGHTS
         if not weights.is_file() or sha256_of(weights) != origin.sha256:
             raise InputError(f"{weights} has changed since it was loaded. Load the model again.")
-        with OutputFolder(output) as folder:
-            folder.refuse_existing([RECORD, WEIGHTS, EXAMPLES])
-            with folder.writing() as staging:
-                shutil.copyfile(weights, staging / WEIGHTS)
-                if self.examples:
-                    write_examples(staging / EXAMPLES, self.examples)
-                write_record(staging, origin.record.model_copy(update=changes))
+        shutil.copyfile(weights, folder / WEIGHTS)
+        record = origin.record.model_copy(update=changes)
+        record.settings = self.settings.model_dump(mode="json")
+        record.has_examples = self.examples is not None
+        if self.examples:
+            write_examples(folder / EXAMPLES, self.examples)
+        if self.examples and self.examples.selector:
+            record.scores = None
+        write_record(folder, record)
+        return record
 
     def encode(self, image: ImageLike) -> EncodedImage:
-        """Run the encoders on a path, a PIL image or an RGB array, to ask about it many times."""
+        """Run the encoders on any image that `predict` takes, to ask about it many times."""
         if self.examples:
             return NamedImage(read_image(image), self.settings, self.runner, self.examples)
         return EncodedImage(read_image(image), self.settings, self.runner)
@@ -146,7 +152,7 @@ class Model:
         """Segment one image.
 
         Args:
-            image: a path, a PIL image or an RGB array.
+            image: a path, a file's bytes, a PIL image or an RGB array.
             proposals: return this many best-ranked masks, overlaps and doubtful ones included,
                 instead of the confident, distinct, whole objects.
             min_score: drop masks that score less. Proposals have no threshold unless it is given.
@@ -231,8 +237,6 @@ class Model:
         """Start to `track` frames that arrive in a callback: pass each to the result's `update`."""
         check_request(None, min_score, tile)
         check_tracking(key_every)
-        if self.origin and is_exported(self.origin.folder):
-            raise UsageError("An exported model has no features to track with. Use its original.")
         from owseg.tracking.tracker import Tracker
 
         return Tracker(
@@ -252,7 +256,7 @@ class Model:
 def _is_single(images: object) -> bool:
     if isinstance(images, np.ndarray):
         return images.ndim < 4
-    return isinstance(images, str) or not isinstance(images, Iterable)
+    return isinstance(images, str | bytes) or not isinstance(images, Iterable)
 
 
 def check_tracking(key_every: int) -> None:

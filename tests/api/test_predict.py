@@ -9,6 +9,7 @@ from pycocotools.coco import COCO
 
 import owseg
 from owseg import InputError, UsageError
+from owseg.core.regions import Candidates
 from owseg.datasets.loading import read_dataset
 from runners import FakeRunner
 
@@ -98,7 +99,7 @@ def test_an_interrupt_keeps_the_finished_images(tiny_model, photos, tmp_path):
     def find(pixels, count):
         if next(calls) == 2:
             raise KeyboardInterrupt
-        return tiny_model.runner.propose(tiny_model.runner.encode(pixels[None]), count)[0]
+        return Candidates.from_grids(pixels[None, ..., 0] - 127.5, 1, np.ones(1))
 
     with pytest.raises(KeyboardInterrupt):
         owseg.predict(

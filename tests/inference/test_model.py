@@ -80,7 +80,7 @@ def test_a_descriptor_is_the_mean_feature_under_its_mask(tiny_model, photos):
     image = tiny_model.encode(photos[0].resize((512, 384)))
     boxes = [(0, 0, 256, 384), (511, 0, 512, 1), (0, 0, 0, 0)]
     half, speck, empty = image.describe(instances(boxes, image.size))
-    features = image._views[0].encoded[0]
+    features = image._views[0].encoded.features
     maps = [features[name][0].numpy() for name in ("dino.patches", "sam.stage8", "sam.stage16")]
 
     def joined(means):
@@ -94,6 +94,18 @@ def test_a_descriptor_is_the_mean_feature_under_its_mask(tiny_model, photos):
     assert image.describe(Masks((), image.size)).shape == (0, len(half))
     with pytest.raises(UsageError, match="masks of a 100x100 image, but this photo is 512x384"):
         image.describe(instances(boxes))
+
+
+def test_a_crowded_photo_gets_one_pyramid_and_each_mask_once(tiny_model, photos, monkeypatch):
+    monkeypatch.setattr("owseg.postprocess.answers.OBJECT_CANDIDATES", 1)
+    network, calls = tiny_model.runner.network, []
+    monkeypatch.setattr(network, "config", network.config.model_copy(update={"regrow_rounds": 0}))
+    with (
+        network.part_head.register_forward_hook(lambda *_: calls.append("dense head")),
+        network.mask_head.pretrained.register_forward_hook(lambda *_: calls.append("decoder")),
+    ):
+        assert len(tiny_model.predict(photos[0])) == 2
+    assert calls == ["dense head", "decoder"]
 
 
 def test_several_threads_can_share_a_model(tiny_model, photos):

@@ -1,162 +1,99 @@
-"""Definitions in ONNX of the operators that operators.py puts into a graph."""
+"""Definitions of the operators that operators.py puts into a graph, in ONNX Script."""
 
-LINEAR = """
-<domain: "owseg", opset_import: ["": 18]>
-Linear (values, weight, bias) => (result) {
-    columns = Transpose (weight)
-    product = MatMul (values, columns)
-    result = Add (product, bias)
-}
-"""
+# mypy: ignore-errors
 
-INT8_LINEAR = """
-<domain: "owseg", opset_import: ["": 18, "com.microsoft": 1]>
-Linear (values, weight, bias, levels) => (result) {
-    across = Constant <value_ints = [1]> ()
-    least = Constant <value_float = 1e-12> ()
-    highest = ReduceMax <keepdims = 0> (weight, across)
-    lowest = ReduceMin <keepdims = 0> (weight, across)
-    depth = Neg (lowest)
-    reach = Max (highest, depth, least)
-    scales = Div (reach, levels)
-    outputs = Shape (scales)
-    zeros = ConstantOfShape <value = int8[1] {0}> (outputs)
-    rows = QuantizeLinear <axis = 0> (weight, scales, zeros)
-    columns = Transpose (rows)
-    bytes, scale, zero = DynamicQuantizeLinear (values)
-    result = com.microsoft.MatMulIntegerToFloat (bytes, columns, scale, scales, zero, , bias)
-}
-"""
-"""The weights get a scale for each output, once, as ONNX Runtime folds the graph's constants."""
+from onnxscript import FLOAT, INT8, INT64, UINT8, script, values
+from onnxscript import opset18 as op
 
-INT8_PROBE = """
-<ir_version: 8, opset_import: ["": 18]>
-probe (uint8[4, 4] values) => (int32[4, 1] sums) <int8[4, 1] weights = {127, 127, 127, 127}> {
-    sums = MatMulInteger (values, weights)
-}
-"""
+OURS, MICROSOFT = values.Opset("owseg", 1), values.Opset("com.microsoft", 1)
 
-ATTENTION = """
-<domain: "com.microsoft", opset_import: ["": 18]>
-MultiHeadAttention <num_heads> (query, key, value) => (result) {
-    heads = Constant <value_int: int = @num_heads> ()
-    first = Constant <value_ints = [0]> ()
-    kept = Constant <value_ints = [0, 0]> ()
-    rest = Constant <value_ints = [-1]> ()
-    head_axis = Unsqueeze (heads, first)
-    split = Concat <axis = 0> (kept, head_axis, rest)
-    merged = Concat <axis = 0> (kept, rest)
-    split_query = Reshape (query, split)
-    split_key = Reshape (key, split)
-    split_value = Reshape (value, split)
-    queries = Transpose <perm = [0, 2, 1, 3]> (split_query)
-    keys = Transpose <perm = [0, 2, 3, 1]> (split_key)
-    values = Transpose <perm = [0, 2, 1, 3]> (split_value)
-    width = Shape <start = 3> (queries)
-    real_width = Cast <to = 1> (width)
-    root = Sqrt (real_width)
-    scaled = Div (queries, root)
-    logits = MatMul (scaled, keys)
-    weights = Softmax (logits)
-    mixed = MatMul (weights, values)
-    by_cell = Transpose <perm = [0, 2, 1, 3]> (mixed)
-    result = Reshape (by_cell, merged)
-}
-"""
 
-GELU = """
-<domain: "com.microsoft", opset_import: ["": 18]>
-Gelu (values) => (result) {
-    root = Constant <value_float = 1.4142135> ()
-    one = Constant <value_float = 1.0> ()
-    half = Constant <value_float = 0.5> ()
-    scaled = Div (values, root)
-    error = Erf (scaled)
-    twice = Add (error, one)
-    product = Mul (values, twice)
-    result = Mul (product, half)
-}
-"""
+@script(OURS)
+def linear(inputs, weight, bias):
+    return inputs @ op.Transpose(weight) + bias
 
-AVERAGE_LINKAGE = """
-<domain: "owseg", opset_import: ["": 18]>
-AverageLinkage (affinity, distance) => (firsts) {
-    zero = Constant <value_int = 0> ()
-    one = Constant <value_int = 1> ()
-    across = Constant <value_ints = [1]> ()
-    whole = Constant <value_float = 1.0> ()
-    never = Constant <value_float = 1000.0> ()
-    shape = Shape <end = 1> (affinity)
-    count = Squeeze (shape)
-    index = Range (zero, count, one)
-    is_plural = Greater (count, one)
-    distances = Sub (whole, affinity)
-    ones = Expand (whole, shape)
-    firsts, last_ids, last_sums, last_sizes
-        = Loop (count, is_plural, index, index, distances, ones) <
-        body = merge (int64 round, bool went_on, int64[N] owners, int64[?] ids, float[?, ?] sums,
-            float[?] sizes) => (bool goes_on, int64[N] new_owners, int64[?] new_ids,
-            float[?, ?] new_sums, float[?] new_sizes) {
-        groups = Size (ids)
-        rows = Range (zero, groups, one)
-        column = Unsqueeze (rows, across)
-        is_same = Equal (column, rows)
-        size_column = Unsqueeze (sizes, across)
-        pairs = Mul (size_column, sizes)
-        one_way = Div (sums, pairs)
-        other_way = Transpose (one_way)
-        both_ways = Max (one_way, other_way)
-        means = Where (is_same, never, both_ways)
-        nearest = ArgMin <axis = 1, keepdims = 0> (means)
-        least = ReduceMin <keepdims = 0> (means, across)
-        is_close = LessOrEqual (least, distance)
-        back = Gather (nearest, nearest)
-        is_mutual = Equal (back, rows)
-        merges = And (is_close, is_mutual)
-        lower = Min (rows, nearest)
-        targets = Where (merges, lower, rows)
-        target_ids = Gather (ids, targets)
-        renamed = ScatterElements (index, ids, target_ids)
-        new_owners = Gather (renamed, owners)
 
-        is_target = Equal (targets, rows)
-        stays = And (is_close, is_target)
-        kept = Compress (rows, stays)
-        new_ids = Gather (ids, kept)
-        partners = Gather (nearest, kept)
-        all_gains = Cast <to = 1> (merges)
-        gains = Gather (all_gains, kept)
-        gain_column = Unsqueeze (gains, across)
-        own_rows = Gather <axis = 0> (sums, kept)
-        their_rows = Gather <axis = 0> (sums, partners)
-        gained_rows = Mul (their_rows, gain_column)
-        row_sums = Add (own_rows, gained_rows)
-        by_column = Transpose (row_sums)
-        own_columns = Gather <axis = 0> (by_column, kept)
-        their_columns = Gather <axis = 0> (by_column, partners)
-        gained_columns = Mul (their_columns, gain_column)
-        new_sums = Add (own_columns, gained_columns)
-        own_sizes = Gather (sizes, kept)
-        their_sizes = Gather (sizes, partners)
-        gained_sizes = Mul (their_sizes, gains)
-        new_sizes = Add (own_sizes, gained_sizes)
-        merged = ReduceMax <keepdims = 0> (all_gains)
-        has_merged = Cast <to = 9> (merged)
-        remaining = Size (kept)
-        has_pairs = Greater (remaining, one)
-        goes_on = And (has_merged, has_pairs)
-    }>
-}
-"""
-"""Each round merges all pairs of groups that are each other's nearest.
+@script(OURS)
+def attention(query, key, value, num_heads: int):
+    split = op.Concat([0, 0], op.Unsqueeze(num_heads, [0]), [-1], axis=0)
+    queries = op.Transpose(op.Reshape(query, split), perm=[0, 2, 1, 3])
+    keys = op.Transpose(op.Reshape(key, split), perm=[0, 2, 3, 1])
+    width = op.Cast(op.Shape(queries, start=3), to=FLOAT.dtype)
+    weights = op.Softmax(queries / op.Sqrt(width) @ keys)
+    mixed = weights @ op.Transpose(op.Reshape(value, split), perm=[0, 2, 1, 3])
+    return op.Reshape(op.Transpose(mixed, perm=[0, 2, 1, 3]), [0, 0, -1])
 
-Under average linkage a merge brings no third group nearer, so this ends as merging one pair at a
-time does, and a group with no other within `distance` is final. Only the groups that may still
-merge keep a row, so the rounds get cheaper. `ids` are their first parts, and `sums` adds up the
-distances between their parts.
-"""
 
-FLOAT32 = (LINEAR, AVERAGE_LINKAGE)
-INT8 = (INT8_LINEAR, AVERAGE_LINKAGE)
-STANDARD = (*FLOAT32, ATTENTION, GELU)
-"""With these, a graph needs none of ONNX Runtime's own fused operators."""
+@script(OURS)
+def gelu(inputs):
+    return inputs * (op.Erf(inputs / 1.4142135) + 1.0) * 0.5
+
+
+@script(OURS)
+def average_linkage(affinity, distance):
+    """Each round merges all pairs of groups that are each other's nearest.
+
+    A merge brings no third group nearer, so this ends as merging one pair at a time does, and a
+    group with no other within `distance` is final. Only the groups that may still merge keep a
+    row. `ids` are their first parts, and `sums` adds up the distances between their parts.
+    """
+    index = op.Range(0, op.Squeeze(op.Shape(affinity, end=1)), 1)
+    firsts, ids = op.Identity(index), op.Identity(index)
+    sums, sizes = 1.0 - affinity, op.Expand(1.0, op.Shape(index))
+    goes_on = op.Size(index) > 1
+    while goes_on:
+        rows = op.Range(0, op.Size(ids), 1)
+        means = sums / (op.Unsqueeze(sizes, [1]) * sizes)
+        means = op.Where(op.Unsqueeze(rows, [1]) == rows, 1e3, op.Max(means, op.Transpose(means)))
+        nearest = op.ArgMin(means, axis=1, keepdims=0)
+        is_close = op.ReduceMin(means, [1], keepdims=0) <= distance
+        merges = is_close & (op.Gather(nearest, nearest) == rows)
+        targets = op.Where(merges, op.Min(rows, nearest), rows)
+        firsts = op.Gather(op.ScatterElements(index, ids, op.Gather(ids, targets)), firsts)
+        kept = op.Compress(rows, is_close & (targets == rows))
+        ids, partners = op.Gather(ids, kept), op.Gather(nearest, kept)
+        gains = op.Gather(op.Cast(merges, to=FLOAT.dtype), kept)
+        column = op.Unsqueeze(gains, [1])
+        sums = op.Transpose(op.Gather(sums, kept) + op.Gather(sums, partners) * column)
+        sums = op.Gather(sums, kept) + op.Gather(sums, partners) * column
+        sizes = op.Gather(sizes, kept) + op.Gather(sizes, partners) * gains
+        goes_on = (op.ReduceSum(gains, keepdims=0) > 0.0) & (op.Size(kept) > 1)
+    return firsts
+
+
+@script(OURS)
+def weight_levels():
+    """Return the largest int8 weight whose products with uint8 inputs add up exactly on this CPU.
+
+    Without VNNI, an x86 CPU adds pairs of them in 16 bits, which hold no more than 2 * 255 * 64.
+    """
+    inputs = op.Cast(op.Expand(255, [4, 4]), to=UINT8.dtype)
+    sums = op.MatMulInteger(inputs, op.Cast(op.Expand(127, [4, 1]), to=INT8.dtype))
+    least = op.Cast(op.ReduceMin(sums, keepdims=0), to=INT64.dtype)
+    return op.Where(least == 4 * 255 * 127, 127.0, 64.0)
+
+
+@script(OURS)
+def int8_weight(weight, levels):
+    """Give each output a scale. ONNX Runtime does this once, as it folds the graph's constants."""
+    rows = op.Flatten(weight)
+    reach = op.Max(op.ReduceMax(rows, [1], keepdims=0), -op.ReduceMin(rows, [1], keepdims=0), 1e-12)
+    scales, zeros = reach / levels, op.Cast(reach * 0.0, to=INT8.dtype)
+    return op.QuantizeLinear(weight, scales, zeros, axis=0), scales, zeros
+
+
+@script(OURS)
+def int8_linear(inputs, weight, bias, levels):
+    rows, scales, _ = int8_weight(weight, levels)
+    codes, scale, zero = op.DynamicQuantizeLinear(inputs)
+    return MICROSOFT.MatMulIntegerToFloat(
+        codes, op.Transpose(rows), scale, scales, zero, None, bias
+    )
+
+
+SHARED = {"AverageLinkage": average_linkage}
+FLOAT32 = SHARED | {"Linear": linear, "MultiHeadAttention": attention, "Gelu": gelu}
+"""With these, a graph is standard ONNX."""
+
+QUANTISED = SHARED | {"Linear": int8_linear, "Levels": weight_levels, "int8_weight": int8_weight}
+"""With these, it needs ONNX Runtime's own fused operators."""

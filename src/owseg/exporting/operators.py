@@ -16,6 +16,7 @@ from owseg.methods.mask_rcnn.rpn import nms_by_level
 from owseg.methods.udos.grouping import cluster
 from owseg.nn.boxes import nms_top_k
 from owseg.nn.encoders.attention import attend
+from owseg.nn.precision import bounded
 from owseg.nn.pyramid import FeaturePyramid
 
 
@@ -80,7 +81,7 @@ def _nms(boxes: Tensor, scores: Tensor, iou: float | Tensor, count: int) -> Tens
     rows = symbolic("NonMaxSuppression", inputs, dtype=torch.long, shape=(scores.shape[0], 3))
     # An operator cannot state that its result's length varies, so `nonzero` tells the trace.
     kept = rows[torch.nonzero(rows[:, 2] >= 0)[:, 0], 2]
-    check_count(kept.shape[0])
+    bounded(kept.shape[0])
     return kept
 
 
@@ -99,12 +100,6 @@ def _pool(pyramid: FeaturePyramid, boxes: Tensor, images: Tensor, bins: int) -> 
     order = level.topk(level.shape[0], largest=False).indices
     places = order.topk(level.shape[0], largest=False).indices
     return _operator("Gather", (torch.cat(pooled), places), (boxes.shape[0], *shape))
-
-
-def check_count(count: int) -> None:
-    """Bound a number that depends on the data. Sums of unbounded ones overflow in the exporter."""
-    torch._check(count >= 1)
-    torch._check(count <= 2**20)
 
 
 def _integers(number: int) -> Tensor:

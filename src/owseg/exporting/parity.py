@@ -7,6 +7,7 @@ from PIL import Image, ImageDraw
 
 from owseg.core.errors import OwsegError
 from owseg.core.instances import Instances
+from owseg.core.progress import track
 from owseg.model import Model
 
 SIZES = ((480, 640), (700, 300), (200, 200), (40, 900))
@@ -37,7 +38,7 @@ def parities(original: Model, exported: Model) -> list[Parity]:
     images["blank"] = Image.new("RGB", (320, 240), "grey")
     checks = [
         Parity(name, *agreement(original.predict(image, AMONG), exported.predict(image, AMONG)))
-        for name, image in images.items()
+        for name, image in track(list(images.items()), "Checking")
     ]
     if not any(check.masks for check in checks):
         raise OwsegError(

@@ -1,23 +1,29 @@
 """Turning a function of tensors into an ONNX graph, with torch's exporter."""
 
+import json
 import logging
 import warnings
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
 import onnx
 import onnx_ir
 import torch
 from onnx.inliner import inline_local_functions
-from onnx.parser import parse_function
 from onnx_ir.passes import common as passes
 from onnxscript.optimizer import fold_constants
 from torch import Tensor, nn
 from torch.export import Dim
 from torch.onnx.ops import symbolic
 
+from owseg.exporting.functions import FLOAT32, QUANTISED
 from owseg.exporting.operators import WithOperators
+from owseg.inference.graphs.sets import weight_list
 
 OPSET = 18
 
@@ -25,6 +31,8 @@ EXAMPLE_SIZE = (32 * 9, 32 * 11)
 """Of the image that is traced. No two of its maps' sides are equal or 1, which would be kept."""
 
 Tensors = dict[str, Tensor]
+Stored = dict[str, tuple[str, str]]
+"""For weights of a module, by name, the source that holds them and their key there."""
 
 
 @dataclass(frozen=True)
@@ -88,9 +96,31 @@ class _Traced(nn.Module):
         return aligned
 
 
+def write_graph(piece: Piece, path: Path, stored: Stored, int8: bool = False) -> None:
+    """Write NAME.onnx, perhaps NAME.int8.onnx, and the list of the `stored` weights they lack."""
+    model = _trace(piece, left_out=stored)
+    graph, shapes = model.graph, defaultdict[str, dict[str, list[int]]](dict)
+    for each in [each for each in graph.input if each.name in stored]:
+        graph.input.remove(each)
+        source, key = stored[each.name]
+        shapes[source][key] = [dim.dim_value for dim in each.type.tensor_type.shape.dim]
+        tensor = graph.initializer.add(name=key, dims=shapes[source][key])
+        tensor.data_type, tensor.data_location = tensor.FLOAT, tensor.EXTERNAL
+        tensor.external_data.add(key="location", value="model.safetensors")
+    for node in graph.node:
+        node.input[:] = [stored[name][1] if name in stored else name for name in node.input]
+    weight_list(path).write_text(json.dumps(shapes) + "\n", encoding="utf-8")
+    onnx.save(_with_functions(model, FLOAT32), path)
+    if int8:
+        for node in graph.node:
+            node.input.extend(["levels"] if node.op_type == "Linear" else [])
+        graph.node.insert(0, onnx.helper.make_node("Levels", [], ["levels"], domain="owseg"))
+        onnx.save(_with_functions(model, QUANTISED), path.with_suffix(".int8.onnx"))
+
+
 @torch.no_grad()
-def trace(piece: Piece, left_out: Collection[str] = ()) -> onnx.ModelProto:
-    """Export a piece. The weights named in `left_out` become inputs, so none of them is folded."""
+def _trace(piece: Piece, left_out: Collection[str]) -> onnx.ModelProto:
+    """The weights named in `left_out` become inputs, so that none of them is folded."""
     axes = {name: dict.fromkeys(piece.free_axes(name), Dim.DYNAMIC) for name in piece.inputs}
     with _quietly():
         program = torch.onnx.export(
@@ -116,11 +146,17 @@ def trace(piece: Piece, left_out: Collection[str] = ()) -> onnx.ModelProto:
     return _bare(onnx_ir.to_proto(program.model))
 
 
-def with_functions(graph: onnx.ModelProto, functions: Sequence[str]) -> onnx.ModelProto:
+def _with_functions(graph: onnx.ModelProto, functions: Mapping[str, Any]) -> onnx.ModelProto:
     """Write out the operators that `functions` define."""
-    model = onnx.ModelProto()
-    model.CopyFrom(graph)
-    model.functions.extend(map(parse_function, functions))
+    model = deepcopy(graph)
+    for node in model.graph.node:
+        if node.op_type in functions:
+            node.op_type, node.domain = functions[node.op_type].name, "owseg"
+    model.functions.extend(each.to_function_proto() for each in functions.values())
+    # ONNX Script casts each literal, though it has the right type, and that would not be folded.
+    for node in (node for each in model.functions for node in each.node):
+        if node.op_type == "CastLike":
+            node.op_type, node.input[:] = "Identity", node.input[:1]
     model = inline_local_functions(model)
     model.ClearField("opset_import")
     for domain in sorted({node.domain for node in model.graph.node}):

@@ -1,7 +1,6 @@
 """Describing masks by the encoders' features under them."""
 
-from collections.abc import Callable, Mapping
-from typing import TypeVar
+from collections.abc import Callable, Collection
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,20 +10,18 @@ from owseg.core.masks import Masks
 DESCRIPTOR_MAPS = ("dino.patches", "sam.stage8", "sam.stage16")
 """The maps that best tell kinds of object apart. Other encoders give their deepest frozen one."""
 
-Maps = TypeVar("Maps")
-
 
 def describe_masks(
-    features: Mapping[str, Maps], on_host: Callable[[Maps], NDArray[np.float32]], masks: Masks
+    offered: Collection[str], maps: Callable[[str], NDArray[np.float32]], masks: Masks
 ) -> NDArray[np.float32]:
     """Join each mask's means of several maps, each of unit length so that all weigh the same.
 
     Args:
-        features: a single image's maps.
-        on_host: turns one of those into an (h, w, C) array.
+        offered: the names of a single image's maps.
+        maps: returns one of those as an (h, w, C) array.
     """
-    names = [name for name in DESCRIPTOR_MAPS if name in features] or list(features)[-1:]
-    return _unit(np.hstack([_unit(_sums(on_host(features[name]), masks)) for name in names]))
+    names = [name for name in DESCRIPTOR_MAPS if name in offered] or list(offered)[-1:]
+    return _unit(np.hstack([_unit(_sums(maps(name), masks)) for name in names]))
 
 
 def _sums(maps: NDArray[np.float32], masks: Masks) -> NDArray[np.float32]:

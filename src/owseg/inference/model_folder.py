@@ -1,31 +1,32 @@
 """Model folders: `model.json` says what the weights in `model.safetensors` are.
 
-An exported model has ONNX graphs in place of the weights.
+A folder may also hold examples, copies of its encoders, and ONNX graphs. An export holds them all.
 """
 
 import re
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from owseg.core.errors import InputError, UsageError, check_links, validated
 from owseg.core.storage.files import replacing
-from owseg.core.storage.hub import Pin, fetch
+from owseg.core.storage.hub import Pin, fetch, weights_hash
 from owseg.core.types import PathLike
 from owseg.formats.records import read_json
+from owseg.inference.graphs.sets import GraphSet, set_for
 from owseg.inference.migrations import migrate_record
+from owseg.nn.encoders.pretrained import FILES
 
 FORMAT_VERSION = 3
 RECORD = "model.json"
 WEIGHTS = "model.safetensors"
 EXAMPLES = "examples.safetensors"
-GRAPH = "model.onnx"
-MASK_GRAPH = "masks.onnx"
+OLD_GRAPH = "model.onnx"
 
 SHIPPED = Path(__file__).parent / "shipped"
-SHIPPED_GRAPHS = SHIPPED / "graphs"
 DEFAULT_MODEL = "default"
 
 PRESETS: dict[str, dict[str, Any]] = {"accurate": {"second_zoom": 1.8, "candidates": 2.5}}
@@ -67,8 +68,11 @@ class ModelRecord(Versioned):
     Attributes:
         format_version: the version that it was stored in. It is always written in the latest.
         settings: those of the method.
-        encoders: the SHA-256 of each frozen network that is loaded by name, and not stored.
+        encoders: the SHA-256 of each frozen network that is loaded by name, and not trained.
         revisions: the Hub commit of each of those, unless it was a local folder.
+        own_encoders: the names of those of which the folder has a copy. Any others are fetched.
+        graphs: the name of a set of ONNX graphs in the package, or an export's own set.
+        folder: where the record was read from, and so where those copies are. It is not stored.
         scores: the evaluation at the end of training, if there were images for one.
         has_examples: whether `examples.safetensors` holds what names, and may select, its masks.
         retired_settings: those that an earlier release stored, which now count only in the digest.
@@ -79,6 +83,9 @@ class ModelRecord(Versioned):
     settings: dict[str, Any]
     encoders: dict[str, str]
     revisions: dict[str, str] = {}
+    own_encoders: list[str] = []
+    graphs: str | GraphSet | None = None
+    folder: Path = Field(Path(), exclude=True)
     licence: str
     training: TrainingRecord
     scores: dict[str, Any] | None = None
@@ -88,7 +95,26 @@ class ModelRecord(Versioned):
     @property
     def pins(self) -> dict[str, Pin]:
         """The version of each encoder that the model was trained on."""
-        return {name: Pin(self.revisions.get(name), sha) for name, sha in self.encoders.items()}
+        copies = {name: self.folder / encoder_folder(name) for name in self.own_encoders}
+        return {
+            name: Pin(self.revisions.get(name), sha256, copies.get(name))
+            for name, sha256 in self.encoders.items()
+        }
+
+    def files(self) -> list[str]:
+        """List the folder's files but for the record, the examples and the weights."""
+        copies = [f"{encoder_folder(name)}/{file}" for name in self.own_encoders for file in FILES]
+        return copies + (self.graphs.files() if isinstance(self.graphs, GraphSet) else [])
+
+    def with_graphs(self) -> "ModelRecord":
+        """Give a new or migrated record any graphs that the package has for its structure."""
+        return self.model_copy(
+            update={"graphs": set_for(self.method, self.encoders, self.settings)}
+        )
+
+
+def encoder_folder(name: str) -> str:
+    return f"encoders/{Path(name).name}"
 
 
 @dataclass(frozen=True)
@@ -124,8 +150,9 @@ def find_model(model: PathLike | None) -> Path:
         and not path.parent.exists()
     ):
         (folder,) = fetch([name], (RECORD, WEIGHTS))
-        if read_record(folder).has_examples:
-            (folder,) = fetch([name], (RECORD, EXAMPLES, WEIGHTS), {name: Pin(folder.name)})
+        record = read_record(folder)
+        files = [RECORD, *record.files(), *([EXAMPLES] if record.has_examples else []), WEIGHTS]
+        (folder,) = fetch([name], files, {name: Pin(folder.name)})
         return folder
     raise InputError(
         f"{name} is not a model. Give a folder that holds {RECORD}, a Hugging Face Hub id, "
@@ -133,13 +160,16 @@ def find_model(model: PathLike | None) -> Path:
     )
 
 
-def is_exported(folder: Path) -> bool:
-    return (folder / GRAPH).exists() and not (folder / WEIGHTS).exists()
+def is_old_export(folder: Path) -> bool:
+    """Up to version 2, an export had graphs with weights in them, and no file of weights."""
+    return (folder / OLD_GRAPH).exists() and not (folder / WEIGHTS).exists()
 
 
 def trainable(folder: Path) -> Path:
-    if is_exported(folder):
-        raise UsageError(f"{folder} is exported, and can only predict. Give its original.")
+    if is_old_export(folder):
+        raise UsageError(
+            f"{folder} was exported by an earlier release, and can only predict. Give its original."
+        )
     return folder
 
 
@@ -161,12 +191,20 @@ def read_record(folder: Path) -> ModelRecord:
     content = read_json(path)
     check_version(path, validated(Versioned, content, str(path), InputError).format_version)
     record = validated(ModelRecord, content, str(path), InputError)
+    record.folder = folder.absolute()
     if record.format_version < FORMAT_VERSION:
         migrate_record(record)
+        return record.with_graphs()
     return record
 
 
 def write_record(folder: Path, record: ModelRecord) -> None:
+    """Write a record, after copying whichever of its `files` the folder does not have yet."""
+    for name in record.files():
+        source, target = record.folder / name, folder / name
+        if not target.exists() or weights_hash(target) != weights_hash(source):
+            with replacing(target) as path:
+                shutil.copyfile(source, path)
     latest = record.model_copy(update={"format_version": FORMAT_VERSION})
     with replacing(folder / RECORD) as path:
         path.write_text(latest.model_dump_json(indent=2) + "\n", encoding="utf-8")

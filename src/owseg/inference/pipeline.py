@@ -6,6 +6,7 @@ Single photos, batches, tiles and validation all take it. `Answer.select` then m
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from owseg.core.regions import Candidates
 from owseg.core.types import Size
 from owseg.inference.runner import Runner
 from owseg.postprocess.answers import Answer
+from owseg.postprocess.regrowing import RankedBoxes, masks_for_boxes
 from owseg.postprocess.settings import ImageSettings
 from owseg.postprocess.tiles import Window
 
@@ -93,9 +95,13 @@ def _encode(runner: Runner, views: Sequence[View]) -> Any:
 
 def _masks(runner: Runner, encoded: Any, answer: Answer, count: int) -> list[Candidates]:
     """Find `count` masks in each encoded input, and more in those that are too crowded for that."""
-    found = runner.propose(encoded, count, answer.least_candidate_score)
-    asked = [answer.larger_count(own, count) for own in found]
-    if larger := max(filter(None, asked), default=None):
-        again = _masks(runner, encoded, answer, larger)
-        return [new if more else old for old, new, more in zip(found, again, asked, strict=True)]
-    return found
+    found = runner.propose(encoded, count)
+    # A network that finds boxes first is asked for more of them before it has made any mask.
+    while any(asked := [answer.larger_count(own.scores, count) for own in found]):
+        count = max(filter(None, asked))
+        again = runner.propose(encoded, count)
+        found = [new if more else old for old, new, more in zip(found, again, asked, strict=True)]
+    least = answer.least_candidate_score
+    if boxes := [own.reaching(least) for own in found if isinstance(own, RankedBoxes)]:
+        return masks_for_boxes(partial(runner.decode, encoded), boxes)
+    return [own for own in found if isinstance(own, Candidates)]

@@ -3,23 +3,31 @@
 import ctypes
 import os
 import sys
-import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from owseg.core.errors import UsageError, validated
+from owseg.core.errors import InputError, UsageError, validated
 from owseg.core.extras import is_installed, require
-from owseg.inference.graphs.shipped import CONFIGS, kinds_for, open_shipped
-from owseg.inference.model_folder import ModelRecord
+from owseg.core.progress import log
+from owseg.inference.graphs.old_exports import OldExportSettings, open_old_export
+from owseg.inference.graphs.runner import OnnxRunner
+from owseg.inference.graphs.session import Arrays, Graph, find_device, usable_threads
+from owseg.inference.graphs.sets import SHIPPED_GRAPHS, TRAINED, GraphSet, shipped_sets
+from owseg.inference.model_folder import RECORD, WEIGHTS, ModelRecord, is_old_export
 from owseg.inference.runner import Runner
+from owseg.inference.weight_files import check_encoders, check_shapes, read_weights
+from owseg.methods.configs import CONFIGS
 from owseg.nn.config import NetworkConfig
+from owseg.nn.encoders.pretrained import Pretrained
+from owseg.postprocess.settings import ImageSettings
 
 RUNTIMES = ("auto", "onnx", "torch")
 PRECISIONS = ("auto", "int8", "bfloat16", "float32")
 
-Opened = tuple[NetworkConfig, Runner]
+Opened = tuple[ImageSettings, Runner]
 
 
 @dataclass(frozen=True)
@@ -40,9 +48,7 @@ class Target:
         """The argument that only torch can meet, if there is one."""
         if self.runtime == "torch":
             return '`runtime="torch"`'
-        if self.precision == "bfloat16":
-            return '`precision="bfloat16"`'
-        return None if self.device in (None, "auto", "cpu") else f'`device="{self.device}"`'
+        return '`precision="bfloat16"`' if self.precision == "bfloat16" else None
 
 
 def choice(name: str, value: str, allowed: tuple[str, ...]) -> str:
@@ -55,59 +61,89 @@ def choice(name: str, value: str, allowed: tuple[str, ...]) -> str:
     return value
 
 
-def open_model(
-    folder: Path, record: ModelRecord, changes: Mapping[str, Any], target: Target
-) -> Opened:
-    """Take ONNX Runtime on a CPU if the shipped graphs fit the model, and else torch."""
-    if request := target.torch_request:
-        if target.needs_onnx:
-            raise UsageError(f"{request} needs torch, which rules out ONNX Runtime and int8.")
-        return _in_torch(folder, record, changes, target, request)
-    is_for_cpu = target.needs_onnx or target.device == "cpu" or not _torch_has_gpu()
-    if is_for_cpu and (opened := _in_onnx(folder, record, changes, target)):
-        return opened
+def open_model(record: ModelRecord, changes: Mapping[str, Any], target: Target) -> Opened:
+    """Take torch for a GPU, and else the model's graphs. Say why, if those cannot be used."""
+    folder = record.folder
+    if is_old_export(folder):
+        if changes or target.torch_request or target.precision == "int8":
+            raise UsageError(
+                f"{folder} was exported by an earlier release: it runs in ONNX Runtime, in "
+                "float32, with fixed settings."
+            )
+        stored = validated(OldExportSettings, record.settings, str(folder / RECORD), InputError)
+        return stored, open_old_export(folder, stored, target.device, target.threads)
+    if (request := target.torch_request) and target.needs_onnx:
+        raise UsageError(f"{request} needs torch, which rules out ONNX Runtime and int8.")
+    if request or (not target.needs_onnx and _is_for_torch(target.device)):
+        return _in_torch(record, changes, target, request or f'`device="{target.device}"`')
+    graphs, home = graphs_of(record)
+    obstacle = f"{folder} has no ONNX graphs"
+    if graphs:
+        stated = {**record.settings, **changes}
+        config = validated(CONFIGS[record.method], stated, f"Settings for {folder}")
+        if not (misfits := graphs.misfits(config.model_dump(mode="json"))):
+            return config, _in_onnx(record, config, graphs, home, target)
+        obstacle = f"{folder} has no ONNX graphs for this {misfits[0]}"
     if target.needs_onnx:
-        raise UsageError(
-            f"No shipped ONNX graphs fit the encoders and settings of {folder}.\n"
-            "Run it with torch, or export it."
-        )
-    return _in_torch(folder, record, changes, target, f"No shipped graphs fit {folder}, so it")
+        raise UsageError(f"{obstacle}.\nRun it with torch, or export it.")
+    opened = _in_torch(record, changes, target, f"{obstacle}, so it")
+    if record.method in CONFIGS:
+        tell = log.warning if graphs else log.info
+        tell(f"{obstacle}, so it runs in torch. An export of it would have them.")
+    return opened
+
+
+def graphs_of(record: ModelRecord) -> tuple[GraphSet | None, Path]:
+    """Return the graphs that a model says it has, if any, and the folder that they lie in."""
+    if not isinstance(record.graphs, str):
+        return record.graphs, record.folder
+    if record.graphs not in shipped_sets():
+        raise InputError(f"{record.folder} needs the graphs {record.graphs!r}. Upgrade owseg.")
+    return GraphSet.shipped(record.graphs), SHIPPED_GRAPHS
 
 
 def _in_onnx(
-    folder: Path, record: ModelRecord, changes: Mapping[str, Any], target: Target
-) -> Opened | None:
-    if not kinds_for(record):
-        return None
-    stated = {**record.settings, **changes}
-    config = validated(CONFIGS[record.method], stated, f"Settings for {folder}")
-    int8 = target.precision != "float32"
-    on_cpu = replace(target, device="cpu", precision="auto" if int8 else "float32")
-    with_torch = _LazyTorchRunner(folder.absolute(), record, changes, on_cpu)
-    runner = open_shipped(folder, record, config, int8, target.threads, with_torch)
-    return (config, runner) if runner else None
+    record: ModelRecord, config: NetworkConfig, graphs: GraphSet, home: Path, target: Target
+) -> OnnxRunner:
+    folder, checkpoints = record.folder, Pretrained.named(*config.encoders, pins=record.pins)
+    check_encoders(folder, record, {each.name: each.sha256 for each in checkpoints})
+    if [each.sha256 for each in checkpoints] != list(record.encoders.values()):
+        raise UsageError(f"{folder} needs its encoders: {', '.join(record.encoders)}.")
+    # These are read now, since training may replace them while the model is in use.
+    trained = read_weights(folder / WEIGHTS, "np")
+    sources: dict[str, Path | Arrays] = {TRAINED: trained}
+    sources |= {f"encoder{i}": c.folder.absolute() / WEIGHTS for i, c in enumerate(checkpoints)}
+    # ONNX Runtime has the int8 operators on a CPU only.
+    int8 = find_device(target.device)[0] == "cpu" and target.precision != "float32"
+    files = graphs.float32 | (graphs.int8 if int8 else {})
+    # An export's graphs point at their weights themselves.
+    bind = sources if home == SHIPPED_GRAPHS else None
+    bound = {role: Graph(home / name, target.device, bind) for role, name in files.items()}
+    for needed in (graph.shapes.get(TRAINED, {}) for graph in bound.values()):
+        check_shapes(folder, needed, {key: trained[key].shape for key in needed if key in trained})
+    twin = _InTorch(record, dict(config), replace(target, precision="auto" if int8 else "float32"))
+    return OnnxRunner(bound, dict(config), usable_threads(target.threads), twin)
 
 
-class _LazyTorchRunner:
-    """Opens a model in torch at its first call, once for all threads."""
+@dataclass
+class _InTorch:
+    """Opens a model in torch at its first call."""
 
-    _lock = threading.Lock()
+    record: ModelRecord
+    settings: Mapping[str, Any]
+    target: Target
 
-    def __init__(
-        self, folder: Path, record: ModelRecord, changes: Mapping[str, Any], target: Target
-    ) -> None:
-        self._model = (folder, record, changes, target)
-        self._runner: Runner | None = None
+    @cached_property
+    def _runner(self) -> Runner:
+        on_cpu = replace(self.target, device="cpu")
+        return _in_torch(self.record, self.settings, on_cpu, "Showing `stages`")[1]
 
     def __call__(self) -> Runner:
-        with self._lock:
-            if self._runner is None:
-                self._runner = _in_torch(*self._model, "Showing `stages`")[1]
-            return self._runner
+        return self._runner
 
 
 def _in_torch(
-    folder: Path, record: ModelRecord, changes: Mapping[str, Any], target: Target, purpose: str
+    record: ModelRecord, changes: Mapping[str, Any], target: Target, purpose: str
 ) -> Opened:
     require("train", purpose)
     from owseg.inference.torch_runner import TorchRunner, thread_limit
@@ -116,15 +152,16 @@ def _in_torch(
 
     device = pick_device(target.device)
     with thread_limit(target.threads):
-        config, encoder, network = open_network(folder, record, changes)
+        config, encoder, network = open_network(record.folder, record, changes)
         return config, TorchRunner(encoder, network, device, target.precision, target.threads)
 
 
-def _torch_has_gpu() -> bool:
-    """Importing torch takes seconds, so it is asked only where there is a GPU's driver.
-
-    A user's own torch is not enough, since the networks import the rest of the extra too.
-    """
+def _is_for_torch(device: str | None) -> bool:
+    """Whether a device is torch's. Without the `train` extra, ONNX Runtime may have CUDA too."""
+    if device not in (None, "auto"):
+        has_cuda = not is_installed("train") and find_device(None)[0] == "cuda"
+        return device != "cpu" and not has_cuda
+    # Importing torch takes seconds, so it is asked only where there is a GPU's driver.
     if not is_installed("train") or not _has_gpu_driver():
         return False
     from owseg.nn.precision import pick_device

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from copy import copy
+from functools import partial
 
 import numpy as np
 import torch
@@ -11,18 +12,18 @@ from joblib import cpu_count
 from numpy.typing import NDArray
 
 from owseg.core.masks import Masks
-from owseg.core.regions import Candidates, GridOutputs, Stage
-from owseg.core.types import Size
+from owseg.core.outputs import GridOutputs
+from owseg.core.regions import Candidates, Stage
 from owseg.inference.descriptors import describe_masks
+from owseg.inference.runner import Encoded
+from owseg.methods.owsegnet.model import OwsegNet, Prepared
 from owseg.methods.owsegnet.prompt_decoder import PromptDecoder
 from owseg.nn.encoders.frozen import FrozenEncoder
-from owseg.nn.features import Features
 from owseg.nn.network import Network
 from owseg.nn.precision import reduced_precision, uses_bfloat16, without_tf32
+from owseg.postprocess.regrowing import Boxes, RankedBoxes
 
 GPU_BATCH_SIZE = 8
-
-Encoded = tuple[Features, Size]
 
 
 class TorchRunner:
@@ -58,20 +59,28 @@ class TorchRunner:
     def encode(self, pixels: NDArray[np.uint8]) -> Encoded:
         with self._running():
             features = self.encoder(torch.from_numpy(pixels).to(self.device))
-        return features, (pixels.shape[1], pixels.shape[2])
+        return Encoded(features, (pixels.shape[1], pixels.shape[2]))
 
-    def propose(self, encoded: Encoded, count: int, min_score: float = 0) -> list[Candidates]:
+    def propose(self, encoded: Encoded, count: int) -> Sequence[Candidates | RankedBoxes]:
         with self._running():
-            return self.network.propose(*encoded, count)
+            if not isinstance(self.network, OwsegNet):
+                return self.network.propose(encoded.features, encoded.size, count)
+            return self.network.ranked_boxes(_prepared(self.network, encoded), count)
+
+    def decode(self, encoded: Encoded, boxes: Boxes, images: NDArray[np.int64]) -> Candidates:
+        assert isinstance(self.network, OwsegNet)
+        with self._running():
+            return self.network.decode(_prepared(self.network, encoded), boxes, images)
 
     def stages(self, encoded: Encoded, count: int) -> Sequence[Mapping[str, Stage]]:
         with self._running():
-            return self.network.stages(*encoded, count)
+            return self.network.stages(encoded.features, encoded.size, count)
 
     def describe(self, encoded: Encoded, masks: Masks) -> NDArray[np.float32]:
-        return describe_masks(
-            encoded[0], lambda maps: maps[0].permute(1, 2, 0).float().cpu().numpy(), masks
-        )
+        return describe_masks(encoded.features, partial(self.maps, encoded), masks)
+
+    def maps(self, encoded: Encoded, name: str) -> NDArray[np.float32]:
+        return encoded.features[name][0].permute(1, 2, 0).float().cpu().numpy()
 
     def prompt(
         self, encoded: Encoded, points: NDArray[np.float64], labels: NDArray[np.int64]
@@ -79,7 +88,7 @@ class TorchRunner:
         with thread_limit(self._threads):
             decoder = self._prompt_decoder.get()
         with self._running():
-            return decoder.forward(encoded[0], points, labels)
+            return decoder.forward(encoded.features, points, labels)
 
     @contextmanager
     def _running(self) -> Iterator[None]:
@@ -88,6 +97,11 @@ class TorchRunner:
         tf32 = without_tf32() if is_exact else nullcontext()
         with thread_limit(self._threads), torch.inference_mode(), precision, tf32:
             yield
+
+
+def _prepared(network: OwsegNet, encoded: Encoded) -> Prepared:
+    encoded.prepared = encoded.prepared or network.prepare(encoded.features, encoded.size)
+    return encoded.prepared
 
 
 class _LazyPromptDecoder:

@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from torch import Tensor, nn
 
 from owseg.core.errors import UsageError
-from owseg.core.regions import Candidates, Outputs, Stage
+from owseg.core.outputs import Outputs
+from owseg.core.regions import Candidates, Stage
 from owseg.core.types import Size
 from owseg.nn.config import NetworkConfig
 from owseg.nn.features import Features
@@ -28,10 +29,7 @@ class Network(nn.Module, ABC):
         return [{"Proposals": found} for found in self.propose(features, size, count)]
 
     def outputs(self, features: Features, size: Size, count: int) -> Outputs[Tensor]:
-        """For a batch of one, do the part of `propose` that is all tensors, and can be exported.
-
-        A network that returns `BoxOutputs` has a `mask_head` that decodes them.
-        """
+        """For a batch of one, do the part of `propose` that is all tensors, and can be exported."""
         raise UsageError("This model makes parts for training, and cannot be exported.")
 
     def trained_weights(self) -> dict[str, Tensor]:

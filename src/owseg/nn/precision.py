@@ -80,6 +80,18 @@ def as_floats(sizes: Iterable[float], device: torch.device) -> torch.Tensor:
     return upload(torch.stack([torch.zeros(()) + size for size in sizes]), device)
 
 
+def as_count(value: torch.Tensor) -> int:
+    """Read a positive number that depends on the data, in a way that an export can follow."""
+    return bounded(cast(int, value.item()))
+
+
+def bounded(count: int) -> int:
+    """Tell an export a number's range. Sums of unbounded ones overflow in the exporter."""
+    torch._check(count >= 1)
+    torch._check(count <= 2**20)
+    return count
+
+
 def has_fast_bfloat16(device: torch.device) -> bool:
     """Whether the hardware multiplies in bfloat16. Emulating it is slower than float32."""
     if device.type == "cuda":

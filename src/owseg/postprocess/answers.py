@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from owseg.core.instances import Instances
 from owseg.core.regions import Candidates
@@ -44,9 +45,9 @@ class Objects:
         """Say how many masks the network makes for each of a photo's windows, at each scale."""
         return OBJECT_CANDIDATES
 
-    def larger_count(self, found: Candidates, count: int) -> int | None:
+    def larger_count(self, scores: NDArray[np.float32], count: int) -> int | None:
         """Ask for more masks if nearly all `count` pass the threshold, as on a full tray."""
-        passed = (found.scores >= max(self.min_score, self.settings.min_score)).sum()
+        passed = (scores >= max(self.min_score, self.settings.min_score)).sum()
         if passed < CROWDED_SHARE * count or count >= MOST_OBJECT_CANDIDATES:
             return None
         return min(round(2.5 * count), MOST_OBJECT_CANDIDATES)
@@ -80,7 +81,7 @@ class Proposals:
         wanted = max(min(math.ceil(self.count / windows), MOST_PROPOSALS), USUAL_PROPOSALS)
         return min(round(self.settings.candidates * wanted), wanted + MOST_SPARE)
 
-    def larger_count(self, found: Candidates, count: int) -> int | None:
+    def larger_count(self, scores: NDArray[np.float32], count: int) -> int | None:
         return None
 
     def merge_scales(self, scales: Sequence[Candidates], size: Size) -> Instances:

@@ -1,7 +1,7 @@
 """From ranked boxes to scored masks. Both runners share it, whatever decodes a box."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,29 +18,52 @@ MOST_REGROWN = 4
 REGROWTH = 0.1
 CUT_PENALTY = 0.6
 
+CPU_PIXELS_PER_PASS = 2**20
+"""Keeps a pass of the mask head within a CPU's cache."""
 
-def masks_for_boxes(
-    decode: Decode,
-    boxes: Boxes,
-    box_scores: NDArray[np.float32],
-    counts: Sequence[int],
-    size: Size,
-    rounds: int,
-) -> list[Candidates]:
-    """Make each image's masks, scored by the geometric mean of class score, box and mask IoU.
+GPU_PIXELS_PER_PASS = 2**25
+"""Bounds the memory. Below that, a GPU gains from launching few kernels."""
 
-    Args:
-        boxes: (N, 4), image after image, and best first within each.
+USUAL_MARGIN = 32
+"""About how far a mask's region reaches beyond its box, in pixels."""
+
+
+@dataclass(frozen=True)
+class RankedBoxes:
+    """An input's N boxes, best first, whose masks are yet to be made.
+
+    Attributes:
         box_scores: (N,) products of class score and box IoU (UDOS, section 3.3).
-        counts: how many of the boxes each image has.
-        size: the inputs' (H, W).
+        size: the input's (H, W).
         rounds: how often a mask that its region cuts off is made again, from a larger box.
     """
+
+    boxes: Boxes
+    box_scores: NDArray[np.float32]
+    size: Size
+    rounds: int
+
+    @property
+    def scores(self) -> NDArray[np.float32]:
+        """The score that each box's mask would get if it were perfect."""
+        return np.cbrt(self.box_scores)
+
+    def reaching(self, min_score: float) -> "RankedBoxes":
+        """Keep the best box, and the others whose masks could reach `min_score`."""
+        count = max(int((self.scores >= min_score).sum()), 1)
+        return replace(self, boxes=self.boxes[:count], box_scores=self.box_scores[:count])
+
+
+def masks_for_boxes(decode: Decode, batch: Sequence[RankedBoxes]) -> list[Candidates]:
+    """Make each input's masks, scored by the geometric mean of class score, box and mask IoU."""
+    size, counts = batch[0].size, [len(each.boxes) for each in batch]
+    boxes = np.concatenate([each.boxes for each in batch])
+    box_scores = np.concatenate([each.box_scores for each in batch])
     images = np.repeat(np.arange(len(counts)), counts)
     members = np.split(np.arange(len(boxes)), np.cumsum(counts)[:-1])
-    masks, boxes = decode(boxes, images), boxes.copy()
+    masks = decode(boxes, images)
     cut = cut_shares(masks, size)
-    for _ in range(rounds):
+    for _ in range(batch[0].rounds):
         # A cut-off mask is mostly large, and so costly: only the best few get another try.
         best = (own[:REGROWN_RANKS] for own in members)
         again = np.concatenate([own[cut[own].any(axis=1)][:MOST_REGROWN] for own in best])
@@ -58,9 +81,11 @@ def masks_for_boxes(
     return [scored[own.tolist()] for own in members]
 
 
-def worth_decoding(box_scores: NDArray[np.float32], min_score: float) -> int:
-    """Count the boxes whose mask would reach `min_score` if it were perfect."""
-    return int((np.cbrt(box_scores) >= min_score).sum())
+def in_passes(decode: Decode, boxes: Boxes, images: NDArray[np.int64], pixels: int) -> Candidates:
+    """Decode boxes in as few calls as have regions of about so many `pixels` in all."""
+    areas = (boxes[:, 2:] - boxes[:, :2] + 2 * USUAL_MARGIN).prod(axis=1, dtype=np.float64)
+    starts = np.flatnonzero(np.diff(areas.cumsum() // pixels)) + 1
+    return Candidates.joined(list(map(decode, np.split(boxes, starts), np.split(images, starts))))
 
 
 def cut_shares(masks: Candidates, size: Size) -> NDArray[np.float32]:

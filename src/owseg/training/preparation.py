@@ -45,10 +45,14 @@ def prepare(run: RunFolder, plan: Plan, splits: Splits, device: torch.device) ->
         settings=recipe.network.model_dump(mode="json"),
         encoders=encoder.hashes,
         revisions=encoder.revisions,
+        own_encoders=[name for name in origin.own_encoders if name in encoder.hashes]
+        if origin
+        else [],
+        folder=origin.folder if origin else run.path,
         licence=recipe.loop.licence,
         training=on_rank_zero(lambda: _describe(plan, splits, parts)),
         retired_settings=plan.earlier.retired_settings if plan.earlier else {},
-    )
+    ).with_graphs()
     check_same_job([record.model_dump_json()], "the same encoders")
     if plan.earlier:
         check_unchanged(plan.earlier, record, run)

@@ -14,6 +14,7 @@ from owseg.core.sample import Sample
 from owseg.evaluation.metrics import Scores, score
 from owseg.evaluation.protocols import PROTOCOLS
 from owseg.inference.pipeline import View, draw_candidates
+from owseg.inference.runner import Encoded
 from owseg.model import Model
 from owseg.postprocess.answers import USUAL_PROPOSALS, answer_for
 from owseg.training.data.feature_cache import FeatureCache
@@ -94,6 +95,6 @@ def unlabelled_objects(
 
 def _objects_in_cache(model: Model, sample: Sample, cache: FeatureCache) -> Instances:
     size = input_size(sample.size, model.settings.training_side(sample.size))
-    view = View((0, 0, *sample.size[::-1]), size, encoded=(cache.features(sample), size))
+    view = View((0, 0, *sample.size[::-1]), size, encoded=Encoded(cache.features(sample), size))
     answer = answer_for(None, None, model.settings)
     return answer.select(*draw_candidates(model.runner, [[view]], answer))

@@ -9,19 +9,23 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
 import pytest
 import torch
+from PIL import Image
 from skimage import data
 
 import owseg
 from owseg import InputError, UsageError
-from owseg.exporting.shipping import INERT, INPUTS
-from owseg.inference.graphs import shipped
+from owseg.exporting.pieces import INPUTS
 from owseg.inference.graphs.runner import OnnxRunner
-from owseg.inference.graphs.shipped import shipped_kinds
-from owseg.inference.model_folder import RECORD, SHIPPED, SHIPPED_GRAPHS, WEIGHTS, read_record
+from owseg.inference.graphs.sets import SHIPPED_GRAPHS, GraphSet, shipped_sets
+from owseg.inference.model_folder import SHIPPED, WEIGHTS, read_record, write_record
+from owseg.inference.pipeline import find_masks, views_of
 from owseg.inference.torch_runner import TorchRunner
 from owseg.inference.weights import read_tensors, write_tensors
+from owseg.methods.registry import METHODS
+from owseg.postprocess.answers import Objects, Proposals
 
 PHOTO = data.coffee()
 SMALL = {"image_size": 192}
@@ -38,15 +42,6 @@ CHANGED = {
     "channel_dropout": 0.5,
     "foreground_weight": 7,
 }
-
-
-def kinds_of_shipped_models():
-    for path in sorted(SHIPPED.glob(f"*/{RECORD}")):
-        can_group = "grouping" in read_record(path.parent).settings
-        for change in [{"grouping": True}, {"grouping": False}] if can_group else [{}]:
-            yield pytest.param(
-                path.parent.name, change, id=f"{path.parent.name}{[*change.values()]}"
-            )
 
 
 def fine_tuned(name, folder):
@@ -66,7 +61,10 @@ def model():
     return owseg.load(device="cpu", settings=SMALL)
 
 
-@pytest.mark.parametrize(("name", "change"), list(kinds_of_shipped_models()))
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [("default", {}), ("default", {"grouping": False}), ("fast", {}), ("tois", {})],
+)
 def test_they_compute_what_torch_does_with_other_weights_and_settings(name, change, tmp_path):
     folder = fine_tuned(name, tmp_path / name)
     stored = read_record(folder).settings
@@ -88,15 +86,42 @@ def test_they_compute_what_torch_does_with_other_weights_and_settings(name, chan
         assert found.masks.iou(expected.masks).diagonal().min() > 0.99
 
 
-def test_that_comparison_changes_each_setting_that_the_graphs_claim_to_follow():
-    unchanged = {*INPUTS, *INERT} - CHANGED.keys()
-    # The encoders are known by their hashes, and no graph has the foreground branch.
-    assert unchanged == {"encoders", "foreground_width", "foreground_stride"}
+def test_that_comparison_changes_each_input_of_the_graphs():
+    assert {*INPUTS} - CHANGED.keys() == {"grouping"}
+
+
+@pytest.mark.parametrize("name", ["default", "fast", "tois"])
+def test_a_setting_that_is_no_input_and_not_fixed_is_never_read_for_a_prediction(name):
+    """Otherwise its value at the time of tracing would hold for every model, unseen."""
+    model, read = (
+        owseg.load(
+            name, device="cpu", runtime="torch", precision="float32", settings={"image_size": 64}
+        ),
+        set(),
+    )
+
+    class Watched(type(model.settings)):
+        def __getattribute__(self, key):
+            read.add(key)
+            return super().__getattribute__(key)
+
+    config = Watched(**dict(model.settings))
+    read.clear()
+    network = METHODS[model.origin.record.method].network(config, model.runner.encoder).eval()
+    with torch.no_grad():
+        network.propose(
+            model.runner.encode(np.zeros((1, 64, 64, 3), np.uint8)).features, (64, 64), 5
+        )
+    fixed = GraphSet.shipped(model.origin.record.graphs).fixed
+    # Dropout and the foreground branch are built, and play no part. The host regrows masks.
+    harmless = {"channel_dropout", "regrow_rounds", *(k for k in read if k.startswith("foregr"))}
+    assert read & Watched.model_fields.keys() <= {*INPUTS, *fixed, *harmless}
 
 
 def test_they_are_small_and_name_no_file():
-    assert len(list(shipped_kinds())) >= 3
-    for path in SHIPPED_GRAPHS.rglob("*.onnx"):
+    files = {name for each in shipped_sets() for name in GraphSet.shipped(each).files()}
+    assert files == {path.name for path in SHIPPED_GRAPHS.glob("*.onnx")} != set()
+    for path in SHIPPED_GRAPHS.glob("*.onnx"):
         assert path.stat().st_size < 400_000
         assert b".py" not in path.read_bytes()
 
@@ -112,20 +137,34 @@ def test_int8_finds_the_objects_that_float32_does():
 
 
 def test_boxes_that_cannot_reach_the_threshold_are_not_decoded_and_no_mask_is_lost():
-    runner = owseg.load(device="cpu", precision="float32").runner
-    encoded = runner.encode(np.stack([data.coins()[:160, :192]] * 3, axis=2)[None])
-    (every,), (some,) = runner.propose(encoded, 60), runner.propose(encoded, 60, 0.45)
+    model = owseg.load(device="cpu", precision="float32", settings=SMALL | {"predict_zoom": 1})
+    runner, photo = model.runner, Image.fromarray(data.coins()[:160, :192]).convert("RGB")
+    views = [view.encoded_by(runner) for view in views_of(photo, model.settings)]
+    answers = Proposals(60, 0, model.settings), Objects(0.45, model.settings)
+    every, some = (find_masks(runner, [views], answer, 60)[0][0] for answer in answers)
     passed = every.where(every.scores >= 0.45)
     assert 3 <= len(passed.scores) <= len(some.scores) < len(every.scores) / 2
     assert some.scores[some.scores >= 0.45] == pytest.approx(passed.scores, abs=1e-4)
 
 
-def test_a_cpu_that_would_overflow_gets_coarser_weights_and_like_features(monkeypatch):
+def with_levels(levels, folder, settings=SMALL, name="default"):
+    """Load a model whose int8 graphs find that this CPU allows weights of up to `levels`."""
+    model = owseg.load(name, device="cpu", settings=settings)
+    for graph in model.runner.graphs.values():
+        if ".int8." in graph.path.name:
+            edited = onnx.load(graph.path, load_external_data=False)
+            (node,) = (node for node in edited.graph.node if "levels" in node.output)
+            node.CopyFrom(onnx.helper.make_node("Constant", [], ["levels"], value_float=levels))
+            graph.path = folder / f"{levels}-{graph.path.name}"
+            onnx.save(edited, graph.path)
+    return model
+
+
+def test_a_cpu_that_would_overflow_gets_coarser_weights_and_like_features(tmp_path):
     exact = owseg.load(device="cpu", precision="float32", settings=SMALL).encode(PHOTO)
     objects, features = exact.proposals(5), {}
-    for levels in (127, 64, 16):
-        monkeypatch.setattr(shipped, "weight_levels", lambda levels=levels: levels)
-        features[levels] = owseg.load(device="cpu", settings=SMALL).encode(PHOTO).describe(objects)
+    for levels in (127.0, 64.0, 16.0):
+        features[levels] = with_levels(levels, tmp_path).encode(PHOTO).describe(objects)
     assert (features[64] * features[127]).sum(axis=1).min() < 0.99999
     # On such a CPU 127 levels give wrong sums, so likeness is measured against float32.
     reference = exact.describe(objects)
@@ -133,15 +172,15 @@ def test_a_cpu_that_would_overflow_gets_coarser_weights_and_like_features(monkey
     assert coarser < 0.99 < coarse
 
 
-def test_coarser_weights_give_like_features_to_the_finest(model, monkeypatch):
-    if shipped.weight_levels() < 127:
-        pytest.skip("needs a CPU whose sums do not overflow with 127 levels")
-    objects, features = model.predict(PHOTO, 5), []
-    for levels in (127, 64):
-        monkeypatch.setattr(shipped, "weight_levels", lambda levels=levels: levels)
-        features.append(owseg.load(device="cpu", settings=SMALL).encode(PHOTO).describe(objects))
-    cosines = np.multiply(*features).sum(axis=1)
-    assert 0.99 < cosines.min() < 0.99999
+def test_the_graphs_take_the_finest_weights_that_this_cpu_multiplies_rightly(model, tmp_path):
+    objects = model.predict(PHOTO, 5)
+    exact = owseg.load(device="cpu", precision="float32", settings=SMALL)
+    own, reference, finest, coarser = (
+        each.encode(PHOTO).describe(objects)
+        for each in (model, exact, with_levels(127.0, tmp_path), with_levels(64.0, tmp_path))
+    )
+    is_finest_better = (finest * reference).sum() > (coarser * reference).sum()
+    assert np.array_equal(own, finest if is_finest_better else coarser)
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (20, 900), (700, 30)])
@@ -187,7 +226,7 @@ for attempt in (image.stages, lambda: owseg.load(settings={"mask_head": "roi"}))
 
 def test_the_environment_chooses_where_the_arguments_do_not(monkeypatch, tiny_run):
     monkeypatch.setenv("OWSEG_RUNTIME", "onnx")
-    with pytest.raises(UsageError, match="No shipped ONNX graphs fit"):
+    with pytest.raises(UsageError, match="has no ONNX graphs"):
         owseg.load(tiny_run.model)
     assert isinstance(owseg.load(tiny_run.model, runtime="torch").runner, TorchRunner)
     monkeypatch.setenv("OWSEG_PRECISION", "half")
@@ -205,4 +244,17 @@ def test_weights_that_do_not_fit_are_refused_at_once(tmp_path):
     weights = read_tensors(folder / WEIGHTS)
     write_tensors(folder / WEIGHTS, weights | {"box_head.outputs.bias": torch.zeros(5)})
     with pytest.raises(InputError, match=r"starting with box_head\.outputs\.bias"):
+        owseg.load(folder, device="cpu")
+
+
+def test_a_setting_that_rules_out_the_graphs_is_named(caplog):
+    model = owseg.load("tois", device="cpu", settings={"queries": 50})
+    assert isinstance(model.runner, TorchRunner)
+    assert "no ONNX graphs for this queries, so it runs in torch" in caplog.text
+
+
+def test_a_model_runs_the_graphs_that_it_names(tmp_path):
+    folder = shutil.copytree(SHIPPED / "default", tmp_path / "model")
+    write_record(folder, read_record(folder).model_copy(update={"graphs": "of-a-later-release"}))
+    with pytest.raises(InputError, match=r"'of-a-later-release'\. Upgrade owseg"):
         owseg.load(folder, device="cpu")

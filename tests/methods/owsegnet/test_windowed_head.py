@@ -56,7 +56,7 @@ def test_with_the_whole_image_as_its_window_it_is_sam(tiny_sam, head, pyramid):
     assert np.allclose(masks.scores, expected.iou_scores[:, 0, 0], atol=1e-5)
 
 
-def test_windows_follow_their_boxes_and_do_not_affect_each_other(head, pyramid, monkeypatch):
+def test_windows_follow_their_boxes_and_do_not_affect_each_other(head, pyramid):
     together = decoded(head, pyramid)
     assert together.regions.tolist() == [
         [0, 0, 80, 112],
@@ -65,20 +65,21 @@ def test_windows_follow_their_boxes_and_do_not_affect_each_other(head, pyramid, 
         [0, 64, 32, 96],
     ]
     assert [grid.shape for grid in together.logits] == [(28, 20), (12, 20), (8, 8), (8, 8)]
-    monkeypatch.setattr(windowed_head, "CPU_CELLS_PER_PASS", 1)
-    assert_same(decoded(head, pyramid), together)
+    maps = head.maps(pyramid, SIZES)
+    for i in range(len(BOXES)):
+        with torch.no_grad():
+            alone = head.decode(maps, SIZES, BOXES[i, None], IMAGES[i, None]).candidates()
+        assert_same(alone, together[[i]])
 
 
-def test_the_padded_windows_of_a_gpu_give_the_same_masks(head, pyramid, monkeypatch):
+@pytest.mark.parametrize("chunk", [1, 64])
+def test_the_size_of_a_chunk_changes_no_mask(head, pyramid, monkeypatch, chunk):
     expected = decoded(head, pyramid)
-    monkeypatch.setattr(torch.Tensor, "is_cpu", False)
-    with torch.no_grad():
-        padded = head.decode(head.maps(pyramid, SIZES), SIZES, BOXES, IMAGES)
-    assert len(padded.cells) == 64 + 16 + 4 + 4
-    assert_same(padded.candidates(), expected)
+    monkeypatch.setattr(windowed_head, "CHUNK", chunk)
+    assert_same(decoded(head, pyramid), expected)
 
 
-def test_the_dummy_boxes_of_bfloat16_change_no_mask(head, pyramid):
+def test_bfloat16_gives_like_masks(head, pyramid):
     with torch.autocast("cpu"):
         rough = decoded(head, pyramid)
     exact = decoded(head, pyramid)

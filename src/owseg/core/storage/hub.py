@@ -21,10 +21,12 @@ class Pin:
     Attributes:
         revision: the commit to download. Without it, that is the latest.
         sha256: the hash of its weights. Any cached commit that has those weights will do.
+        folder: a model's own copy, which is used in place of any other.
     """
 
     revision: str | None = None
     sha256: str | None = None
+    folder: Path | None = None
 
 
 PINS = {
@@ -113,13 +115,15 @@ def _hash_of_version(path: Path, *version: int) -> str:
 
 def revision_of(name: str, folder: Path) -> str | None:
     """Return the commit of the folder that `fetch` found for `name`, unless it is a local one."""
-    return None if folder == Path(name) else folder.name
+    return folder.name if folder != Path(name) and folder.parent.name == "snapshots" else None
 
 
 def _pin_for(name: str, recorded: Mapping[str, Pin]) -> Pin:
     """A model may record a hash and no commit. Ours is the right one if the hashes agree."""
     ours = PINS.get(name, Pin(name.partition("@")[2] or None))
     theirs = recorded.get(name, Pin())
+    if theirs.folder:
+        return theirs
     return ours if theirs.revision is None and theirs.sha256 in (None, ours.sha256) else theirs
 
 
@@ -131,6 +135,10 @@ def _on_disk(name: str, files: Sequence[str], pin: Pin) -> Path | None:
     def is_complete(folder: Path) -> bool:
         return all((folder / file).is_file() for file in files)
 
+    if pin.folder and not is_complete(pin.folder):
+        raise InputError(f"{pin.folder} must hold {' and '.join(files)}. Copy the model again.")
+    if pin.folder:
+        return pin.folder
     if is_complete(Path(name)):
         return Path(name)
     # The cache is read directly, because a download by commit leaves no branch to look up.
@@ -163,7 +171,8 @@ def _download(name: str, files: Sequence[str], revision: str | None) -> Path:
     from huggingface_hub import hf_hub_download
 
     for file in files:
-        folder = Path(hf_hub_download(_repository(name), file, revision=revision)).parent
+        path = Path(hf_hub_download(_repository(name), file, revision=revision))
+        folder = path.parents[file.count("/")]
         revision = folder.name  # All files come from one commit, even during an upload.
     return folder
 

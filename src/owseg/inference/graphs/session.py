@@ -2,18 +2,22 @@
 
 import os
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnxruntime
+from joblib import cpu_count
 from numpy.typing import NDArray
+from safetensors import safe_open
 
 from owseg.core.distributed import world_size
 from owseg.core.errors import UsageError, unreadable
 from owseg.core.extras import warn_if_overwritten
 from owseg.core.progress import log
+from owseg.formats.records import read_json
+from owseg.inference.graphs.sets import weight_list
 
 PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
 DTYPES = {"tensor(float)": np.float32, "tensor(int64)": np.int64, "tensor(uint8)": np.uint8}
@@ -28,32 +32,30 @@ class Graph:
     """It is opened at its first use with each number of threads, since a session's are fixed.
 
     Args:
-        weights: reads the tensors that the file names and does not hold.
+        sources: a safetensors file or its tensors for each source in the graph's `weight_list`.
     """
 
     def __init__(
-        self, path: Path, device: str | None, weights: Callable[[], Arrays] = dict
+        self, path: Path, device: str | None, sources: Mapping[str, Path | Arrays] | None = None
     ) -> None:
-        self._path, self._weights = path, weights
-        self._named_device = device
-        self._kind, self._index = _device(device)
+        self.path, self._named_device, self._sources = path.absolute(), device, sources or {}
+        self.shapes = read_json(weight_list(path)) if sources else {}
         self._sessions: dict[int, Any] = {}
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A session cannot be pickled, so a copy opens its own."""
-        return Graph, (self._path, self._named_device, self._weights)
+        return Graph, (self.path, self._named_device, self._sources)
 
     def run(self, inputs: Mapping[str, Any], threads: int) -> Arrays:
         """Run the graph on those of `inputs` that it reads."""
         session = self.session(threads)
-        read = {each.name: _typed(inputs[each.name], each.type) for each in session.get_inputs()}
+        read = {
+            each.name: np.asarray(inputs[each.name], DTYPES[each.type])
+            for each in session.get_inputs()
+        }
         names = [output.name for output in session.get_outputs()]
         return dict(zip(names, session.run(None, read), strict=True))
-
-    def upload(self, values: NDArray[np.float32]) -> Any:
-        """Put an input of many calls on the device once."""
-        return onnxruntime.OrtValue.ortvalue_from_numpy(values, self._kind, self._index)
 
     def session(self, threads: int) -> Any:
         with self._lock:
@@ -61,26 +63,36 @@ class Graph:
                 self._sessions[threads] = self._open(threads)
             return self._sessions[threads]
 
+    def _weights(self) -> Arrays:
+        weights: Arrays = {}
+        for name, shapes in self.shapes.items():
+            if isinstance(source := self._sources[name], Path):
+                # A mapped file would count towards the process's memory, on top of the copies.
+                with safe_open(source, "np", backend="pread") as file:
+                    source = {key: file.get_tensor(key) for key in shapes}
+            weights |= {k: np.asarray(source[k], np.float32).reshape(shapes[k]) for k in shapes}
+        return weights
+
     def _open(self, threads: int) -> Any:
-        provider: Any = PROVIDERS[self._kind]
-        if self._kind == "cuda":
+        kind, index = find_device(self._named_device)
+        provider: Any = PROVIDERS[kind]
+        if kind == "cuda":
             onnxruntime.preload_dlls()  # Without torch, nothing else loads pip's CUDA libraries.
-            provider = (provider, {"device_id": self._index})
+            provider = (provider, {"device_id": index})
         options, weights = _options(threads), self._weights()
         values = [onnxruntime.OrtValue.ortvalue_from_numpy(each) for each in weights.values()]
         if values:
             options.add_external_initializers(list(weights), values)
         try:
-            session = onnxruntime.InferenceSession(self._path, options, [provider])
+            session = onnxruntime.InferenceSession(self.path, options, [provider])
         except Exception as error:  # Its errors share no base class of their own.
-            raise unreadable(self._path, error) from error
-        if PROVIDERS[self._kind] not in session.get_providers():
+            raise unreadable(self.path, error) from error
+        if PROVIDERS[kind] not in session.get_providers():
             # ONNX Runtime falls back to the CPU by itself.
-            fault = f"ONNX Runtime could not start CUDA on GPU {self._index}"
+            fault = f"ONNX Runtime could not start CUDA on GPU {index}"
             if self._named_device not in (None, "auto"):
                 raise UsageError(f'{fault}. Check its CUDA libraries, or pass `device="cpu"`.')
-            log.warning(f"{fault}, so {self._path.name} runs on the CPU.")
-            self._kind, self._index = "cpu", 0
+            log.warning(f"{fault}, so {self.path.name} runs on the CPU.")
         return session
 
 
@@ -95,11 +107,14 @@ def _options(threads: int) -> Any:
     return options
 
 
-def _typed(value: Any, kind: str) -> Any:
-    return value if isinstance(value, onnxruntime.OrtValue) else np.asarray(value, DTYPES[kind])
+def usable_threads(threads: int | None) -> int:
+    """ONNX Runtime's own default ignores both OMP_NUM_THREADS and the CPU affinity."""
+    stated = os.environ.get("OMP_NUM_THREADS", "")
+    threads = threads or (int(stated) if stated.isdecimal() else 0)
+    return min(threads or cpu_count(only_physical_cores=True), cpu_count())
 
 
-def _device(name: str | None) -> tuple[str, int]:
+def find_device(name: str | None) -> tuple[str, int]:
     """Resolve a name to a kind of device and its index. Under a launcher, each rank has a GPU."""
     providers = onnxruntime.get_available_providers()
     usable = [kind for kind, provider in PROVIDERS.items() if provider in providers]

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from owseg.core.regions import Candidates, GridOutputs
+from owseg.core.outputs import GridOutputs
+from owseg.core.regions import Candidates
 from owseg.core.types import Size
 from owseg.methods.mask2former.config import Mask2FormerConfig
 from owseg.methods.mask2former.padding import Padding

@@ -7,7 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from owseg.core.regions import ROI_BORDER, Candidates, RegionOutputs
+from owseg.core.outputs import RegionOutputs
+from owseg.core.regions import ROI_BORDER, Candidates
 from owseg.core.types import Size
 from owseg.methods.mask_rcnn.config import MaskRcnnConfig
 from owseg.methods.mask_rcnn.heads import Detections, RoiHeads

@@ -1,47 +1,65 @@
 """SAM 2's mask decoder, for boxes that each have a window of the image's cells.
 
-The decoder treats the image as a set of cells. So the windows of many boxes, of any shapes, can go
-through its layers as one packed list. Only attention has to keep the boxes apart.
+The decoder treats the image as a set of cells. So the windows of many boxes, of any shapes, go
+through its layers in one pass, cut into chunks of equally many cells. Only attention has to keep
+the boxes apart.
 """
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from owseg.nn.encoders.attention import attend
 from owseg.nn.encoders.pretrained import Pretrained
 from owseg.nn.features import Features
 from owseg.nn.precision import in_float32
 from owseg.nn.pyramid import fold_cells
 
+PROMPT_WEIGHTS = {
+    "object_token": "mask_decoder.obj_score_token.weight",
+    "iou_token": "mask_decoder.iou_token.weight",
+    "mask_tokens": "mask_decoder.mask_tokens.weight",
+    "label_tokens": "prompt_encoder.point_embed.weight",
+    "padding_token": "prompt_encoder.not_a_point_embed.weight",
+    "no_mask": "prompt_encoder.no_mask_embed.weight",
+    "no_memory": "no_memory_embedding",
+}
+"""The tensors that prompts are made of, with their keys in SAM's checkpoint."""
+
+FREQUENCIES = "prompt_encoder.shared_embedding.positional_embedding"
+
 
 @dataclass(frozen=True)
 class Packing:
-    """How the M cells of N boxes lie in a packed (M, C) tensor.
+    """How the cells of N boxes lie in a (K, S, C) tensor: K chunks, of S cells of one box each.
 
     Attributes:
-        buckets: (boxes, cells of each) for each run of boxes with equally many cells.
-        is_padding: (M,) the cells that only fill up a bucket, or None if there are none.
+        owners: (K,) the box of each chunk.
+        is_padding: (K, S) the cells that only fill up the last chunk of a box.
     """
 
-    buckets: list[tuple[int, int]]
-    is_padding: Tensor | None = None
+    owners: Tensor
+    is_padding: Tensor
 
-    def split_boxes(self, values: Tensor) -> tuple[Tensor, ...]:
-        """Split (N, ...) values by bucket."""
-        return _split(values, [boxes for boxes, _ in self.buckets])
+    def spread(self, values: Tensor) -> Tensor:
+        """Give each chunk its box's row of (N, ...) values."""
+        return values.index_select(0, self.owners)
 
-    def split_cells(self, values: Tensor) -> list[Tensor]:
-        """Split (M, ...) values into (boxes, cells, ...) for each bucket."""
-        pieces = _split(values, [boxes * cells for boxes, cells in self.buckets])
-        return [each.unflatten(0, shape) for each, shape in zip(pieces, self.buckets, strict=True)]
+    def sums(self, values: Tensor, boxes: int) -> Tensor:
+        """Add up (K, ...) values by box. Unlike `index_add`, a product is deterministic."""
+        is_owner = torch.arange(boxes, device=values.device)[:, None] == self.owners
+        return (is_owner.float() @ values.flatten(1)).unflatten(1, values.shape[1:])
 
-
-def _split(values: Tensor, lengths: list[int]) -> tuple[Tensor, ...]:
-    """In an exported graph, even a split into one piece would copy it."""
-    return values.split(lengths) if len(lengths) > 1 else (values,)
+    def maxima(self, values: Tensor, boxes: int) -> Tensor:
+        """Take the largest of (K, ...) values by box."""
+        rows = values.flatten(1)
+        lowest = rows.new_full((boxes, rows.shape[1]), -math.inf)
+        largest = lowest.scatter_reduce(0, self.owners[:, None].expand_as(rows), rows, "amax")
+        return largest.unflatten(1, values.shape[1:])
 
 
 class Attention(nn.Module):
@@ -60,58 +78,37 @@ class Attention(nn.Module):
         """Turn (boxes, length, C) into (boxes, heads, length, C / heads)."""
         return values.unflatten(2, (self.heads, -1)).transpose(1, 2)
 
-    def of_tokens(self, tokens: Tensor, packing: Packing) -> tuple[Tensor, ...]:
-        """Split projected tokens by bucket and head.
-
-        With one side this short, plain float32 products are faster than fused attention.
-        """
-        return packing.split_boxes(self.by_head(tokens).float().contiguous())
-
-    def of_cells(self, cells: Tensor, packing: Packing) -> list[Tensor]:
-        return [self.by_head(each) for each in packing.split_cells(cells.float())]
-
 
 class SelfAttention(Attention):
     """Attention among the (N, T, C) tokens of each box."""
 
     def forward(self, positioned: Tensor, tokens: Tensor) -> Tensor:
         projected = self.q_proj(positioned), self.k_proj(positioned), self.v_proj(tokens)
-        query, key, value = map(self.by_head, projected)
-        mixed = F.scaled_dot_product_attention(query, key, value)
-        return self.o_proj(mixed.transpose(1, 2).flatten(2))
+        return self.o_proj(attend(*projected, self.heads))
 
 
 class TokenToImageAttention(Attention):
-    """The (N, T, C) tokens of each box attend to its cells."""
+    """The (N, T, C) tokens of each box attend to its cells. The softmax spans all of its chunks."""
 
     def forward(self, query: Tensor, key: Tensor, value: Tensor, packing: Packing) -> Tensor:
-        queries = self.of_tokens(self.q_proj(query) * self.scale, packing)
-        keys = self.of_cells(self.k_proj(key), packing)
-        values = self.of_cells(self.v_proj(value), packing)
+        projected = self.q_proj(query) * self.scale, self.k_proj(key), self.v_proj(value)
+        queries, keys, values = (self.by_head(each.float()) for each in projected)
+        boxes, bias = query.shape[0], torch.where(packing.is_padding, -math.inf, 0)[:, None, None]
         with in_float32(query):
-            logits = [q @ k.transpose(2, 3) for q, k in zip(queries, keys, strict=True)]
-            if packing.is_padding is not None:
-                for each, skip in zip(logits, packing.split_cells(packing.is_padding), strict=True):
-                    each.masked_fill_(skip[:, None, None], -math.inf)
-            mixed = [each.softmax(dim=3) @ v for each, v in zip(logits, values, strict=True)]
-        return self.o_proj(torch.cat(mixed).transpose(1, 2).flatten(2))
+            logits = packing.spread(queries) @ keys.transpose(2, 3) + bias
+            largest = packing.maxima(logits.detach().amax(dim=3, keepdim=True), boxes)
+            weights = (logits - packing.spread(largest)).exp()
+            totals = packing.sums(weights.sum(dim=3, keepdim=True), boxes)
+            mixed = packing.sums(weights @ values, boxes) / totals
+        return self.o_proj(mixed.transpose(1, 2).flatten(2))
 
 
 class ImageToTokenAttention(Attention):
-    """The packed (M, C) cells attend to the tokens of their box."""
+    """The (K, S, C) cells attend to the tokens of their box."""
 
     def forward(self, query: Tensor, key: Tensor, value: Tensor, packing: Packing) -> Tensor:
-        queries = self.of_cells(self.q_proj(query), packing)
-        keys = self.of_tokens(self.k_proj(key) * self.scale, packing)
-        values = self.of_tokens(self.v_proj(value), packing)
-        with in_float32(query):
-            # Transposed, so that the softmax is vectorised along the many cells.
-            mixed = [
-                v.transpose(2, 3) @ (k @ q.transpose(2, 3)).softmax(dim=2)
-                for q, k, v in zip(queries, keys, values, strict=True)
-            ]
-        channels_first = [each.flatten(1, 2).transpose(0, 1).flatten(1) for each in mixed]
-        return self.o_proj(torch.cat(channels_first, dim=1).transpose(0, 1))
+        keys, values = packing.spread(self.k_proj(key)), packing.spread(self.v_proj(value))
+        return self.o_proj(attend(self.q_proj(query), keys, values, self.heads))
 
 
 class Mlp(nn.Module):
@@ -166,7 +163,7 @@ class TwoWayTransformer(nn.Module):
     def forward(
         self, prompts: Tensor, cells: Tensor, positions: Tensor, packing: Packing
     ) -> tuple[Tensor, Tensor]:
-        """Mix (N, T, C) prompts with packed (M, C) cells, and return both in those shapes."""
+        """Mix (N, T, C) prompts with packed (K, S, C) cells, and return both in those shapes."""
         tokens = prompts
         for layer in self.layers:
             tokens, cells = layer(tokens, prompts, cells, positions, packing)
@@ -200,15 +197,10 @@ class SamDecoder(nn.Module):
         weights = checkpoint.tensors("mask_decoder.")
         self.load_state_dict({name: weights[name] for name in self.state_dict()})
 
-        prompt = checkpoint.tensors("prompt_encoder.")
-        outputs = [
-            weights[f"{name}.weight"] for name in ("obj_score_token", "iou_token", "mask_tokens")
-        ]
-        corners, filler = prompt["point_embed.weight"][2:], prompt["not_a_point_embed.weight"]
-        self.tokens = nn.Parameter(torch.cat([*outputs, corners, filler]))
-        no_memory = checkpoint.tensors("no_memory_")["embedding"]
-        self.cell_bias = nn.Parameter((prompt["no_mask_embed.weight"] + no_memory).flatten())
-        self.frequencies = nn.Parameter(prompt["shared_embedding.positional_embedding"])
+        prompt = prompt_weights(checkpoint)
+        self.tokens = nn.Parameter(with_output_tokens(prompt, prompt["label_tokens"][None, 2:])[0])
+        self.cell_bias = nn.Parameter(cell_bias(prompt))
+        self.frequencies = nn.Parameter(checkpoint.tensors(FREQUENCIES)[""])
         # The tokens' wide layers hold over half of the weights, and stay as the Hub has them.
         for frozen in (self.frequencies, *(layer.mlp for layer in self.transformer.layers)):
             frozen.requires_grad_(False)
@@ -225,25 +217,43 @@ class SamDecoder(nn.Module):
 
         Args:
             boxes: (N, 4) prompts, in units of the image's long side.
-            maps: for the M packed cells, their embeddings (with `cell_bias` added), positional
+            maps: for the (K, S) packed cells, their embeddings (with `cell_bias` added), positional
                 encodings, and skip features of stride 8 and 4.
 
         Returns:
-            (M, 4, 4) mask logits within each cell, and (N,) IoU logits.
+            (K * S, 4, 4) mask logits within each cell, and (N,) IoU logits.
         """
         corners = self.positional_encoding(boxes.unflatten(1, (2, 2)))
         prompts = self.tokens + F.pad(corners, (0, 0, len(self.tokens) - 3, 1))
         tokens, fine = self.mix(prompts, maps, packing)
         mask_embeddings = self.output_hypernetworks_mlps[0](tokens[:, 2])
         iou_logits = self.iou_prediction_head(tokens[:, 1])[:, 0]
-        return _mask_logits(fine, mask_embeddings, packing), iou_logits.float()
+        with in_float32(fine):
+            logits = packing.spread(mask_embeddings.float())[:, None] @ fine.float().transpose(1, 2)
+        return logits.view(-1, 2, 2, 2, 2).transpose(2, 3).reshape(-1, 4, 4), iou_logits.float()
 
     def mix(self, prompts: Tensor, maps: list[Tensor], packing: Packing) -> tuple[Tensor, Tensor]:
-        """Return the (N, T, C) output tokens and the (M, 2, 2, 2, 2, C') twice upscaled cells."""
+        """Return the (N, T, C) output tokens, and the (K, S * 16, C') twice upscaled cells."""
         cells, positions, skip8, skip4 = maps
         tokens, cells = self.transformer(prompts, cells, positions, packing)
         fine = F.gelu(self.upscale_layer_norm(_upscale(cells, self.upscale_conv1, skip8)))
         return tokens, F.gelu(_upscale(fine, self.upscale_conv2, skip4))
+
+
+def prompt_weights(checkpoint: Pretrained) -> dict[str, Tensor]:
+    return {name: checkpoint.tensors(key)[""] for name, key in PROMPT_WEIGHTS.items()}
+
+
+def with_output_tokens(weights: Mapping[str, Tensor], points: Tensor) -> Tensor:
+    """Put the (N, P, C) tokens of points between SAM's output tokens and its padding token."""
+    outputs = torch.cat([weights[name] for name in ("object_token", "iou_token", "mask_tokens")])
+    before, after = (x.expand(points.shape[0], -1, -1) for x in (outputs, weights["padding_token"]))
+    return torch.cat([before, points, after], dim=1)
+
+
+def cell_bias(weights: Mapping[str, Tensor]) -> Tensor:
+    """Return what SAM adds to each cell of a still image that has no mask among its prompts."""
+    return (weights["no_mask"] + weights["no_memory"]).flatten()
 
 
 def skip_features(features: Features) -> list[Tensor]:
@@ -253,20 +263,8 @@ def skip_features(features: Features) -> list[Tensor]:
 
 
 def _upscale(values: Tensor, layer: nn.ConvTranspose2d, skip: Tensor) -> Tensor:
-    """Apply a 2 x 2 transposed convolution to packed cells: (..., C) becomes (..., 2, 2, C')."""
+    """Apply a 2 x 2 transposed convolution to packed cells: (K, S, C) becomes (K, S * 4, C')."""
     assert layer.bias is not None
     weight = layer.weight.permute(2, 3, 1, 0).flatten(0, 2)
-    quarters = F.linear(values, weight, layer.bias.repeat(4)).unflatten(-1, (2, 2, -1))
-    return quarters + skip.view_as(quarters)
-
-
-def _mask_logits(fine: Tensor, mask_embeddings: Tensor, packing: Packing) -> Tensor:
-    """Multiply (M, 2, 2, 2, 2, C) twice upscaled cells by the (N, C) embeddings of their boxes."""
-    pixels = packing.split_cells(fine.float().flatten(1, 4))
-    embeddings = packing.split_boxes(mask_embeddings.float()[:, None])
-    with in_float32(fine):  # In bfloat16, a CPU would compile a kernel for each bucket's shape.
-        logits = [
-            (embedding @ own.flatten(1, 2).transpose(1, 2)).flatten()
-            for embedding, own in zip(embeddings, pixels, strict=True)
-        ]
-    return torch.cat(logits).view(-1, 2, 2, 2, 2).transpose(2, 3).reshape(-1, 4, 4)
+    quarters = F.linear(values, weight, layer.bias.repeat(4))
+    return (quarters + skip.view_as(quarters)).view(values.shape[0], -1, layer.out_channels)

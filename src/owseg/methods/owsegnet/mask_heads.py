@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from owseg.core.regions import Candidates, CellOutputs, joined_cells
+from owseg.core.outputs import CellOutputs
+from owseg.core.regions import Candidates
 from owseg.core.types import Size
-from owseg.nn.boxes import clip, grow
-from owseg.nn.precision import upload
+from owseg.nn.boxes import grow
+from owseg.nn.precision import as_floats, upload
 from owseg.nn.pyramid import STRIDES, FeaturePyramid
 
 
@@ -30,11 +32,12 @@ class RegionMasks:
     layout: Tensor
     regions: Tensor
 
+    def outputs(self) -> CellOutputs[Tensor]:
+        return CellOutputs(self.cells, self.layout, self.regions, self.iou_logits.sigmoid())
+
     def candidates(self) -> Candidates:
         """Copy the masks to the host, scored by their estimated IoU."""
-        cells = self.cells.cpu().numpy()
-        logits = [joined_cells(cells[first:], *grid) for first, *grid in self.layout.tolist()]
-        return Candidates(logits, self.regions.numpy(), self.iou_logits.sigmoid().cpu().numpy())
+        return Candidates.from_cells(*(each.cpu().numpy() for each in self.outputs()))
 
     def padded(self, some: slice) -> tuple[Tensor, Tensor]:
         """Stack some masks as (n, h, w) logits, repeating the last row and column of smaller ones.
@@ -65,10 +68,6 @@ class MaskHead(nn.Module, ABC):
     ) -> RegionMasks:
         """Make a mask for each of (N, 4) boxes in the (N,) `images`. Both are on the host."""
 
-    @abstractmethod
-    def decode_padded(self, maps: list[Tensor], boxes: Tensor) -> CellOutputs[Tensor]:
-        """Decode (N, 4) boxes of a single image in one pass, which can be exported."""
-
 
 class RoiMaskHead(MaskHead):
     """Convolutions over 14 x 14 pooled bins give a 28 x 28 mask, and its IoU."""
@@ -92,18 +91,13 @@ class RoiMaskHead(MaskHead):
     def decode(
         self, maps: list[Tensor], sizes: Sequence[Size], boxes: Tensor, images: Tensor
     ) -> RegionMasks:
-        limits = torch.tensor(sizes).flip(1).repeat(1, 2)[images]
+        limits = as_floats([side for size in sizes for side in size[::-1] * 2], boxes.device)
+        limits = limits.view(-1, 4)[images]
         regions = grow(boxes, self.CONTEXT).clamp(min=0).minimum(limits)
         rois = (upload(each, maps[0].device) for each in (regions, images))
         logits, iou_logits = self._predict(self._pyramid(maps), *rois)
-        layout = torch.tensor([(i, 1, 1) for i in range(len(boxes))])
+        layout = F.pad(torch.arange(boxes.shape[0])[:, None], (0, 2), value=1)
         return RegionMasks(logits, iou_logits, layout, regions)
-
-    def decode_padded(self, maps: list[Tensor], boxes: Tensor) -> CellOutputs[Tensor]:
-        pyramid, ones = self._pyramid(maps), torch.ones_like(boxes[:, :2], dtype=torch.long)
-        regions = clip(grow(boxes, self.CONTEXT), pyramid.size)
-        logits, iou_logits = self._predict(pyramid, regions, torch.zeros_like(ones[:, 0]))
-        return CellOutputs(logits[:, None], ones, regions, iou_logits.sigmoid())
 
     def _pyramid(self, maps: list[Tensor]) -> FeaturePyramid:
         size = (maps[0].shape[1] * STRIDES[0], maps[0].shape[2] * STRIDES[0])

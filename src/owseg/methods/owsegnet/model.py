@@ -1,14 +1,17 @@
 """OwsegNet. It follows UDOS's pipeline (section 3), with each stage passed in."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import accumulate, pairwise
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from owseg.core.errors import UsageError
-from owseg.core.regions import BoxOutputs, Candidates
+from owseg.core.regions import Candidates
 from owseg.core.types import Size
 from owseg.methods.mask_rcnn.sampling import padded
 from owseg.methods.owsegnet.box_head import RoiBoxHead
@@ -24,11 +27,32 @@ from owseg.nn.features import Features
 from owseg.nn.network import Network
 from owseg.nn.precision import as_float32, in_float32
 from owseg.nn.pyramid import FeaturePyramid, Pyramid
-from owseg.postprocess.regrowing import masks_for_boxes
+from owseg.postprocess.regrowing import (
+    CPU_PIXELS_PER_PASS,
+    GPU_PIXELS_PER_PASS,
+    Boxes,
+    RankedBoxes,
+    in_passes,
+    masks_for_boxes,
+)
 
 PROPOSALS_PER_MASK = 3
 GROUPING_BINS = 5
 SIMILARITY_BINS = 3
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """What is computed of B inputs once, however many masks are then asked for.
+
+    Attributes:
+        cells: the (B, M) boxes of the dense head.
+        maps: what the mask head reads.
+    """
+
+    pyramid: FeaturePyramid
+    cells: ScoredBoxes
+    maps: list[Tensor]
 
 
 class OwsegNet(Network):
@@ -81,39 +105,59 @@ class OwsegNet(Network):
         return [refined[start:stop] for start, stop in pairwise(edges)]
 
     def propose(self, features: Features, size: Size, count: int) -> list[Candidates]:
-        pyramid, parts, grouping = self._first_stage(features, size, count)
-        return self._masks(pyramid, *self._detect(pyramid, parts, grouping, count))
+        prepared = self.prepare(features, size)
+        return masks_for_boxes(partial(self.decode, prepared), self.ranked_boxes(prepared, count))
 
-    def stages(self, features: Features, size: Size, count: int) -> list[dict[str, Candidates]]:
-        pyramid, parts, grouping = self._first_stage(features, size, count)
-        refined = self._masks(pyramid, *self._detect(pyramid, parts, grouping, count))
-        sizes, is_part = [size] * len(refined), grouping.is_valid[:, : parts.boxes.shape[1]]
-        images, valid = torch.nonzero(is_part)[:, 0].cpu(), parts[is_part]
-        maps = self.mask_head.maps(pyramid, sizes)
-        masks = self.mask_head.decode(maps, sizes, valid.boxes.cpu(), images).candidates()
-        masks = replace(masks, scores=valid.scores.cpu().numpy())
-        by_image = [masks.where(images.numpy() == i) for i in range(len(sizes))]
-        return grouping.stages(by_image, refined)
-
-    def outputs(self, features: Features, size: Size, count: int) -> BoxOutputs[Tensor]:
-        pyramid, parts, grouping = self._first_stage(features, size, count)
-        (boxes,), (scores,) = self._detect(pyramid, parts, grouping, count)
-        return BoxOutputs(boxes, scores, self.mask_head.maps(pyramid, [size]))
-
-    def _first_stage(
-        self, features: Features, size: Size, count: int
-    ) -> tuple[FeaturePyramid, ScoredBoxes, Grouping]:
+    def prepare(self, features: Features, size: Size) -> Prepared:
         # bfloat16 has eight bits, too few for coordinates, and the box heads are cheap.
         with in_float32(next(self.parameters())):
             pyramid = self.pyramid(as_float32(features), size)
             cells = self.part_head(pyramid)
-            sizes = [size] * int(cells.boxes.shape[0])
-            return pyramid, *self.best_parts(pyramid, cells, sizes, PROPOSALS_PER_MASK * count)
+        sizes = [size] * int(cells.boxes.shape[0])
+        return Prepared(pyramid, cells, self.mask_head.maps(pyramid, sizes))
 
-    def _detect(
-        self, pyramid: FeaturePyramid, parts: ScoredBoxes, grouping: Grouping, count: int
+    def ranked_boxes(self, prepared: Prepared, count: int) -> list[RankedBoxes]:
+        """Bring each input's best `count` boxes to the host, in one copy."""
+        boxes, scores = self.detect(prepared.pyramid, prepared.cells, count)
+        table = torch.column_stack([torch.cat(boxes), torch.cat(scores)]).cpu()
+        tables = (own.numpy() for own in table.split([len(own) for own in boxes]))
+        size, rounds = prepared.pyramid.size, self.config.regrow_rounds
+        return [RankedBoxes(own[:, :4], own[:, 4], size, rounds) for own in tables]
+
+    def decode(self, prepared: Prepared, boxes: Boxes, images: NDArray[np.int64]) -> Candidates:
+        """Make a mask for each box in its image, with an estimate of its IoU as its score."""
+        maps, head = prepared.maps, self.mask_head
+        sizes = [prepared.pyramid.size] * len(maps[0])
+        return in_passes(
+            lambda *rois: head.decode(maps, sizes, *map(torch.tensor, rois)).candidates(),
+            boxes,
+            images,
+            CPU_PIXELS_PER_PASS if maps[0].is_cpu else GPU_PIXELS_PER_PASS,
+        )
+
+    def stages(self, features: Features, size: Size, count: int) -> list[dict[str, Candidates]]:
+        prepared = self.prepare(features, size)
+        parts, grouping = self._parts(prepared.pyramid, prepared.cells, count)
+        is_part = grouping.is_valid[:, : parts.boxes.shape[1]]
+        images, valid = torch.nonzero(is_part)[:, 0].cpu().numpy(), parts[is_part]
+        masks = self.decode(prepared, valid.boxes.cpu().numpy(), images)
+        masks = replace(masks, scores=valid.scores.cpu().numpy())
+        refined = self.propose(features, size, count)
+        by_image = [masks.where(images == i) for i in range(len(refined))]
+        return grouping.stages(by_image, refined)
+
+    def _parts(
+        self, pyramid: FeaturePyramid, cells: ScoredBoxes, count: int
+    ) -> tuple[ScoredBoxes, Grouping]:
+        sizes = [pyramid.size] * int(cells.boxes.shape[0])
+        with in_float32(cells.boxes):
+            return self.best_parts(pyramid, cells, sizes, PROPOSALS_PER_MASK * count)
+
+    def detect(
+        self, pyramid: FeaturePyramid, cells: ScoredBoxes, count: int
     ) -> tuple[list[Tensor], list[Tensor]]:
         """Return the best `count` refined boxes of each image, and their scores."""
+        parts, grouping = self._parts(pyramid, cells, count)
         proposals = with_groups(parts, grouping)
         with in_float32(parts.boxes):
             refined = self.refine(pyramid, [own.boxes for own in proposals])
@@ -146,20 +190,6 @@ class OwsegNet(Network):
                 best_boxes.append(own[index])
                 best_scores.append(top)
         return best_boxes, best_scores
-
-    def _masks(
-        self, pyramid: FeaturePyramid, boxes: list[Tensor], scores: list[Tensor]
-    ) -> list[Candidates]:
-        sizes = [pyramid.size] * len(boxes)
-        maps = self.mask_head.maps(pyramid, sizes)
-        return masks_for_boxes(
-            lambda *rois: self.mask_head.decode(maps, sizes, *map(torch.tensor, rois)).candidates(),
-            torch.cat(boxes).cpu().numpy(),
-            torch.cat(scores).cpu().numpy(),
-            [len(own) for own in boxes],
-            pyramid.size,
-            self.config.regrow_rounds,
-        )
 
 
 def with_groups(parts: ScoredBoxes, grouping: Grouping) -> list[ScoredBoxes]:

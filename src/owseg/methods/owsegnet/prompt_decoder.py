@@ -6,8 +6,15 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from owseg.core.errors import UsageError
-from owseg.core.regions import GridOutputs
-from owseg.methods.owsegnet.decoder import Packing, SamDecoder, skip_features
+from owseg.core.outputs import GridOutputs
+from owseg.methods.owsegnet.decoder import (
+    Packing,
+    SamDecoder,
+    cell_bias,
+    prompt_weights,
+    skip_features,
+    with_output_tokens,
+)
 from owseg.nn.encoders.frozen import FrozenEncoder
 from owseg.nn.features import Features
 from owseg.nn.precision import in_float32
@@ -25,7 +32,7 @@ class PromptDecoder(nn.Module):
                 "Use the default model, or one fine-tuned from it."
             )
         self.sam = SamDecoder(checkpoint, multimask=True)
-        self.label_tokens = nn.Buffer(checkpoint.tensors("prompt_encoder.point_embed.")["weight"])
+        self.prompt = nn.ParameterDict(prompt_weights(checkpoint))
         self.requires_grad_(False).eval()
 
     def forward(
@@ -42,7 +49,7 @@ class PromptDecoder(nn.Module):
             (N, 4, h, w) logits at a stride of 4, and their (N, 4) estimated IoUs. The first of the
             four is SAM's single-mask output, and the others are its three for an ambiguous prompt.
         """
-        device = self.label_tokens.device
+        device = self.sam.frequencies.device
         logits, iou = self.outputs(
             features,
             torch.from_numpy(points).float().to(device),
@@ -53,33 +60,29 @@ class PromptDecoder(nn.Module):
     def outputs(self, features: Features, points: Tensor, labels: Tensor) -> GridOutputs[Tensor]:
         """Do the part of `forward` that is all tensors, and can be exported."""
         count, (rows, columns) = len(points), features["sam.embedding"].shape[2:]
-        prompts = self._tokens(points, labels)
-        maps = [each.expand(count, -1, -1).flatten(0, 1) for each in self._maps(features)]
-        tokens, fine = self.sam.mix(prompts, maps, Packing([(count, rows * columns)]))
+        weights = dict(self.prompt)
+        own = self.sam.positional_encoding(points) + weights["label_tokens"][labels]
+        maps = [each.expand(count, -1, -1) for each in self._maps(features, cell_bias(weights))]
+        # The whole image is the one chunk of each prompt.
+        owners = torch.arange(count, device=points.device)
+        packing = Packing(owners, torch.zeros_like(maps[0][..., 0], dtype=torch.bool))
+        tokens, fine = self.sam.mix(with_output_tokens(weights, own), maps, packing)
         heads = enumerate(self.sam.output_hypernetworks_mlps)
         embeddings = torch.stack([head(tokens[:, 2 + i]) for i, head in heads], dim=1)
         iou = self.sam.iou_prediction_head(tokens[:, 1]).float().sigmoid()
         with in_float32(fine):
-            pixels = fine.float().view(count, -1, fine.shape[-1])
-            logits = embeddings.float() @ pixels.transpose(1, 2)
+            logits = embeddings.float() @ fine.float().transpose(1, 2)
         # Each upscaling split a cell into 2 x 2, and those axes now join the rows and columns.
         grids = logits.view(count, -1, rows, columns, 2, 2, 2, 2).permute(0, 1, 2, 4, 6, 3, 5, 7)
         return GridOutputs(grids.reshape(count, -1, 4 * rows, 4 * columns), iou)
 
-    def _tokens(self, points: Tensor, labels: Tensor) -> Tensor:
-        """Return (N, T, C): SAM's output tokens, a token for each point, and its padding token."""
-        # The decoder keeps the tokens of a box prompt, which end in two corners and the padding.
-        of_box = self.sam.tokens.expand(len(points), -1, -1)
-        own = self.sam.positional_encoding(points) + self.label_tokens[labels]
-        return torch.cat([of_box[:, :-3], own, of_box[:, -1:]], dim=1)
-
-    def _maps(self, features: Features) -> list[Tensor]:
+    def _maps(self, features: Features, bias: Tensor) -> list[Tensor]:
         """Return what `SamDecoder` reads of each of the image's M cells, as (1, M, C) tensors."""
         embedding = fold_cells(features["sam.embedding"], 1)
         grid = (embedding.shape[1], embedding.shape[2])
         centres = cell_middles(grid, embedding.device).view(1, *grid, 2) / max(grid)
         maps = [
-            embedding + self.sam.cell_bias,
+            embedding + bias,
             self.sam.positional_encoding(centres),
             *skip_features(features),
         ]

@@ -3,7 +3,8 @@
 from torch import Tensor
 
 from owseg.core.errors import UsageError
-from owseg.core.regions import Candidates, RegionOutputs
+from owseg.core.outputs import RegionOutputs
+from owseg.core.regions import Candidates
 from owseg.core.types import Size
 from owseg.methods.mask_rcnn.heads import Detections, RoiHeads
 from owseg.methods.mask_rcnn.model import MaskRcnn, Prediction, by_image

@@ -56,6 +56,10 @@ class Pretrained:
     def sha256(self) -> str:
         return weights_hash(self.folder / "model.safetensors")
 
+    def keys(self) -> set[str]:
+        with safe_open(self.folder / "model.safetensors", "np") as file:
+            return set(file.keys())
+
     def tensors(self, prefix: str = "") -> dict[str, "Tensor"]:
         """Read the tensors whose names start with `prefix`, named without it, in float32."""
         with safe_open(self.folder / "model.safetensors", "pt") as file:
