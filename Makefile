@@ -108,4 +108,4 @@ lint: $(INSTALLED) $(ESLINT)
 
 # After a change to a network or to a shipped model. MODELS="tois" makes only that one's.
 graphs: $(INSTALLED)
-	$(BIN)/python -m owseg.exporting.shipping $(MODELS)
+	$(BIN)/python -m owseg.exporting.shipping $(FILES)

@@ -7,10 +7,10 @@ import argparse
 from pathlib import Path
 
 import owseg
+from owseg.api.scoring import proposals_for
 from owseg.datasets.loading import read_dataset
 from owseg.evaluation.metrics import score
 from owseg.evaluation.protocols import PROTOCOLS
-from owseg.inference.scoring import proposals_for
 
 FIGURES = ("AR@10", "AR@100", "AR_small", "AR_medium", "AR_large", "AP")
 

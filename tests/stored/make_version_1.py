@@ -19,6 +19,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import torch
+from owseg.inference.model import Model
 from PIL import Image, ImageOps
 from safetensors.torch import save_file
 from torchvision.models import resnet18
@@ -26,7 +27,6 @@ from transformers import Dinov2Config, Dinov2Model, Sam2Config, Sam2Model, SwinC
 
 import owseg
 from builders import write_json, write_shapes
-from owseg.inference.model import Model
 from owseg.nn.box_heads import RoiBoxHead
 from owseg.training.run_folder import RunFolder
 

@@ -21,13 +21,13 @@ from unittest.mock import patch
 
 import numpy as np
 import torch
+from owseg.inference.model import Model
 from owseg.methods.udos.sam.box_head import RoiBoxHead
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 import owseg
 from builders import write_json
-from owseg.inference.model import Model
 from owseg.training.run_folder import RunFolder
 
 ARCHIVE = Path(__file__).resolve().with_name("version-2.tar.xz")

@@ -161,3 +161,17 @@ def test_an_unfinished_prediction_goes_on():
     assert after[: len(before)] == before
     assert len(after) == sum(len(model.predict(f"data/train/{i}.png", 5)) for i in range(4))
     assert len(list((folder / "yolo/labels").rglob("*.txt"))) == 4
+
+
+def test_what_an_old_export_cannot_do_is_named(tmp_path):
+    folder = "exports/udos-sam"
+    for attempt in [
+        lambda: owseg.export(tmp_path, model=folder),
+        lambda: owseg.train(DATA, tmp_path, init=folder),
+        lambda: owseg.load(folder, settings={"grouping": False}),
+        lambda: owseg.load(folder).stages(PHOTO),
+        lambda: next(owseg.load(folder).track([PHOTO])),
+        lambda: owseg.load(folder).encode(PHOTO).prompt(box=(0, 0, 9, 9)),
+    ]:
+        with pytest.raises(owseg.UsageError, match="an earlier release"):
+            attempt()

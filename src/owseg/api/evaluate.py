@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Unpack
 
+from owseg.api.scoring import proposals_for
 from owseg.api.seen import warn_of_learned_classes
 from owseg.core.distributed import check_same_job, on_rank_zero
 from owseg.core.errors import UsageError
@@ -14,7 +15,6 @@ from owseg.datasets.results import read_results
 from owseg.evaluation.metrics import Scores, summary, tallies
 from owseg.evaluation.plot import check_plot, plot_recall
 from owseg.evaluation.protocols import protocol_named
-from owseg.inference.scoring import proposals_for
 from owseg.loading import as_model
 from owseg.model import Model, check_request
 
