@@ -13,7 +13,7 @@ def test_the_pages_tables_are_those_of_the_stored_results():
         [sys.executable, ROOT / "benchmarks/small/table.py"], encoding="utf-8"
     )
     tables = printed.strip().split("\n\n")
-    page = (ROOT / "docs/benchmark.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/reproducing.md").read_text(encoding="utf-8")
     assert [page.split("\n\n").count(table) for table in tables] == [1, 1, 1]
 
 
