@@ -117,7 +117,7 @@ def _report_broken_links(folder: Path, listing: Listing) -> None:
     """Report broken links, by which a split or a list of classes would silently be missing."""
     reported = {problem.file for problem in listing.problems}
     for each in (*folder.glob("[!.]*"), *folder.glob("[!.]*/[tvTV]*")):
-        if each.suffix.lower() not in SUFFIXES and str(each) not in reported:
+        if each.suffix.lower() not in SUFFIXES and each.is_symlink() and str(each) not in reported:
             try:
                 check_links(each)
             except InputError as error:
