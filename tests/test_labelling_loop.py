@@ -48,7 +48,11 @@ def test_corrections_made_in_cvat_are_what_the_next_model_learns(
 def test_every_format_takes_a_photo_with_no_objects_and_one_in_memory(tiny_model, photos, tmp_path):
     sources = [photos / "0.png", np.zeros((30, 50, 3), np.uint8)]
     run = owseg.predict(
-        sources, tmp_path / "out", model=tiny_model, formats=list(WRITERS), min_score=1
+        sources,
+        tmp_path / "out",
+        model=tiny_model,
+        formats=[name for name in WRITERS if not WRITERS[name].is_per_video],
+        min_score=1,
     )
     for name in ("yolo", "cvat", "label-studio", "labelme", "id-maps"):
         report = owseg.check(run.outputs[name])

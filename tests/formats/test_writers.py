@@ -24,7 +24,8 @@ from owseg.datasets.loading import read_dataset
 from owseg.formats.tools import label_studio_rle
 from owseg.formats.writers import WRITERS
 
-READABLE = [name for name in WRITERS if name not in ("coco-results", "cutouts", "csv", "geojson")]
+OF_PHOTOS = [name for name in WRITERS if not WRITERS[name].is_per_video]
+READABLE = [name for name in OF_PHOTOS if name not in ("coco-results", "cutouts", "csv", "geojson")]
 
 
 @pytest.fixture
@@ -86,7 +87,7 @@ def test_empty_masks_go_and_boxes_are_tight(data, tmp_path, caplog):
     nothing = coco_rle(awkward_masks()[0] * False)
     assert (
         owseg.convert(
-            changed(data, segmentation=nothing), tmp_path / "b", formats=list(WRITERS)
+            changed(data, segmentation=nothing), tmp_path / "b", formats=OF_PHOTOS
         ).objects
         == 4
     )
@@ -169,7 +170,7 @@ def test_hostile_names_stay_inside_the_output_and_valid_xml(data, tmp_path):
     content = json.loads(data.read_bytes())
     content["images"][0]["file_name"] = "../../escape.png"
     content["categories"][0]["name"] = "bell\x07</label>"
-    formats = [name for name in WRITERS if name != "cutouts"]
+    formats = [name for name in OF_PHOTOS if name != "cutouts"]
     owseg.convert(write_json(data, content), tmp_path / "x/out", formats=formats, photos=False)
     assert all(path.is_relative_to(tmp_path / "x/out") for path in tmp_path.rglob("escape*"))
     assert (

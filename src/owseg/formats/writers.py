@@ -13,6 +13,7 @@ from owseg.core.instances import UNTRACKED, Instances
 from owseg.core.progress import log
 from owseg.core.storage.layout import INSTANCES, marked
 from owseg.core.units import PixelScale
+from owseg.formats.benchmarks.track_writers import DavisWriter, MotWriter
 from owseg.formats.coco.dataset import CocoWriter
 from owseg.formats.coco.results import ResultsWriter
 from owseg.formats.geojson import GeoJsonWriter
@@ -32,12 +33,16 @@ MEASURED = {"csv", GEOJSON}
 
 @dataclass(frozen=True)
 class Format:
-    """A writer, and whether its format can hold crowds, scores and track ids."""
+    """A writer, and whether its format can hold crowds, scores and track ids.
+
+    One that `is_per_video` holds only tracks, and two of its videos may use the same id.
+    """
 
     writer: Callable[[Path, Export], Writer]
     has_crowds: bool = False
     has_scores: bool = True
     has_track_ids: bool = False
+    is_per_video: bool = False
 
 
 WRITERS = {
@@ -51,6 +56,8 @@ WRITERS = {
     "label-studio": Format(TasksWriter),
     "labelme": Format(LabelMeWriter, has_crowds=True, has_track_ids=True),
     "id-maps": Format(IdMapWriter, has_scores=False),
+    "davis": Format(DavisWriter, has_scores=False, has_track_ids=True, is_per_video=True),
+    "mot": Format(MotWriter, has_track_ids=True, is_per_video=True),
     "cutouts": Format(CutoutWriter, has_scores=False),
     "csv": Format(CsvWriter, has_track_ids=True),
     GEOJSON: Format(GeoJsonWriter, has_track_ids=True),
@@ -98,7 +105,9 @@ class Exporter:
     def add(self, picture: Picture) -> Picture:
         """Write a picture, and return it as it was written, with its ids and scale."""
         objects = picture.objects[picture.objects.masks.areas() > 0]
-        objects = self._track_ids.of(replace(objects, boxes=objects.masks.boxes()), picture.video)
+        objects = replace(objects, boxes=objects.masks.boxes())
+        stated = replace(picture, objects=objects[~objects.is_crowd])
+        objects = self._track_ids.of(objects, picture.video)
         self._counts["empty"] += len(picture.objects) - len(objects)
         self._counts["crowd regions"] += int(objects.is_crowd.sum())
         if objects.scores is not None:
@@ -112,7 +121,8 @@ class Exporter:
         is_single = ~objects.is_crowd
         singles = replace(whole, objects=objects[is_single], object_ids=ids[is_single].tolist())
         for name in self._writers:
-            self._writer(name).add(whole if WRITERS[name].has_crowds else singles)
+            own = whole if WRITERS[name].has_crowds else singles
+            self._writer(name).add(stated if WRITERS[name].is_per_video else own)
         self._next_id += len(objects)
         self.images += 1
         self.objects += len(singles.objects)

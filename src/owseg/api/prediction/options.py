@@ -10,7 +10,7 @@ from owseg.core.extras import require
 from owseg.core.measuring import ObjectFilter
 from owseg.core.storage.files import relative_path
 from owseg.core.types import PathLike
-from owseg.formats.writers import COCO, output_of
+from owseg.formats.writers import COCO, WRITERS, output_of
 from owseg.formats.writing import LOCAL_FILES, Export
 from owseg.inference.model_folder import RECORD, SHIPPED, preset_of
 from owseg.loading import as_model
@@ -80,6 +80,8 @@ def merged(earlier: Mapping[str, Any], given: Mapping[str, Any], folder: Path) -
         _check_tracking(options)
     elif "key_every" in given:
         raise UsageError("`key_every` needs `track=True`.")
+    elif of_tracks := [name for name in formats if WRITERS[name].is_per_video]:
+        raise UsageError(f"The format {of_tracks[0]} needs `track=True`.")
     if options.stages:
         require("train", "Showing `stages`")
     return options

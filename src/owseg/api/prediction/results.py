@@ -99,7 +99,7 @@ class ResultWriter:
 
     def _positions(self, is_tracked: bool) -> dict[str, FramePosition]:
         """Return the place of each frame of a video, and in tracking of each photo of a folder."""
-        positions = {}
+        positions, root_name = {}, self._plan.root.name if self._plan.root else ""
         for video, names in sequences(in_natural_order(self._entries)).items():
             for number, name in enumerate(names):
                 source, seconds = self._sources[name], self._entries[name].seconds
@@ -108,7 +108,7 @@ class ResultWriter:
                 if isinstance(source, Frame) or seconds is not None:
                     positions[name] = FramePosition(video, int(Path(name).stem), seconds)
                 elif is_tracked:
-                    positions[name] = FramePosition(video, number)
+                    positions[name] = FramePosition(video or root_name, number)
         return positions
 
     def _find(self, name: str) -> ImageSource | None:
