@@ -30,7 +30,7 @@ from owseg.evaluation.metrics import tallies
 from owseg.evaluation.protocols import PROTOCOLS
 from owseg.inference.model_folder import read_record
 from owseg.inference.weights import open_network
-from owseg.methods.mask_rcnn.heads import Detections
+from owseg.methods.mask_rcnn.heads import ScoredRois
 from owseg.methods.mask_rcnn.model import by_image
 from owseg.methods.udos.grouping import Grouping, cluster, local_affinity, part_affinity
 from owseg.methods.udos.model import GROUPING_BINS, Udos
@@ -53,7 +53,7 @@ class Parts:
     """One image's N parts. `owners` has the object that each lies on, or -1."""
 
     pyramid: FeaturePyramid
-    found: Detections
+    found: ScoredRois
     descriptors: Tensor
     owners: Tensor
 

@@ -22,7 +22,7 @@ from owseg.datasets.loading import read_dataset
 from owseg.evaluation.matching import THRESHOLDS
 from owseg.inference.model_folder import read_record
 from owseg.inference.weights import open_network
-from owseg.methods.mask_rcnn.heads import Detections
+from owseg.methods.mask_rcnn.heads import ScoredRois
 from owseg.methods.mask_rcnn.model import MaskRcnn, by_image
 from owseg.methods.udos.model import Udos
 from owseg.methods.udos.refinement import refine, with_groups
@@ -50,7 +50,7 @@ def mask_ious_by_head(
     network: MaskRcnn, pyramid: FeaturePyramid, boxes: torch.Tensor, truth: Masks
 ) -> dict[str, list[float]]:
     heads = {"first stage": network.roi_heads, "refiner": getattr(network, "refiner", None)}
-    given, ious = Detections.of(boxes, 0, box_iou=torch.ones(len(boxes))), {}
+    given, ious = ScoredRois.of(boxes, 0, box_iou=torch.ones(len(boxes))), {}
     for name, own in heads.items():
         if own is not None:
             (found,) = by_image(network.segment(own, pyramid, given))

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 
 from batches import make_batch, make_target
 from owseg.methods.ggn.interleaving import build_udos, udos_objective
-from owseg.methods.mask_rcnn.heads import Detections
+from owseg.methods.mask_rcnn.heads import ScoredRois
 from owseg.methods.mask_rcnn.model import by_image
 from owseg.methods.udos.config import UdosConfig
 from owseg.nn.encoders.frozen import FrozenEncoder
@@ -86,8 +86,8 @@ def test_a_batch_gives_each_image_the_masks_that_it_gets_alone(build, three_imag
         (alone,) = network.propose(image(three_images, i), SIZE, 999)
         assert found.scores == pytest.approx(alone.scores, abs=1e-5)
         # Scores that all but tie may change places.
-        twins = np.abs(found.regions[:, None] - alone.regions).max(axis=2) < 1e-2
-        for logits, own in zip(found.logits, twins, strict=True):
+        same = np.abs(found.regions[:, None] - alone.regions).max(axis=2) < 1e-2
+        for logits, own in zip(found.logits, same, strict=True):
             assert any(np.allclose(logits, alone.logits[j], atol=1e-3) for j in np.flatnonzero(own))
 
 
@@ -189,7 +189,7 @@ def test_either_stage_can_draw_the_masks_of_the_refined_boxes(build, features, r
 def test_a_mask_that_fills_its_box_has_the_pixels_whose_centres_are_inside(build, features):
     network = build()
     set_output(network.roi_heads.mask, 3)
-    boxes = Detections.of(torch.tensor([[10.3, 5.7, 30.7, 20.3], [0, 0, 96, 64]]), 0)
+    boxes = ScoredRois.of(torch.tensor([[10.3, 5.7, 30.7, 20.3], [0, 0, 96, 64]]), 0)
     (found,) = by_image(network.segment(network.roi_heads, network.pyramid(features, SIZE), boxes))
     assert found.masks(SIZE, SIZE).boxes().tolist() == [[10, 6, 31, 20], [0, 0, 96, 64]]
 

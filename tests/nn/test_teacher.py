@@ -9,7 +9,7 @@ from builders import rectangles
 from owseg.core.regions import Candidates
 from owseg.nn.config import NetworkConfig
 from owseg.nn.network import Network
-from owseg.nn.teacher import Teacher
+from owseg.nn.teacher import EmaTeacher
 
 ANNOTATION, HALF_ON_IT, NEW, NEW_AGAIN = (
     (0, 0, 20, 20),
@@ -31,7 +31,7 @@ class Guessing(Network):
 def labelled(*targets, progress=0.5, **settings):
     intact = {"intact": torch.zeros(len(targets))}
     batch = replace(make_batch({}, *targets), progress=progress, encode_intact=lambda: intact)
-    return Teacher(Guessing(NetworkConfig(**settings))).label(batch)
+    return EmaTeacher(Guessing(NetworkConfig(**settings))).label(batch)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import owseg
 from builders import instances, save
 from owseg.core.instances import Instances
 from owseg.core.sample import Sample
-from owseg.scenes.canvas import Canvas, Shadow
+from owseg.scenes.canvas import SceneCanvas, Shadow
 from owseg.scenes.compose import compose
 from owseg.scenes.library import Library
 from owseg.scenes.store import SceneStore
@@ -33,7 +33,7 @@ def library(tmp_path):
 
 
 def test_a_mask_is_what_stays_visible_and_a_buried_object_is_a_crowd():
-    canvas = Canvas(Image.new("RGB", (100, 60)), NO_SHADOW)
+    canvas = SceneCanvas(Image.new("RGB", (100, 60)), NO_SHADOW)
     canvas.paste(square("red", 20), np.array([20, 20]))
     canvas.paste(square("lime", 20), np.array([30, 20]))
     canvas.paste(square("blue", 20), np.array([32, 20]))
@@ -51,7 +51,7 @@ def test_a_mask_is_what_stays_visible_and_a_buried_object_is_a_crowd():
 
 
 def test_an_object_that_would_not_show_is_not_pasted():
-    canvas = Canvas(Image.new("RGB", (50, 50), (100, 100, 100)), NO_SHADOW)
+    canvas = SceneCanvas(Image.new("RGB", (50, 50), (100, 100, 100)), NO_SHADOW)
     canvas.paste(square((104, 100, 100), 20), np.array([25, 25]))
     assert len(canvas.labels()[0]) == 0
 
@@ -60,7 +60,7 @@ def test_an_object_that_would_not_show_is_not_pasted():
 def test_a_resized_photo_keeps_its_masks_on_their_pixels(library, seed):
     random, (sample,) = np.random.default_rng(seed), library.samples
     source = np.concatenate([random.uniform(0, 45, 2), random.uniform((240, 160), (300, 200))])
-    canvas = Canvas(Image.new("RGB", (400, 300)), NO_SHADOW)
+    canvas = SceneCanvas(Image.new("RGB", (400, 300)), NO_SHADOW)
     canvas.show_photo(sample, library.parts(sample), source, np.array([50, 20, 390, 280]))
     for found, channel in zip(canvas.labels(), (0, 2), strict=True):
         painted, (mask,) = np.asarray(canvas.image)[..., channel] > 127, found.masks.dense()

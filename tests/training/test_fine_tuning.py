@@ -62,9 +62,9 @@ def test_unlabelled_objects_are_still_found_unless_the_labels_are_complete(
 
     assert found("partial") == ["disc", "square"]
     assert found("complete") == ["square"]
-    assert [len(each) for each in json.loads((tmp_path / "partial/spared.json").read_bytes())] == [
-        1
-    ] * 4
+    assert [
+        len(each) for each in json.loads((tmp_path / "partial/ignore_boxes.json").read_bytes())
+    ] == [1] * 4
 
 
 def test_no_photo_is_encoded_for_its_unlabelled_objects_or_the_threshold(
@@ -79,7 +79,7 @@ def test_no_photo_is_encoded_for_its_unlabelled_objects_or_the_threshold(
     monkeypatch.setattr("owseg.training.trainer.draw_samples", lambda *_: None)
     settings = {"flip": False, "names": False, "scorings": 1, "keep_better": False}
     owseg.train(squares, tmp_path / "run", init=tiny_run.model, steps=2, settings=settings)
-    assert len(json.loads((tmp_path / "run/spared.json").read_bytes())) == 3
+    assert len(json.loads((tmp_path / "run/ignore_boxes.json").read_bytes())) == 3
     # Each of three training photos once, and the held-out one before and after.
     assert len(encoded) == 3 + 2
 

@@ -17,9 +17,10 @@ from owseg.inference.model_folder import read_record
 from owseg.nn.precision import pick_training_device
 from owseg.training.data.splits import read_splits
 from owseg.training.learned_parts import LEARNED, check_parts
-from owseg.training.plan import Plan, plan_new_run, plan_resumed_run
+from owseg.training.plan import RunPlan, plan_new_run, plan_resumed_run
 from owseg.training.preparation import prepare
 from owseg.training.run_folder import RunFolder
+from owseg.training.threshold import Tally
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class TrainingRun:
         scores: that model's, if there were images to score. With `seen`, on the other classes.
         before: the initial model's scores on the classes that were learned.
         after: the trained weights' scores on those classes.
+        tallies: for the initial and the trained model, how its default answer does there.
         is_trained: false if the initial model scored better, and `model` is that one.
     """
 
@@ -40,6 +42,7 @@ class TrainingRun:
     before: Scores | None
     after: Scores | None
     is_trained: bool
+    tallies: tuple[Tally | None, Tally | None]
 
 
 def train(
@@ -104,14 +107,17 @@ def train(
         if earlier:
             trainer.resume()
         else:
-            trainer.begin(plan.start)
+            # A network that took only some of its weights is no model to compare with or to keep.
+            trainer.begin(None if plan.is_transfer else plan.start)
         outcome = trainer.finish()
     before, after = (each.learned if each else None for each in (outcome.before, outcome.after))
     scores = outcome.kept.scores if outcome.kept else None
-    return TrainingRun(run.model, trainer.schedule.steps, scores, before, after, outcome.is_trained)
+    first, last = (each.tally if each else None for each in (outcome.before, outcome.after))
+    steps = trainer.schedule.steps
+    return TrainingRun(run.model, steps, scores, before, after, outcome.is_trained, (first, last))
 
 
-def _check(plan: Plan, run: RunFolder, has_unlabelled: bool) -> None:
+def _check(plan: RunPlan, run: RunFolder, has_unlabelled: bool) -> None:
     check_parts(plan.recipe)
     if has_unlabelled and not plan.recipe.network.learns_unlabelled:
         raise UsageError(

@@ -46,7 +46,7 @@ It is a regular expression, so that a group can carry a layer's number into the 
 
 RENAMED_SETTINGS = {"twin_boost": "similarity_boost"}
 
-REMOVED_SETTINGS: frozenset[str] = frozenset()
+REMOVED_SETTINGS = {"reset_heads", "transfer", "ignore_found", "objectness"}
 """Settings of training that no method has any more. None of them changes a prediction."""
 
 _ONLY_UDOS = {
@@ -82,7 +82,13 @@ OLD_DEFAULTS: dict[str, dict[str, Any]] = {
         "parts_per_image": 64,
     },
     _RCNN: {"box_iou_samples": "positive", "finest_level_below": 112.0, **_ONLY_UDOS},
-    _QUERIES: {"architecture": "version-1", "decoder_layers": 3, "mask_points": 0, **_ONLY_TOIS},
+    _QUERIES: {
+        "architecture": "version-1",
+        "decoder_layers": 3,
+        "mask_points": 0,
+        "objectness": "matched",
+        **_ONLY_TOIS,
+    },
 }
 """By method, the value in version 1 of each setting that is gone or has another default now.
 

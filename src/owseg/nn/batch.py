@@ -24,22 +24,22 @@ DUPLICATE_IOU = 0.9
 
 
 @dataclass(frozen=True)
-class Objects:
+class TargetObjects:
     """N masks and their (N, 4) xyxy boxes, in the frame of the input. N may be 0."""
 
     boxes: Tensor
     masks: TargetMasks
 
     @classmethod
-    def joined(cls, some: Sequence["Objects"]) -> "Objects":
+    def joined(cls, some: Sequence["TargetObjects"]) -> "TargetObjects":
         masks = TargetMasks.joined([each.masks for each in some])
         return cls(torch.cat([each.boxes for each in some]), masks)
 
     def __len__(self) -> int:
         return len(self.boxes)
 
-    def __getitem__(self, index: Tensor | slice) -> "Objects":
-        return Objects(self.boxes[index], self.masks[index])
+    def __getitem__(self, index: Tensor | slice) -> "TargetObjects":
+        return TargetObjects(self.boxes[index], self.masks[index])
 
 
 @dataclass(frozen=True)
@@ -58,11 +58,11 @@ class Target:
     """
 
     size: Size
-    objects: Objects
+    objects: TargetObjects
     crowd_boxes: Tensor
     ignore_boxes: Tensor
-    parts: Objects | None = None
-    duplicate_parts: Objects | None = None
+    parts: TargetObjects | None = None
+    duplicate_parts: TargetObjects | None = None
     is_complete: bool = False
     seed: int = 0
 
@@ -91,8 +91,8 @@ class Target:
         """Say which of (..., 2) xy points lie on the image, and not on its padding."""
         return (points[..., 0] < self.size[1]) & (points[..., 1] < self.size[0])
 
-    def with_objects(self, more: Objects | None) -> "Target":
-        return replace(self, objects=Objects.joined([self.objects, more])) if more else self
+    def with_objects(self, more: TargetObjects | None) -> "Target":
+        return replace(self, objects=TargetObjects.joined([self.objects, more])) if more else self
 
     def with_parts(self) -> "Target":
         """Make objects of the parts (UDOS, section 3.1)."""
@@ -101,7 +101,7 @@ class Target:
     def without_annotations(self) -> "Target":
         """Drop the objects. The parts that duplicated them are then parts like any other."""
         parts = [each for each in (self.parts, self.duplicate_parts) if each]
-        joined = Objects.joined(parts) if parts else None
+        joined = TargetObjects.joined(parts) if parts else None
         return replace(self, objects=self.objects[:0], parts=joined, duplicate_parts=None)
 
 
@@ -136,9 +136,9 @@ class Batch:
         """Change every target, as in `batch.map(Target.with_parts)`."""
         return replace(self, targets=[change(target) for target in self.targets])
 
-    def objects(self) -> Objects:
+    def objects(self) -> TargetObjects:
         """Join the objects of all images, in order, to take their mask targets in one call."""
-        return Objects.joined([target.objects for target in self.targets])
+        return TargetObjects.joined([target.objects for target in self.targets])
 
     def on_images(self, shape: Size) -> Tensor:
         """Say which cells of a grid over the padded input lie on each image, as (B, *shape)."""

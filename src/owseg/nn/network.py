@@ -12,6 +12,8 @@ from owseg.core.types import Size
 from owseg.nn.config import NetworkConfig
 from owseg.nn.features import Features
 
+TEACHER_CANDIDATES = 100
+
 
 class Network(nn.Module, ABC):
     """The trainable part of a model: everything after its frozen encoder."""
@@ -23,6 +25,10 @@ class Network(nn.Module, ABC):
     @abstractmethod
     def propose(self, features: Features, size: Size, count: int) -> list[Candidates]:
         """Find up to `count` scored masks in each of B inputs of `size`."""
+
+    def pseudo_labels(self, features: Features, size: Size, min_score: float) -> list[Candidates]:
+        """As a teacher, find the masks that score at least `min_score`. Others may come too."""
+        return self.propose(features, size, TEACHER_CANDIDATES)
 
     def stages(self, features: Features, size: Size, count: int) -> Sequence[Mapping[str, Stage]]:
         """Return for each image, by title, the masks and maps that `propose` passes through."""

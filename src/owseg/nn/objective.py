@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from owseg.nn.batch import Batch, Target
 from owseg.nn.mean import Losses
 from owseg.nn.network import Network
-from owseg.nn.teacher import Teacher
+from owseg.nn.teacher import EmaTeacher
 
 N = TypeVar("N", bound=Network)
 
@@ -24,7 +24,7 @@ class Objective(nn.Module, ABC, Generic[N]):
     def __init__(self, network: N) -> None:
         super().__init__()
         self.network = network
-        self.teacher = Teacher(network) if network.config.teacher else None
+        self.teacher = EmaTeacher(network) if network.config.teacher else None
 
     @abstractmethod
     def forward(self, batch: Batch) -> Losses:

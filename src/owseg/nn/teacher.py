@@ -5,54 +5,51 @@ from dataclasses import replace
 import torch
 
 from owseg.core.regions import Candidates
-from owseg.nn.batch import DUPLICATE_IOU, Batch, Objects, Target, to_device
+from owseg.nn.batch import DUPLICATE_IOU, Batch, Target, TargetObjects, to_device
 from owseg.nn.ema import Ema
 from owseg.nn.mean import Losses, Metric
-from owseg.nn.network import Network
+from owseg.nn.network import TEACHER_CANDIDATES, Network
 from owseg.nn.precision import upload
 from owseg.nn.target_masks import TargetMasks
 
-CANDIDATES = 100
 
-
-class Teacher(Ema[Network]):
+class EmaTeacher(Ema[Network]):
     """A copy of the student that labels the objects which nobody annotated."""
 
     def is_teaching(self, progress: float) -> bool:
         return progress >= self.source.config.teacher_after
 
     def follow(self, progress: float) -> None:
-        """Move toward the student (line 10)."""
+        """Move toward the student (line 11)."""
         # Until it teaches, it is a plain copy: an average would remember the random start.
         self.update(self.source.config.teacher_decay if self.is_teaching(progress) else 0)
 
     @torch.no_grad()
-    def predict(self, batch: Batch) -> list[Candidates]:
-        """Segment the images with nothing erased (line 5)."""
-        return self.network.propose(batch.intact_features(), batch.size, CANDIDATES)
-
     def label(self, batch: Batch) -> tuple[Batch, Losses]:
         """Add pseudo-labels to each image once it teaches, and count them (lines 5 to 8)."""
         if not self.is_teaching(batch.progress):
             return batch, {}
         config = self.source.config
+        guesses = self.network.pseudo_labels(
+            batch.intact_features(), batch.size, config.pseudo_score
+        )
         labels = [
             novel(confident(found, target, config.pseudo_score), target, config.pseudo_iou)
-            for found, target in zip(self.predict(batch), batch.targets, strict=True)
+            for found, target in zip(guesses, batch.targets, strict=True)
         ]
         return add_pseudo_labels(batch, labels)
 
 
-def confident(found: Candidates, target: Target, least_score: float) -> Objects:
+def confident(found: Candidates, target: Target, least_score: float) -> TargetObjects:
     """Keep, best first, the masks on the target's image that score high enough (line 6)."""
-    sure = found.where(found.scores >= least_score).best(CANDIDATES)
+    sure = found.where(found.scores >= least_score).best(TEACHER_CANDIDATES)
     masks = sure.masks(target.size, target.size)
     masks = masks[masks.areas() > 0]
     boxes = torch.from_numpy(masks.boxes()).float()
-    return to_device(Objects(boxes, TargetMasks.of(masks, target.size)), target.boxes.device)
+    return to_device(TargetObjects(boxes, TargetMasks.of(masks, target.size)), target.boxes.device)
 
 
-def novel(guesses: Objects, target: Target, most_iou: float) -> Objects:
+def novel(guesses: TargetObjects, target: Target, most_iou: float) -> TargetObjects:
     """Keep the guesses that overlap no object of the target, and no earlier guess (line 7)."""
     known = len(target.objects)
     both = TargetMasks.joined([target.masks, guesses.masks])
@@ -64,7 +61,7 @@ def novel(guesses: Objects, target: Target, most_iou: float) -> Objects:
     return guesses[upload(torch.tensor(kept, dtype=torch.long), guesses.boxes.device)]
 
 
-def add_pseudo_labels(batch: Batch, labels: list[Objects]) -> tuple[Batch, Losses]:
+def add_pseudo_labels(batch: Batch, labels: list[TargetObjects]) -> tuple[Batch, Losses]:
     """Add each image's labels to its objects, in place of any parts that they duplicate."""
     targets = []
     for target, own in zip(batch.targets, labels, strict=True):

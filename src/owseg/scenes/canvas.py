@@ -49,7 +49,7 @@ class Shadow:
     offset: NDArray[np.float64]
 
 
-class Canvas:
+class SceneCanvas:
     """A scene while it is composed. Each object that is pasted hides those before it."""
 
     def __init__(self, image: Image.Image, shadow: Shadow) -> None:

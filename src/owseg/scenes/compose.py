@@ -12,7 +12,7 @@ from owseg.core.images import input_size
 from owseg.core.instances import Instances
 from owseg.core.types import Size
 from owseg.scenes.backgrounds import background, smooth_noise
-from owseg.scenes.canvas import Canvas, Shadow
+from owseg.scenes.canvas import SceneCanvas, Shadow
 from owseg.scenes.families import scatter, serve_dishes
 from owseg.scenes.library import Library
 
@@ -43,7 +43,7 @@ def compose(library: Library, random: Generator, long_side: int, drawn_share: fl
     is_synthetic = kind in ("pile", "dishes")
     pixels = background(library, random, size) if is_synthetic else np.zeros((*size, 3))
     shadow = Shadow(random.choice([0, random.uniform(0.2, 0.6)]), random.normal(0, 0.05, 2))
-    canvas = Canvas(Image.fromarray(pixels.astype(np.uint8)), shadow)
+    canvas = SceneCanvas(Image.fromarray(pixels.astype(np.uint8)), shadow)
     if kind == "pile":
         families = random.integers(1, 3)
         for _ in range(families):
@@ -59,7 +59,7 @@ def compose(library: Library, random: Generator, long_side: int, drawn_share: fl
 
 
 def _show_photos(
-    canvas: Canvas, library: Library, random: Generator, size: Size, is_mosaic: bool
+    canvas: SceneCanvas, library: Library, random: Generator, size: Size, is_mosaic: bool
 ) -> None:
     """Fill the canvas with four shrunk photos, or with one that is zoomed in on an object."""
     height, width = size

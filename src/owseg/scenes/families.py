@@ -7,7 +7,7 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from owseg.scenes.canvas import Canvas, Shadow, paste_with_shadow
+from owseg.scenes.canvas import SceneCanvas, Shadow, paste_with_shadow
 from owseg.scenes.library import Library
 from owseg.scenes.shapes import drawn_objects, tray
 
@@ -52,7 +52,7 @@ def varied(
 
 
 def scatter(
-    canvas: Canvas, library: Library, random: Generator, drawn_share: float, room: float
+    canvas: SceneCanvas, library: Library, random: Generator, drawn_share: float, room: float
 ) -> None:
     """Paste like objects, or a mixture, which together cover up to `room` of the canvas."""
     size = np.array(canvas.image.size)
@@ -70,7 +70,9 @@ def scatter(
         canvas.paste(varied(members, random, np.clip(own_length, 6, size.max()), own_angle), centre)
 
 
-def serve_dishes(canvas: Canvas, library: Library, random: Generator, drawn_share: float) -> None:
+def serve_dishes(
+    canvas: SceneCanvas, library: Library, random: Generator, drawn_share: float
+) -> None:
     """Paste a few large objects that consist of many pieces, most of them on a plate."""
     size = np.array(canvas.image.size)
     length = size.max() * random.uniform(0.25, 0.55)

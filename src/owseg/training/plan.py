@@ -20,7 +20,7 @@ SHAPING = ("method", "encoders", "trained_stages", "mask_head", "width")
 
 
 @dataclass(frozen=True)
-class Plan:
+class RunPlan:
     """A run's settings, and where it starts.
 
     Attributes:
@@ -34,10 +34,18 @@ class Plan:
     init_name: str | None = None
     earlier: ModelRecord | None = None
 
+    @property
+    def is_transfer(self) -> bool:
+        """Whether it starts from another method, or drops an encoder, so that few weights fit."""
+        if self.start is None:
+            return False
+        start, encoders = read_record(self.start), self.recipe.network.encoders
+        return start.method != self.recipe.method or len(start.encoders) > len(encoders)
+
 
 def plan_new_run(
     recipe: PathLike | None, init: PathLike | None, changes: Mapping[str, Any], has_val: bool
-) -> Plan:
+) -> RunPlan:
     """By default a new run fine-tunes the shipped model."""
     if recipe is None and init is None and (shaping := [key for key in SHAPING if key in changes]):
         method = method_of(changes)
@@ -51,7 +59,7 @@ def plan_new_run(
         record = read_record(start)
         values = {"method": record.method} | record.settings | preset_of(init)
         values |= read_recipe(FINE_TUNE) | ({"holdout": 0} if has_val else {})
-    return Plan(changed(values, changes), start, start.resolve().name if start else None)
+    return RunPlan(changed(values, changes), start, start.resolve().name if start else None)
 
 
 def plan_resumed_run(
@@ -60,7 +68,7 @@ def plan_resumed_run(
     recipe: PathLike | None,
     init: PathLike | None,
     changes: Mapping[str, Any],
-) -> Plan:
+) -> RunPlan:
     """Whatever is not given again is as the run had it."""
     # The record comes first, since it also has the settings that are newer than the run.
     values = earlier.settings | read_recipe(run.recipe)
@@ -68,7 +76,7 @@ def plan_resumed_run(
         given = read_recipe(recipe)
         values = values | given if method_of(given) == earlier.method else given
     init_name = earlier.training.init if init is None else find_model(init).resolve().name
-    return Plan(changed(values, changes), None, init_name, earlier)
+    return RunPlan(changed(values, changes), None, init_name, earlier)
 
 
 def changed(values: Mapping[str, Any], changes: Mapping[str, Any]) -> Recipe:

@@ -1,6 +1,6 @@
 """All that comes before a run's first step: its network, its record and its parts."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,7 +18,7 @@ from owseg.methods.registry import METHODS
 from owseg.nn.network import Network
 from owseg.training.data.splits import Splits, count_objects, digest
 from owseg.training.learned_parts import LEARNED, first_stage, model_source, sam_source
-from owseg.training.plan import Plan
+from owseg.training.plan import RunPlan
 from owseg.training.recipe import NO_PARTS, Recipe
 from owseg.training.run_folder import RunFolder, check_unchanged
 from owseg.training.trainer import Trainer
@@ -27,7 +27,7 @@ DENSE_HEADS = ("part_head.", "start.head.")
 """The names of the same dense box head in OwsegNet and in TOIS."""
 
 
-def prepare(run: RunFolder, plan: Plan, splits: Splits, device: torch.device) -> Trainer:
+def prepare(run: RunFolder, plan: RunPlan, splits: Splits, device: torch.device) -> Trainer:
     """Build the network, refuse any change to an earlier run, and make the parts."""
     recipe, parts = plan.recipe, _part_store(run, plan.recipe, splits, device)
     origin = read_record(plan.start) if plan.start else plan.earlier
@@ -37,9 +37,11 @@ def prepare(run: RunFolder, plan: Plan, splits: Splits, device: torch.device) ->
     if plan.start:
         check_encoders(plan.start, read_record(plan.start), encoder.hashes)
         weights = read_tensors(plan.start / WEIGHTS)
-        if recipe.loop.transfer:
-            weights = _transferred(weights, network, plan.start)
-        restore(network, weights | _weights_under(network, recipe.loop.reset_heads), plan.start)
+        restore(
+            network,
+            _transferred(weights, network, plan.start) if plan.is_transfer else weights,
+            plan.start,
+        )
     record = ModelRecord(
         method=recipe.method,
         settings=recipe.network.model_dump(mode="json"),
@@ -73,20 +75,14 @@ def _transferred(
         for name, value in initial.items()
         if name in offered and offered[name].shape == value.shape
     }
-    if not fitting:
-        raise UsageError(f"No weights of {source} fit this network. Keep its `width`.")
+    dense_head = {name for name in initial if name.startswith(DENSE_HEADS)}
+    if not dense_head or dense_head - fitting.keys():
+        raise UsageError(
+            f"The weights of {source}, whose method is {read_record(source).method}, do not fit "
+            "this network. Keep its `method` and `width`, or leave out `init`."
+        )
     log.info(f"{len(fitting)} of the network's {len(initial)} tensors come from {source.name}.")
     return initial | fitting
-
-
-def _weights_under(network: Network, heads: Sequence[str]) -> dict[str, torch.Tensor]:
-    weights = network.trained_weights()
-    known = sorted({name.split(".")[0] for name in weights})
-    if unknown := [head for head in heads if head not in known]:
-        raise UsageError(
-            f"reset_heads names {unknown[0]}, but the network has: {', '.join(known)}."
-        )
-    return {name: value for name, value in weights.items() if name.split(".")[0] in heads}
 
 
 def _part_store(
@@ -111,14 +107,14 @@ def _train_part_model(run: RunFolder, recipe: Recipe, splits: Splits, device: to
     earlier = on_rank_zero(lambda: run.earlier_record(resume=run.path.exists()))
     log.info(f"First stage: the {recipe.method} model, which makes the parts.")
     labelled_only = replace(splits, unlabelled=[], scored=[])
-    trainer = prepare(run, Plan(recipe, earlier=earlier), labelled_only, device)
+    trainer = prepare(run, RunPlan(recipe, earlier=earlier), labelled_only, device)
     if earlier:
         trainer.resume()
     trainer.finish()
     return run.model
 
 
-def _describe(plan: Plan, splits: Splits, parts: PartStore | None) -> TrainingRecord:
+def _describe(plan: RunPlan, splits: Splits, parts: PartStore | None) -> TrainingRecord:
     return TrainingRecord(
         data=splits.dataset.source.name,
         digest=digest(splits.labelled, parts),

@@ -55,10 +55,7 @@ class LoopSettings(BaseModel):
     scenes: int = Field(0, ge=0)
     drawn_shapes: float = Field(0.45, ge=0, le=1)
 
-    reset_heads: tuple[str, ...] = ()
-    transfer: bool = False
     labels: Literal["partial", "complete"] = "partial"
-    ignore_found: bool = True
     unlabelled_after: float = Field(0.3, ge=0, lt=1)
     unlabelled_batch: int | None = Field(None, ge=1)
     parts: str = NO_PARTS

@@ -1,5 +1,6 @@
 """One run, from its first checkpoint to the model that it keeps."""
 
+from collections.abc import Sequence
 from contextlib import closing
 from copy import deepcopy
 from dataclasses import asdict, dataclass, replace
@@ -9,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from owseg.bottom_up.sources import SAM
 from owseg.bottom_up.store import PartStore
 from owseg.core.distributed import is_rank_zero, on_rank_zero, shard, shared_map, together
 from owseg.core.images import input_size
@@ -47,7 +49,7 @@ from owseg.training.run_folder import RunFolder
 from owseg.training.schedule import Schedule
 from owseg.training.state import TrainState, save_model
 from owseg.training.stopping import deferred_stops
-from owseg.training.threshold import best_threshold
+from owseg.training.threshold import Tally, best_threshold
 from owseg.training.validation import Scoring, answers_of, scores_of, unlabelled_objects
 
 THRESHOLD_PHOTOS = 50
@@ -85,13 +87,11 @@ class Trainer:
         self.device: torch.device = next(network.parameters()).device
         self.schedule = Schedule(recipe.loop, len(splits.labelled) + recipe.loop.scenes)
         self.scorings: list[Scoring] = []
-        self._last_objects: list[Instances] = []
 
     def begin(self, init: Path | None) -> None:
         """Store the initial model and its ignore boxes, which resuming could not make again."""
         run, network = self.run, self.state.network
-        # A network that took only some of its weights is no model yet, to compare with or keep.
-        if init and not self.recipe.loop.transfer:
+        if init:
             first = read_record(init)
             if first.has_examples and is_rank_zero():
                 log.warning(
@@ -126,7 +126,9 @@ class Trainer:
         after = self._score(self.schedule.steps, self.state.result)
         is_worse = bool(self.recipe.loop.keep_better and before and after and before.beats(after))
         outcome = Outcome(before, after, not is_worse)
-        min_score = self._min_score() if outcome.is_trained else self.recipe.network.min_score
+        min_score = self.recipe.network.min_score
+        if outcome.is_trained:
+            min_score = after.tally.min_score if after and after.tally else self._min_score()
         on_rank_zero(lambda: self._keep(outcome, first, min_score))
         return outcome
 
@@ -171,8 +173,7 @@ class Trainer:
         # Ahead of the steps, so that their estimate of the time left holds.
         if not loop.crop and loop.cutout != "image":
             together(fill)
-        has_boxes = self._ignores_unlabelled and run.ignore_boxes.exists()
-        stored = read_json(run.ignore_boxes) if has_boxes else []
+        stored = read_json(run.ignore_boxes) if run.ignore_boxes.exists() else []
         boxes = [np.array(each, np.float64).reshape(-1, 4) for each in stored]
         # Workers only read the parts, and need no copy of a model that made them.
         parts = self.parts and replace(self.parts, source=replace(self.parts.source, model=None))
@@ -209,27 +210,33 @@ class Trainer:
         """Score the network of a step, unless that is done or there are no images for it."""
         splits = self.splits
         if splits.scored and all(each.step != step for each in self.scorings):
-            is_chosen_on = step == self.schedule.steps and self.recipe.loop.choose_min_score
-            count = THRESHOLD_PHOTOS if is_chosen_on else 0
-            proposals, self._last_objects = answers_of(self._model(network), splits.scored, count)
+            count = THRESHOLD_PHOTOS if step in (0, self.schedule.steps) else 0
+            proposals, objects = answers_of(self._model(network), splits.scored, count)
+            truths = [learned_objects(each.objects, splits.seen) for each in splits.scored[:count]]
+            pairs, tally = list(zip(truths, objects, strict=True)), None
+            if pairs:
+                min_score = self._min_score(pairs) if step else self.recipe.network.min_score
+                tally = Tally.of(pairs, min_score)
             both = scores_of(splits.scored, proposals, splits.seen)
-            self.scorings.append(Scoring(step, *both, self._digest))
+            self.scorings.append(Scoring(step, *both, self._digest, tally))
             self.scorings.sort(key=lambda each: each.step)
             on_rank_zero(lambda: self.run.write_scorings(self.scorings))
             on_rank_zero(lambda: draw_curves(self.run.curves, self.run.losses(), self.scorings))
         return next((each for each in self.scorings if each.step == step), None)
 
-    def _min_score(self) -> float:
-        """Choose the trained model's threshold on the scored photos, or else on training ones."""
+    def _min_score(self, pairs: Sequence[tuple[Instances, Instances]] = ()) -> float:
+        """Choose the threshold on scored photos' annotations and objects, or on training photos."""
         loop, splits, stated = self.recipe.loop, self.splits, self.recipe.network.min_score
         if not loop.choose_min_score:
             return stated
-        samples = splits.scored[:THRESHOLD_PHOTOS] or splits.labelled[:THRESHOLD_TRAINING_PHOTOS]
-        model = self._model(self.state.result)
-        anew = shared_map(lambda sample: model.predict(sample.photo(), min_score=0), samples)
-        found = self._last_objects or anew
-        truths = (learned_objects(sample.objects, splits.seen) for sample in samples)
-        chosen = best_threshold(zip(truths, found, strict=True), loop.labels == "complete")
+        if not pairs:
+            samples, model = (
+                splits.labelled[:THRESHOLD_TRAINING_PHOTOS],
+                self._model(self.state.result),
+            )
+            found = shared_map(lambda sample: model.predict(sample.photo(), min_score=0), samples)
+            pairs = list(zip((sample.objects for sample in samples), found, strict=True))
+        chosen = best_threshold(pairs, loop.labels == "complete")
         if chosen is None:
             return stated
         # A higher one would drop the kinds that the initial model finds and nobody labelled.
@@ -274,7 +281,7 @@ class Trainer:
         return names is not None
 
     def _first_network(self) -> Network | None:
-        if not (self.record.training.init and (self.run.first / RECORD).exists()):
+        if not self._has_first:
             return None
         network = deepcopy(self.state.network)
         restore(network, read_tensors(self.run.first / WEIGHTS), self.run.first)
@@ -287,8 +294,12 @@ class Trainer:
     @property
     def _ignores_unlabelled(self) -> bool:
         loop = self.recipe.loop
-        has_first = bool(self.record.training.init) and not loop.transfer
-        return has_first and loop.labels == "partial" and loop.ignore_found
+        # SAM's parts make targets of those same objects.
+        return self._has_first and loop.labels == "partial" and loop.parts != SAM
+
+    @property
+    def _has_first(self) -> bool:
+        return bool(self.record.training.init) and (self.run.first / RECORD).exists()
 
     @cached_property
     def _digest(self) -> str:

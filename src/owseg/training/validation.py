@@ -18,6 +18,7 @@ from owseg.inference.runner import Encoded
 from owseg.model import Model
 from owseg.postprocess.answers import USUAL_PROPOSALS, answer_for
 from owseg.training.data.feature_cache import FeatureCache
+from owseg.training.threshold import Tally
 
 LABELLED_IOU = 0.3
 
@@ -30,12 +31,14 @@ class Scoring:
         scores: as `evaluate` gives them, so with `--seen` on the other classes.
         learned: on the classes that it learns. Only these may choose between two networks.
         digest: of the images and annotations that were scored.
+        tally: of its default answer, at the first step and the last.
     """
 
     step: int
     scores: Scores
     learned: Scores
     digest: str
+    tally: Tally | None = None
 
     def beats(self, other: "Scoring") -> bool:
         return (self.learned.mask["AP"] or 0) > (other.learned.mask["AP"] or 0)

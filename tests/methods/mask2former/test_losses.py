@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from batches import make_batch, make_target
 from builders import rectangles
 from owseg.methods.mask2former.config import Mask2FormerConfig
-from owseg.methods.mask2former.losses import iou_loss, object_loss, overlap_loss
+from owseg.methods.mask2former.losses import object_loss, overlap_loss
 from owseg.methods.mask2former.matcher import GridTargets, hungarian, mask_costs, match
 from owseg.methods.mask2former.padding import Padding
 from owseg.methods.mask2former.query_masks import QueryMasks
@@ -104,12 +104,3 @@ def test_a_dense_query_is_in_a_crowd_by_its_box_and_not_by_its_prior():
     swapped = replace(queries, prior_boxes=queries.boxes.flip(1))
     object_loss([swapped], torch.zeros(1, 1, 2), targets, 0.25).total.backward()
     assert (logits.grad[0] / 0.05).tolist() == pytest.approx([1, 0])
-
-
-@pytest.mark.parametrize("far_logit", [-5.0, 5.0])
-def test_iou_objectness_learns_the_overlap_and_nothing_from_a_far_query(far_logit):
-    # IoUs of 1, 1/4 and 0. The first two queries say 3/4.
-    queries = queries_of([(0, 0, 32, 32), (0, 0, 16, 16), (48, 48, 64, 64)], [LN3, LN3, far_logit])
-    loss = iou_loss([queries], torch.tensor([[[1.0, 0, 0]]]), targets_of([(0, 0, 32, 32)]))
-    by_hand = -(math.log(3 / 4) + math.log(3 / 4) / 4 + math.log(1 / 4) * 3 / 4) / 2
-    assert loss.value() == pytest.approx(by_hand)

@@ -81,12 +81,11 @@ def test_a_batch_gives_each_image_the_masks_that_it_gets_alone(build, start):
             assert stages[title] == pytest.approx(own[title], abs=1e-4)
 
 
-@pytest.mark.parametrize("objectness", ["matched", "iou"])
 @pytest.mark.parametrize("start", ["learned", "dense"])
 @torch.no_grad()
-def test_the_losses_of_a_batch_add_up_those_of_its_images(build, start, objectness):
+def test_the_losses_of_a_batch_add_up_those_of_its_images(build, start):
     queries = 200 if start == "dense" else 8
-    objective, features = build(3, query_start=start, objectness=objectness, queries=queries)
+    objective, features = build(3, query_start=start, queries=queries)
     if start == "dense":
         objective.network.start.head.outputs.weight.normal_(std=0.1)
     crowded = make_target([(8, 8, 40, 40), (48, 0, 96, 32)], crowd=[False, True])

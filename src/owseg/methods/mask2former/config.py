@@ -25,7 +25,6 @@ class Mask2FormerConfig(NetworkConfig):
     mask_points: int = Field(12544, ge=0)
     mask_weight: float = Field(5, gt=0)
     object_weight: float = Field(2, gt=0)
-    objectness: Literal["matched", "iou"] = "matched"
     unlabelled_weight: float = Field(0.25, ge=0, le=1)
 
     @property

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from owseg.methods.mask2former.config import Mask2FormerConfig
-from owseg.methods.mask2former.matcher import COARSE_STRIDE, NEAR_IOU, GridTargets, match
+from owseg.methods.mask2former.matcher import COARSE_STRIDE, GridTargets, match
 from owseg.methods.mask2former.model import Prediction
 from owseg.methods.mask2former.query_masks import QueryMasks
 from owseg.nn.box_heads import cell_centres
@@ -30,10 +30,7 @@ def instance_losses(
             compared = logits, targets.masks[objects], targets.weights[images]
         mask_losses.append(overlap_loss(*compared))
         is_matched[i, images, queries] = is_matched.new_ones(())
-    if config.objectness == "iou":
-        objectness = iou_loss(layers, is_matched, targets)
-    else:
-        objectness = object_loss(layers, is_matched, targets, config.unlabelled_weight)
+    objectness = object_loss(layers, is_matched, targets, config.unlabelled_weight)
     losses = {
         "mask": config.mask_weight * Mean(torch.cat(mask_losses).sum(), len(targets.masks)),
         "object": config.object_weight * len(layers) * objectness,
@@ -62,19 +59,9 @@ def object_loss(
     negative = torch.stack([negative_weights(*pair, unlabelled_weight) for pair in pairs])
     negative = negative.unflatten(1, (len(layers), -1)).transpose(0, 1)
     weights = torch.where(is_matched > 0, 1, NO_OBJECT_WEIGHT * layers[0].is_valid)
-    errors = _cross_entropy(layers, is_matched) * torch.where(is_matched > 0, 1, negative)
-    return Mean.of(errors, weights)
-
-
-def iou_loss(layers: list[QueryMasks], is_matched: Tensor, targets: GridTargets) -> Mean:
-    """Train objectness toward each mask's IoU with its nearest object, and on no negatives."""
-    iou = torch.stack([_best_iou(layer, targets.coarse) for layer in layers])
-    return Mean.of(_cross_entropy(layers, iou), (iou >= NEAR_IOU) | (is_matched > 0))
-
-
-def _cross_entropy(layers: list[QueryMasks], targets: Tensor) -> Tensor:
     logits = torch.stack([layer.object_logits for layer in layers])
-    return F.binary_cross_entropy_with_logits(logits, targets, reduction="none")
+    errors = F.binary_cross_entropy_with_logits(logits, is_matched, reduction="none")
+    return Mean.of(errors * torch.where(is_matched > 0, 1, negative), weights)
 
 
 @torch.no_grad()
@@ -83,11 +70,3 @@ def _boxes(masks: QueryMasks) -> Tensor:
         return masks.boxes
     is_inside = masks.logits(COARSE_STRIDE) > 0
     return boxes_around(is_inside.flatten(0, 1)).unflatten(0, is_inside.shape[:2]) * COARSE_STRIDE
-
-
-@torch.no_grad()
-def _best_iou(masks: QueryMasks, targets: Tensor) -> Tensor:
-    inside = (masks.logits(COARSE_STRIDE) > 0).flatten(2).float()
-    shared = inside @ targets.mT
-    unions = inside.sum(dim=2, keepdim=True) + targets.sum(dim=2)[:, None] - shared
-    return F.pad(shared / unions.clamp(min=1e-6), (0, 1)).amax(dim=2)

@@ -48,7 +48,7 @@ class GridTargets:
         self.points = PointTargets(batch, self.weights, mask_points) if mask_points else None
 
 
-class Matches(NamedTuple):
+class QueryMatches(NamedTuple):
     """The (P,) matched indices, sorted by image, and how many each image has."""
 
     images: Tensor
@@ -74,7 +74,7 @@ def mask_costs(logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
 @torch.no_grad()
 def match(
     layers: Sequence[QueryMasks], targets: GridTargets, config: Mask2FormerConfig
-) -> list[Matches]:
+) -> list[QueryMatches]:
     """Pair each layer's queries with objects, by the weighted losses that each pair would have."""
     # Queries that start from boxes stay with them, so the last layer's pairs serve all layers.
     matched = layers if layers[-1].boxes is None else layers[-1:]
@@ -101,7 +101,7 @@ def _costs(masks: QueryMasks, targets: GridTargets, config: Mask2FormerConfig) -
     return torch.stack([costs.masked_fill(~masks.is_valid[..., None], HIGHEST_COST), is_allowed])
 
 
-def hungarian(costs: Tensor, counts: list[int]) -> list[Matches]:
+def hungarian(costs: Tensor, counts: list[int]) -> list[QueryMatches]:
     """Solve (layers, 2, B, N, T) costs, as `_costs` stacks them, with one transfer each way.
 
     A cost that is not finite still gives pairs, and through them a loss that shows it.
@@ -115,4 +115,4 @@ def hungarian(costs: Tensor, counts: list[int]) -> list[Matches]:
     sizes = np.reshape([own.shape[1] for own in pairs], (len(costs), -1))
     joined = upload(torch.from_numpy(np.hstack(pairs)), costs.device)
     layers = zip(joined.split(sizes.sum(axis=1).tolist(), dim=1), sizes.tolist(), strict=True)
-    return [Matches(own[0], own[1], own[2], per_image) for own, per_image in layers]
+    return [QueryMatches(own[0], own[1], own[2], per_image) for own, per_image in layers]

@@ -19,7 +19,7 @@ from owseg.methods.mask2former.transformer import init_fan_in
 from owseg.nn.encoders.frozen import FrozenEncoder
 from owseg.nn.features import Features
 from owseg.nn.fpn import Fpn
-from owseg.nn.network import Network
+from owseg.nn.network import TEACHER_CANDIDATES, Network
 from owseg.nn.pyramid import STRIDES, FeaturePyramid, Pyramid, normed
 
 
@@ -73,6 +73,11 @@ class Mask2Former(Network):
 
     def propose(self, features: Features, size: Size, count: int) -> list[Candidates]:
         return self(features, size, count).layers[-1].candidates(count)
+
+    def pseudo_labels(self, features: Features, size: Size, min_score: float) -> list[Candidates]:
+        # No score exceeds its objectness, so the other queries' masks are not drawn.
+        likeliest = self(features, size, TEACHER_CANDIDATES).layers[-1].likeliest(min_score)
+        return likeliest.candidates(TEACHER_CANDIDATES)
 
     def outputs(self, features: Features, size: Size, count: int) -> GridOutputs[Tensor]:
         logits, scores = self(features, size, count).layers[-1].scored()

@@ -17,7 +17,7 @@ MASK_BINS = 14
 
 
 @dataclass(frozen=True)
-class Detections:
+class ScoredRois:
     """R boxes, of any images of a batch.
 
     Attributes:
@@ -31,26 +31,26 @@ class Detections:
     scores: dict[str, Tensor]
 
     @classmethod
-    def of(cls, boxes: Tensor, image: int, **scores: Tensor) -> "Detections":
+    def of(cls, boxes: Tensor, image: int, **scores: Tensor) -> "ScoredRois":
         return cls(boxes, torch.full_like(boxes[:, 0], image, dtype=torch.long), scores)
 
     @classmethod
-    def joined(cls, some: Sequence["Detections"]) -> "Detections":
+    def joined(cls, some: Sequence["ScoredRois"]) -> "ScoredRois":
         scores = {name: torch.cat([each.scores[name] for each in some]) for name in some[0].scores}
         return cls(torch.cat([d.boxes for d in some]), torch.cat([d.images for d in some]), scores)
 
-    def __getitem__(self, index: Tensor | slice) -> "Detections":
+    def __getitem__(self, index: Tensor | slice) -> "ScoredRois":
         scores = {name: values[index] for name, values in self.scores.items()}
-        return Detections(self.boxes[index], self.images[index], scores)
+        return ScoredRois(self.boxes[index], self.images[index], scores)
 
-    def updated(self, outputs: dict[str, Tensor], size: Size) -> "Detections":
+    def updated(self, outputs: dict[str, Tensor], size: Size) -> "ScoredRois":
         """Apply the box head's regression, and take whichever scores it gives."""
         boxes, scores = clip(apply_deltas(self.boxes, outputs["deltas"]), size), dict(self.scores)
         if "logits" in outputs:
             scores["objectness"] = outputs["logits"].sigmoid()
         if "iou" in outputs:
             scores["box_iou"] = outputs["iou"]
-        return Detections(boxes, self.images, scores)
+        return ScoredRois(boxes, self.images, scores)
 
 
 class RoiHeads(nn.Module):

@@ -11,7 +11,7 @@ from owseg.core.outputs import RegionOutputs
 from owseg.core.regions import ROI_BORDER, Candidates
 from owseg.core.types import Size
 from owseg.methods.mask_rcnn.config import MaskRcnnConfig
-from owseg.methods.mask_rcnn.heads import Detections, RoiHeads
+from owseg.methods.mask_rcnn.heads import RoiHeads, ScoredRois
 from owseg.methods.mask_rcnn.oln import CenternessRpn
 from owseg.methods.mask_rcnn.rpn import Rpn
 from owseg.nn.boxes import grow, nms_top_k
@@ -44,13 +44,13 @@ class MaskRcnn(Network):
 
     def forward(self, features: Features, size: Size) -> Prediction:
         pyramid = self.pyramid(features, size)
-        return self.segment(self.roi_heads, pyramid, Detections.joined(self.detect(pyramid)))
+        return self.segment(self.roi_heads, pyramid, ScoredRois.joined(self.detect(pyramid)))
 
-    def detect(self, pyramid: FeaturePyramid) -> list[Detections]:
+    def detect(self, pyramid: FeaturePyramid) -> list[ScoredRois]:
         """Find each image's boxes: RPN proposals, regressed and scored by the box head, and NMS."""
         config, sizes = self.config, [pyramid.size] * len(pyramid.levels[0])
         proposals = self.rpn.proposals(self.rpn(pyramid, sizes), sizes, config.test_proposals)
-        rois = Detections.joined(proposals)
+        rois = ScoredRois.joined(proposals)
         outputs = self.roi_heads.boxes(pyramid, rois.boxes, rois.images, classify=True)
         found = rois.updated(outputs, pyramid.size)
         order = outputs["logits"] if "logits" in outputs else geometric_mean(found.scores.values())
@@ -60,7 +60,7 @@ class MaskRcnn(Network):
             for a, b in edges
         ]
 
-    def segment(self, heads: RoiHeads, pyramid: FeaturePyramid, found: Detections) -> Prediction:
+    def segment(self, heads: RoiHeads, pyramid: FeaturePyramid, found: ScoredRois) -> Prediction:
         """Predict each box's mask. Its score is the geometric mean of the scores that are on."""
         outputs, scores = heads.masks(pyramid, found.boxes, found.images), dict(found.scores)
         if "iou" in outputs:

@@ -9,7 +9,7 @@ from torch import Tensor
 from owseg.methods.mask_rcnn.heads import RoiHeads, delta_loss
 from owseg.methods.mask_rcnn.model import MaskRcnn
 from owseg.methods.mask_rcnn.sampling import BoxSample, is_ignored, match, padded
-from owseg.nn.batch import Batch, Objects, Target
+from owseg.nn.batch import Batch, Target, TargetObjects
 from owseg.nn.boxes import deltas_between
 from owseg.nn.mean import Losses, Mean, prefixed
 from owseg.nn.objective import Objective
@@ -113,7 +113,7 @@ class MaskRcnnObjective(Objective[N]):
         return (sample.is_positive | sample.is_negative) & (iou >= OVERLAPPING_IOU) & (iou < 1)
 
 
-def _mask_losses(outputs: dict[str, Tensor], boxes: Tensor, objects: Objects) -> Losses:
+def _mask_losses(outputs: dict[str, Tensor], boxes: Tensor, objects: TargetObjects) -> Losses:
     logits = outputs["logits"]
     targets = objects.masks.coverage(boxes, (logits.shape[1], logits.shape[2]))
     losses = {"mask": _cross_entropy(logits, targets)}

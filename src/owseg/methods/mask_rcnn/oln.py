@@ -15,7 +15,7 @@ from torch import Tensor
 
 from owseg.core.types import Size
 from owseg.methods.mask_rcnn import rpn
-from owseg.methods.mask_rcnn.heads import Detections
+from owseg.methods.mask_rcnn.heads import ScoredRois
 from owseg.methods.mask_rcnn.sampling import BoxSample
 from owseg.nn.batch import Batch
 from owseg.nn.boxes import clip, sides
@@ -45,11 +45,11 @@ class CenternessRpn(rpn.Rpn):
 
     def proposals(
         self, outputs: rpn.AnchorOutputs, sizes: Sequence[Size], count: int
-    ) -> list[Detections]:
+    ) -> list[ScoredRois]:
         """Keep each level's best `count` boxes, with their centerness. There is no NMS."""
         boxes, logits, _ = self.best_of_levels(outputs, count)
         return [
-            Detections.of(clip(boxes[i], size), i, objectness=logits[i].sigmoid())
+            ScoredRois.of(clip(boxes[i], size), i, objectness=logits[i].sigmoid())
             for i, size in enumerate(sizes)
         ]
 

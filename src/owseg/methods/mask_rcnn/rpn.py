@@ -11,7 +11,7 @@ from torchvision.ops import batched_nms
 
 from owseg.core.types import Size
 from owseg.methods.mask_rcnn.anchors import AnchorGrid, Overlaps, label_anchors
-from owseg.methods.mask_rcnn.heads import Detections, delta_loss
+from owseg.methods.mask_rcnn.heads import ScoredRois, delta_loss
 from owseg.methods.mask_rcnn.sampling import BoxSample, is_ignored, match, padded
 from owseg.nn.batch import Batch
 from owseg.nn.boxes import apply_deltas, clip, deltas_between
@@ -88,10 +88,10 @@ class Rpn(nn.Module):
 
     def proposals(
         self, outputs: AnchorOutputs, sizes: Sequence[Size], count: int
-    ) -> list[Detections]:
+    ) -> list[ScoredRois]:
         """Keep each image's best `count` boxes after NMS within each level."""
         boxes, logits, levels = self.best_of_levels(outputs, count)
-        found = [Detections.of(clip(boxes[i], size), i) for i, size in enumerate(sizes)]
+        found = [ScoredRois.of(clip(boxes[i], size), i) for i, size in enumerate(sizes)]
         return [
             own[nms_by_level(own.boxes, logits[i], levels[i], NMS_IOU, count)]
             for i, own in enumerate(found)

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-import torch
 from torch import Tensor
 
 from owseg.methods.mask2former.losses import instance_losses
@@ -11,11 +10,10 @@ from owseg.methods.mask2former.model import Prediction
 from owseg.methods.tois.collapse import ANNOTATED, PREDICTED, CollapseMonitor
 from owseg.methods.tois.losses import consistency_loss, foreground_loss, merge_instances
 from owseg.methods.tois.model import Tois
-from owseg.nn.batch import Batch, Target
+from owseg.nn.batch import Batch
 from owseg.nn.mean import Losses, Mean, Metric
 from owseg.nn.objective import Objective
 from owseg.nn.precision import in_float32
-from owseg.nn.teacher import CANDIDATES, add_pseudo_labels, confident, novel
 
 
 class ToisObjective(Objective[Tois]):
@@ -26,29 +24,18 @@ class ToisObjective(Objective[Tois]):
 
     def forward(self, batch: Batch) -> Losses:
         """Follow lines 4 to 10 of algorithm 1."""
-        config, sizes = self.config, [target.size for target in batch.targets]
+        sizes = [target.size for target in batch.targets]
         metrics: Losses = {}
-        if batch.is_labelled and self.teacher and self.teacher.is_teaching(batch.progress):
-            # Lines 4 and 5: the teacher segments the intact images.
-            with torch.no_grad():
-                taught = self.teacher.network(
-                    batch.intact_features(), batch.size, CANDIDATES, sizes
-                )
-                # No score exceeds its objectness, so the other queries' masks are not drawn.
-                proposals = taught.layers[-1].likeliest(config.pseudo_score).candidates(CANDIDATES)
-            # Lines 6 to 8: filter by confidence, then by IoU, and merge with the annotations.
-            labels = [
-                novel(confident(found, target, config.pseudo_score), target, config.pseudo_iou)
-                for found, target in zip(proposals, batch.targets, strict=True)
-            ]
-            batch, metrics = add_pseudo_labels(batch, labels)
+        if batch.is_labelled:
+            # Lines 4 to 8: the teacher's confident masks of the intact images join the targets.
+            batch, metrics = self.add_pseudo_labels_and_parts(batch)
         # Lines 9 and 10: the student trains on `batch.features`, to which Cutout has been applied.
         prediction = self.network(batch.features, batch.size, image_sizes=sizes)
         foreground = self.network.foreground_logits(prediction)
         with in_float32(prediction.backbone[0]):
             if not batch.is_labelled:
                 return self._unlabelled_losses(prediction, foreground, batch)
-            return self._losses(prediction, foreground, batch.map(Target.with_parts)) | metrics
+            return self._losses(prediction, foreground, batch) | metrics
 
     def finish_step(self, progress: float, metrics: Mapping[str, float]) -> None:
         """Check for a collapse, and update the teacher's EMA (line 11)."""

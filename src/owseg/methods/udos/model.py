@@ -6,7 +6,7 @@ from owseg.core.errors import UsageError
 from owseg.core.outputs import RegionOutputs
 from owseg.core.regions import Candidates
 from owseg.core.types import Size
-from owseg.methods.mask_rcnn.heads import Detections, RoiHeads
+from owseg.methods.mask_rcnn.heads import RoiHeads, ScoredRois
 from owseg.methods.mask_rcnn.model import MaskRcnn, Prediction, by_image
 from owseg.methods.mask_rcnn.sampling import padded
 from owseg.methods.udos.config import UdosConfig
@@ -37,7 +37,7 @@ class Udos(MaskRcnn):
         refined = refine(heads, pyramid, rois, classify=self.config.class_score == "last")
         return self.segment(heads if self.config.refine_masks else self.roi_heads, pyramid, refined)
 
-    def group(self, pyramid: FeaturePyramid, parts: list[Detections]) -> Grouping:
+    def group(self, pyramid: FeaturePyramid, parts: list[ScoredRois]) -> Grouping:
         return self.group_boxes(pyramid, *padded([own.boxes for own in parts]))
 
     def group_boxes(self, pyramid: FeaturePyramid, boxes: Tensor, is_valid: Tensor) -> Grouping:
@@ -70,5 +70,5 @@ class Udos(MaskRcnn):
     def _part_masks(self, features: Features, size: Size) -> tuple[list[Candidates], Grouping]:
         pyramid = self.pyramid(features, size)
         parts = self.detect(pyramid)
-        masks = self.segment(self.roi_heads, pyramid, Detections.joined(parts))
+        masks = self.segment(self.roi_heads, pyramid, ScoredRois.joined(parts))
         return by_image(masks), self.group(pyramid, parts)

@@ -31,7 +31,7 @@ class Embeddings(nn.Module):
         return torch.cat([first, patches], dim=1)
 
 
-class Attention(nn.Module):
+class Dinov2Attention(nn.Module):
     def __init__(self, width: int, heads: int, bias: bool) -> None:
         super().__init__()
         self.heads = heads
@@ -45,7 +45,7 @@ class Attention(nn.Module):
         return self.output["dense"](attend(query, key, value, self.heads))
 
 
-class Mlp(nn.Module):
+class Dinov2Mlp(nn.Module):
     def __init__(self, width: int, hidden: int) -> None:
         super().__init__()
         self.fc1, self.fc2 = nn.Linear(width, hidden), nn.Linear(hidden, width)
@@ -67,13 +67,13 @@ class SwiGlu(nn.Module):
         return self.weights_out(F.silu(gate) * values)
 
 
-class Block(nn.Module):
+class Dinov2Block(nn.Module):
     def __init__(self, config: dict[str, Any]) -> None:
         super().__init__()
         width = config["hidden_size"]
         self.norm1, self.norm2 = (nn.LayerNorm(width, config["layer_norm_eps"]) for _ in range(2))
-        self.attention = Attention(width, config["num_attention_heads"], config["qkv_bias"])
-        feed_forward = SwiGlu if config["use_swiglu_ffn"] else Mlp
+        self.attention = Dinov2Attention(width, config["num_attention_heads"], config["qkv_bias"])
+        feed_forward = SwiGlu if config["use_swiglu_ffn"] else Dinov2Mlp
         self.mlp = feed_forward(width, int(width * config["mlp_ratio"]))
         self.layer_scale1, self.layer_scale2 = (
             nn.ParameterDict({"lambda1": torch.empty(width)}) for _ in range(2)
@@ -91,7 +91,7 @@ class Dinov2(nn.Module):
         super().__init__()
         width, patch = config["hidden_size"], config["patch_size"]
         self.embeddings = Embeddings(width, patch, config["image_size"] // patch)
-        blocks = (Block(config) for _ in range(config["num_hidden_layers"]))
+        blocks = (Dinov2Block(config) for _ in range(config["num_hidden_layers"]))
         self.encoder = nn.ModuleDict({"layer": nn.Sequential(*blocks)})
         self.layernorm = nn.LayerNorm(width, config["layer_norm_eps"])
 

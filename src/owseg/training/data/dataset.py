@@ -17,7 +17,7 @@ from owseg.core.instances import Instances
 from owseg.core.sample import Sample
 from owseg.core.types import Size
 from owseg.methods.mask_rcnn.ldet import erase_background
-from owseg.nn.batch import DUPLICATE_IOU, Objects, Target
+from owseg.nn.batch import DUPLICATE_IOU, Target, TargetObjects
 from owseg.nn.features import Features
 from owseg.nn.target_masks import TargetMasks
 from owseg.scenes.store import StoredScene
@@ -141,8 +141,8 @@ def target_of(
             boxes[:, 0::2] = size[1] - boxes[:, 2::-2]
         return torch.from_numpy(boxes).float()
 
-    def objects_of(some: Instances) -> Objects:
-        return Objects(moved(some.boxes), TargetMasks.of(some.masks, size, is_flipped))
+    def objects_of(some: Instances) -> TargetObjects:
+        return TargetObjects(moved(some.boxes), TargetMasks.of(some.masks, size, is_flipped))
 
     # Some tools export boxes with no extent, which would give the losses nothing to divide by.
     stated = annotations.boxes
