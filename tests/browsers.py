@@ -1,5 +1,6 @@
 """Chromium for the tests of the viewer and the labelling app. No browser is ever downloaded."""
 
+import os
 import shutil
 from contextlib import contextmanager
 
@@ -9,7 +10,7 @@ from playwright.sync_api import expect, sync_playwright
 CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
 FLAGS = """--disable-gpu --disable-quic --no-first-run --disable-sync
     --disable-background-networking --disable-component-update"""
-PATIENCE_MS = 120_000
+PATIENCE_MS = int(os.environ.get("OWSEG_TEST_PATIENCE_MS", 120_000))
 """Only a failing test waits this long. A busy machine needs much of it."""
 
 expect.set_options(timeout=PATIENCE_MS)

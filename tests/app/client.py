@@ -7,13 +7,13 @@ import numpy as np
 
 
 class Client:
-    """`photo` is the open photo, as the server last sent it."""
+    """`photo` is the open photo, as the server last sent it. `answers` meet its questions."""
 
-    def __init__(self, link):
+    def __init__(self, link, answers="keep-unnamed,keep-stacked,merge,delete"):
         self.link = link
         self.origin, _, fragment = link.partition("/#")
         self.token = fragment.partition("token=")[2]
-        headers = {"Authorization": f"Bearer {self.token}"}
+        headers = {"Authorization": f"Bearer {self.token}", "X-Owseg-Answers": answers}
         self.http = httpx.Client(
             base_url=self.origin, headers=headers, timeout=120, trust_env=False, verify=False
         )
@@ -45,6 +45,14 @@ class Client:
         if "error" not in answer:
             self.photo = answer
         return answer
+
+    def travel(self, way):
+        """Undo or redo the open photo's last action, if there is one."""
+        path = f"/photos/{self.photo['id']}"
+        if action := self.get(path)[way]:
+            self.call("POST", f"/actions/{action['id']}/{way}")
+        self.photo = self.get(path)
+        return self.photo
 
     def ids(self, state=None):
         return [each["id"] for each in self.photo["objects"] if state in (None, each["state"])]

@@ -69,10 +69,11 @@ class FakeImage:
 
         A click off the object cuts away all that lies to its right.
         """
-        clicks = [(int(x), int(y), on) for (x, y), on in zip(points or [], labels or [])]  # noqa: B905
+        labels = labels or [1] * len(points or [])
+        clicks = [(int(x), int(y), on) for (x, y), on in zip(points or [], labels, strict=True)]
         chosen = [self._shapes[y : y + 1, x : x + 1].sum() for x, y, on in clicks if on]
-        if box:
-            left, top, right, bottom = map(int, box)
+        if box is not None:
+            left, top, right, bottom = (max(0, int(each)) for each in box)
             chosen += np.unique(self._shapes[top:bottom, left:right]).tolist()
         whole = np.isin(self._shapes, [each for each in chosen if each])
         for x, _, on in clicks:

@@ -48,7 +48,7 @@ def test_random_actions_are_undone_and_redone_exactly(project):
         label = Label(counts(random.random((6, 5)) < 0.5), random.choice(known), id=some)
         kind = random.choice(["draw", "draw", "delete", "state", "add class", "merge"])
         if kind == "add class":
-            classes.add_class(project, f"class {step}")
+            classes.typed_class(project, f"class {step}")
         elif kind == "merge" and known[1:]:
             classes.remove_class(project, known[-1], known[-2])
         elif kind == "state":
@@ -70,9 +70,9 @@ def test_random_actions_are_undone_and_redone_exactly(project):
 
 def test_undo_never_overwrites_later_work(project):
     ids = history.record(project, 1, Change([Label(counts(np.eye(4)))] * 2))
-    history.rename(project, dict.fromkeys(ids, 1))
+    history.rename(project, ids, 1)
     first = actions.next_undo(project)
-    history.rename(project, {ids[0]: 2})
+    history.rename(project, ids[:1], 2)
     with pytest.raises(Conflict, match="later work"):
         actions.set_undone(project, first.id, True)
     assert [each.class_id for each in history.labels_of(project, 1).values()] == [2, 1]
@@ -168,7 +168,7 @@ def test_a_killed_export_is_cleared_up(serve, project):
 
 
 def test_a_page_of_another_project_is_refused(api):
-    for stated, status in (("another", 409), (api.get("/project")["id"], 200)):
+    for stated, status in (("another", 421), (api.get("/project")["id"], 200)):
         assert api.http.get("/api/ping", headers={"X-Owseg-Project": stated}).status_code == status
 
 
@@ -203,14 +203,14 @@ def test_format_1_keeps_every_step_and_imports_nothing_twice(serve, first_format
         ]
         assert after.class_ids == before.class_ids == {"dog": 3, "feline": 7}
         api.open(2)
-        api.edit("redo")
+        api.travel("redo")
         for photo, states in expected.items():
             api.open(photo)
             for state in states:
                 objects = [(e["id"], e["class"], e["area"]) for e in api.photo["objects"]]
-                assert (api.photo["finished"], *objects) == state
-                api.edit("undo")
-        assert api.call("POST", "/classes", {"name": "new"})["created"] == 4
+                assert (api.photo["state"] == "finished", *objects) == state
+                api.travel("undo")
+        assert api.call("POST", "/classes", {"name": "new"})["chosen"] == 4
 
 
 def test_a_failed_migration_leaves_format_1_whole(serve, first_format, monkeypatch):
@@ -220,4 +220,4 @@ def test_a_failed_migration_leaves_format_1_whole(serve, first_format, monkeypat
             pass
     assert len(read_dataset(first_format).samples) == 2
     with serve() as api:
-        assert api.open(1)["can_undo"]
+        assert api.open(1)["undo"]

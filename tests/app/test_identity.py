@@ -73,7 +73,7 @@ def test_a_replaced_or_missing_photo_is_reported_and_left_out(serve, card, tmp_p
     with serve(card) as api:
         assert api.open(1)["changed"]
         api.get("/objects/1/cutout", 422)
-        assert (api.open(4)["name"], api.photo["finished"]) == ("B/1.bmp", False)
+        assert (api.open(4)["name"], api.photo["state"]) == ("B/1.bmp", "todo")
         done = api.call("POST", "/export", {"format": "coco"})
         assert (done["photos"], len(done["warnings"])) == (1, 2)
     photo(card / "B/1.bmp", "blue")
@@ -83,7 +83,7 @@ def test_a_replaced_or_missing_photo_is_reported_and_left_out(serve, card, tmp_p
 def test_importing_a_dataset_again_does_not_label_a_replaced_photo(serve, card, tmp_path):
     photo(card / "B/1.bmp", "white")
     with serve(tmp_path / "labels.json", images=card) as api:
-        assert api.get("/photos")["photos"][3] == {
+        assert api.get("/photos")["photos"][3] == {"lost": False,
             "id": 4, "name": "B/1.bmp", "status": "new", "objects": 0
         }  # fmt: skip
 

@@ -121,7 +121,7 @@ def test_predictions_come_in_as_suggestions(serve, shapes, tmp_path):
     with serve(write_coco(tmp_path / "found.json", ["000.png"], score=0.75)) as api:
         objects = api.open(1)["objects"]
         assert [(each["state"], each["score"]) for each in objects] == [("suggested", 0.75)] * 2
-        assert not api.photo["finished"]
+        assert api.photo["state"] == "todo"
 
 
 def test_a_photo_that_lacks_masks_is_not_taken_for_finished(serve, shapes, tmp_path):
@@ -226,7 +226,7 @@ def test_a_killed_server_loses_no_edit_and_a_second_one_is_refused(serve, shapes
         first.get("/ping", status=401)
         assert api.open(1)["objects"] == saved["objects"]
         assert api.edit("add", point=centres(0)["green"], key="last", revision=0) == saved
-        assert api.edit("undo")["objects"] == before
+        assert api.travel("undo")["objects"] == before
 
 
 @pytest.mark.parametrize(
@@ -282,10 +282,10 @@ def test_a_project_of_version_1_opens_with_its_labels_and_history(serve, version
     ]
     with serve() as api:
         assert [each["state"] for each in api.open(2)["objects"]] == ["suggested", "accepted"]
-        dot = api.edit("redo")["objects"][1]
+        dot = api.travel("redo")["objects"][1]
         assert (dot["class"], dot["alternative"]) == (api.classes()["dot"], 1)
         api.open(1)
-        assert not api.edit("undo")["finished"]
+        assert api.travel("undo")["state"] == "todo"
 
 
 def test_a_newer_or_damaged_project_is_refused_and_left_alone(serve, version_1):

@@ -8,7 +8,7 @@ from PIL import Image
 
 import owseg
 from fake_model import COLOURS, FakeModel, centres, draw_photos
-from owseg.app.server import listen
+from owseg.app.web import listen
 
 
 def picture(api, path):
@@ -78,9 +78,13 @@ def test_photos_are_served_upright_and_without_metadata(serve, tmp_path):
             assert (shown.size, dict(shown.getexif())) == (expected, {})
             pixel = shown.getpixel(centres(0, expected[::-1])["red"])
             assert np.allclose(pixel, COLOURS["red"], atol=16)
+        api.edit("delete", ids=api.ids())
         square = api.edit("add", point=centres(0, (900, 2400))["blue"])["selected"]
+        whole = picture(api, f"/objects/{square}/cutout").tobytes()
         api.edit("cycle", id=square)
-        api.edit("brush", id=square, points=[[1680, 370]], radius=10)
+        assert picture(api, f"/objects/{square}/cutout?alternative=0").tobytes() == whole
+        api.get(f"/objects/{square}/cutout?alternative=9", 404)
+        api.edit("brush", ids=[square], points=[[1680, 370]], radius=10)
         cutout = picture(api, f"/objects/{square}/cutout")
         assert max(cutout.size) == 160
         assert np.allclose(cutout.getpixel((80, 50)), COLOURS["blue"], atol=16)
@@ -89,9 +93,10 @@ def test_photos_are_served_upright_and_without_metadata(serve, tmp_path):
 
 def test_classes_are_added_renamed_and_merged(api):
     disc, square, _ = api.classes().values()
-    created = api.call("POST", "/classes", {"name": "  <b>é  cat "})["created"]
+    created = api.call("POST", "/classes", {"name": "  <b>é  cat "})["chosen"]
     assert api.classes()["<b>é cat"] == created
-    for body in ({"name": "disc"}, {"name": " "}, {"name": "a" * 101}, {"color": "red"}):
+    assert api.call("POST", "/classes", {"name": "DISC"})["chosen"] == disc
+    for body in ({"name": " "}, {"name": "a" * 101}, {"color": "red"}):
         api.call("POST", "/classes", body, 400)
         api.call("PATCH", f"/classes/{created}", body, 400)
     changed = api.call("PATCH", f"/classes/{disc}", {"name": "ball", "color": "#102030"})
@@ -99,14 +104,14 @@ def test_classes_are_added_renamed_and_merged(api):
     api.edit("name", ids=api.ids(), class_=disc)
     api.edit("delete", ids=api.ids())
     revision = api.get("/ping")["revision"]
-    api.call("DELETE", f"/classes/{disc}?into={square}")
+    api.call("PATCH", f"/classes/{disc}", {"name": "square"})
     assert api.get("/ping")["revision"] > revision
     api.open(1)
     assert "ball" not in api.classes()
-    api.edit("undo")
+    api.travel("undo")
     assert api.classes()["ball"] == disc
-    assert [each["class"] for each in api.edit("undo")["objects"]] == [disc, disc]
-    api.call("DELETE", f"/classes/{disc}?into={square}")
+    assert [each["class"] for each in api.travel("undo")["objects"]] == [disc, disc]
+    api.call("PATCH", f"/classes/{disc}", {"name": "Square"})
     assert [each["class"] for each in api.open(1)["objects"]] == [square, square]
     assert api.call("DELETE", f"/classes/{square}")["unnamed"] == 2
 
@@ -120,18 +125,18 @@ def test_the_gallery_and_the_grid_are_paged_and_strays_are_renamed_in_bulk(api):
     page = api.get("/photos?offset=1&limit=2")
     assert (page["total"], [each["status"] for each in page["photos"]]) == (4, ["new", "finished"])
     assert api.get(f"/photos?status=todo&class={disc}")["photos"] == [
-        {"id": 1, "name": "000.png", "status": "started", "objects": 2}
+        {"id": 1, "name": "000.png", "status": "started", "objects": 2, "lost": False}
     ]
     grid = api.get(f"/objects?class={disc}&offset=1&limit=2")
     assert (grid["total"], [each["photo"] for each in grid["objects"]]) == (4, [1, 3])
-    changes = [{"id": each["id"], "class": square} for each in grid["objects"]]
-    api.call("POST", "/objects/rename", {"changes": [*changes, {"id": 99, "class": None}]}, 409)
-    api.call("POST", "/objects/rename", {"changes": [changes[0], changes[1] | {"class": 99}]}, 409)
+    ids = [each["id"] for each in grid["objects"]]
+    api.call("POST", "/objects/rename", {"ids": [*ids, 99], "class": square}, 409)
+    api.call("POST", "/objects/rename", {"ids": ids, "class": 99}, 409)
     assert api.get(f"/objects?class={square}")["total"] == 0
-    undo = api.call("POST", "/objects/rename", {"changes": changes})["undo"]
+    action = api.call("POST", "/objects/rename", {"ids": ids, "class": square})["action"]
     assert [each["count"] for each in api.get("/project")["classes"]] == [2, 2, 0]
-    assert api.get("/photos/3")["finished"]
-    api.call("POST", "/objects/rename", {"changes": undo})
+    assert api.get("/photos/3")["state"] == "finished"
+    api.call("POST", f"/actions/{action['id']}/undo")
     assert api.get(f"/objects?class={disc}")["total"] == 4
 
 

@@ -2,7 +2,7 @@ from contextlib import closing
 
 from fake_model import FakeModel, draw_photos
 from owseg.app import history
-from owseg.app.classes import add_class
+from owseg.app.classes import typed_class
 from owseg.app.importing import add_photos
 from owseg.app.project import Project
 from owseg.app.sources import read_sources
@@ -35,7 +35,7 @@ def test_among_many_finished_photos_only_the_newest_is_encoded(tmp_path):
     with closing(Project(tmp_path)) as project:
         with project.transaction():
             add_photos(project, read_sources([tmp_path / "photos"], tmp_path, {}))
-            common = add_class(project, "common")
+            common = typed_class(project, "common")
             for photo in range(1, 58):
                 finish(photo, common)
         teacher = Teacher(project, "digest", encode)
@@ -44,7 +44,7 @@ def test_among_many_finished_photos_only_the_newest_is_encoded(tmp_path):
             finish(photo, common)
             assert learn(teacher) == [photo]
         assert learn(Teacher(project, "digest", encode)) == []
-        finish(60, add_class(project, "rare"))
+        finish(60, typed_class(project, "rare"))
         assert learn(Teacher(project, "digest", encode)) == [60]
         assert len(learn(Teacher(project, "another model", encode))) == 40
     assert len(list((tmp_path / ".cache").iterdir())) == 80

@@ -9,7 +9,7 @@ its own outline. A checksum of the present values keeps a patch from overwriting
 import json
 import sqlite3
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -22,7 +22,7 @@ from owseg.core import rle
 Values = Mapping[str, Any] | None
 """Columns of a row, or `None` for a row that does not exist."""
 
-LATER_WORK = "That cannot be undone or redone, because later work depends on it."
+LATER_WORK = "That is left as it is, because later work has changed it again."
 
 
 @dataclass(frozen=True)
@@ -118,6 +118,25 @@ def set_undone(project: Project, action: int, is_undone: bool) -> None:
         query = "UPDATE actions SET is_undone = ?, time = ? WHERE id = ?"
         project.run(query, is_undone, project.note_change(), action)
         _announce(project, action)
+
+
+def described(action: Action | None) -> dict[str, Any] | None:
+    """Return what the page needs to offer and announce an undo."""
+    return {"id": action.id, "title": action.title} if action else None
+
+
+def flipped_pixels(
+    project: Project, photo: int, object_id: int, titles: Collection[str]
+) -> tuple[bytes, ...]:
+    """Return, for each standing action with one of the titles, what it changed of one mask."""
+    rows = project.run(
+        "SELECT title, patch FROM changes JOIN actions ON actions.id = action "
+        "WHERE photo = ? AND table_name = 'objects' AND row_id = ? AND NOT is_undone",
+        photo,
+        object_id,
+    )
+    patches = [json.loads(patch) or {} for title, patch in rows if title in titles]
+    return tuple(patch["counts"].encode() for patch in patches if "counts" in patch)
 
 
 def is_edited(project: Project, photo: int) -> bool:

@@ -113,6 +113,15 @@ class Assistant:
                 raise InputError(self._problems.get(photo, "The server is stopping."))
             return self._prepared[photo]
 
+    def wait_for_fit(self) -> None:
+        """Return once all the photos that are finished by now have been learned from."""
+        with self._changed:
+            self._labels_version = self._project.labels_version
+            self._changed.notify_all()
+            self._changed.wait_for(
+                lambda: self._is_stopped or self.fit.version == self._labels_version
+            )
+
     def _work(self) -> None:
         if sys.platform == "linux":  # Elsewhere a priority belongs to the whole process.
             with suppress(OSError):

@@ -26,18 +26,31 @@ def find_class(project: Project, name: str) -> int | None:
     return project.value("SELECT id FROM classes WHERE name = ?", name)
 
 
+def find_alike(project: Project, name: str) -> int | None:
+    """Find the class that a user means by a name, whatever its capitals."""
+    classes = project.run("SELECT id, name FROM classes ORDER BY name != ?, id", name)
+    return next((each for each, own in classes if own.casefold() == name.casefold()), None)
+
+
+def name_of(project: Project, class_id: int | None) -> str:
+    check_class(project, class_id)
+    return project.value("SELECT name FROM classes WHERE id = ?", class_id)
+
+
 def check_class(project: Project, class_id: int | None) -> None:
     if class_id is not None and not project.run("SELECT 1 FROM classes WHERE id = ?", class_id):
         raise Conflict("That class has been deleted.")
 
 
-def add_class(project: Project, name: str, color: str | None = None) -> int:
-    """Add a class as an action of the user's, and return its id."""
-    with actions.recording(project, "Add class"):
-        _refuse_taken(project, name)
+def typed_class(project: Project, typed: str) -> int:
+    """Return the class that a user means by a name, and add it as their action if it is new."""
+    name = checked_name(typed)
+    with actions.recording(project, f"Add the class “{name}”"):
+        if known := find_alike(project, name):
+            return known
         class_id = project.value("SELECT seq FROM sqlite_sequence WHERE name = 'classes'") or 0
         number = _next_number(project)
-        values = {"number": number, "name": name, "color": color or _color(number)}
+        values = {"number": number, "name": name, "color": _color(number)}
         actions.write(project, "classes", class_id + 1, values)
         return class_id + 1
 
@@ -71,10 +84,10 @@ def give_class(project: Project, name: str, number: int | None = None) -> int:
 
 
 def change_class(project: Project, class_id: int, name: str | None, color: str | None) -> None:
-    with actions.recording(project, "Change class"):
-        check_class(project, class_id)
-        if name and find_class(project, name) != class_id:
-            _refuse_taken(project, name)
+    title = f"{'Rename' if name else 'Recolour'} the class “{name_of(project, class_id)}”"
+    with actions.recording(project, title):
+        if name and find_class(project, name) not in (None, class_id):
+            raise UsageError(f"There is a class named {name!r} already.")
         values = {"name": name, "color": color}
         actions.write(project, "classes", class_id, {k: v for k, v in values.items() if v})
 
@@ -83,9 +96,9 @@ def remove_class(project: Project, class_id: int, into: int | None) -> None:
     """Delete a class, and move its objects to another class or to none."""
     if into == class_id:
         raise UsageError("A class cannot be merged into itself.")
-    with actions.recording(project, "Merge classes" if into else "Delete class"):
-        check_class(project, class_id)
-        check_class(project, into)
+    name = name_of(project, class_id)
+    title = f"Merge “{name}” into “{name_of(project, into)}”" if into else f"Delete “{name}”"
+    with actions.recording(project, title):
         # These photos must not count as edited, or their suggestions would never be renewed.
         unedited = "suggestions = 'model' AND NOT EXISTS "
         unedited += "(SELECT 1 FROM changes WHERE photo = photos.id)"
@@ -98,11 +111,6 @@ def remove_class(project: Project, class_id: int, into: int | None) -> None:
 
 def _next_number(project: Project) -> int:
     return project.value("SELECT MAX(COALESCE(MAX(number), 0), 0) + 1 FROM classes")
-
-
-def _refuse_taken(project: Project, name: str) -> None:
-    if find_class(project, name):
-        raise UsageError(f"There is a class named {name!r} already.")
 
 
 def _color(number: int) -> str:

@@ -1,22 +1,23 @@
 """What the page does with one photo: opening it, and editing it."""
 
 import os
+import zlib
+from collections.abc import Collection
 from functools import partial
 from typing import Any
 
 from owseg.app import actions, history, photo_files
 from owseg.app.assistant import Assistant, Prepared
-from owseg.app.classes import give_class
-from owseg.app.edits import Add, AnyEdit, Canvas, Refine, Travel
+from owseg.app.canvas import Canvas
+from owseg.app.classes import typed_class
+from owseg.app.edits import HAND_WORK, Add, AnyEdit, Name, Refine, SetState, Suggest
 from owseg.app.history import Label
 from owseg.app.pictures import read_photo
 from owseg.app.project import ChangedPhoto, Conflict, Project
+from owseg.app.suggester import Suggester, keeps_unnamed
 from owseg.core.errors import InputError
-from owseg.core.instances import Instances
 from owseg.core.masks import Masks
 from owseg.core.types import Size
-from owseg.formats.annotations import UNNAMED
-from owseg.naming.described import described
 
 
 class Editor:
@@ -30,14 +31,13 @@ class Editor:
         try:
             self._size(photo)
         except InputError as error:
-            is_changed = isinstance(error, ChangedPhoto)
-            return self.view(photo) | {"problem": str(error), "changed": is_changed}
+            return self.view(photo) | {"problem": str(error)}
         self._assistant.turn_to(photo, history.takes_suggestions(self._project, photo))
         prepared, is_learning = self._assistant.prepared(photo), self._assistant.is_learning
         with self._project.transaction():
             is_wanted = history.takes_suggestions(self._project, photo)
             if prepared and is_wanted and not is_learning:
-                history.suggest(self._project, photo, self._suggestions(prepared))
+                history.suggest(self._project, photo, self._suggester(prepared).suggestions())
             # The assistant may have finished since it was asked, and then nothing is stored yet.
             return self.view(photo) | {"ready": bool(prepared) and not (is_wanted and is_learning)}
 
@@ -47,27 +47,37 @@ class Editor:
         self._assistant.forget(photo)
         return self.open(photo)
 
-    def edit(self, photo: int, edit: AnyEdit) -> dict[str, Any]:
-        """Apply an edit to the revision that it was made on. It is on disk when this returns."""
-        size = self._size(photo)
-        if isinstance(edit, Add | Refine):
-            prepared: Prepared | None = self._assistant.wait_for(photo)
-        else:
-            prepared = self._assistant.prepared(photo)
-        with self._project.transaction():
-            row = self._project.photo(photo)
+    def edit(self, photo: int, edit: AnyEdit, answers: Collection[str]) -> dict[str, Any]:
+        """Apply an edit to the revision that it was made on. It is on disk when this returns.
+
+        The photo comes with the `action` that Undo takes back, unless nothing changed, the object
+        that is now `selected`, and any `note` for the user.
+        """
+        project, prepared = self._project, self._assistant.prepared(photo)
+        size = (0, 0) if isinstance(edit, SetState) else self._size(photo)
+        if isinstance(edit, Add | Refine | Suggest):
+            prepared = self._assistant.wait_for(photo)
+        if isinstance(edit, Suggest):
+            self._assistant.wait_for_fit()
+        with project.transaction():
+            row = project.photo(photo)
             if edit.key and edit.key == row["last_edit"]:
-                return self.view(photo) | {"selected": row["last_selected"]}
+                action = actions.described(actions.next_undo(project, photo))
+                return self.view(photo) | {"action": action, "selected": row["last_selected"]}
             if edit.revision != row["revision"]:
                 raise Conflict("This photo was changed in another tab, so this edit was not made.")
-            selected = self._apply(photo, edit, size, prepared)
+            made = self._apply(photo, edit, self._canvas(photo, size, prepared, answers))
             query = "UPDATE photos SET last_edit = ?, last_selected = ? WHERE id = ?"
-            self._project.run(query, edit.key, selected, photo)
-            self._project.run("UPDATE project SET last_photo = ?", photo)
-            return self.view(photo) | {"selected": selected}
+            project.run(query, edit.key if made["action"] else None, made["selected"], photo)
+            project.run("UPDATE project SET last_photo = ?", photo)
+            return self.view(photo) | made
 
     def view(self, photo: int) -> dict[str, Any]:
-        project = self._project
+        project, fault = self._project, None
+        try:
+            project.file(photo).check()
+        except InputError as error:
+            fault = error
         with project.transaction():
             row, labels = project.photo(photo), list(history.labels_of(project, photo).values())
             size = (row["height"] or 0, row["width"] or 0)
@@ -80,11 +90,13 @@ class Editor:
                 **project.place(photo),
                 "next_todo": next(iter(project.unfinished_after(photo, 1)), None),
                 "revision": row["revision"],
-                "finished": bool(row["is_finished"]),
-                "ready": bool(self._assistant.prepared(photo)) and not is_waiting,
-                "problem": self._assistant.problem(photo),
-                "can_undo": bool(actions.next_undo(project, photo)),
-                "can_redo": bool(actions.next_redo(project, photo)),
+                "state": row["state"],
+                "readable": bool(size[0]) and not fault,
+                "changed": isinstance(fault, ChangedPhoto),
+                "ready": bool(self._assistant.prepared(photo)) and not is_waiting and not fault,
+                "problem": str(fault) if fault else self._assistant.problem(photo),
+                "undo": actions.described(actions.next_undo(project, photo)),
+                "redo": actions.described(actions.next_redo(project, photo)),
                 "objects": _drawn(labels, size),
             }
 
@@ -98,57 +110,47 @@ class Editor:
             self._project.set_size(photo, size := (pixels.height, pixels.width))
         return size
 
-    def _apply(
-        self, photo: int, edit: AnyEdit, size: Size, prepared: Prepared | None
-    ) -> int | None:
-        """Return the id of the object that the edit made or changed, if there is just one."""
-        if isinstance(edit, Travel):
-            is_undo = edit.op == "undo"
-            if action := (actions.next_undo if is_undo else actions.next_redo)(
-                self._project, photo
-            ):
-                actions.set_undone(self._project, action.id, is_undo)
-            return None
-        labels, guess = history.labels_of(self._project, photo), partial(self._guess, prepared)
-        change = edit.change(Canvas(size, labels, prepared.image if prepared else None, guess))
-        keeps_state = change.state in (None, self._project.photo(photo)["state"])
-        if not change.stored and not change.deleted and keeps_state:
-            return getattr(edit, "id", None)
-        ids = history.record(self._project, photo, change)
-        return ids[0] if len(ids) == 1 and change.state is None else None
+    def _apply(self, photo: int, edit: AnyEdit, canvas: Canvas) -> dict[str, Any]:
+        outcome = edit.outcome(canvas)
+        with actions.recording(self._project, outcome.title) as action:
+            if isinstance(edit, Name) and edit.name is not None:
+                class_id = typed_class(self._project, edit.name)
+                outcome = edit.model_copy(update={"class_id": class_id}).outcome(canvas)
+            change = (
+                outcome.change if isinstance(edit, SetState) else canvas.unstacked(outcome.change)
+            )
+            ids = history.record(self._project, photo, change)
+        return {
+            "action": actions.described(actions.find(self._project, action)),
+            "selected": ids[0] if outcome.selects and ids else None,
+            **({"note": outcome.note} if outcome.note else {}),
+        }
 
-    def _suggestions(self, prepared: Prepared) -> list[Label]:
-        if examples := self._assistant.fit.examples:
-            found = examples.objects(prepared.proposals)
-            assert found.categories is not None
-            classes = self._existing(found.categories.tolist())
-        else:
-            found = prepared.objects
-            classes = self._classes_named_by_model(found)
-        assert found.scores is not None
-        described = zip(found.masks.counts, classes, found.scores.tolist(), strict=True)
-        return [Label(counts, own, False, score=score) for counts, own, score in described]
+    def _canvas(
+        self, photo: int, size: Size, prepared: Prepared | None, answers: Collection[str]
+    ) -> Canvas:
+        project = self._project
+        names = {row["id"]: row["name"] for row in project.run("SELECT id, name FROM classes")}
+        return Canvas(
+            size,
+            history.labels_of(project, photo),
+            names,
+            answers,
+            self._suggester(prepared),
+            partial(self._hand_work, photo, size),
+            wants_names=bool(names) or not keeps_unnamed(project),
+        )
 
-    def _guess(self, prepared: Prepared | None, mask: Masks) -> int | None:
-        if prepared and (examples := self._assistant.fit.examples):
-            descriptors = described(prepared.image, Instances.from_masks(mask)).descriptors
-            return self._existing(examples.names(descriptors).tolist())[0]
-        return self._existing([""])[0]
+    def _suggester(self, prepared: Prepared | None) -> Suggester:
+        return Suggester(self._project, prepared, self._assistant.fit.examples)
 
-    def _existing(self, guesses: list[str]) -> list[int | None]:
-        """Turn the examples' names into class ids. The only class of a project needs no guess."""
-        ids = {str(row["id"]): row["id"] for row in self._project.run("SELECT id FROM classes")}
-        only = next(iter(ids.values())) if len(ids) == 1 else None
-        return [ids.get(guess, only) for guess in guesses]
-
-    def _classes_named_by_model(self, found: Instances) -> list[int | None]:
-        """A model that was trained on named classes brings them into the project."""
-        if found.categories is None or set(found.categories) <= {UNNAMED}:
-            return self._existing([""] * len(found))
-        return [give_class(self._project, each) for each in found.categories.tolist()]
+    def _hand_work(self, photo: int, size: Size, object_id: int) -> Masks:
+        flipped = actions.flipped_pixels(self._project, photo, object_id, HAND_WORK)
+        return Masks(flipped, size).union()
 
 
 def _drawn(labels: list[Label], size: Size) -> list[dict[str, Any]]:
+    """Describe objects. Of an alternative mask there is only a checksum, for its picture's URL."""
     masks, drawn = Masks(tuple(label.counts for label in labels), size), []
     for label, box, area in zip(labels, masks.boxes(), masks.areas(), strict=True):
         counts = label.counts.decode()
@@ -164,7 +166,7 @@ def _drawn(labels: list[Label], size: Size) -> list[dict[str, Any]]:
                 "area": int(area),
                 "counts": counts,
                 "points": label.prompt.points if label.prompt else [],
-                "alternatives": len(alternatives),
+                "alternatives": [zlib.crc32(each.encode()) for each in alternatives],
                 "alternative": alternatives.index(counts),
             }
         )

@@ -2,7 +2,7 @@
 
 import json
 import sqlite3
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
@@ -85,18 +85,25 @@ def record(project: Project, photo: int, change: Change) -> list[int]:
         return list(rows)
 
 
-def rename(project: Project, classes: Mapping[int, int | None]) -> dict[int, int | None]:
-    """Give objects of any photos new classes, all or none, and return those that they had."""
-    previous = {}
+def _by_photo(project: Project, ids: Sequence[int]) -> list[tuple[int, Label]]:
+    try:
+        return [find_label(project, each) for each in dict.fromkeys(ids)]
+    except NotFound:
+        raise Conflict("One of these objects is gone, so none was changed.") from None
+
+
+def rename(project: Project, ids: Sequence[int], class_id: int | None) -> None:
+    """Give objects of any photos a class, all or none."""
     with actions.recording(project, "Rename objects"):
-        for object_id, class_id in classes.items():
-            try:
-                photo, label = find_label(project, object_id)
-            except NotFound:
-                raise Conflict("One of these objects is gone, so none was renamed.") from None
-            previous[object_id] = label.class_id
+        for photo, label in _by_photo(project, ids):
             record(project, photo, Change([replace(label, class_id=class_id)]))
-    return previous
+
+
+def delete(project: Project, ids: Sequence[int]) -> None:
+    """Delete objects of any photos, all or none."""
+    with actions.recording(project, "Delete objects"):
+        for photo, label in _by_photo(project, ids):
+            record(project, photo, Change(deleted=[label.id]))
 
 
 def takes_suggestions(project: Project, photo: int) -> bool:

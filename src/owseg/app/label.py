@@ -13,13 +13,14 @@ from typing import Unpack
 from owseg.api.convert import class_list
 from owseg.app.assistant import Assistant
 from owseg.app.backups import back_up, backing_up, restore
-from owseg.app.classes import checked_name
+from owseg.app.classes import checked_name, find_alike, name_of
 from owseg.app.history import takes_suggestions
 from owseg.app.importing import add_photos
 from owseg.app.migration import migrate
 from owseg.app.project import Project
-from owseg.app.server import Links, listen, running
+from owseg.app.server import Links, running
 from owseg.app.sources import read_sources
+from owseg.app.web import listen
 from owseg.core.errors import UsageError
 from owseg.core.progress import log
 from owseg.core.storage.output import OutputFolder
@@ -78,8 +79,6 @@ def serving(
     """Serve a project for the length of a block. The arguments are those of `label`."""
     folder, names = Path(output), list(map(checked_name, class_list(classes) or ()))
     listed = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
-    if port is not None and not 0 <= port < 2**16:
-        raise UsageError(f"`port` must be from 0 to 65535, not {port}.")
     with ExitStack() as stack:
         stack.enter_context(OutputFolder(folder))
         project = _existing_project(folder)
@@ -96,6 +95,7 @@ def serving(
         project = project or stack.enter_context(closing(Project(folder)))
         migrate(project)
         with project.transaction():
+            names = [name_of(project, find_alike(project, each)) or each for each in names]
             add_photos(project, found, names)
             project.run("UPDATE project SET port = ?", listener.getsockname()[1])
             project.note_change()

@@ -269,4 +269,7 @@ class Project:
             is_edited = self.run(f"{query} WHERE photo = ? AND NOT is_undone LIMIT 1", photo["id"])
             status = "started" if count or is_edited else "new"
         name = os.fsdecode(photo["name"])
-        return {"id": photo["id"], "name": name, "status": status, "objects": count}
+        file = self.file(photo["id"])
+        is_lost = not file.path.is_file() or (status != "new" and file.is_changed())
+        tile = {"id": photo["id"], "name": name, "status": status, "objects": count}
+        return tile | {"lost": is_lost}

@@ -1,27 +1,31 @@
 """The HTTP interface that the page uses. Masks travel as COCO RLE strings of the whole photo."""
 
-import json
+from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Body, Path, Query, Response
+from fastapi import APIRouter, Body, Header, Path, Query, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
 
-from owseg.app import classes, history, pictures
+from owseg.app import actions, classes, history, pictures
 from owseg.app.assistant import Assistant
 from owseg.app.editor import Editor
 from owseg.app.edits import AnyEdit, Id
 from owseg.app.exports import Exports
-from owseg.app.project import Conflict, Project
+from owseg.app.project import Conflict, NotFound, Project
+from owseg.app.questions import Question, ask, counted
+from owseg.app.web import answer
 from owseg.core.masks import Masks
 from owseg.formats.writers import WRITERS
 from owseg.formats.writing import VAL_SHARE
 
 LONGEST_PAGE = 500
-MOST_RENAMED = 10_000
+MOST_CHOSEN = 10_000
 
 PathId = Annotated[int, Path(ge=0, lt=2**53)]
 Limit = Annotated[int, Query(ge=1, le=LONGEST_PAGE)]
+Answers = Annotated[str, Header(alias="X-Owseg-Answers")]
+"""The codes of the user's answers to the questions about a request, with commas between them."""
 
 
 class ClassFields(BaseModel):
@@ -29,13 +33,12 @@ class ClassFields(BaseModel):
     color: str | None = Field(None, pattern=r"^#[0-9a-fA-F]{6}$")
 
 
-class Renaming(BaseModel):
-    id: Id
-    class_id: Id | None = Field(alias="class")
+class ChosenObjects(BaseModel):
+    """For a renaming, with a class or with a typed name, which may be new."""
 
-
-class Renamings(BaseModel):
-    changes: list[Renaming] = Field(max_length=MOST_RENAMED)
+    ids: list[Id] = Field(max_length=MOST_CHOSEN)
+    class_id: Id | None = Field(None, alias="class")
+    name: str | None = None
 
 
 class ExportRequest(BaseModel):
@@ -44,20 +47,34 @@ class ExportRequest(BaseModel):
     key: str | None = Field(None, max_length=100)
 
 
-def answer(content: Any, status: int = 200) -> Response:
-    """Answer in ASCII JSON, which can also carry a file name that is not valid Unicode."""
-    return Response(json.dumps(content), status, media_type="application/json")
-
-
 def _jpeg(content: bytes) -> Response:
     return Response(content, 200, {"Cache-Control": "private, max-age=600"}, "image/jpeg")
+
+
+def _refusal(project: Project, conflict: Conflict, **more: Any) -> Response:
+    if isinstance(conflict, Question):
+        revision = project.value("SELECT revision FROM project")
+        more["question"] = {"answers": conflict.answers, "ids": conflict.ids, "revision": revision}
+    return answer({"error": str(conflict), **more}, 409)
+
+
+def _acted(project: Project, work: Callable[[], dict[str, Any]]) -> Response:
+    """Do what the user asked for, and answer with the `action` that Undo takes back, if any."""
+    try:
+        with project.transaction():
+            # An action's id is the revision that it raises the project to.
+            following = project.value("SELECT revision + 1 FROM project")
+            result = work()
+            return answer(result | {"action": actions.described(actions.find(project, following))})
+    except Conflict as conflict:
+        return _refusal(project, conflict)
 
 
 def project_routes(project: Project) -> APIRouter:
     router = APIRouter(prefix="/api")
 
-    def summary(**more: int) -> Response:
-        return answer(project.summary() | {"formats": list(WRITERS)} | more)
+    def summary() -> dict[str, Any]:
+        return project.summary() | {"formats": list(WRITERS)}
 
     @router.get("/ping")
     def ping() -> Response:
@@ -65,23 +82,48 @@ def project_routes(project: Project) -> APIRouter:
 
     @router.get("/project")
     def show() -> Response:
-        return summary()
+        return answer(summary())
+
+    @router.post("/actions/{action}/{way}")
+    def travel(action: PathId, way: Literal["undo", "redo"]) -> Response:
+        actions.set_undone(project, action, way == "undo")
+        return answer({})
 
     @router.post("/classes")
     def add_class(fields: ClassFields) -> Response:
-        name = classes.checked_name(fields.name or "")
-        return summary(created=classes.add_class(project, name, fields.color))
+        return _acted(
+            project, lambda: {"chosen": classes.typed_class(project, fields.name or "")} | summary()
+        )
 
     @router.patch("/classes/{class_id}")
-    def change_class(class_id: PathId, fields: ClassFields) -> Response:
+    def change_class(class_id: PathId, fields: ClassFields, answers: Answers = "") -> Response:
+        """Giving a class another's name merges the two."""
         name = None if fields.name is None else classes.checked_name(fields.name)
-        classes.change_class(project, class_id, name, fields.color)
-        return summary()
+
+        def change() -> dict[str, Any]:
+            if (other := classes.find_alike(project, name or "")) in (None, class_id):
+                classes.change_class(project, class_id, name, fields.color)
+            else:
+                names = [classes.name_of(project, each) for each in (class_id, other)]
+                text = "There is a class “{1}” already. Merge “{0}” into it?".format(*names)
+                ask(answers.split(","), text, {"merge": "Merge the classes"})
+                classes.remove_class(project, class_id, other)
+            return summary()
+
+        return _acted(project, change)
 
     @router.delete("/classes/{class_id}")
-    def remove_class(class_id: PathId, into: Id | None = None) -> Response:
-        classes.remove_class(project, class_id, into)
-        return summary()
+    def remove_class(class_id: PathId, answers: Answers = "") -> Response:
+        def remove() -> dict[str, Any]:
+            name = classes.name_of(project, class_id)
+            query = "SELECT COUNT(*) FROM objects WHERE class = ? AND is_accepted"
+            if count := project.value(query, class_id):
+                text = f"Delete “{name}”? Its {counted(count, 'object')} will have no name."
+                ask(answers.split(","), text, {"delete": "Delete the class"})
+            classes.remove_class(project, class_id, None)
+            return summary()
+
+        return _acted(project, remove)
 
     return router
 
@@ -139,11 +181,13 @@ def photo_routes(project: Project, assistant: Assistant) -> APIRouter:
         return answer(editor.keep_labels(photo))
 
     @router.post("/{photo}/edits")
-    def change(photo: PathId, edit: Annotated[AnyEdit, Body(discriminator="op")]) -> Response:
+    def change(
+        photo: PathId, edit: Annotated[AnyEdit, Body(discriminator="op")], answers: Answers = ""
+    ) -> Response:
         try:
-            return answer(editor.edit(photo, edit))
+            return answer(editor.edit(photo, edit, answers.split(",")))
         except Conflict as conflict:
-            return answer({"error": str(conflict), "photo": editor.view(photo)}, 409)
+            return _refusal(project, conflict, photo=editor.view(photo))
 
     return router
 
@@ -161,15 +205,39 @@ def object_routes(project: Project) -> APIRouter:
         return answer(project.accepted(wanted, offset, limit))
 
     @router.get("/{object_id}/cutout")
-    def cutout(object_id: PathId) -> Response:
+    def cutout(object_id: PathId, alternative: Id | None = None) -> Response:
+        """Show an object with its mask, or with another that the model offered for it."""
         photo, label = history.find_label(project, object_id)
-        file = project.file(photo)
+        file, counts = project.file(photo), label.counts
+        if alternative is not None:
+            if not label.prompt or alternative >= len(label.prompt.alternatives):
+                raise NotFound("That object has no such alternative.")
+            counts = label.prompt.alternatives[alternative].encode()
         assert file.size is not None
-        return _jpeg(pictures.cutout(file, Masks((label.counts,), file.size)))
+        return _jpeg(pictures.cutout(file, Masks((counts,), file.size)))
 
     @router.post("/rename")
-    def rename(request: Renamings) -> Response:
-        previous = history.rename(project, {each.id: each.class_id for each in request.changes})
-        return answer({"undo": [{"id": each, "class": own} for each, own in previous.items()]})
+    def rename(chosen: ChosenObjects) -> Response:
+        def change() -> dict[str, Any]:
+            objects, class_id = counted(len(chosen.ids), "object"), chosen.class_id
+            with actions.recording(project, f"Rename {objects}"):
+                if chosen.name is not None:
+                    class_id = classes.typed_class(project, chosen.name)
+                history.rename(project, chosen.ids, class_id)
+            return {
+                "note": f"{objects} moved to {classes.name_of(project, class_id) or 'No name'}."
+            }
+
+        return _acted(project, change)
+
+    @router.post("/delete")
+    def delete(chosen: ChosenObjects) -> Response:
+        def change() -> dict[str, Any]:
+            objects = counted(len(chosen.ids), "object")
+            with actions.recording(project, f"Delete {objects}"):
+                history.delete(project, chosen.ids)
+            return {"note": f"{objects} deleted."}
+
+        return _acted(project, change)
 
     return router

@@ -1,6 +1,7 @@
 // Building pages. Users' text only ever goes into text nodes and attribute values, never into HTML.
 
 const SVG_TAGS = ["svg", "g", "image", "path", "circle", "use"];
+const SIGNS = { Comma: ",", Period: ".", BracketLeft: "[", BracketRight: "]" };
 
 // The type checker cannot know which kind of element a lookup finds.
 /** @returns {any} */
@@ -44,12 +45,15 @@ export function keyName(event) {
   if (event.altKey && /^(Arrow|Home)/.test(event.key)) return null;
   if (event.target.matches("input:not([type=range]), select")) return null;
   if (event.target.matches("input") && /^(Arrow|Page|Home|End)/.test(event.key)) return null;
+  // In a layout such as Russian, a letter counts as the key at its place on a US keyboard.
+  const isForeign = /^\p{L}$/u.test(event.key) && !/^[a-z]$/i.test(event.key);
+  const key = isForeign ? (SIGNS[event.code] ?? event.code.replace(/^(Key|Digit)/, "")) : event.key;
   // Keyboards differ in which signs need Shift or AltGr, so those count only for other keys.
-  const isSign = /^[^a-z ]$/i.test(event.key);
+  const isSign = /^[^a-z ]$/i.test(key);
   const ctrl = (event.ctrlKey && !event.altKey) || event.metaKey ? "Ctrl+" : "";
   const alt = event.altKey && !isSign ? "Alt+" : "";
   const shift = event.shiftKey && !isSign ? "Shift+" : "";
-  return ctrl + alt + shift + (event.key.length === 1 ? event.key.toLowerCase() : event.key);
+  return ctrl + alt + shift + (key.length === 1 ? key.toLowerCase() : key);
 }
 
 export const ARROWS = {

@@ -4,7 +4,9 @@ import { clamp, element } from "./dom.js";
 
 const LARGEST_SCALE = 32;
 /** A press that moves fewer screen pixels than this is a click. */
-export const CLICK_SLACK = 5;
+export const clickSlack = (event) => (event.pointerType === "touch" ? 10 : 5);
+/** Turns of the wheel that follow each other within this time are one gesture. */
+const WHEEL_PAUSE_MS = 200;
 /** A mask that is smaller on the screen shows its name only while it is picked. */
 const SMALLEST_TAGGED = 48;
 
@@ -22,6 +24,8 @@ function peakOf(path) {
 export class Stage {
   /** Screen pixels for each pixel of the photo. */
   scale = 1;
+  /** While this is set, every drag pans. */
+  isPanning = false;
   /** @type {(point: number[], event: PointerEvent) => void} */
   onclick = () => {};
   /** @type {(shape?: any) => void} */
@@ -42,6 +46,7 @@ export class Stage {
   #hovered;
   #pointers = new Map();
   #press = null;
+  #wheel = { time: -Infinity, pans: false };
   #photos = element("g");
   #masks = element("g", { class: "masks" });
   #tags = element("div", { class: "tags", "aria-hidden": true });
@@ -235,20 +240,28 @@ export class Stage {
     node.addEventListener("pointermove", (event) => this.#moved(event));
     node.addEventListener("pointerup", (event) => this.#released(event));
     node.addEventListener("pointercancel", (event) => this.#released(event));
-    const zoom = (event) => {
-      event.preventDefault();
-      // A pinch on a touchpad arrives as small turns of the wheel with Ctrl held.
-      const turn = event.deltaY * (event.deltaMode ? 30 : 1) * (event.ctrlKey ? 5 : 1);
-      this.zoomBy(Math.exp(-clamp(turn, -200, 200) / 400), this.pointOf(event));
-    };
-    node.addEventListener("wheel", zoom, { passive: false });
+    node.addEventListener("wheel", (event) => this.#wheeled(event), { passive: false });
+  }
+
+  /** A mouse's wheel and a pinch zoom, and two fingers on a touchpad pan. */
+  #wheeled(event) {
+    event.preventDefault();
+    const { deltaX, deltaY, deltaMode, ctrlKey, timeStamp } = event;
+    // Browsers do not say which device it is, but only a touchpad starts gently or sideways.
+    if (timeStamp - this.#wheel.time > WHEEL_PAUSE_MS)
+      this.#wheel.pans = !deltaMode && (deltaX !== 0 || Math.abs(deltaY) < 4);
+    this.#wheel.time = timeStamp;
+    // A pinch on a touchpad arrives as small turns of the wheel with Ctrl held.
+    const turn = deltaY * (deltaMode ? 30 : 1) * (ctrlKey ? 5 : 1);
+    if (this.#wheel.pans && !ctrlKey) this.panBy(-deltaX, -deltaY);
+    else this.zoomBy(Math.exp(-clamp(turn, -200, 200) / 400), this.pointOf(event));
   }
 
   #pressed(event) {
     this.node.setPointerCapture(event.pointerId);
     this.#pointers.set(event.pointerId, event);
     this.#press?.drag?.cancel();
-    const isPanning = this.#pointers.size > 1 || event.button === 1;
+    const isPanning = this.isPanning || this.#pointers.size > 1 || event.button === 1;
     this.#press = {
       start: event,
       hasMoved: isPanning,
@@ -261,7 +274,7 @@ export class Stage {
       press = this.#press;
     if (!last) return;
     const distance = (a, b) => Math.hypot(a.clientX - b.clientX, a.clientY - b.clientY);
-    press.hasMoved ||= distance(event, press.start) >= CLICK_SLACK;
+    press.hasMoved ||= distance(event, press.start) >= clickSlack(event);
     this.#pointers.set(event.pointerId, event);
     const other = [...this.#pointers.values()].find((each) => each !== event);
     if (press.drag) press.drag.move(this.pointOf(event));

@@ -1,5 +1,6 @@
 """The labelling page in Chromium, with the fake model. The server's state is the oracle."""
 
+import shutil
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -13,11 +14,10 @@ from playwright.sync_api import expect
 import fake_model
 from browsers import on_screen, window
 from fake_model import centres, draw_photos
-from labeller import Labeller
+from labeller import NAMELESS, Fingers, Labeller, assert_is_labelled, label_first_photo
 from owseg.core.masks import Masks
 
 RED, BLUE, GREEN = centres(0).values()
-NAMELESS = "No name"
 HOSTILE = '<img src=x onerror="window.ran=1"></option>'
 
 
@@ -64,17 +64,20 @@ def test_from_an_empty_project_to_yolo_with_a_killed_server(context, tmp_path):
         user.expect("#connection").to_be_hidden()
         user.page.get_by_label("Class name").fill("dot")
         user.press("Enter")
+        user.expect("#waiting").to_be_hidden()
         user.page.reload()
         user.sees(["disc", "square", "dot"])
         user.push("Finish this photo")
         for name in ["001.png", "002.png"]:
-            user.expect("#photo-name").to_have_text(name)
+            user.is_on(name)
             user.push("Accept 3 and finish")
         user.expect("#finished").to_have_text("3 of 3 finished")
         user.push("Export")
         user.page.get_by_label("Format").select_option("yolo")
         user.push("Write the files")
-        folder = Path(user.page.locator("#exported code").text_content())
+        with user.page.expect_download() as download:
+            user.push("Download yolo-1", "link")
+        shutil.unpack_archive(download.value.path(), folder := tmp_path / "downloaded", "zip")
 
     (description,) = folder.rglob("data.yaml")
     names = yaml.safe_load(description.read_text())["names"]
@@ -90,7 +93,7 @@ def test_from_an_empty_project_to_yolo_with_a_killed_server(context, tmp_path):
 def test_reviewing_with_the_mouse(user, api):
     user.click(RED, button="right")
     user.sees([], [NAMELESS])
-    user.click(BLUE, click_count=2)
+    user.double_click(BLUE)
     assert [(each["state"], each["area"]) for each in stored(api)] == [("accepted", 3600)]
     user.push("Undo")
     user.push("Undo")
@@ -116,14 +119,13 @@ def test_drawing_with_the_mouse(user, api):
     user.drag((185, 35), (260, 110))
     user.sees(["square"])
     assert stored(api)[0]["box"] == [194, 42, 254, 102]
-    user.push("Mask 1 of 3")
+    user.push("Mask 2 of 3")
     assert stored(api)[0]["box"] == [194, 42, 254, 72]
+    user.push("Grow")
+    user.click((220, 90))
     user.push("Trim")
     user.click((234.5, 60))
     assert stored(api)[0]["box"] == [194, 42, 234, 102]
-    user.push("Grow")
-    user.click(GREEN)
-    assert stored(api)[0]["box"][3] == GREEN[1] + 10
     user.push("Brush")
     user.drag((280, 20), (300, 20))
     assert 300 < stored(api)[0]["box"][2] < 310
@@ -131,11 +133,26 @@ def test_drawing_with_the_mouse(user, api):
     user.press("]")
     user.drag((280, 20), (300, 20))
     assert stored(api)[0]["box"][2] == 234
-    user.push("Finish this photo")
+    user.push("Suggest again")
+    user.sees(["square"], [NAMELESS])
+    user.push("Finish without the suggestions")
     user.expect("#stage").to_have_attribute("data-tool", "select")
 
 
-def test_the_keyboard_alone(user, api):
+@pytest.mark.parametrize("width", [None, 390, 768], ids=["mouse", "phone", "tablet"])
+def test_a_whole_photo_by_mouse_or_touch(browser, api, width):
+    screen = {"viewport": {"width": width, "height": 800}, "has_touch": True} if width else {}
+    with window(browser, **screen) as context:
+        user = (Fingers if width else Labeller)(context, api.link)
+        label_first_photo(user)
+        assert_is_labelled(api)
+        for screen in ["Label", "Photos", "Objects"]:
+            user.push(screen, "link")
+            expect(user.page.locator("main:visible")).to_have_id(screen.lower())
+            assert user.page.evaluate("document.documentElement.scrollWidth - innerWidth") == 0
+
+
+def test_a_whole_photo_by_keys_alone(user, api):
     def steer(point):
         """Press arrows until the pointer's ring is on a point."""
         user.press("Shift+ArrowUp")
@@ -144,28 +161,53 @@ def test_the_keyboard_alone(user, api):
         user.press(*["ArrowRight" if across > 0 else "ArrowLeft"] * abs(across))
         user.press(*["ArrowDown" if down > 0 else "ArrowUp"] * abs(down))
 
-    user.page.set_viewport_size({"width": 800, "height": 480})
+    user.page.set_viewport_size({"width": 800, "height": 540})
     user.press("j", "x", "y")
     user.sees([NAMELESS])
-    user.press("j", "2", "a")
-    steer(GREEN)
-    user.press("Space", "n", *"pea", "Enter")
-    user.sees(["square", "pea"])
-    assert stored(api)[1]["box"] == [118, 182, 138, 202]
-    user.press("x")
-    steer((110, 175))
+    user.press("Control+z", "Control+z", "Escape", "2")
+    steer(BLUE)
+    user.press("Space", "d")
+    steer((224, 30))
     user.page.keyboard.down("Space")
-    steer((145, 210))
+    steer((224, 115))
     user.page.keyboard.up("Space")
-    user.press("3")
-    assert (stored(api)[1]["box"], stored(api)[1]["points"]) == ([118, 182, 138, 202], [])
-    user.press("?")
+    user.sees(["square", "square"], [NAMELESS])
+    user.press("Shift+K", "m", "Escape", "a")
+    steer(GREEN)
+    user.press("Space", "3", "j", "n", *"disc", "Enter", "?")
     user.expect("#keys-dialog").to_contain_text("Move the pointer")
     user.press("x", "Escape", "f")
-    user.expect("#photo-name").to_have_text("001.png")
+    user.is_on("001.png")
+    assert_is_labelled(api)
     user.press(",")
-    user.sees(["square", "dot"])
-    user.expect("#photo-place").to_have_text("1 of 4 · Finished")
+    user.expect("#photo-place").to_have_text("1 of 4 · ✓ Finished")
+
+
+def test_undo_repeats_while_held_and_in_a_russian_layout(user, api):
+    before = stored(api)
+    user.press("j", "1", "2", "3")
+    keyboard = user.page.context.new_cdp_session(user.page)
+    for is_held in (False, True, True):
+        key = {"key": "я", "code": "KeyZ", "modifiers": 2, "autoRepeat": is_held}
+        keyboard.send("Input.dispatchKeyEvent", {"type": "keyDown", **key})
+        user.settle()
+    assert stored(api) == before
+
+
+def test_a_failed_write_and_a_changed_photo_are_shown(user, api, shapes):
+    failure = {"status": 422, "json": {"error": "The disk is full."}}
+    user.page.route("**/edits", lambda route: route.fulfill(**failure), times=1)
+    user.press("j", "1")
+    user.expect("#saved").to_have_text("Not saved")
+    user.press("1")
+    user.expect("#saved").to_have_text("Saved")
+    (shapes / "000.png").write_bytes((shapes / "003.png").read_bytes())
+    user.push("Photos", "link")
+    user.push("Missing or changed", "link")
+    user.expect("#waiting").to_contain_text("has changed")
+    user.push("keep its labels")
+    user.is_on("000.png")
+    user.sees(["disc"], [NAMELESS])
 
 
 def test_two_tabs(user, api, context):
@@ -186,17 +228,24 @@ def test_two_tabs(user, api, context):
 def test_classes_gallery_and_cutouts(user, api):
     for name in ["001.png", "002.png"]:
         user.press("Control+a", "1", "f")
-        user.expect("#photo-name").to_have_text(name)
-        user.expect("#waiting").to_be_hidden()
+        user.is_on(name)
     user.push("Edit classes")
     user.page.get_by_label("Colour of disc").fill("#112233")
-    user.page.get_by_label("Name of disc").fill("square")
+    user.page.get_by_label("Name of disc").fill(" ")
     user.press("Tab")
-    user.expect("#classes-dialog .problem").to_contain_text("square")
-    user.page.get_by_label("Name of disc").fill("round")
-    user.press("Tab")
+    user.expect("#classes-dialog .problem").to_contain_text("needs a name")
+    user.page.get_by_label("Name of disc").fill("Dot")
+    user.press("Enter")
+    user.answer("Merge the classes")
+    user.sees([], ["dot", "dot"])
     user.push("Delete dot")
-    user.push("Delete the class")
+    user.is_asked("4 objects will have no name")
+    user.answer("Go back")
+    user.press("Escape", "Control+z")
+    user.push("Edit classes")
+    api.call("PATCH", "/classes/1", {"name": "round"})
+    expect(user.page.get_by_label("Name of round")).to_have_value("round")
+    user.push("Delete dot")
     user.press("Escape")
     classes = api.get("/project")["classes"]
     assert [each["name"] for each in classes] == ["round", "square"]
@@ -206,6 +255,10 @@ def test_classes_gallery_and_cutouts(user, api):
     user.expect("#photo-classes li").to_have_text(["round4", "square0"])
     user.push("To do")
     user.expect("#photo-grid .caption > :first-child").to_have_text(["002.png", "003.png"])
+    user.push("003.png", "link")
+    user.is_on("003.png")
+    user.page.go_back()
+    user.expect("#statuses [aria-pressed=true]").to_have_text("To do")
     user.push("Objects", "link")
     user.expect("#cutout-grid .card").to_have_count(4)
     squares = [
@@ -213,12 +266,15 @@ def test_classes_gallery_and_cutouts(user, api):
     ]
     for square in squares:
         user.page.locator(f'#cutout-grid [data-key="{square}"]').click()
-    user.push("Rename")
-    user.expect("#cutout-classes li").to_have_text(["round2", "square2"])
-    assert [
-        each["id"] for each in api.get(f"/objects?class={classes[1]['id']}")["objects"]
-    ] == squares
-    user.press("Control+z")
+    user.type_name("tile")
+    user.expect("#cutout-classes li").to_have_text(["round2", "square0", "tile2"])
+    tiles = api.get(f"/objects?class={api.classes()['tile']}")["objects"]
+    assert [each["id"] for each in tiles] == squares
+    user.push("Select all")
+    user.push("Delete")
+    assert [each["id"] for photo in (1, 2) for each in stored(api, photo)] == squares
+    user.press("Control+z", "Control+z")
+    user.expect("#cutout-classes li").to_have_text(["round4", "square0"])
     user.expect("#cutout-grid .card").to_have_count(4)
     user.page.locator(f'#cutout-grid [data-key="{squares[1]}"]').dblclick()
     user.expect("#photo-name").to_have_text("001.png")
@@ -239,7 +295,8 @@ def test_names_that_hold_html_stay_text(context, serve, tmp_path):
         user.expect(".tags span").to_have_text([HOSTILE, HOSTILE])
         user.push("Edit classes")
         user.page.locator("#class-editor button").click()
-        user.expect("#removal-question").to_contain_text(HOSTILE)
+        user.is_asked(HOSTILE)
+        user.answer("Go back")
         user.press("Escape")
         for screen, grid in [("Photos", "photo"), ("Objects", "cutout")]:
             user.push(screen, "link")
@@ -259,27 +316,23 @@ def test_zoom_and_pan_on_a_large_photo(context, serve, tmp_path):
         user.page.mouse.move(*before)
         for _ in range(3):
             user.page.mouse.wheel(0, -200)
-        user.expect("#zoom").to_have_text("162%")
+        user.expect("#zoom").to_have_text("158%")
         user.expect("#stage image[href*='size=full']").to_have_count(1)
         assert on_screen(user.stage, *dot) == pytest.approx(before, abs=4)
         user.drag(dot, (dot[0] + 100, dot[1] - 100))
         moved = np.subtract(on_screen(user.stage, *dot), before)
-        assert moved == pytest.approx([162, -162], abs=5)
+        assert moved == pytest.approx([158, -158], abs=5)
+        user.press("b")
+        user.page.keyboard.down("Space")
+        user.drag(dot, (dot[0] - 50, dot[1]))
+        user.page.keyboard.up("Space")
+        user.page.mouse.wheel(79, -158)  # Two fingers on a touchpad.
+        user.settle()
+        assert on_screen(user.stage, *dot) == pytest.approx(before, abs=6)
+        assert api.get("/photos/1")["undo"] is None
         user.press("a")
         user.click(dot)
         assert stored(api)[-1]["points"][0] == pytest.approx([*dot, 1], abs=1)
-
-
-def test_a_narrow_touch_screen(browser, api):
-    with window(browser, viewport={"width": 360, "height": 700}, has_touch=True) as context:
-        user = Labeller(context, api.link)
-        user.page.touchscreen.tap(*on_screen(user.stage, *BLUE))
-        user.push("Accept")
-        assert [each["area"] for each in stored(api) if each["state"] == "accepted"] == [3600]
-        for screen in ["Label", "Photos", "Objects"]:
-            user.push(screen, "link")
-            expect(user.page.locator("main:visible")).to_have_id(screen.lower())
-            assert user.page.evaluate("document.documentElement.scrollWidth") == 360
 
 
 def test_outlines_enclose_exactly_the_masks_pixels(user):

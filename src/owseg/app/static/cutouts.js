@@ -1,80 +1,56 @@
-// A grid of the cut-outs of one class, in which strays stand out and are renamed together.
+// A grid of the cut-outs of one class, in which strays stand out and are renamed or deleted.
 
-import { arrowKeysIn, byId, counted, element, fill, showPager } from "../viewer/dom.js";
-import {
-  chosenClass,
-  classOf,
-  linkTo,
-  offerClasses,
-  project,
-  refreshProject,
-  say,
-} from "./project.js";
-import { showTallies, tallies, UNNAMED } from "./project.js";
-import { get, pictureUrl, save } from "./server.js";
+import { arrowKeysIn, byId, element, fileName, fill, showPager } from "../viewer/dom.js";
+import { change, nextAction, perform, travel } from "./actions.js";
+import { goTo, linkTo, project, refreshProject, say, showTallies, tallies } from "./project.js";
+import { address, fileUrl, get } from "./server.js";
 
 const PER_PAGE = 120;
 
-let view = { class: undefined, page: 0 };
 let objects = [];
 let selected = new Set();
 /** The object that was clicked last, from which Shift selects a range. */
 let anchor;
-/** For each renaming so far, the changes that undo it. */
-const undoing = [];
 
-export const cutoutsScreen = {
-  open: (fields) => change(fields.get("class") === "none" ? { class: null } : {}),
-  refresh: show,
-};
-
-function change(changes) {
-  view = { ...view, page: 0, ...changes };
-  return show();
-}
+export const cutoutsScreen = { open: show, refresh: show };
 
 async function show() {
-  if (!tallies().some(({ id }) => id === view.class))
-    view.class = (tallies().find(({ count }) => count) ?? UNNAMED).id;
-  const asked = view,
-    { page } = view;
-  const answer = await get("objects", {
-    class: view.class ?? "none",
-    offset: page * PER_PAGE,
-    limit: PER_PAGE,
-  });
-  if (asked !== view) return;
-  if (page && !answer.objects.length) return change({ page: page - 1 });
+  const { hash } = location;
+  const fields = address();
+  const page = Number(fields.get("page"));
+  const keyOf = (id) => String(id ?? "none");
+  await refreshProject();
+  const shown = tallies().find(({ id }) => keyOf(id) === fields.get("class"));
+  const id = (shown ?? tallies().find(({ count }) => count) ?? project.classes[0])?.id;
+  const query = { class: keyOf(id), offset: page * PER_PAGE, limit: PER_PAGE };
+  const answer = await get("objects", query);
+  if (hash !== location.hash) return;
+  if (page && !answer.objects.length) return goTo({ page: page - 1 }, true);
+  // The address names the class, so that the grid stays with it when its last object goes.
+  if (!shown && id) history.replaceState(null, "", linkTo({ screen: "objects", class: id }));
   objects = answer.objects;
-  showTallies(byId("cutout-classes"), view.class, (id) => change({ class: id }));
-  offerClasses(
-    byId("rename-to"),
-    [...project.classes, UNNAMED].filter(({ id }) => id !== view.class),
-  );
+  byId("cutout-undo").disabled = !nextAction("undo", "objects");
+  showTallies(byId("cutout-classes"), id, (id) => goTo({ class: keyOf(id) }));
   fill(byId("cutout-grid"), objects.map(card));
-  showPager(byId("cutout-pager"), page, Math.ceil(answer.total / PER_PAGE), (page) =>
-    change({ page }),
-  );
+  const pages = Math.ceil(answer.total / PER_PAGE);
+  showPager(byId("cutout-pager"), page, pages, (page) => goTo({ page }));
   select(objects.map(({ id }) => id).filter((id) => selected.has(id)));
 }
 
 function card(object) {
-  const src = pictureUrl(`objects/${object.id}/cutout`, { v: object.version });
-  const handlers = {
-    onclick: (event) => toggle(object.id, event.shiftKey),
-    ondblclick: () => openPhotoOf(object),
-  };
+  const src = fileUrl(`objects/${object.id}/cutout`, { v: object.version });
+  const onclick = (event) => toggle(object.id, event.shiftKey);
   return element(
     "button",
-    { class: "card", title: object.photo_name, "data-key": object.id, ...handlers },
+    { class: "card", "data-key": object.id, onclick, ondblclick: () => openPhotoOf(object) },
     element("img", { loading: "lazy", alt: "", src }),
-    element("span", { class: "caption cut faint" }, object.photo_name),
+    element("span", { class: "caption faint" }, fileName(object.photo_name)),
   );
 }
 
 function toggle(id, isRange) {
-  const ids = objects.map((each) => each.id),
-    ends = [ids.indexOf(anchor), ids.indexOf(id)];
+  const ids = objects.map((each) => each.id);
+  const ends = [ids.indexOf(anchor), ids.indexOf(id)];
   if (isRange && ends[0] >= 0)
     select([...selected, ...ids.slice(Math.min(...ends), Math.max(...ends) + 1)]);
   else select(ids.filter((each) => selected.has(each) !== (each === id)));
@@ -84,52 +60,54 @@ function toggle(id, isRange) {
 export function select(ids) {
   selected = new Set(ids);
   for (const node of byId("cutout-grid").children)
-    node.ariaPressed = selected.has(Number(node.dataset.key));
+    node.setAttribute("aria-pressed", selected.has(Number(node.dataset.key)));
   const idle = objects.length
-    ? "Select the ones that do not belong, and rename them."
+    ? "Select the ones that do not belong, and rename or delete them."
     : "The objects that you accept appear here.";
   byId("cutout-hint").textContent = selected.size ? `${selected.size} selected` : idle;
-  byId("cutouts-all").hidden = !objects.length;
-  byId("cutouts-all").textContent = selected.size === objects.length ? "Select none" : "Select all";
-  byId("cutout-photo").hidden = selected.size !== 1;
-  byId("rename").hidden = !byId("rename-to").length || !objects.length;
-  byId("rename").lastChild.disabled = !selected.size;
-  byId("rename-undo").hidden = !undoing.length;
+  byId("cutouts-all").disabled = !objects.length;
+  byId("cutouts-all").textContent =
+    objects.length && selected.size === objects.length ? "Select none" : "Select all";
+  byId("cutout-photo").disabled = selected.size !== 1;
+  for (const node of [byId("cutout-delete"), ...byId("rename").elements])
+    node.disabled = !selected.size;
 }
 
 export const selectAll = () =>
   select(selected.size === objects.length ? [] : objects.map(({ id }) => id));
 
 function openPhotoOf({ photo, id }) {
+  // The first click of a double-click selected it, and it must not be renamed with the next strays.
+  select([...selected].filter((each) => each !== id));
   location.hash = linkTo({ screen: "label", photo, object: id });
 }
 
-async function apply(changes) {
-  const { undo } = await save("POST", "objects/rename", { changes });
-  await refreshProject();
-  return undo;
-}
-
-export async function rename(classId) {
-  if (!selected.size || classId === view.class) return;
-  const changes = [...selected].map((id) => ({ id, class: classId }));
+function changeSelected(op, fields) {
+  const ids = [...selected];
+  if (!ids.length) return undefined;
   select([]);
-  undoing.push(await apply(changes));
-  say(`${counted(changes.length, "object")} moved to ${classOf(classId).name}.`);
-  await show();
+  return perform(async () => {
+    say((await change("POST", `objects/${op}`, { ids, ...fields })).note);
+    await show();
+  });
 }
 
-export async function undoRenaming() {
-  if (!undoing.length) return;
-  await apply(undoing.pop());
-  await show();
-}
+/** `fields` hold a `class` or a `name`, which may be new. */
+export const rename = (fields) => changeSelected("rename", fields);
+export const remove = () => changeSelected("delete");
+
+/** This screen undoes only what was done on it, since it shows nothing else. */
+export const stepHistory = (way) =>
+  perform(async () => {
+    const action = nextAction(way, "objects");
+    if (action) await travel(way, action).finally(show);
+  });
 
 byId("cutouts-all").onclick = selectAll;
 byId("cutout-photo").onclick = () => openPhotoOf(objects.find(({ id }) => selected.has(id)));
-byId("rename-undo").onclick = undoRenaming;
 byId("rename").onsubmit = (event) => {
   event.preventDefault();
-  rename(chosenClass(byId("rename-to")));
+  rename({ name: byId("rename-to").value });
+  event.target.reset();
 };
 arrowKeysIn(byId("cutout-grid"));

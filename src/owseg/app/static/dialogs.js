@@ -1,17 +1,10 @@
-// The dialogs that edit the classes and export the project.
+// The dialogs that edit the classes and export the project. Both follow other tabs' changes.
 
 import { byId, counted, element, fill } from "../viewer/dom.js";
-import {
-  changeClasses,
-  chosenClass,
-  classOf,
-  icon,
-  offerClasses,
-  project,
-  say,
-  UNNAMED,
-} from "./project.js";
-import { request } from "./server.js";
+import { change, perform } from "./actions.js";
+import { refreshPhoto } from "./editor.js";
+import { icon, project, say } from "./project.js";
+import { fileUrl, get, inOrder, post } from "./server.js";
 
 const FORMAT_TITLES = {
   coco: "COCO, with exact masks",
@@ -22,6 +15,8 @@ const FORMAT_TITLES = {
   labelme: "LabelMe",
   yolo: "YOLO segmentation",
   "id-maps": "Id maps (PNG)",
+  csv: "Measurements (CSV)",
+  geojson: "GeoJSON, for QGIS or QuPath",
   cutouts: "Cut-outs (PNG)",
 };
 
@@ -34,114 +29,122 @@ function onSubmit(id, action) {
 }
 
 export function openClasses() {
-  byId("class-removal").hidden = true;
-  showClasses();
+  byId("class-form").reset();
   byId("classes-dialog").showModal();
+  showClasses();
   say("");
 }
 
+const changeClasses = (method, path, body) =>
+  perform(async () => {
+    say("");
+    await change(method, path, body);
+    await refreshPhoto();
+  });
+
+/** The row of each class. Rows are kept, so that a redraw spares what is being typed or picked. */
+const rows = new Map();
+
 function showClasses() {
-  fill(byId("class-editor"), project.classes.map(classRow));
+  const list = byId("class-editor");
+  const wanted = project.classes.map(({ id, name, color, count }) => {
+    if (!rows.has(id)) rows.set(id, classRow(id));
+    const [colour, text, tally, cross] = rows.get(id).children;
+    // A field shows its default value until the user changes it.
+    [colour.defaultValue, text.defaultValue, tally.textContent] = [color, name, count];
+    colour.ariaLabel = `Colour of ${name}`;
+    text.ariaLabel = `Name of ${name}`;
+    cross.ariaLabel = `Delete ${name}`;
+    return rows.get(id);
+  });
+  const isSame = wanted.length === list.children.length;
+  if (!isSame || wanted.some((row, i) => row !== list.children[i])) fill(list, wanted);
 }
 
-function classRow({ id, name, count }) {
+function classRow(id) {
   const field = (key, attributes) => {
-    const input = element("input", {
-      value: classOf(id)[key],
-      "data-key": key + id,
-      ...attributes,
-    });
-    input.onchange = () => {
-      say("");
-      return changeClasses("PATCH", `classes/${id}`, { [key]: input.value }).finally(
-        () => (input.value = classOf(id)[key]),
-      );
+    const input = element("input", attributes);
+    input.onchange = async () => {
+      const { value } = input;
+      await changeClasses("PATCH", `classes/${id}`, { [key]: value });
+      if (input.value === value) row.reset();
     };
     return input;
   };
-  return element(
-    "li",
-    { class: "bar" },
-    field("color", { type: "color", "aria-label": `Colour of ${name}` }),
-    field("name", { class: "grow", maxlength: 100, "aria-label": `Name of ${name}` }),
-    element("span", { class: "faint", title: counted(count, "object") }, count),
-    element(
-      "button",
-      { class: "plain", "aria-label": `Delete ${name}`, onclick: () => askToRemove(id) },
-      icon("no"),
-    ),
+  const onclick = () => changeClasses("DELETE", `classes/${id}`);
+  const row = element(
+    "form",
+    { class: "bar", autocomplete: "off", onsubmit: (event) => event.preventDefault() },
+    field("color", { type: "color" }),
+    field("name", { class: "grow", maxlength: 100 }),
+    element("span", { class: "faint", title: "Objects" }),
+    element("button", { class: "plain", type: "button", onclick }, icon("no")),
   );
+  // Closing the dialog takes the focus from a field, which would save what was typed in it.
+  row.addEventListener("keydown", (event) => event.key === "Escape" && row.reset());
+  return row;
 }
 
-function askToRemove(id) {
-  const { name, count } = classOf(id),
-    form = byId("class-removal");
-  byId("removal-question").textContent =
-    `Delete “${name}”, which has ${counted(count, "object")}? This cannot be undone.`;
-  offerClasses(byId("removal-target"), [
-    UNNAMED,
-    ...project.classes.filter((each) => each.id !== id),
-  ]);
-  form.hidden = false;
-  form.onreset = () => (form.hidden = true);
-  byId("removal-target").focus();
-  onSubmit("class-removal", async () => {
-    const into = chosenClass(byId("removal-target"));
-    form.reset();
-    await changeClasses("DELETE", `classes/${id}${into === null ? "" : `?into=${into}`}`);
-    showClasses();
-  });
-}
-
-onSubmit("class-form", async (form) => {
-  await changeClasses("POST", "classes", { name: form.elements[0].value });
+onSubmit("class-form", (form) => {
+  changeClasses("POST", "classes", { name: form.elements[0].value });
   form.reset();
-  showClasses();
 });
 
 export function openExport() {
-  const { finished, photos, formats } = project;
+  if (!byId("format").length) {
+    const option = (value) => element("option", { value }, FORMAT_TITLES[value] ?? value);
+    byId("format").append(...project.formats.map(option));
+  }
+  showExport();
+  byId("export-dialog").showModal();
+  say("");
+  return listExports();
+}
+
+function showExport() {
+  const { finished, photos } = project;
   const rest = finished < photos ? ` The other ${photos - finished} will be left out.` : "";
   byId("export-scope").textContent = finished
     ? `This writes ${counted(finished, "finished photo")} to a new folder in the project.${rest}`
     : "Only finished photos are exported. Finish one first.";
-  if (!byId("format").length) {
-    byId("format").append(
-      ...formats.map((value) => element("option", { value }, FORMAT_TITLES[value] ?? value)),
-    );
-  }
-  showExportOptions();
   byId("export-form").hidden = !finished;
-  byId("export-dialog").showModal();
-  say("");
-}
-
-function showExportOptions() {
   byId("share-field").hidden = byId("val-share").disabled = byId("format").value !== "yolo";
-  byId("exported").replaceChildren();
 }
 
-byId("format").onchange = showExportOptions;
+async function listExports() {
+  const row = ({ name, path }) => {
+    const link = { href: fileUrl(`exports/${name}.zip`), download: `${project.name}-${name}.zip` };
+    const words = element("a", { ...link, "aria-label": `Download ${name}` }, "Download");
+    return element("li", { class: "bar" }, element("code", { class: "grow" }, path), words);
+  };
+  byId("exports").replaceChildren(...(await get("exports")).exports.map(row));
+}
+
+byId("format").onchange = showExport;
 
 onSubmit("export-form", async (form) => {
   if (form.ariaBusy === "true") return;
   const share = byId("val-share").disabled ? {} : { val_share: byId("val-share").value / 100 };
+  const body = { format: byId("format").value, key: crypto.randomUUID(), ...share };
   form.ariaBusy = true;
   byId("exported").replaceChildren("Writing…");
-  const result = await request("POST", "export", {
-    format: byId("format").value,
-    ...share,
-  }).finally(() => {
+  let result = { writing: true, objects: 0, photos: 0, warnings: [] };
+  try {
+    await inOrder(() => {}); // The edits that are still on their way belong in the export.
+    while (result.writing) result = await post("export", body);
+    await listExports();
+  } finally {
     form.ariaBusy = false;
     byId("exported").replaceChildren();
-  });
+  }
+  const { objects, photos, warnings } = result;
   byId("exported").replaceChildren(
-    element(
-      "b",
-      {},
-      `Wrote ${counted(result.objects, "object")} in ${counted(result.photos, "photo")} to`,
-    ),
-    element("code", {}, result.path),
-    ...result.warnings.map((warning) => element("p", { class: "faint" }, warning)),
+    element("b", {}, `Wrote ${counted(objects, "object")} in ${counted(photos, "photo")}.`),
+    ...warnings.map((warning) => element("p", { class: "faint" }, warning)),
   );
+});
+
+addEventListener("projectchange", () => {
+  if (byId("classes-dialog").open) showClasses();
+  if (byId("export-dialog").open) showExport();
 });

@@ -1,133 +1,157 @@
-// The open photo, the selection, and the edits that change them.
+// The open photo, and the edits that change it.
 
-import { changeClasses, classOf, linkTo, project, refreshProject, say } from "./project.js";
-import { get, isAway, pause, Refusal, request, save, saving } from "./server.js";
+import { change, nextAction, perform, travel } from "./actions.js";
+import { namesSelection, send, state } from "./machine.js";
+import { classOf, linkTo, project, refreshProject, say, takeProject } from "./project.js";
+import { address, get, inOrder, isAway, pause, post, save } from "./server.js";
 
 const POLL_MS = 400;
 
-export const editor = { photo: null, selected: [] };
+export const editor = { photo: null };
 
+export const allIds = () => editor.photo.objects.map(({ id }) => id);
 export const objectOf = (id) => editor.photo.objects.find((each) => each.id === id);
 export const isSuggested = (object) => object.state === "suggested";
 export const suggestedIds = () => editor.photo.objects.filter(isSuggested).map(({ id }) => id);
 export const isPreparing = () => !editor.photo.ready && !editor.photo.problem;
-
-export function select(ids) {
-  editor.selected = ids.filter(objectOf);
-  dispatchEvent(new Event("selectedchange"));
-}
-
-function takePhoto(photo) {
-  if (JSON.stringify(photo) === JSON.stringify(editor.photo)) return;
-  editor.photo = photo;
-  editor.selected = editor.selected.filter(objectOf);
-  dispatchEvent(new Event("photochange"));
-  // A model's suggestions may bring classes of its own.
-  if (photo.objects.some((each) => classOf(each.class).id !== each.class)) refreshProject();
-}
-
-let queue = Promise.resolve();
-let refusals = 0;
-
-/** Run an action after those before it, so that a key pressed right after a click acts on that click's result. */
-function enqueue(action) {
-  queue = queue.then(action).catch((error) => {
-    if (!(error instanceof Refusal)) return reportError(error);
-    refusals += 1;
-    if (error.photo) takePhoto(error.photo);
-    say(error.message);
-  });
-  return queue;
-}
-
-/** Queue what the user asked for. It lapses if the photo or an earlier edit is not what they took it to be. */
-export async function act(action) {
-  if (isAway()) return say("Nothing can be changed until the server is back.");
-  const [photoId, refusalsBefore] = [editor.photo?.id, refusals];
-  const isValid = () =>
-    photoId !== undefined && photoId === editor.photo.id && refusalsBefore === refusals;
-  return saving(() => enqueue(() => isValid() && action()));
-}
-
-async function load(id) {
-  takePhoto(await request("POST", `photos/${id}/open`));
-  if (location.hash.includes("screen=label"))
-    history.replaceState(null, "", linkTo({ screen: "label", photo: id }));
-  if (isPreparing()) pollSoon();
-}
+export const select = (ids) => send("select", ids.filter(objectOf));
 
 let isPollDue = false;
 
-async function pollSoon() {
-  if (isPollDue) return;
+async function takePhoto(photo) {
+  // A model's suggestions, or a typed name, may bring a new class.
+  if (photo.objects.some((each) => classOf(each.class).id !== each.class)) await refreshProject();
+  const before = editor.photo;
+  if (JSON.stringify(photo) !== JSON.stringify(before)) {
+    editor.photo = photo;
+    send(photo.id === before?.id ? "masks" : "openPhoto", allIds());
+    dispatchEvent(new Event("photochange"));
+  }
+  if (!isPreparing() || isPollDue) return;
   isPollDue = true;
-  await pause(POLL_MS);
-  isPollDue = false;
-  enqueue(() => load(editor.photo.id));
+  pause(POLL_MS).then(() => {
+    isPollDue = false;
+    return inOrder(() => load(editor.photo.id));
+  });
+}
+
+async function load(id) {
+  await takePhoto(await post(`photos/${id}/open`));
+  const link = linkTo({ screen: "label", photo: id });
+  if (address().get("screen") === "label") history.replaceState(null, "", link);
 }
 
 /** Open a photo. If it cannot be opened and none is open, the project's current one is. */
 export function openPhoto(id) {
-  enqueue(() => load(id));
-  return enqueue(() => editor.photo ?? load(project.current));
+  inOrder(() => load(id));
+  return inOrder(() => editor.photo ?? load(project.current));
 }
 
-export const turnPhoto = (way) =>
-  enqueue(() => editor.photo[way] !== null && load(editor.photo[way]));
-export const refreshPhoto = () =>
-  enqueue(async () => editor.photo && takePhoto(await get(`photos/${editor.photo.id}`)));
+export const turnPhoto = (way) => inOrder(() => editor.photo[way] && load(editor.photo[way]));
+
+/** Fetch the photo and the classes, and show both at once. */
+export async function refreshPhoto() {
+  if (!editor.photo) return refreshProject();
+  const [photo, summary] = await Promise.all([get(`photos/${editor.photo.id}`), get("project")]);
+  takeProject(summary);
+  return takePhoto(photo);
+}
+
+let refusals = 0;
+
+/** Queue an action on the open photo. It lapses if the photo turns, or an earlier one is refused. */
+export async function act(work) {
+  if (isAway()) return say("Nothing can be changed until the server is back.");
+  const photoId = editor.photo?.id;
+  let refusalsSeen = refusals;
+  return perform(async () => {
+    if (!photoId || photoId !== editor.photo.id || refusalsSeen !== refusals) return;
+    try {
+      await work();
+    } catch (error) {
+      refusalsSeen = ++refusals;
+      if (error.photo) await takePhoto(error.photo);
+      throw error;
+    }
+  });
+}
 
 // The functions below are called within `act`.
 
-/** Save an edit and show its result. The key lets the server recognise an edit that is sent again. */
+/** Save an edit and show its result. The key lets the server recognise one that is sent again. */
 export async function edit(fields) {
   const { id, revision } = editor.photo;
-  const { selected, ...photo } = await save("POST", `photos/${id}/edits`, {
-    revision,
-    key: crypto.randomUUID(),
-    ...fields,
-  });
-  takePhoto(photo);
-  if (selected !== null && ["add", "brush", "refine", "merge"].includes(fields.op))
-    select([selected]);
+  const body = { revision, key: crypto.randomUUID(), ...fields };
+  const { selected, note, ...photo } = await change("POST", `photos/${id}/edits`, body, id);
+  await takePhoto(photo);
+  if (objectOf(selected)) send("edited", [selected]);
+  if (note) say(note);
   refreshProject();
 }
 
 export const editAll = (op, ids, fields) => ids.length && edit({ op, ids, ...fields });
 
-/** Accept or delete the selection. After a single suggestion the next one is selected, to be judged in turn. */
+/** Accept or delete the selection. After a single suggestion, the next one is selected. */
 export async function judge(op) {
-  const waiting = suggestedIds(),
-    place = editor.selected.length === 1 ? waiting.indexOf(editor.selected[0]) : -1;
-  await editAll(op, editor.selected);
-  if (place >= 0)
-    select([waiting[(place + 1) % waiting.length]].filter((id) => id !== waiting[place]));
+  const waiting = suggestedIds();
+  const place = state.selected.length === 1 ? waiting.indexOf(state.selected[0]) : -1;
+  await editAll(op, state.selected);
+  if (place >= 0) select(waiting.length > 1 ? [waiting[(place + 1) % waiting.length]] : []);
 }
 
-export function stepSelection(step) {
-  const ids = editor.photo.objects.map(({ id }) => id),
-    place = ids.indexOf(editor.selected.at(-1));
-  select([ids.at(place < 0 ? Math.min(step, 0) : (place + step) % ids.length)]);
+/** Select the mask after or before the last selected one, alone or with those. */
+export function stepSelection(step, isAdding) {
+  const ids = allIds();
+  const place = ids.indexOf(state.selected.at(-1));
+  const id = ids.at(place < 0 ? Math.min(step, 0) : (place + step) % ids.length);
+  select(isAdding ? [...state.selected.filter((each) => each !== id), id] : [id]);
 }
 
-export function pick(id, isAdding) {
-  if (!isAdding) select([id]);
-  else if (editor.selected.includes(id)) select(editor.selected.filter((each) => each !== id));
-  else select([...editor.selected, id]);
+export function chooseClass(id) {
+  if (namesSelection()) return editAll("name", state.selected, { class: id });
+  return send("startNaming", id);
 }
 
-/** Give the selection a typed name, which becomes a class if it is new. */
-export async function nameByTyping(name) {
-  const known = project.classes.find((each) => each.name === name);
-  const id = known?.id ?? (await changeClasses("POST", "classes", { name })).created;
-  await editAll("name", editor.selected, { class: id });
+/** Choose a class by its name. A new one is made, but starts no naming, since more may follow. */
+export async function chooseByName(name) {
+  if (namesSelection()) return editAll("name", state.selected, { name });
+  const { chosen, ...summary } = await change("POST", "classes", { name });
+  const isKnown = classOf(chosen).id === chosen;
+  takeProject(summary);
+  return (isKnown || state.mode === "naming") && send("startNaming", chosen);
 }
 
-export async function finish(accept) {
-  if (isPreparing() && !editor.photo.finished)
-    return say("Wait for this photo's suggestions, and then finish it.");
-  if (!editor.photo.finished || suggestedIds().length) await edit({ op: "finish", accept });
-  const { id, next_todo: next } = editor.photo;
-  if (next !== null && next !== id) await load(next);
-  else say("Every photo is finished. Check the names under Objects, and then export.");
+/** Finish the photo or set it aside, and open the next one that is to do. */
+export async function leave(fields) {
+  if (fields) await edit(fields);
+  if (editor.photo.next_todo) await load(editor.photo.next_todo);
+  else if (fields?.op !== "set")
+    say("No photo is left. Check the names under Objects, and export.");
 }
+
+export function finish(accept) {
+  const { state } = editor.photo;
+  if (state !== "todo" && !(state === "finished" && suggestedIds().length)) return leave();
+  if (isPreparing()) return say("Wait for this photo's suggestions, and then finish it.");
+  return leave({ op: "finish", accept });
+}
+
+/** What Undo or Redo would take: this tab's last action or, if there is none, the photo's own. */
+export function nextStep(way) {
+  const { id, [way]: own } = editor.photo;
+  return nextAction(way) ?? (own && { ...own, screen: "label", photo: id });
+}
+
+/** Undo or redo, and show the photo in which that happened. A held key stays in the open one. */
+export async function stepHistory(way, isHeld) {
+  const action = nextStep(way);
+  if (!action) return say(`There is nothing to ${way}.`);
+  if (isHeld && action.photo !== editor.photo.id) return undefined;
+  await travel(way, action);
+  if (action.photo && action.photo !== editor.photo.id) await load(action.photo);
+  return refreshPhoto();
+}
+
+/** Take a file that has changed for the photo that was labelled. */
+export const keepLabels = async () =>
+  takePhoto(await save("POST", `photos/${editor.photo.id}/keep-labels`));

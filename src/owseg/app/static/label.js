@@ -1,88 +1,68 @@
-// The labelling screen's panels: the classes, the photo's objects, and the buttons for the selection.
+// The labelling screen's panels: the classes, the photo's objects, and the buttons.
 
-import { byId, counted, element, fill, findAll } from "../viewer/dom.js";
+import { byId, counted, element, fileName, fill, findAll } from "../viewer/dom.js";
+import { showPhoto, stage } from "./canvas.js";
 import {
   act,
+  chooseByName,
+  chooseClass,
+  edit,
   editAll,
   editor,
   isPreparing,
-  isSuggested,
-  nameByTyping,
-  objectOf,
+  nextStep,
 } from "./editor.js";
-import { openPhoto, pick, refreshPhoto, select, suggestedIds } from "./editor.js";
-import { classOf, icon, offerClasses, project, swatch } from "./project.js";
-import { showPhoto, showSelected, stage, TOOLS, useTool } from "./tools.js";
+import { isSuggested, objectOf, openPhoto, refreshPhoto, select, suggestedIds } from "./editor.js";
+import { namesSelection, send, state } from "./machine.js";
+import { classOf, icon, project, STATES, swatch } from "./project.js";
+import { fileUrl } from "./server.js";
+import { TOOLS } from "./tools.js";
 
-const button = (command) => findAll(`[data-command=${command}]`)[0];
+const button = (command) => findAll(`#label [data-command=${command}]`)[0];
+const isAside = (photo) => ["skipped", "removed"].includes(photo.state);
+const focusPhoto = () => stage.node.focus({ preventScroll: true, focusVisible: false });
 
 export const labelScreen = {
   async open(fields) {
     await openPhoto(Number(fields.get("photo")) || editor.photo?.id || project.current);
     if (fields.has("object")) select([Number(fields.get("object"))]);
-    stage.node.focus({ preventScroll: true, focusVisible: false });
+    focusPhoto();
   },
   refresh: refreshPhoto,
 };
 
-/** Name the selection. With nothing selected, get ready to add objects of this class. */
-export function useClass(id) {
-  act(() => {
-    if (editor.selected.length) return editAll("name", editor.selected, { class: id });
-    byId("new-class").value = id ?? "";
-    return useTool("add");
-  });
-}
-
-function showClasses() {
-  const row = (each, i) => {
-    const name = element("span", { class: "cut grow" }, each.name);
-    const key = i < 9 ? [element("kbd", { "aria-hidden": true }, i + 1)] : [];
-    const attributes = {
-      class: "plain row",
-      title: each.name,
-      "data-key": each.id,
-      onclick: () => useClass(each.id),
-    };
-    return element("li", {}, element("button", attributes, swatch(each), name, ...key));
-  };
-  fill(byId("class-list"), project.classes.map(row));
-  byId("names").replaceChildren(
-    ...project.classes.map(({ name }) => element("option", { value: name })),
-  );
-  offerClasses(byId("new-class"), [{ id: null, name: "Automatic" }, ...project.classes]);
+function classRow(each, i) {
+  const name = element("span", { class: "cut grow" }, each.name);
+  const key = i < 9 ? [element("kbd", { "aria-hidden": true }, i + 1)] : [];
+  const onclick = () => act(() => chooseClass(each.id));
+  const attributes = { class: "plain row", title: each.name, "data-key": each.id, onclick };
+  return element("li", {}, element("button", attributes, swatch(each), name, ...key));
 }
 
 function objectRow(object) {
-  const { id } = object,
-    kind = classOf(object.class);
+  const { id } = object;
+  const kind = classOf(object.class);
   const onclick = (event) =>
     act(() => {
-      pick(id, event.shiftKey || event.ctrlKey || event.metaKey);
-      if (objectOf(id)) stage.revealShape(id);
+      if (!objectOf(id)) return;
+      send("pick", id, event.shiftKey || event.ctrlKey || event.metaKey);
+      stage.revealShape(id);
     });
   const action = (op, picture, title) => {
     const attributes = { class: "plain", title, "aria-label": title, tabindex: -1 };
-    return element(
-      "button",
-      { ...attributes, onclick: () => act(() => editAll(op, [id])) },
-      icon(picture),
-    );
+    const onclick = () => act(() => objectOf(id) && editAll(op, [id]));
+    return element("button", { ...attributes, onclick }, icon(picture));
   };
   const name = element("span", { class: "cut grow" }, kind.name);
-  const note = element(
-    "span",
-    { class: "faint" },
-    object.crowd ? "crowd" : (object.score?.toFixed(2) ?? ""),
-  );
+  const note = object.crowd ? "crowd" : (object.score?.toFixed(2) ?? "");
+  const parts = [swatch(kind), name, element("span", { class: "faint" }, note)];
   const hovering = { onpointerenter: () => stage.hover(id), onpointerleave: () => stage.hover() };
   return element(
     "li",
     { class: isSuggested(object) ? "tentative" : "accepted", ...hovering },
-    element("button", { class: "plain row", "data-key": id, onclick }, swatch(kind), name, note),
-    ...(isSuggested(object)
-      ? [action("accept", "yes", "Accept"), action("delete", "no", "Reject")]
-      : [action("delete", "no", "Delete")]),
+    element("button", { class: "plain row", "data-key": id, onclick }, ...parts),
+    ...(isSuggested(object) ? [action("accept", "yes", "Accept")] : []),
+    action("delete", "no", isSuggested(object) ? "Reject" : "Delete"),
   );
 }
 
@@ -91,98 +71,154 @@ function showAll() {
   if (!photo) return;
   const suggested = suggestedIds().length;
   showPhoto();
-  byId("photo-name").textContent = byId("photo-name").title = photo.name;
-  byId("photo-place").textContent =
-    `${photo.index + 1} of ${project.photos}${photo.finished ? " · Finished" : ""}`;
-  byId("photo-place").classList.toggle("finished", photo.finished);
-  byId("waiting").textContent =
+  byId("photo-name").replaceChildren(fileName(photo.name));
+  const place = isAside(photo) ? "" : `${photo.index + 1} of ${project.photos}`;
+  const status = photo.state === "todo" ? "" : STATES[photo.state];
+  byId("photo-place").textContent = [place, status].filter(Boolean).join(" · ");
+  byId("photo-place").className = `faint ${photo.state}`;
+  byId("waiting").firstChild.textContent =
     photo.problem ?? (photo.objects.length ? "Preparing the photo…" : "Finding objects…");
   byId("waiting").hidden = photo.ready && !photo.problem;
   fill(byId("object-list"), photo.objects.map(objectRow));
   byId("no-objects").hidden = photo.objects.length > 0 || !photo.ready;
-  byId("suggestions").hidden = button("finishWithout").hidden = !suggested;
   byId("suggested").textContent = `${suggested} suggested`;
-  const plainWords = photo.finished ? "Next unfinished photo" : "Finish this photo";
-  byId("finish-words").textContent = suggested ? `Accept ${suggested} and finish` : plainWords;
-  button("finish").disabled = !photo.width || (isPreparing() && !photo.finished);
-  button("reopen").hidden = !photo.finished;
+  button("acceptAll").hidden = button("rejectAll").hidden = !suggested;
+  button("suggest").disabled = !photo.ready;
+  button("keepLabels").hidden = !photo.changed;
   button("selectAll").hidden = !photo.objects.length;
-  button("undo").disabled = !photo.can_undo;
-  button("redo").disabled = !photo.can_redo;
-  button("previous").disabled = photo.previous === null;
-  button("next").disabled = photo.next === null;
-  showSelection();
+  button("previous").disabled = !photo.previous;
+  button("next").disabled = !photo.next;
+  showFooter(photo, suggested);
+  showSteps();
+  showState();
 }
 
-function showSelection() {
-  const objects = editor.selected.map(objectOf),
-    [first] = objects;
-  for (const row of byId("object-list").querySelectorAll(".row")) {
-    row.ariaPressed = editor.selected.includes(Number(row.dataset.key));
-  }
+const LESSONS = {
+  finished: "This photo teaches the suggestions, and is exported.",
+  skipped: "A skipped photo is not offered, taught or exported.",
+  removed: "This photo is out of the project. Its file is untouched.",
+};
+
+function showFooter(photo, suggested) {
+  const isToDo = photo.state === "todo";
+  const count = photo.objects.length;
+  const lesson = count
+    ? `to find objects like ${count === 1 ? "this one" : `these ${count}`}, and nothing else in it`
+    : "that it holds nothing to find";
+  const teaches =
+    isToDo && photo.readable ? `Finishing this photo teaches the model ${lesson}.` : "";
+  byId("lesson").textContent = LESSONS[photo.state] ?? teaches;
+  const canAccept = suggested && !isAside(photo);
+  const plainWords = isToDo ? "Finish this photo" : "Next unfinished photo";
+  byId("finish-words").textContent = canAccept ? `Accept ${suggested} and finish` : plainWords;
+  button("finish").disabled = isToDo && (!photo.readable || isPreparing());
+  button("finishWithout").hidden = !canAccept;
+  button("reopen").hidden = isToDo;
+  button("reopen").textContent = photo.state === "finished" ? "Mark as unfinished" : "Bring back";
+  button("skip").hidden = isAside(photo);
+  button("remove").hidden = photo.state === "removed";
+}
+
+function showState() {
+  const objects = state.selected.map(objectOf);
+  const [first] = objects;
+  const press = (node, isPressed) => node.setAttribute("aria-pressed", isPressed);
+  for (const row of findAll("#object-list .row"))
+    press(row, state.selected.includes(Number(row.dataset.key)));
+  for (const row of findAll("#class-list .row"))
+    press(row, Number(row.dataset.key) === state.classId);
+  for (const name of Object.keys(TOOLS)) press(button(name), name === state.tool);
+  press(button("hide"), state.isHidden);
+  press(button("several"), state.mode === "several");
+  byId("size-field").hidden = TOOLS[state.tool].draws !== "stroke";
   byId("selection").hidden = !first;
-  byId("name").placeholder = first ? "Type a name for the selection" : "New class";
+  byId("name").placeholder = namesSelection() ? "Type a name for the selection" : "New class";
   byId("reject-word").textContent = objects.every(isSuggested) ? "Reject" : "Delete";
   button("accept").hidden = !objects.some(isSuggested);
   button("merge").hidden = objects.length < 2;
-  button("alternative").hidden = objects.length !== 1 || first.alternatives < 2;
-  if (first)
-    button("alternative").replaceChildren(
-      `Mask ${first.alternative + 1} of ${first.alternatives} `,
-      element("kbd", {}, "C"),
-    );
+  button("subtract").hidden = objects.length < 2;
+  showAlternatives(objects.length === 1 && first.alternatives.length > 1 ? first : null);
   byId("spoken").textContent =
     objects.length === 1
       ? `${classOf(first.class).name}, ${first.state}`
       : `${objects.length} selected`;
-  showHint();
+  byId("hint").textContent = hint();
 }
 
-function showHint() {
-  const tool = TOOLS[stage.node.dataset.tool],
-    count = editor.selected.length;
-  const naming = project.classes.length
-    ? "Click a class, or press N to type a name."
-    : "Press N and type a name.";
-  const selecting = `${counted(count, "mask")} selected. ${naming} Shift-click selects more.`;
-  byId("hint").textContent = tool === TOOLS.select && count ? selecting : tool.hint;
+/** Show the masks that the model offered for an object side by side, to be chosen by a click. */
+function showAlternatives(object) {
+  const choice = (v, i) => {
+    const { id } = object;
+    const src = fileUrl(`objects/${id}/cutout`, { alternative: i, v });
+    const onclick = () =>
+      act(() => objectOf(id) && edit({ op: "cycle", id, step: i - objectOf(id).alternative }));
+    const state = { "aria-pressed": i === object.alternative, "data-key": i, onclick };
+    const title = `Mask ${i + 1} of ${object.alternatives.length} (C)`;
+    return element("button", { title, ...state }, element("img", { src, alt: "" }));
+  };
+  fill(byId("alternatives"), object?.alternatives.map(choice) ?? []);
+}
+
+function hint() {
+  const { mode, tool, selected, classId } = state;
+  const count = `${counted(selected.length, "mask")} selected.`;
+  if (mode === "naming" && tool === "add")
+    return `Each object that you click becomes “${classOf(classId).name}”. Select or Esc ends this.`;
+  if (mode === "several") return `${count} Click more masks to add them.`;
+  if (mode === "selected" && tool === "select") return `${count} Choose a class, or type a name.`;
+  return TOOLS[tool].hint;
 }
 
 /** Scroll the list alone. In a narrow window, scrollIntoView would also move the photo away. */
 function scrollToSelected() {
-  const list = byId("object-list"),
-    row = list.querySelector(`[data-key="${editor.selected.at(-1)}"]`);
+  const list = byId("object-list");
+  const row = list.querySelector(`[data-key="${state.selected.at(-1)}"]`);
   if (!row) return;
   const [inner, outer] = [row, list].map((node) => node.getBoundingClientRect());
   list.scrollTop += Math.min(inner.top - outer.top, 0) + Math.max(inner.bottom - outer.bottom, 0);
 }
 
+function showSteps() {
+  for (const [way, word] of Object.entries({ undo: "Undo", redo: "Redo" })) {
+    const action = editor.photo && nextStep(way);
+    button(way).disabled = !action;
+    button(way).title = action ? `${word}: ${action.title}` : "";
+  }
+}
+
 addEventListener("photochange", showAll);
-addEventListener("toolchange", showHint);
-addEventListener("selectedchange", () => {
-  showSelected();
-  showSelection();
+addEventListener("historychange", showSteps);
+addEventListener("statechange", () => {
+  showState();
   scrollToSelected();
 });
 
 // Counts change with every edit. Only a change to the classes themselves needs a redraw.
 let shownClasses = "";
 addEventListener("projectchange", () => {
-  const classes = JSON.stringify([
-    project.photos,
-    project.classes.map(({ id, name, color }) => [id, name, color]),
-  ]);
-  if (classes === shownClasses) return;
-  shownClasses = classes;
-  showClasses();
+  const classes = project.classes.map(({ id, name, color }) => [id, name, color]);
+  if (shownClasses === (shownClasses = JSON.stringify([project.photos, classes]))) return;
+  fill(byId("class-list"), project.classes.map(classRow));
+  byId("names").replaceChildren(...classes.map(([, value]) => element("option", { value })));
+  if (state.mode === "naming" && !classOf(state.classId).id) send("escape");
   showAll();
 });
 
-byId("name-form").onsubmit = (event) => {
+byId("name-form").onsubmit = async (event) => {
   event.preventDefault();
-  const name = byId("name").value.trim().replace(/\s+/g, " ");
+  const name = byId("name").value.trim();
   event.target.reset();
-  if (editor.selected.length) stage.node.focus({ preventScroll: true });
-  if (name) act(() => nameByTyping(name));
+  // With nothing selected the field keeps the focus, for the next new class.
+  if (state.mode !== "idle") focusPhoto();
+  if (name) await act(() => chooseByName(name));
+  if (state.mode === "naming" && !byId("name").value) focusPhoto();
 };
-byId("name").addEventListener("keydown", (event) => event.key === "Escape" && stage.node.focus());
+byId("name").addEventListener("keydown", (event) => {
+  if (event.key !== "Escape") return;
+  byId("name-form").reset();
+  focusPhoto();
+});
+for (const [name, { title }] of Object.entries(TOOLS)) {
+  const parts = [icon(name), element("span", {}, title)];
+  byId("tools").append(element("button", { class: "plain", "data-command": name }, ...parts));
+}

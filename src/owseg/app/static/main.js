@@ -6,31 +6,42 @@ import { cutoutsScreen } from "./cutouts.js";
 import { galleryScreen } from "./gallery.js";
 import { labelScreen } from "./label.js";
 import { linkTo, project, refreshProject, say } from "./project.js";
-import { address, get, pause, Refusal, takeToken } from "./server.js";
+import { address, get, inOrder, pause, PROJECT, Refusal, takeToken } from "./server.js";
 
 const PING_MS = 2000;
 const SCREENS = { label: labelScreen, photos: galleryScreen, objects: cutoutsScreen };
 
-function route() {
-  const fields = address();
-  if (!Object.hasOwn(SCREENS, fields.get("screen")))
+/** How far down each address was scrolled. The address itself holds the filter and the page. */
+const scrolled = new Map();
+
+async function route(event) {
+  takeToken();
+  // All that the page holds is one project's, so another project's link starts it afresh.
+  if (address().get("project") !== PROJECT) return location.reload();
+  if (event) scrolled.set(new URL(event.oldURL).hash, scrollY);
+  if (!Object.hasOwn(SCREENS, address().get("screen")))
     history.replaceState(null, "", linkTo({ screen: "label" }));
+  const { hash } = location;
   const name = address().get("screen");
   for (const link of findAll("[data-screen]")) {
     const { screen } = link.dataset;
-    link.href = linkTo({ screen });
-    link.ariaCurrent = screen === name ? "page" : null;
+    if (screen === name && name !== "label") link.href = hash;
+    else link.href ||= linkTo({ screen });
+    link.setAttribute("aria-current", screen === name ? "page" : "false");
     byId(screen).hidden = screen !== name;
   }
-  return SCREENS[name].open(fields);
+  await SCREENS[name].open(address());
+  return scrollTo(0, scrolled.get(hash) ?? 0);
 }
 
 function showProject() {
   document.title = `${project.name} · owseg`;
   byId("project-name").textContent = project.name;
   byId("finished").textContent = `${project.finished} of ${project.photos} finished`;
-  Object.assign(byId("progress"), { max: project.photos, value: project.finished });
+  Object.assign(byId("progress"), { max: project.photos || 1, value: project.finished });
 }
+
+const refresh = () => SCREENS[address().get("screen")]?.refresh();
 
 /** Ask whether anything changed. This is also how an idle page learns that the server is gone. */
 async function follow() {
@@ -39,8 +50,7 @@ async function follow() {
       const { revision } = await get("ping");
       if (revision === seen) continue;
       seen = revision;
-      await refreshProject();
-      await SCREENS[address().get("screen")].refresh();
+      await inOrder(refresh);
     } catch (error) {
       say(error.message);
     }
@@ -53,10 +63,12 @@ addEventListener("unhandledrejection", (event) => {
   say(event.reason.message);
 });
 addEventListener("projectchange", showProject);
-addEventListener("hashchange", takeToken);
+history.scrollRestoration = "manual";
 takeToken();
+// Until the project has loaded, which an old token prevents, a new link starts the page afresh.
+onhashchange = () => location.reload();
 await refreshProject();
 listenForCommands();
-addEventListener("hashchange", route);
+onhashchange = route;
 route();
 follow();

@@ -1,14 +1,22 @@
 // The project's classes and counts, and the pieces of the page that all screens share.
 
 import { byId, element, fill } from "../viewer/dom.js";
-import { address, get, save } from "./server.js";
+import { address, get, PROJECT } from "./server.js";
 
-export const UNNAMED = { id: null, name: "No name", color: "#6fdcf5" };
+const UNNAMED = { id: null, name: "No name", color: "#6fdcf5" };
+
+export const STATES = {
+  new: "To do",
+  started: "Started",
+  finished: "✓ Finished",
+  skipped: "Skipped",
+  removed: "Removed",
+};
 
 export const project = { revision: -1, classes: [] };
 
 /** Take the server's description of the project, unless a later one has overtaken it. */
-function takeProject(answer) {
+export function takeProject(answer) {
   if (answer.revision <= project.revision) return;
   Object.assign(project, answer);
   dispatchEvent(new Event("projectchange"));
@@ -16,31 +24,17 @@ function takeProject(answer) {
 
 export const refreshProject = async () => takeProject(await get("project"));
 
-export async function changeClasses(method, path, body) {
-  const answer = await save(method, path, body);
-  takeProject(answer);
-  return answer;
-}
-
 export const classOf = (id) => project.classes.find((each) => each.id === id) ?? UNNAMED;
 export const swatch = ({ color }) => element("span", { class: "swatch", colour: color });
 export const icon = (name) => element("svg", {}, element("use", { href: `#i-${name}` }));
-export const linkTo = (fields) =>
-  `#${new URLSearchParams({ project: address().get("project"), ...fields })}`;
+export const linkTo = (fields) => `#${new URLSearchParams({ project: PROJECT, ...fields })}`;
 
-/** Offer classes in a <select>, and keep its choice if that is still offered. */
-export function offerClasses(select, classes) {
-  const chosen = select.selectedOptions[0]?.value;
-  select.replaceChildren(
-    ...classes.map(({ id, name }) => element("option", { value: id ?? "" }, name)),
-  );
-  select.selectedIndex = Math.max(
-    0,
-    classes.findIndex(({ id }) => String(id ?? "") === chosen),
-  );
+/** Show this screen with another filter or page. The address holds both, so Back returns to them. */
+export function goTo(changes, replaces = false) {
+  const link = linkTo({ ...Object.fromEntries(address()), page: 0, ...changes });
+  if (replaces) location.replace(link);
+  else location.hash = link;
 }
-
-export const chosenClass = (select) => (select.value ? Number(select.value) : null);
 
 /** The classes with their counts, and the objects without a name if there are any. */
 export const tallies = () => [
