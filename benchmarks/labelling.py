@@ -1,7 +1,7 @@
 """Measure the labelling app through its HTTP interface: its speed, and the work that it saves.
 
 python benchmarks/labelling.py speed DATA [--model M] [--photos 5000] [--megapixels 24]
-python benchmarks/labelling.py actions DATA... [--model M] [--first 12]
+python benchmarks/labelling.py actions DATA... [--model M] [--first 12] [--step-through]
 """
 
 import argparse
@@ -36,7 +36,8 @@ from client import Client
 
 GOOD_IOU = 0.5
 FIRST_COUNTED = 4
-MOST_DABS = 20
+MOST_DABS = 200
+LEAST_FREE_SHARE = 0.3
 TIMED_PHOTOS = 8
 CLICKS_A_PHOTO = 5
 
@@ -52,57 +53,103 @@ def deepest(mask: np.ndarray) -> tuple[list[float], float]:
 class Labeller:
     """Corrects a photo until each annotation has a mask with its name and an IoU of 0.5.
 
-    Every click, drag and key on the page is an action, also a failed attempt and a change of tool.
-    A right-click rejects, a double-click accepts, and one key names all the masks just clicked.
+    Every click, drag and key on the page is an action, also a failed attempt, a change of tool and
+    the answer to a question. A right-click rejects, a double-click accepts, and one key names all
+    the masks just clicked. The labeller knows only what the page shows.
     """
 
-    def __init__(self, api: Client, sample: Sample) -> None:
+    def __init__(self, api: Client, sample: Sample, steps_through: bool) -> None:
         self.actions = Counter[str]()
-        self._api, self._classes = api, api.classes()
+        self._api, self._classes, self._steps_through = api, api.classes(), steps_through
         self._truth = sample.objects[~sample.objects.is_crowd & (sample.objects.masks.areas() > 0)]
         self.objects = len(self._truth)
+        self._found: dict[int, int] = {}
+        self._selected: list[int] = []
 
     def correct(self) -> None:
         suggested = self._api.photo["objects"]
         iou = self._masks(suggested).iou(self._truth.masks)
         pairs = zip(*linear_sum_assignment(iou >= GOOD_IOU, maximize=True), strict=True)
         found = {truth: suggested[i] for i, truth in pairs if iou[i, truth] >= GOOD_IOU}
-        right = [each["id"] for each in found.values()]
-        wrong = [each["id"] for each in suggested if each["id"] not in right]
+        self._found = {truth: each["id"] for truth, each in found.items()}
+        wrong = [each["id"] for each in suggested if each["id"] not in self._found.values()]
         misnamed = [truth for truth, each in found.items() if each["class"] != self._class(truth)]
         for class_id in set(map(self._class, misnamed)):
-            ids = [found[truth]["id"] for truth in misnamed if self._class(truth) == class_id]
-            self._do("rename", len(ids) + 1, "name", ids=ids, class_=class_id)
+            ids = [self._found[truth] for truth in misnamed if self._class(truth) == class_id]
+            if ids := [each for each in ids if each in self._api.ids()]:
+                self._do("rename", len(ids) + 1, "name", ids=ids, class_=class_id)
         # Finishing accepts all that is left or drops it, so the labeller takes the shorter way.
-        unreviewed = [each for each in right if each in self._api.ids("suggested")]
-        if len(wrong) <= 2 * len(unreviewed):
+        wrong = [each for each in wrong if each in self._api.ids()]
+        if len(wrong) <= 2 * len(self._unreviewed()):
             self._do("reject", len(wrong), "delete", ids=wrong)
         else:
-            self._do("accept", 2 * len(unreviewed), "accept", ids=unreviewed)
-        if missed := [truth for truth in range(self.objects) if truth not in found]:
+            self._do("accept", 2 * len(self._unreviewed()), "accept", ids=self._unreviewed())
+        if self._missed():
             self.actions["tool"] += 1  # To Add. The next photo opens with Select again.
-        for truth in missed:
-            self._add(truth)
-        self._do("finish", 1, "finish", accept=unreviewed)
+        # A new mask may displace a right one, which then has to be made again.
+        for _ in range(3):
+            for truth in self._missed():
+                self._add(truth)
+        self._do("finish", 1, "finish", accept=self._unreviewed())
+        if self._missed() or len(self._api.ids("accepted")) != self.objects:
+            raise RuntimeError(f"{self._api.photo['name']} is not labelled as it is annotated.")
+
+    def _unreviewed(self) -> list[int]:
+        return [each for each in self._api.ids("suggested") if each in self._found.values()]
+
+    def _missed(self) -> list[int]:
+        drawn = {each["id"]: each for each in self._api.photo["objects"]}
+        return [
+            truth
+            for truth in range(self.objects)
+            if not self._fits(drawn.get(self._found.get(truth)), self._truth.masks[truth])
+        ]
 
     def _add(self, truth: int) -> None:
         """Try a click and its alternatives, then a box, and then the brush."""
-        target = self._truth.masks[truth]
-        drawn = self._do("click", 1, "add", point=deepest(target.dense()[0])[0])
-        for _ in range(drawn["alternatives"] - 1 if drawn else 0):
-            if not self._fits(drawn, target):
-                drawn = self._do("alternative", 1, "cycle", id=drawn["id"])
+        target, drawn = self._truth.masks[truth], None
+        wanted = target.dense()[0]
+        # A click on a mask takes that mask, so an object that others cover needs a box.
+        free = wanted & ~self._masks(self._api.photo["objects"]).union().dense()[0]
+        if free.sum() > LEAST_FREE_SHARE * wanted.sum():
+            drawn = self._alternative(self._do("click", 1, "add", point=deepest(free)[0]), target)
         if not self._fits(drawn, target):
-            if drawn:
-                self._do("box", 1, "delete", ids=[drawn["id"]])
-            drawn = self._do("box", 1, "add", box=target.boxes()[0].tolist())
+            boxed = self._do("box", 1, "add", box=target.boxes()[0].tolist(), ids=self._selected)
+            is_left = drawn and drawn["id"] in self._api.ids()
+            if is_left and drawn["id"] != (boxed and boxed["id"]):
+                self._do("delete", 1, "delete", ids=[drawn["id"]])
+            if boxed and boxed["id"] in self._found.values():
+                self._forget(boxed)
+            drawn = None if boxed and boxed["id"] in self._found.values() else boxed
         if not self._fits(drawn, target):
-            self.actions["tool"] += 2
+            self.actions["tool"] += 2 if drawn else 3  # With no mask, Esc clears the selection.
             drawn = self._brush(drawn, target)
         if not self._fits(drawn, target):
             raise RuntimeError(f"{MOST_DABS} strokes did not mend an object.")
         if drawn["class"] != self._class(truth):
             self._do("name", 1, "name", ids=[drawn["id"]], class_=self._class(truth))
+        self._found[truth] = drawn["id"]
+
+    def _forget(self, drawn: dict) -> None:
+        """Note it if a box has replaced another object's mask."""
+        (truth,) = [truth for truth, each in self._found.items() if each == drawn["id"]]
+        if not self._fits(drawn, self._truth.masks[truth]):
+            del self._found[truth]
+
+    def _alternative(self, drawn: dict | None, target: Masks) -> dict | None:
+        """Pick the right one of the masks that the page shows side by side, if there is one."""
+        shown = [drawn] if drawn else []
+        while (
+            shown and len(shown) < len(drawn["alternatives"]) and not self._fits(shown[-1], target)
+        ):
+            # Stepping through the masks stands in for looking at their pictures.
+            shown.append(self._do("alternative", self._steps_through, "cycle", id=drawn["id"]))
+        if len(shown) < 2 or self._steps_through:
+            return shown[-1] if shown else None
+        if self._fits(shown[-1], target):
+            self.actions["alternative"] += 1
+            return shown[-1]
+        return self._do("alternative", 0, "cycle", id=drawn["id"])
 
     def _brush(self, drawn: dict | None, target: Masks) -> dict | None:
         wanted = target.dense()[0]
@@ -112,15 +159,39 @@ class Labeller:
             have = self._masks([drawn] if drawn else []).union().dense()[0]
             erase = bool((have & ~wanted).sum() > (wanted & ~have).sum())
             point, radius = deepest(have & ~wanted if erase else wanted & ~have)
+            self._clear(point)
             stroke = {"points": [point], "radius": radius, "erase": erase}
-            drawn = self._do("brush", 1, "brush", id=drawn and drawn["id"], **stroke)
+            drawn = self._do("brush", 1, "brush", ids=[drawn["id"]] if drawn else [], **stroke)
         return drawn
+
+    def _clear(self, point: list[float]) -> None:
+        """Review the suggestions at a point, since a stroke that starts on one would take it."""
+        for each in self._api.photo["objects"]:
+            if (
+                each["state"] == "suggested"
+                and self._masks([each]).dense()[0, int(point[1]), int(point[0])]
+            ):
+                is_right = each["id"] in self._found.values()
+                self.actions["tool"] += 2
+                self._do(
+                    "brush", 1 + is_right, "accept" if is_right else "delete", ids=[each["id"]]
+                )
 
     def _do(self, kind: str, actions: int, op: str, **fields: object) -> dict | None:
         """Count and send an edit, and return the object that it leaves selected."""
         self.actions[kind] += actions
-        selected = self._api.edit(op, (200, 400) if op == "add" else 200, **fields).get("selected")
-        return next((each for each in self._api.photo["objects"] if each["id"] == selected), None)
+        answer = self._api.edit(op, (200, 400, 409) if op == "add" else (200, 409), **fields)
+        if "question" in answer:
+            self.actions["answer"] += 1
+            self._api.http.headers["X-Owseg-Answers"] = "keep-stacked"
+            answer = self._api.edit(op, **fields)
+            self._api.http.headers["X-Owseg-Answers"] = ""
+        drawn = [
+            each for each in self._api.photo["objects"] if each["id"] == answer.get("selected")
+        ]
+        kept = [each for each in self._selected if each in self._api.ids()]
+        self._selected = [each["id"] for each in drawn] or kept
+        return drawn[0] if drawn else None
 
     def _fits(self, drawn: dict | None, target: Masks) -> bool:
         return bool(drawn) and self._masks([drawn]).iou(target)[0, 0] >= GOOD_IOU
@@ -132,17 +203,19 @@ class Labeller:
         return self._classes[self._truth.categories[truth]]
 
 
-def count_actions(data: list[Path], model: owseg.Model, first: int, scratch: Path) -> None:
+def count_actions(
+    data: list[Path], model: owseg.Model, first: int, steps_through: bool, scratch: Path
+) -> None:
     all_actions, all_objects = Counter[str](), 0
     for number, path in enumerate(data):
         samples = read_dataset(path, photos=True).samples[:first]
         classes = sorted({name for each in samples for name in each.objects.categories.tolist()})
         actions, objects, paths = Counter[str](), 0, [sample.path for sample in samples]
         with serving(paths, scratch / str(number), model=model, classes=classes) as links:
-            api = Client(links.page)
+            api = Client(links.page, answers="")
             for position, sample in enumerate(samples, start=1):
                 api.open(position)
-                (labeller := Labeller(api, sample)).correct()
+                (labeller := Labeller(api, sample, steps_through)).correct()
                 if position >= FIRST_COUNTED:
                     actions, objects = actions + labeller.actions, objects + labeller.objects
         report(str(path), actions, objects)
@@ -151,7 +224,7 @@ def count_actions(data: list[Path], model: owseg.Model, first: int, scratch: Pat
 
 
 def report(title: str, actions: Counter[str], objects: int) -> None:
-    kinds = ", ".join(f"{kind} {count}" for kind, count in actions.most_common())
+    kinds = ", ".join(f"{kind} {count}" for kind, count in actions.most_common() if count)
     print(
         f"{title}: {actions.total()} actions for {objects} objects, which is "
         f"{actions.total() / max(1, 2 * objects):.2f} of a click and a name for each ({kinds})",
@@ -244,6 +317,7 @@ def main() -> None:
     parser.add_argument("data", type=Path, nargs="+")
     parser.add_argument("--model")
     parser.add_argument("--first", type=int, default=12)
+    parser.add_argument("--step-through", action="store_true", help="count a key for each mask")
     parser.add_argument("--photos", type=int, default=5000)
     parser.add_argument("--megapixels", type=float)
     options = parser.parse_args()
@@ -252,7 +326,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         if options.measure == "actions":
-            count_actions(options.data, model, options.first, scratch)
+            count_actions(options.data, model, options.first, options.step_through, scratch)
             return
         originals = read_dataset(options.data[0], photos=True).samples[:TIMED_PHOTOS]
         samples = [
