@@ -2,6 +2,7 @@
 
 import gc
 import pickle
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -13,6 +14,7 @@ from torchvision.models import resnet18
 import owseg
 from builders import write_json, write_shapes
 from owseg.methods.registry import METHODS
+from owseg.training.pictures import draw_curves
 
 STATEFUL = {"ema": 0.9, "teacher": True, "teacher_after": 0, "pseudo_score": 0, "flip": True}
 STATEFUL |= {"parts": "grid", "batch_size": 2, "workers": 0}
@@ -28,6 +30,18 @@ def pytest_collection_finish():
     """torch and transformers hold a million objects, which each collection would visit again."""
     gc.freeze()
     gc.set_threshold(50_000)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _without_curves():
+    """Plotting takes a third of a tiny run's time. Runs in other processes still do it."""
+    with patch("owseg.training.trainer.draw_curves", lambda *_: None):
+        yield
+
+
+@pytest.fixture
+def with_curves(monkeypatch):
+    monkeypatch.setattr("owseg.training.trainer.draw_curves", draw_curves)
 
 
 @pytest.fixture(scope="session")

@@ -13,7 +13,10 @@ from owseg.core import distributed
 
 # Importing torch takes seconds, so one server does it for all of them.
 CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(["owseg.api.train", "owseg.api.parts", "torch._dynamo"])
+CONTEXT.set_forkserver_preload(
+    [f"owseg.api.{verb}" for verb in ("train", "parts", "predict", "evaluate")]
+    + ["torch._dynamo", "timm", "matplotlib.backends.backend_agg"]
+)
 
 
 def _call(sender, environment, verb, arguments, options):

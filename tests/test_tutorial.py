@@ -38,6 +38,7 @@ def ctrl_c():
     signal.signal(signal.SIGINT, previous)
 
 
+@pytest.mark.usefixtures("with_curves")
 def test_the_tutorials_commands(shapes, tiny_run, tmp_path, monkeypatch, capsys, ctrl_c):
     """A tiny model stands in for the shipped one, and the steps are few."""
     shutil.copytree(tiny_run.model, tmp_path / "shipped/default")

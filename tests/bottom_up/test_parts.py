@@ -174,6 +174,7 @@ def test_the_stored_format(shapes, tmp_path):
             store.read(dataset.samples[0])
 
 
+@pytest.mark.slow
 @needs_shared
 def test_on_real_photos_mcg_ranks_better_than_selective_search(tmp_path):
     content = json.loads((SHARED / "data/coco/val.json").read_bytes())

@@ -58,10 +58,9 @@ def options(request, tiny_settings, tiny_rcnn_settings, tiny_tois_settings, othe
 
 
 @pytest.fixture(scope="module")
-def whole(shapes, options, tmp_path_factory):
-    return owseg.train(
-        shapes, tmp_path_factory.mktemp("whole"), steps=STEPS, **options
-    ).model.parent
+def whole(shapes, options, once):
+    run = once(options["recipe"], lambda path: owseg.train(shapes, path, steps=STEPS, **options))
+    return run.model.parent
 
 
 def quick_only_for(method):

@@ -96,6 +96,7 @@ def test_a_model_that_got_worse_is_not_kept(tiny_run, shapes, tmp_path):
     assert owseg.train(shapes, tmp_path, resume=True) == run
 
 
+@pytest.mark.usefixtures("with_curves")
 def test_a_run_leaves_curves_and_overlays_and_chooses_by_the_learned_classes(
     tiny_run, shapes, tmp_path
 ):
