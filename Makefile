@@ -46,7 +46,8 @@ demo: $(DEMO)/installed
 test: $(INSTALLED)
 	$(BIN)/python $(PYTEST)
 
-# After a change to a network, to training or to exporting, and before a release.
+# After a change to a network, to training or to exporting, and before a release. One of these
+# tests needs Firefox, and is skipped without it.
 test-slow: $(INSTALLED)
 	$(BIN)/python $(PYTEST) -m slow
 

@@ -21,7 +21,7 @@ def label_every_photo(first_link):
     try:
         redirect = httpx.get(first_link, timeout=120, trust_env=False)
         user = Client(str(redirect.url.join(redirect.headers["location"])))
-        shape = user.call("POST", "/classes", {"name": "shape"})["created"]
+        shape = user.call("POST", "/classes", {"name": "shape"})["chosen"]
         for photo in range(1, 5):
             user.open(photo)
             user.edit("name", ids=user.ids(), class_=shape)
