@@ -12,47 +12,28 @@ from typing import TYPE_CHECKING, Any
 from owseg.core.extras import EXTRAS, is_installed, require
 
 if TYPE_CHECKING:
-    from owseg.api.check import check
-    from owseg.api.convert import convert
-    from owseg.api.evaluate import evaluate
-    from owseg.api.export import export
-    from owseg.api.parts import parts
-    from owseg.api.predict import predict
-    from owseg.api.train import train
-    from owseg.api.view import view
-    from owseg.app.label import label
-    from owseg.app.serving.serve import serve
-    from owseg.core.errors import InputError, OwsegError, UsageError
-    from owseg.core.instances import Instances
-    from owseg.core.masks import Masks
-    from owseg.inference.encoded_image import EncodedImage
-    from owseg.loading import load
-    from owseg.model import Model
+    from owseg.api.check import check as check
+    from owseg.api.convert import convert as convert
+    from owseg.api.evaluate import evaluate as evaluate
+    from owseg.api.export import export as export
+    from owseg.api.parts import parts as parts
+    from owseg.api.predict import predict as predict
+    from owseg.api.train import train as train
+    from owseg.api.view import view as view
+    from owseg.app.label import label as label
+    from owseg.app.serving.serve import serve as serve
+    from owseg.core.errors import InputError as InputError
+    from owseg.core.errors import OwsegError as OwsegError
+    from owseg.core.errors import UsageError as UsageError
+    from owseg.core.instances import Instances as Instances
+    from owseg.core.masks import Masks as Masks
+    from owseg.inference.encoded_image import EncodedImage as EncodedImage
+    from owseg.loading import load as load
+    from owseg.model import Model as Model
 
 # Otherwise ONNX Runtime stores a device id and reports to Microsoft. It reads this variable once,
 # as it is imported, which other libraries may do before the first model is loaded.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-
-__all__ = [
-    "EncodedImage",
-    "InputError",
-    "Instances",
-    "Masks",
-    "Model",
-    "OwsegError",
-    "UsageError",
-    "check",
-    "convert",
-    "evaluate",
-    "export",
-    "label",
-    "load",
-    "parts",
-    "predict",
-    "serve",
-    "train",
-    "view",
-]
 
 # Each is imported on first use, so that a verb loads only the libraries that it needs.
 _HOMES = {
@@ -75,7 +56,7 @@ _HOMES = {
     "train": "api.train",
     "view": "api.view",
 }
-
+__all__ = list(_HOMES)
 
 # The verbs that the plain installation lacks: what each does, and the modules that it needs.
 _NEEDS: dict[str, tuple[str, tuple[str, ...]]] = {

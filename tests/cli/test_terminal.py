@@ -1,11 +1,16 @@
 import json
+from inspect import signature
 
 import pytest
+from typer.main import get_group
 
-from owseg.cli.main import flags, main
+import owseg
+from owseg.cli.main import app, flags, main
+from owseg.cli.options import COMMAND_ONLY
 from owseg.cli.terminal import with_flags
 from owseg.core.errors import InputError
 from owseg.core.progress import log
+from owseg.datasets.loading import Reading
 
 
 @pytest.mark.parametrize(
@@ -39,3 +44,12 @@ def test_control_characters_are_shown_as_text(tmp_path, capsys, caplog):
     for text in (out, err, caplog.text, str(InputError(name))):
         assert shown in text
         assert "\x1b" not in text
+
+
+def test_every_option_is_an_argument_of_its_python_verb():
+    """Commands forward their options by name, which no type checker follows."""
+    for name, command in get_group(app).commands.items():
+        accepted = signature(getattr(owseg, name)).parameters
+        known = {*accepted, *COMMAND_ONLY, "changes"}
+        known |= Reading.__annotations__.keys() if "reading" in accepted else set()
+        assert {option.name for option in command.params} <= known, name

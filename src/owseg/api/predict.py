@@ -116,24 +116,7 @@ def predict(
         device: as for `load`.
         settings: as for `load`.
     """
-    given = {
-        "proposals": proposals,
-        "min_score": min_score,
-        "formats": [formats] if isinstance(formats, str) else formats,
-        "url_prefix": url_prefix,
-        "tolerance": tolerance,
-        "pixel_size": pixel_size,
-        "min_area": min_area,
-        "max_area": max_area,
-        "drop_border": drop_border,
-        "label": label,
-        "tile": tile,
-        "one_owner": one_owner,
-        "every": every,
-        "track": track,
-        "key_every": key_every,
-        "stages": stages,
-    }
+    given = locals().copy()
     with OutputFolder(output, shared=True) as folder:
         journal = Journal(folder)
         earlier = on_rank_zero(lambda: _earlier_request(folder, journal) if resume else None)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from typer import Exit
 
 import owseg
-from owseg.cli.options import AsJson, Crowds, Data, Exif, Images, Split, Without
+from owseg.cli import options
 from owseg.cli.terminal import with_flags
 
 if TYPE_CHECKING:
@@ -18,18 +18,16 @@ FLAGS = {name: f"--{name}" for name in ("images", "split", "exif", "crowds", "wi
 
 
 def check(
-    data: Data,
-    as_json: AsJson = False,
-    images: Images = None,
-    split: Split = None,
-    exif: Exif = "apply",
-    crowds: Crowds = "auto",
-    without: Without = None,
+    data: options.Data,
+    as_json: options.AsJson = False,
+    images: options.Images = None,
+    split: options.Split = None,
+    exif: options.Exif = "apply",
+    crowds: options.Crowds = "auto",
+    without: options.Without = None,
 ) -> None:
     """Count a dataset's images and objects, and list every problem with its file and record."""
-    report = owseg.check(
-        data, images=images, split=split, exif=exif, crowds=crowds, without=without
-    )
+    report = owseg.check(**options.forwarded(locals()))
     report = replace(
         report,
         problems=[replace(each, cause=with_flags(each.cause, FLAGS)) for each in report.problems],

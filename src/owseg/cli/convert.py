@@ -6,20 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 import owseg
-from owseg.cli.options import (
-    Crowds,
-    DropBorder,
-    Exif,
-    Formats,
-    Images,
-    MaxArea,
-    MinArea,
-    Output,
-    PixelSize,
-    Split,
-    UrlPrefix,
-    Without,
-)
+from owseg.cli import options
 from owseg.formats.tools.yolo_writer import yolo_ids
 from owseg.formats.writing import LOCAL_FILES, VAL_SHARE
 
@@ -28,8 +15,8 @@ def convert(
     data: Annotated[
         list[Path], Argument(metavar="DATA...", help="Annotation files, or datasets' folders.")
     ],
-    output: Output,
-    formats: Formats = None,
+    output: options.Output,
+    formats: options.Formats = None,
     classes: Annotated[
         str | None, Option(metavar="NAME,...", help="All classes, in the order of their ids.")
     ] = None,
@@ -40,40 +27,22 @@ def convert(
         float,
         Option(metavar="PX", help="How many pixels a polygon may stray from its mask. 0 is exact."),
     ] = 0,
-    url_prefix: UrlPrefix = LOCAL_FILES,
+    url_prefix: options.UrlPrefix = LOCAL_FILES,
     photos: Annotated[
         bool, Option(help="Check the photos, and copy them for the tools that need them.")
     ] = True,
-    pixel_size: PixelSize = None,
-    min_area: MinArea = None,
-    max_area: MaxArea = None,
-    drop_border: DropBorder = False,
-    images: Images = None,
-    split: Split = None,
-    exif: Exif = "apply",
-    crowds: Crowds = "auto",
-    without: Without = None,
+    pixel_size: options.PixelSize = None,
+    min_area: options.MinArea = None,
+    max_area: options.MaxArea = None,
+    drop_border: options.DropBorder = None,
+    images: options.Images = None,
+    split: options.Split = None,
+    exif: options.Exif = "apply",
+    crowds: options.Crowds = "auto",
+    without: options.Without = None,
 ) -> None:
     """Write datasets, or the output of predict, as one dataset in other formats."""
-    done = owseg.convert(
-        data,
-        output,
-        formats=formats or (),
-        classes=classes,
-        val_share=val_share,
-        tolerance=tolerance,
-        url_prefix=url_prefix,
-        photos=photos,
-        pixel_size=pixel_size,
-        min_area=min_area,
-        max_area=max_area,
-        drop_border=drop_border,
-        images=images,
-        split=split,
-        exif=exif,
-        crowds=crowds,
-        without=without,
-    )
+    done = owseg.convert(**options.forwarded(locals(), formats=formats or ()))
     print(f"Images:   {done.images}\nMasks:    {done.objects}")
     if done.has_new_ids:
         _print_classes(done.classes, list(done.outputs))

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 import owseg
-from owseg.cli.options import Crowds, Device, Exif, Images, ModelName, Split
+from owseg.cli import options
 
 
 def label(
@@ -17,7 +17,7 @@ def label(
         list[str] | None,
         Argument(metavar="SOURCE...", help="Photos, folders or globs, or datasets to correct."),
     ] = None,
-    model: ModelName = None,
+    model: options.ModelName = None,
     classes: Annotated[
         str | None, Option(metavar="NAME,...", help="Classes to add. The page can add more.")
     ] = None,
@@ -25,23 +25,11 @@ def label(
         int | None, Option(metavar="N", help="By default the project's last, or any free one.")
     ] = None,
     browser: Annotated[bool, Option(help="Open the page.")] = True,
-    device: Device = None,
-    images: Images = None,
-    split: Split = None,
-    exif: Exif = "apply",
-    crowds: Crowds = "auto",
+    device: options.Device = None,
+    images: options.Images = None,
+    split: options.Split = None,
+    exif: options.Exif = "apply",
+    crowds: options.Crowds = "auto",
 ) -> None:
     """Label photos in the browser, with suggestions that learn from each finished one."""
-    owseg.label(
-        sources or (),
-        output,
-        model=model,
-        classes=classes,
-        port=port,
-        browser=browser,
-        device=device,
-        images=images,
-        split=split,
-        exif=exif,
-        crowds=crowds,
-    )
+    owseg.label(**options.forwarded(locals(), sources=sources or ()))

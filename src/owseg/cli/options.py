@@ -20,6 +20,10 @@ ModelName = Annotated[
         "--model", metavar="M", help="default, fast, accurate, tois, a model's folder, or a Hub id."
     ),
 ]
+Examples = Annotated[
+    Path | None,
+    Option(metavar="DATA", help="Labelled photos. Find only such objects, and name them."),
+]
 Images = Annotated[
     Path | None, Option(metavar="DIR", help="The images' folder, if it is not in a usual place.")
 ]
@@ -57,11 +61,12 @@ MaxArea = Annotated[
     float | None, Option(metavar="PX", help="Leave out larger objects.", rich_help_panel=MEASURING)
 ]
 DropBorder = Annotated[
-    bool,
+    bool | None,
     Option("--drop-border", help="Leave out objects at the border.", rich_help_panel=MEASURING),
 ]
 UrlPrefix = Annotated[
-    str, Option(metavar="URL", help="What turns a photo's name into its address in Label Studio.")
+    str | None,
+    Option(metavar="URL", help="What turns a photo's name into its address in Label Studio."),
 ]
 Resume = Annotated[bool, Option("--resume", help="Go on from where an earlier call stopped.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
@@ -78,6 +83,24 @@ Changes = Annotated[
         rich_help_panel=RESEARCH,
     ),
 ]
+
+
+COMMAND_ONLY = ("as_json", "tile_size")
+"""The options that no Python verb has."""
+
+
+def forwarded(given: dict[str, Any], **converted: Any) -> dict[str, Any]:
+    """Turn a command's `locals()` into the arguments of its Python verb, which has the same names.
+
+    An option that was left out is `None`, and is not passed on.
+
+    Args:
+        converted: the arguments that Python takes in another form than the command does.
+    """
+    arguments = given | converted
+    if "settings" in arguments:
+        arguments["settings"] = parse_changes(arguments["settings"])
+    return {k: v for k, v in arguments.items() if v is not None and k not in COMMAND_ONLY}
 
 
 def images_line(images: int, failures: list[str]) -> str:

@@ -8,11 +8,11 @@ from typing import Annotated
 from typer import Exit, Option
 
 import owseg
-from owseg.cli.options import Crowds, Data, Exif, Images, Split
+from owseg.cli import options
 
 
 def view(
-    data: Data,
+    data: options.Data,
     predictions: Annotated[
         list[Path] | None,
         Option(metavar="FILE", help="COCO results to set against DATA. Twice, to compare two."),
@@ -21,21 +21,13 @@ def view(
         Path | None,
         Option("--output", "-o", metavar="DIR", help="Keep the page here, and do not open it."),
     ] = None,
-    images: Images = None,
-    split: Split = None,
-    exif: Exif = "apply",
-    crowds: Crowds = "auto",
+    images: options.Images = None,
+    split: options.Split = None,
+    exif: options.Exif = "apply",
+    crowds: options.Crowds = "auto",
 ) -> None:
     """Browse a dataset's masks, and see which of them predictions find and miss."""
-    shown = owseg.view(
-        data,
-        output,
-        predictions=predictions or (),
-        images=images,
-        split=split,
-        exif=exif,
-        crowds=crowds,
-    )
+    shown = owseg.view(**options.forwarded(locals()))
     print(f"Images:   {shown.images}\nPage:     {shown.page}")
     if output is None and sys.stdout.isatty():
         webbrowser.open(shown.page.absolute().as_uri())

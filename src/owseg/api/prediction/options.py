@@ -22,6 +22,8 @@ FIXED = (
 )  # fmt: skip
 """These decide what the journal holds, so they cannot change from one call to the next."""
 
+CHANGEABLE = ("formats", "url_prefix", "tolerance", "pixel_size", "every")
+
 
 @dataclass(frozen=True)
 class Options:
@@ -61,9 +63,10 @@ class Options:
 
 
 def merged(earlier: Mapping[str, Any], given: Mapping[str, Any], folder: Path) -> Options:
-    """Apply the arguments that were given, which are not `None`, to the earlier options."""
-    given = {name: value for name, value in given.items() if value is not None}
-    formats = list(dict.fromkeys([COCO, *earlier.get("formats", ()), *given["formats"]]))
+    """Apply the arguments of `predict` that are not `None` to the earlier options."""
+    given = {name: given[name] for name in (*FIXED, *CHANGEABLE) if given[name] is not None}
+    added = [given["formats"]] if isinstance(given["formats"], str) else given["formats"]
+    formats = list(dict.fromkeys([COCO, *earlier.get("formats", ()), *added]))
     options = Options(**{**earlier, **given, "formats": formats})
     check_request(options.proposals, options.min_score, options.tile)
     if options.every < 1:
