@@ -51,7 +51,8 @@ def requests(monkeypatch):
 
 def test_the_encoders_of_the_shipped_models_are_pinned():
     for record in (read_record(path.parent) for path in SHIPPED.glob(f"*/{RECORD}")):
-        assert {name: PINS[name].sha256 for name in record.encoders} == record.encoders
+        fetched = {k: v for k, v in record.encoders.items() if k not in record.own_encoders}
+        assert {name: PINS[name].sha256 for name in fetched} == fetched
 
 
 @pytest.mark.parametrize("recorded", [None, {"a/net": Pin(sha256=OLD_HASH)}])

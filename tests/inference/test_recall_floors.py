@@ -10,7 +10,7 @@ from owseg.inference.model_folder import PRESETS, RECORD, SHIPPED
 FLOORS = {
     "default": (81, 77, 79),
     "accurate": (83, 80, 74),
-    "fast": (69, 59, 70),
+    "fast": (79, 75, 67),
     "tois": (56, 53, 49),
 }
 """In percent: the average recall of 100 proposals, then the recall and precision of the objects.

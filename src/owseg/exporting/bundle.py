@@ -4,12 +4,13 @@ import shutil
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import onnx
 import torch
 
 from owseg.core.progress import track
 from owseg.exporting.pieces import INPUTS, pieces
 from owseg.exporting.tracing import write_graph
-from owseg.exporting.weights import link_weights, stored_weights
+from owseg.exporting.weights import linked, stored_weights
 from owseg.inference.graphs.sets import SHIPPED_GRAPHS, GraphSet
 from owseg.inference.model_folder import ModelRecord, encoder_folder, write_record
 from owseg.inference.torch_runner import TorchRunner
@@ -44,8 +45,10 @@ def write_export(model: Model, folder: Path) -> ModelRecord:
             graphs, home = GraphSet.shipped(name), SHIPPED_GRAPHS
         else:
             graphs, home = _traced(runner, record, Path(scratch)), Path(scratch)
-        for name in graphs.files():
-            link_weights(home / name, folder, record)
+        for files, suffix in ((graphs.float32, ".onnx"), (graphs.int8, ".int8.onnx")):
+            for role, name in files.items():
+                files[role] = role + suffix
+                onnx.save(linked(home / name, folder, record), folder / files[role])
     write_record(folder, record := record.model_copy(update={"graphs": graphs}))
     return record
 
@@ -67,7 +70,7 @@ def _traced(runner: TorchRunner, record: ModelRecord, home: Path) -> GraphSet:
     in_int8 = [f"encoder{i}" for i, x in enumerate(encoder.members) if type(x) is not StagedEncoder]
     for role, piece in track(list(pieces(encoder, runner.network)), "Tracing graphs"):
         graphs.float32[role] = f"{role}.onnx"
-        if role in (*in_int8, "masks"):
+        if role in (*in_int8, "pyramid", "masks"):
             graphs.int8[role] = f"{role}.int8.onnx"
         write_graph(
             piece, home / f"{role}.onnx", stored_weights(piece.module, encoder), role in graphs.int8

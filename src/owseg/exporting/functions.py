@@ -14,6 +14,29 @@ def linear(inputs, weight, bias):
 
 
 @script(OURS)
+def convolved(inputs, weight, bias):
+    maps = op.Conv(op.Transpose(inputs, perm=[0, 3, 1, 2]), weight, bias, pads=[1, 1, 1, 1])
+    return op.Transpose(maps, perm=[0, 2, 3, 1])
+
+
+@script(OURS)
+def unrounded(maps, limits):
+    """The limits are read all the same, since only a weight that is read can be bound."""
+    _ = op.Identity(limits)
+    return op.Identity(maps)
+
+
+@script(OURS)
+def rectified(maps, limits):
+    return op.Relu(unrounded(maps, limits))
+
+
+@script(OURS)
+def same(weight):
+    return op.Identity(weight)
+
+
+@script(OURS)
 def attention(query, key, value, num_heads: int):
     split = op.Concat([0, 0], op.Unsqueeze(num_heads, [0]), [-1], axis=0)
     queries = op.Transpose(op.Reshape(query, split), perm=[0, 2, 1, 3])
@@ -91,9 +114,42 @@ def int8_linear(inputs, weight, bias, levels):
     )
 
 
-SHARED = {"AverageLinkage": average_linkage}
-FLOAT32 = SHARED | {"Linear": linear, "MultiHeadAttention": attention, "Gelu": gelu}
+@script(OURS)
+def int8_convolved(inputs, weight, bias, levels):
+    """Multiply each cell's 3 x 3 patch, quantised in each call so that any weights will do."""
+    rows, scales, _ = int8_weight(op.Flatten(op.Transpose(weight, perm=[0, 2, 3, 1])), levels)
+    codes, scale, zero = op.DynamicQuantizeLinear(inputs)
+    a = op.Pad(codes, [0, 1, 1, 0, 0, 1, 1, 0], zero)
+    b = op.Concat(a[:, :, :-2], a[:, :, 1:-1], a[:, :, 2:], axis=3)
+    c = op.Concat(b[:, :-2], b[:, 1:-1], b[:, 2:], axis=3)
+    return MICROSOFT.MatMulIntegerToFloat(c, op.Transpose(rows), scale, scales, zero, None, bias)
+
+
+@script(OURS)
+def int8_maps(maps, limits):
+    """ONNX Runtime turns an operator between two of these into its int8 version."""
+    scale = op.Max(limits[1] - limits[0], 1e-6) / 255.0
+    zero = op.Cast(op.Round(-limits[0] / scale), to=UINT8.dtype)
+    return op.DequantizeLinear(op.QuantizeLinear(maps, scale, zero), scale, zero)
+
+
+@script(OURS)
+def rounded_weight(weight, levels):
+    codes, scales, zeros = int8_weight(weight, levels)
+    return op.DequantizeLinear(codes, scales, zeros, axis=0)
+
+
+FLOAT32 = {
+    "AverageLinkage": average_linkage,
+    "Linear": linear,
+    "Convolved": convolved,
+    "MultiHeadAttention": attention,
+    "Gelu": gelu,
+}
+FLOAT32 |= {"Maps": unrounded, "Rectified": rectified, "Weight": same}
 """With these, a graph is standard ONNX."""
 
-QUANTISED = SHARED | {"Linear": int8_linear, "Levels": weight_levels, "int8_weight": int8_weight}
+WITH_LEVELS = {"Linear": int8_linear, "Convolved": int8_convolved, "Weight": rounded_weight}
+QUANTISED = WITH_LEVELS | {"Maps": int8_maps, "Rectified": int8_maps, "Levels": weight_levels}
+QUANTISED |= {"AverageLinkage": average_linkage, "int8_weight": int8_weight}
 """With these, it needs ONNX Runtime's own fused operators."""

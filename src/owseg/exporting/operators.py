@@ -16,8 +16,9 @@ from owseg.methods.mask_rcnn.rpn import nms_by_level
 from owseg.methods.udos.grouping import cluster
 from owseg.nn.boxes import nms_top_k
 from owseg.nn.encoders.attention import attend
+from owseg.nn.encoders.conv import quantised, quantised_weight
 from owseg.nn.precision import bounded
-from owseg.nn.pyramid import FeaturePyramid
+from owseg.nn.pyramid import FeaturePyramid, convolved
 
 
 def _operator(
@@ -31,6 +32,14 @@ def _operator(
 def _linear(values: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     inputs = (values, weight, torch.zeros(len(weight)) if bias is None else bias)
     return _operator("owseg::Linear", inputs, (*values.shape[:-1], len(weight)))
+
+
+def _convolved(maps: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    return _operator("owseg::Convolved", (maps, weight, bias), (*maps.shape[:3], len(weight)))
+
+
+def _quantised(maps: Tensor, limits: Tensor, relu: bool) -> Tensor:
+    return _operator("owseg::Rectified" if relu else "owseg::Maps", (maps, limits), maps.shape)
 
 
 def _gelu(values: Tensor) -> Tensor:
@@ -113,6 +122,9 @@ OPERATORS: dict[Callable[..., Any], Callable[..., Any]] = {
     F.interpolate: _interpolate,
     FeaturePyramid.pool: _pool,
     attend: _attend,
+    convolved: _convolved,
+    quantised: _quantised,
+    quantised_weight: lambda weight: _operator("owseg::Weight", [weight], weight.shape),
     cluster: _cluster,
     nms_by_level: _nms_by_level,
     nms_top_k: _nms_top_k,

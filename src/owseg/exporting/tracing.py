@@ -21,7 +21,7 @@ from torch import Tensor, nn
 from torch.export import Dim
 from torch.onnx.ops import symbolic
 
-from owseg.exporting.functions import FLOAT32, QUANTISED
+from owseg.exporting.functions import FLOAT32, QUANTISED, WITH_LEVELS
 from owseg.exporting.operators import WithOperators
 from owseg.inference.graphs.sets import weight_list
 
@@ -113,7 +113,7 @@ def write_graph(piece: Piece, path: Path, stored: Stored, int8: bool = False) ->
     onnx.save(_with_functions(model, FLOAT32), path)
     if int8:
         for node in graph.node:
-            node.input.extend(["levels"] if node.op_type == "Linear" else [])
+            node.input.extend(["levels"] if node.op_type in WITH_LEVELS else [])
         graph.node.insert(0, onnx.helper.make_node("Levels", [], ["levels"], domain="owseg"))
         onnx.save(_with_functions(model, QUANTISED), path.with_suffix(".int8.onnx"))
 
@@ -152,7 +152,7 @@ def _with_functions(graph: onnx.ModelProto, functions: Mapping[str, Any]) -> onn
     for node in model.graph.node:
         if node.op_type in functions:
             node.op_type, node.domain = functions[node.op_type].name, "owseg"
-    model.functions.extend(each.to_function_proto() for each in functions.values())
+    model.functions.extend(each.to_function_proto() for each in dict.fromkeys(functions.values()))
     # ONNX Script casts each literal, though it has the right type, and that would not be folded.
     for node in (node for each in model.functions for node in each.node):
         if node.op_type == "CastLike":

@@ -54,8 +54,8 @@ def stored_weights(root: nn.Module, encoder: FrozenEncoder) -> Stored:
     return stored | {name: (TRAINED, name) for name in trained}
 
 
-def link_weights(graph: Path, folder: Path, record: ModelRecord) -> None:
-    """Copy a graph into an export, with each weight pointing into the safetensors file there.
+def linked(graph: Path, folder: Path, record: ModelRecord) -> onnx.ModelProto:
+    """Read a graph, and point each of its weights into the safetensors files of an export.
 
     ONNX calls this external data. Any runtime can then open the graph by itself.
     """
@@ -75,4 +75,4 @@ def link_weights(graph: Path, folder: Path, record: ModelRecord) -> None:
                 tensor.external_data.add(key=name, value=str(value))
             tensor.name, tensor.data_type = f"{key}.stored", DTYPES[header[key]["dtype"]]
             model.graph.node.insert(0, make_node("Cast", [tensor.name], [key], to=DTYPES["F32"]))
-    onnx.save(model, folder / graph.name)
+    return model

@@ -7,7 +7,14 @@ from numpy.typing import NDArray
 
 from owseg.core.masks import Masks
 
-DESCRIPTOR_MAPS = ("dino.patches", "sam.stage8", "sam.stage16")
+DESCRIPTOR_MAPS = (
+    "dino.patches",
+    "sam.stage8",
+    "sam.stage16",
+    "conv.stage8",
+    "conv.stage16",
+    "conv.stage32",
+)
 """The maps that best tell kinds of object apart. Other encoders give their deepest frozen one."""
 
 

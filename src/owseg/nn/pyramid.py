@@ -11,7 +11,7 @@ from torchvision.ops import roi_align
 from owseg.core.types import Size
 from owseg.nn.boxes import sides
 from owseg.nn.features import FeatureInfo, Features
-from owseg.nn.precision import one_operator
+from owseg.nn.precision import as_floats, one_operator
 
 STRIDES = (8, 16, 32)
 
@@ -55,6 +55,44 @@ class FeaturePyramid:
         ]
         return torch.cat(pooled).index_select(0, torch.cat(members).argsort())
 
+    def mean(self, boxes: Tensor, images: Tensor, bins: int) -> Tensor:
+        """Average what `pool` gives over its bins, to (N, C)."""
+        if self.samples > 1:
+            return self.pool(boxes, images, bins).mean(dim=(2, 3))
+        index, weights = self.bilinear(boxes, images, bins)
+        return weighted_rows(self.cells(), index.flatten(1), weights.flatten(1) / bins**2)
+
+    def cells(self) -> Tensor:
+        """List the (M, C) cells of all levels and images, finest level first."""
+        return torch.cat([maps.permute(0, 2, 3, 1).flatten(0, 2) for maps in self.levels]).float()
+
+    def bilinear(self, boxes: Tensor, images: Tensor, bins: int) -> tuple[Tensor, Tensor]:
+        """Express RoIAlign, with one sample for each bin, as weighted sums of `cells`.
+
+        That is several times as fast as `pool` on a CPU, and never waits for a GPU.
+
+        Returns:
+            (N, bins, bins, 4) the index of each of the four cells around a sample, and its weight.
+        """
+        numbers, first = [], 0
+        for maps, stride in zip(self.levels, self.strides, strict=True):
+            numbers += [maps.shape[3], maps.shape[2], stride, first]
+            first = first + maps.shape[0] * maps.shape[2] * maps.shape[3]
+        level = as_floats(numbers, boxes.device).view(-1, 4).index_select(0, self.levels_for(boxes))
+        grid, stride = level[:, :2, None], level[:, 2:3, None]
+        shares = (torch.arange(bins, device=boxes.device) + 0.5) / bins
+        points = (boxes[:, :2, None] + sides(boxes)[..., None] * shares) / stride - 0.5
+        is_inside = (points >= -1) & (points <= grid)
+        points = points.nan_to_num().clamp(min=0).minimum(grid - 1)
+        low = points.floor()
+        x, y = torch.stack([low, (low + 1).minimum(grid - 1)], dim=3).long().unbind(dim=1)
+        parts = torch.stack([1 - (points - low), points - low], dim=3) * is_inside[..., None]
+        columns, rows, _, start = level.long().T[..., None, None]
+        row_starts = start + (images[:, None, None] * rows + y) * columns
+        index = row_starts[:, :, None, :, None] + x[:, None, :, None]
+        weights = parts[:, 1, :, None, :, None] * parts[:, 0, None, :, None]
+        return index.flatten(3), weights.flatten(3)
+
     def levels_for(self, boxes: Tensor) -> Tensor:
         """Return the index of the level that each of (N, 4) boxes is pooled from."""
         sizes = sides(boxes).prod(dim=1).sqrt()
@@ -62,6 +100,19 @@ class FeaturePyramid:
         for i in range(len(self.levels) - 1):
             level = level + (sizes >= self.finest_below * 2**i)
         return level
+
+
+def weighted_rows(table: Tensor, index: Tensor, weights: Tensor) -> Tensor:
+    """Add up the rows of an (M, C) table at each of (..., K) indices, giving (..., C)."""
+    index, weights = index.movedim(-1, 0), weights.movedim(-1, 0)
+    rows = table.index_select(0, index.flatten()).view(*index.shape, table.shape[1])
+    return (rows * weights[..., None]).sum(dim=0)
+
+
+@one_operator
+def convolved(maps: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """Apply a 3 x 3 convolution to (B, H, W, C) maps."""
+    return F.conv2d(maps.permute(0, 3, 1, 2), weight, bias, padding=1).permute(0, 2, 3, 1)
 
 
 class Block(nn.Module):
@@ -74,7 +125,7 @@ class Block(nn.Module):
         self.mix = nn.Linear(width, width)
 
     def forward(self, maps: Tensor) -> Tensor:
-        hidden = self.conv(self.norm(maps).permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+        hidden = convolved(self.norm(maps), self.conv.weight, self.conv.get_parameter("bias"))
         return maps + self.mix(F.relu(hidden))
 
 

@@ -25,7 +25,6 @@ USUAL_PROPOSALS = 100
 OBJECT_CANDIDATES = 120
 MOST_OBJECT_CANDIDATES = 1500
 CROWDED_SHARE = 0.85
-SURE_FACTOR = 1.3
 MOST_SPARE = 300
 
 
@@ -59,7 +58,7 @@ class Objects:
 
     def select(self, candidates: Instances) -> Instances:
         """Choose among the masks of all windows."""
-        sure_score = SURE_FACTOR * self.settings.min_score
+        sure_score = self.settings.sure_factor * self.settings.min_score
         return whole_objects(_at_least(candidates, self.min_score), sure_score)
 
 

@@ -19,6 +19,7 @@ class ImageSettings(BaseModel):
     candidates: float = Field(1.2, ge=1, le=5)
     demote_repeats: bool = True
     min_score: float = Field(0.42, ge=0, le=1)
+    sure_factor: float = Field(1.3, ge=1)
 
     def training_side(self, size: Size) -> float:
         """Return the long side that an image of `size` gets in training."""

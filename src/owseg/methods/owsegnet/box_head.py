@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from owseg.nn.box_heads import ScoredBoxes
 from owseg.nn.boxes import grow, move_edges, sides
-from owseg.nn.pyramid import FeaturePyramid
+from owseg.nn.pyramid import FeaturePyramid, weighted_rows
 
 
 class RoiBoxHead(nn.Module):
@@ -33,9 +33,13 @@ class RoiBoxHead(nn.Module):
 
     def forward(self, pyramid: FeaturePyramid, boxes: Tensor, images: Tensor) -> ScoredBoxes:
         """Refine (N, 4) boxes, which lie in the (N,) `images`."""
-        bins = pyramid.pool(grow(boxes, self.CONTEXT), images, self.BINS).permute(0, 2, 3, 1)
-        layout = F.gelu(self.narrow(bins)).flatten(1)
-        content = bins[:, 2:-2, 2:-2].mean(dim=(1, 2))
+        index, weights = pyramid.bilinear(grow(boxes, self.CONTEXT), images, self.BINS)
+        # Pooling is linear, so the cells are narrowed before it, which leaves less to read.
+        cells = pyramid.cells()
+        bins = weighted_rows(F.linear(cells, self.narrow.weight), index, weights)
+        layout = F.gelu(bins + self.narrow.bias).flatten(1)
+        middle = (each[:, 2:-2, 2:-2].flatten(1) for each in (index, weights))
+        content = weighted_rows(cells, *middle) / (self.BINS - 4) ** 2
         outputs = self.outputs(
             self.layers(torch.cat([layout, content, (sides(boxes) / 64).log()], dim=1))
         ).float()

@@ -178,9 +178,7 @@ class OwsegNet(Network):
         """Let similar boxes raise each other's scores, and keep each image's best `count`."""
         best_boxes, best_scores, start = [], [], 0
         with in_float32(boxes[0]):
-            pooled = pyramid.pool(torch.cat(boxes), image_indices(boxes), SIMILARITY_BINS).mean(
-                dim=(2, 3)
-            )
+            pooled = pyramid.mean(torch.cat(boxes), image_indices(boxes), SIMILARITY_BINS)
             for own, products in zip(boxes, scores, strict=True):
                 descriptors, start = pooled[start : start + own.shape[0]], start + own.shape[0]
                 # The boost works on the scale of a mask's score, the cube root of such a product.

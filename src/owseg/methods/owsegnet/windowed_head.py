@@ -16,7 +16,7 @@ from owseg.nn.pyramid import FeaturePyramid, cell_middles, fold_cells
 CELL = 16
 """Input pixels along one side of a cell."""
 
-CHUNK = 16
+CHUNK = 32
 """Each window is padded to a multiple of this many cells."""
 
 

@@ -143,9 +143,9 @@ def group_parts(
     @torch.no_grad()
     def affinity() -> Tensor:
         expanded, images = grow(boxes, growth), slots.cumsum(dim=0) - 1
-        pooled = pyramid.pool(expanded.flatten(0, 1), images.flatten(), bins)
         with in_float32(boxes):
-            descriptors = pooled.mean(dim=(2, 3)).unflatten(0, is_valid.shape)
+            pooled = pyramid.mean(expanded.flatten(0, 1), images.flatten(), bins)
+            descriptors = pooled.unflatten(0, is_valid.shape)
             if is_local:
                 cosines = local_affinity(descriptors, expanded, is_valid)
             else:

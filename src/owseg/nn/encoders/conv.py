@@ -3,7 +3,13 @@
 ResNet-18's layers go down to a stride of 32, two transformer blocks there add the whole image's
 context, and a top-down neck brings that back to a stride of 4. Besides its own stages it gives the
 three maps that SAM's decoder reads. Batch norms are folded into the convolutions.
+
+A CPU runs the convolutions in int8, with static quantisation: the checkpoint holds the range of
+each map that passes between them. After any change to the weights, call `calibrate`.
 """
+
+from collections.abc import Iterable
+from contextlib import ExitStack
 
 import torch
 import torch.nn.functional as F
@@ -12,6 +18,7 @@ from torch import Tensor, nn
 from owseg.nn.encoders.attention import attend
 from owseg.nn.encoders.pretrained import Pretrained
 from owseg.nn.features import FeatureInfo, Features
+from owseg.nn.precision import one_operator
 
 MODEL_TYPE = "owseg-conv"
 PREFIX = "encoder."
@@ -21,6 +28,29 @@ HEADS = 6
 POSITION_GRID = 7
 
 
+@one_operator
+def quantised(maps: Tensor, limits: Tensor, relu: bool) -> Tensor:
+    """Mark maps that an int8 graph rounds to 256 levels between two `limits`."""
+    return F.relu(maps) if relu else maps
+
+
+@one_operator
+def quantised_weight(weight: Tensor) -> Tensor:
+    """Mark a weight that an int8 graph rounds."""
+    return weight
+
+
+class Range(nn.Module):
+    """Holds the lowest and highest value of the maps that pass, after any ReLU."""
+
+    def __init__(self, relu: bool = False) -> None:
+        super().__init__()
+        self.relu, self.limits = relu, nn.Buffer(torch.zeros(2))
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return quantised(maps, self.limits, self.relu)
+
+
 class Conv(nn.Conv2d):
     """A convolution that keeps the size, apart from its stride, and may end in a ReLU."""
 
@@ -28,11 +58,10 @@ class Conv(nn.Conv2d):
         self, inputs: int, outputs: int, size: int = 1, stride: int = 1, relu: bool = False
     ) -> None:
         super().__init__(inputs, outputs, size, stride, size // 2)
-        self.relu = relu
+        self.output = Range(relu)
 
     def forward(self, maps: Tensor) -> Tensor:
-        maps = super().forward(maps)
-        return F.relu(maps) if self.relu else maps
+        return self.output(self._conv_forward(maps, quantised_weight(self.weight), self.bias))
 
 
 class Residual(nn.Module):
@@ -44,9 +73,10 @@ class Residual(nn.Module):
         self.first = Conv(inputs, outputs, 3, stride, relu=True)
         self.second = Conv(outputs, outputs, 3)
         self.shortcut = nn.Identity() if stride == 1 else Conv(inputs, outputs, 1, stride)
+        self.output = Range(relu=True)
 
     def forward(self, maps: Tensor) -> Tensor:
-        return F.relu(self.shortcut(maps) + self.second(self.first(maps)))
+        return self.output(self.shortcut(maps) + self.second(self.first(maps)))
 
 
 class Transformer(nn.Module):
@@ -74,11 +104,13 @@ class TopDown(nn.Module):
         super().__init__()
         width = lateral.out_channels
         self.lateral, self.narrow = lateral, Conv(coarse, width)
+        self.merged = Range(relu=True)
         self.blocks = nn.Sequential(*(Residual(width, width) for _ in range(blocks)))
 
     def forward(self, coarse: Tensor, fine: Tensor) -> Tensor:
         enlarged = F.interpolate(self.narrow(coarse), scale_factor=2.0, mode="nearest")
-        return self.blocks(F.relu(self.lateral(fine) + enlarged))
+        # Stating the range again keeps the enlarging, and so the sum, in int8.
+        return self.blocks(self.merged(self.lateral(fine) + self.narrow.output(enlarged)))
 
 
 class ConvEncoder(nn.Module):
@@ -92,6 +124,7 @@ class ConvEncoder(nn.Module):
     def __init__(self, width: int, sam_width: int) -> None:
         super().__init__()
         at4, at8, at16, at32 = width, 2 * width, 4 * width, HEADS * width
+        self.input, self.coarse = Range(), Range()
         self.stem = nn.Sequential(Conv(3, at4, 7, 2, relu=True), nn.MaxPool2d(3, 2, 1))
         self.down4 = nn.Sequential(Residual(at4, at4), Residual(at4, at4))
         self.down8 = nn.Sequential(Residual(at4, at8), Residual(at8, at8))
@@ -119,15 +152,35 @@ class ConvEncoder(nn.Module):
         encoder.load_state_dict(checkpoint.tensors(PREFIX), assign=True)
         return encoder
 
+    @torch.no_grad()
+    def calibrate(self, batches: Iterable[Tensor]) -> None:
+        """Measure the ranges for int8 on batches of normalised pixels. Two dozen photos will do.
+
+        A few photos have single cells with twenty times the usual values. So a range is the median
+        of the photos' ranges, and not the widest.
+        """
+        seen: dict[Range, list[Tensor]] = {x: [] for x in self.modules() if isinstance(x, Range)}
+
+        def note(module: Range, _: object, maps: Tensor) -> None:
+            seen[module].append(torch.stack(maps.flatten(1).float().aminmax(dim=1), dim=1))
+
+        with ExitStack() as hooks:
+            for module in seen:
+                hooks.enter_context(module.register_forward_hook(note))
+            for pixels in batches:
+                self(pixels)
+        for module, ranges in seen.items():
+            module.limits.copy_(torch.cat(ranges).median(dim=0).values)
+
     def forward(self, pixels: Tensor) -> Features:
-        stage4 = self.down4(self.stem(pixels))
+        stage4 = self.down4(self.stem(self.input(pixels)))
         stage8 = self.down8(stage4)
         stage16 = self.down16(stage8)
         stage32 = self.down32(stage16)
         positions = F.interpolate(self.positions, stage32.shape[2:], mode="bilinear")
         stage32 = self.context(stage32 + positions)
         stage32 = self.norm(stage32.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
-        stage16 = self.up16(stage32, stage16)
+        stage16 = self.up16(self.coarse(stage32), stage16)
         stage8 = self.up8(stage16, stage8)
         return {
             "sam.skip4": self.skip4(self.up4(stage8, stage4)),

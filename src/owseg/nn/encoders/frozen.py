@@ -165,8 +165,11 @@ class FrozenEncoder(nn.Module):
         return features or {"pixels": pixels}
 
     def normalised(self, images: Tensor) -> Tensor:
-        pixels = images.permute(0, 3, 1, 2).float() / 255
-        return (pixels - self.mean[:, None, None]) / self.std[:, None, None]
+        # Broadcasting over whole rows is several times as fast as over three channels.
+        scale, shift = (
+            x.repeat(images.shape[2]) for x in (1 / (255 * self.std), self.mean / self.std)
+        )
+        return (images.flatten(2).float() * scale - shift).view(images.shape).permute(0, 3, 1, 2)
 
 
 def _encoder_for(checkpoint: Pretrained) -> MakeEncoder:
