@@ -7,7 +7,7 @@ import argparse
 from pathlib import Path
 
 import owseg
-from owseg.api.scoring import proposals_for
+from owseg.api.evaluate import proposals_for
 from owseg.datasets.loading import read_dataset
 from owseg.evaluation.metrics import score
 from owseg.evaluation.protocols import PROTOCOLS

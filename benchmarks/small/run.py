@@ -32,7 +32,7 @@ from owseg.core.regions import Candidates
 from owseg.core.sample import Dataset
 from owseg.datasets.classes import VOC
 from owseg.datasets.loading import read_dataset
-from owseg.evaluation.metrics import tallies
+from owseg.evaluation.metrics import Tally, tallies
 from owseg.evaluation.protocols import PROTOCOLS
 from owseg.inference.model_folder import RECORD, read_record
 from owseg.inference.weights import open_network
@@ -106,17 +106,22 @@ def unlearned(train: Dataset) -> Dataset:
     return replace(train, samples=samples)
 
 
+def hits_by_image(tally: Tally, budget: int) -> list[int]:
+    """Count the objects found in each image, once for each IoU threshold, over all classes."""
+    return [int(each.hit[:, :budget].sum()) for each in tally.matches]
+
+
 def hit_counts(name: str, val: Dataset, predictions: Iterator[owseg.Instances]) -> dict:
     pairs = list(zip((sample.objects for sample in val.samples), predictions, strict=True))
     masks, boxes = tallies(pairs, PROTOCOLS["oln"], VOC)
     every_class = tallies(pairs, PROTOCOLS["oln"])[0]
     content = {"objects": masks.objects_by_image, "mask AP": round(masks.figures()["AP"], 3)}
     for kind, tally in (("mask", masks), ("box", boxes)):
-        content |= {f"{kind} AR@{budget}": tally.hits_by_image(budget) for budget in BUDGETS}
+        content |= {f"{kind} AR@{budget}": hits_by_image(tally, budget) for budget in BUDGETS}
     content["all classes"] = {
         "objects": every_class.objects_by_image,
         "mask AP": round(every_class.figures()["AP"], 3),
-        "mask AR@100": every_class.hits_by_image(100),
+        "mask AR@100": hits_by_image(every_class, 100),
     }
     print(f"{name}: unseen mask AR@100 {masks.figures()['AR@100']:.2f}", flush=True)
     return content

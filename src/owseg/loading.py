@@ -19,7 +19,7 @@ from owseg.inference.model_folder import (
     preset_of,
     read_record,
 )
-from owseg.inference.runtimes import PRECISIONS, RUNTIMES, Target, choice, open_model
+from owseg.inference.runtimes import PRECISIONS, RUNTIMES, RunOptions, choice, open_model
 from owseg.model import Model, check_threads
 from owseg.naming.storage import read_examples
 
@@ -50,7 +50,7 @@ def load(
     folder, preset = find_model(model), preset_of(model)
     record = read_record(folder)
     precision = choice("precision", precision, PRECISIONS)
-    target = Target(device, precision, choice("runtime", runtime, RUNTIMES), threads)
+    target = RunOptions(device, precision, choice("runtime", runtime, RUNTIMES), threads)
     config, runner = open_model(record, {**preset, **(settings or {})}, target)
     # Stored parts and resuming rely on it, so a later release's new settings must not change it.
     digested = digested_settings(None if is_old_export(folder) else record, config)

@@ -1,13 +1,15 @@
 """The `evaluate` verb."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Unpack
 
-from owseg.api.scoring import proposals_for
 from owseg.api.seen import warn_of_learned_classes
-from owseg.core.distributed import check_same_job, on_rank_zero
+from owseg.core.distributed import check_same_job, on_rank_zero, shared_map
 from owseg.core.errors import UsageError
+from owseg.core.instances import Instances
+from owseg.core.progress import track
+from owseg.core.sample import Sample
 from owseg.core.types import PathLike
 from owseg.datasets.classes import seen_classes
 from owseg.datasets.loading import Reading, read_dataset
@@ -74,3 +76,12 @@ def evaluate(
     if plot is not None:
         on_rank_zero(lambda: plot_recall(Path(plot), *counts))
     return summary(*counts)
+
+
+def proposals_for(
+    model: Model, samples: Sequence[Sample], count: int
+) -> Iterator[tuple[Instances, Instances]]:
+    """Yield each sample's annotations and proposals, with the work shared among the ranks."""
+    found = shared_map(lambda sample: model.predict(sample.photo(), count), samples)
+    for sample in track(samples, "Scoring"):
+        yield sample.ground_truth, next(found)

@@ -24,7 +24,7 @@ from owseg.core.types import PathLike
 from owseg.datasets.loading import Reading, inspect
 from owseg.datasets.photo_paths import output_names
 from owseg.datasets.unlabelled import folder_samples
-from owseg.formats.readers import NoDataset
+from owseg.formats.split_files import NoDataset
 from owseg.formats.writers import COCO, Exporter
 from owseg.formats.writing import Export, Picture
 

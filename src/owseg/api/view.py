@@ -32,7 +32,7 @@ Job = tuple[int, Sample, Instances | None, list[Instances]]
 
 
 @dataclass(frozen=True)
-class View:
+class ViewRun:
     """The page, how many images it shows, and a message for each error that left one out."""
 
     page: Path
@@ -46,7 +46,7 @@ def view(
     *,
     predictions: PathLike | Sequence[PathLike] = (),
     **reading: Unpack[Reading],
-) -> View:
+) -> ViewRun:
     """Write a page that shows a dataset's masks, and which of them predictions find.
 
     Args:
@@ -73,7 +73,7 @@ def view(
             images = _write_sheets(staging, jobs)
             root = source if source.is_dir() else source.parent
             write_page(staging, source.name, names, images, failures, root, len(found.failed))
-    return View(folder.path / PAGE, len(images), failures)
+    return ViewRun(folder.path / PAGE, len(images), failures)
 
 
 def _temporary_folder() -> str:

@@ -1,6 +1,5 @@
 """The JPEGs that the page shows. They are encoded anew, and so carry none of a file's metadata."""
 
-import io
 import math
 import threading
 from functools import lru_cache
@@ -13,7 +12,9 @@ from owseg.app.project import PhotoFile
 from owseg.core.errors import InputError
 from owseg.core.images import naming, read_image, size_of
 from owseg.core.masks import Masks
+from owseg.core.overlay import fitted_size
 from owseg.datasets.media import stamp_of
+from owseg.viewer.sheets import as_jpeg
 
 LONG_SIDES = {"thumb": 320, "screen": 2048, "full": 16384}
 """Browsers draw nothing larger than the last."""
@@ -40,12 +41,8 @@ def read_photo(file: PhotoFile) -> Image.Image:
 
 def jpeg(photo: Image.Image, long_side: int) -> bytes:
     """Encode a photo, shrunk to `long_side` if it is larger."""
-    scale = min(1, long_side / max(photo.size))
-    width, height = (max(1, round(side * scale)) for side in photo.size)
-    copy = photo.resize((width, height), Image.Resampling.BILINEAR, reducing_gap=1.0)
-    copy.info.clear()
-    copy.save(buffer := io.BytesIO(), "JPEG", quality=90)
-    return buffer.getvalue()
+    size = fitted_size(photo.size, long_side)
+    return as_jpeg(photo.resize(size, Image.Resampling.BILINEAR, reducing_gap=1.0), 90)
 
 
 def picture(file: PhotoFile, size: str) -> bytes:

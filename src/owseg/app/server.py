@@ -16,7 +16,6 @@ from owseg.app.guard import Guard, is_secret, refusal_of_page
 from owseg.app.project import NotFound, Project
 from owseg.app.routes import export_routes, object_routes, photo_routes, project_routes
 from owseg.app.web import in_background, new_app
-from owseg.app.web import listen as listen
 
 PAGE_FOLDERS = {
     "static": Path(__file__).parent / "static",

@@ -13,16 +13,13 @@ from owseg.core.images import SUFFIXES
 from owseg.core.progress import log
 from owseg.core.sample import Dataset, Sample
 from owseg.core.types import PathLike
-from owseg.datasets.joining import (
-    join_samples,
-)
+from owseg.datasets.joining import join_samples
 from owseg.datasets.loading import Reading, read_dataset
 from owseg.datasets.photo_paths import output_names
 from owseg.datasets.sources import list_sources
 from owseg.datasets.video import is_video
-from owseg.formats.readers import NoDataset
 from owseg.formats.records import stated_id
-from owseg.formats.split_files import SeveralDatasets
+from owseg.formats.split_files import NoDataset, SeveralDatasets
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from typing import BinaryIO
 
 from owseg.core.errors import InputError
 from owseg.core.images import exif_orientation
+from owseg.core.storage.files import file_stamp
 
 JPEG_START = b"\xff\xd8"
 JPEG_METADATA = {bytes([0xFF, marker]) for marker in (*range(0xE0, 0xF0), 0xFE)}
@@ -28,11 +29,11 @@ class Identity:
 
     @classmethod
     def of(cls, path: Path) -> "Identity":
-        return cls(path.stat().st_size, stamp=_stamp(path), digest=_digest(path))
+        return cls(path.stat().st_size, stamp=file_stamp(path), digest=_digest(path))
 
     def is_current(self, path: Path) -> bool:
         """Tell whether a file has not been touched since it was hashed."""
-        return _stamp(path) == self.stamp
+        return file_stamp(path) == self.stamp
 
     def matches(self, path: Path) -> bool:
         """Tell whether a file is there and holds this photo."""
@@ -42,16 +43,6 @@ class Identity:
             return self.is_current(path) or _digest(path) == self.digest
         except OSError:
             return False
-
-
-def _stamp(path: Path) -> str:
-    """Return a file's size and times, which show cheaply that it has not changed.
-
-    A copy can bring its own modification time, but never its time of last change. The inode tells
-    apart two files that were written within one tick of the clock.
-    """
-    stat = path.stat()
-    return f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns} {stat.st_ino}"
 
 
 def _digest(path: Path) -> str:

@@ -3,12 +3,11 @@
 import hashlib
 import os
 from collections.abc import Iterable
-from functools import lru_cache
 from pathlib import Path
 
 from owseg.core.errors import InputError, OwsegError
 from owseg.core.images import ImageLike, read_image
-from owseg.core.storage.files import sha256_of
+from owseg.core.storage.files import cached_sha256, file_stamp
 from owseg.datasets.sequences import FRAME_NAME, in_natural_order
 from owseg.datasets.sources import list_sources
 from owseg.datasets.video import Frame, Video, is_video
@@ -74,29 +73,17 @@ def file_of(source: ImageSource) -> Path | None:
 
 
 def stamp_of(source: ImageSource) -> str | None:
-    """Return the size and times of an image's file, which show cheaply that it has not changed.
-
-    A copy can bring its own modification time, but never its time of last change.
-    """
-    if (file := file_of(source)) is None or not file.is_file():
-        return None
-    stat = file.stat()
-    return f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
+    """Return the `file_stamp` of an image's file, if it has one."""
+    return file_stamp(file) if (file := file_of(source)) and file.is_file() else None
 
 
 def content_hash(source: ImageSource) -> str | None:
     """Return the SHA-256 of an image's file or of its pixels, or `None` if it cannot be read."""
     try:
         if file := file_of(source):
-            return _file_hash(file, stamp_of(file))
+            return cached_sha256(file)
         assert not isinstance(source, Frame)
         image = read_image(source, tell=None)
     except (OwsegError, OSError):
         return None
     return hashlib.sha256(str(image.size).encode() + image.tobytes()).hexdigest()
-
-
-@lru_cache(maxsize=16)
-def _file_hash(file: Path, stamp: str | None) -> str:
-    """Cached for each version of a file, since all frames of a video ask for it."""
-    return sha256_of(file)

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
+from pycocotools import mask as coco_mask
 
 THRESHOLDS = np.linspace(0.5, 0.95, 10)
 
@@ -69,3 +70,12 @@ def assign(
                 own[row], last_matched = column, row
                 taken.add(column)
     return matched
+
+
+def box_iou(
+    boxes: NDArray[np.float64], others: NDArray[np.float64], crowd: ArrayLike = False
+) -> NDArray[np.float64]:
+    """Return the (N, M) IoUs of xyxy boxes. `crowd` is as in `Masks.iou`."""
+    xywh = [np.hstack([each[:, :2], each[:, 2:] - each[:, :2]]) for each in (boxes, others)]
+    flags = np.broadcast_to(np.asarray(crowd, np.uint8), len(others)).tolist()
+    return np.reshape(coco_mask.iou(*xywh, flags), (len(boxes), len(others)))

@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pycocotools import mask as coco_mask
 
 from owseg.core.instances import Instances
-from owseg.evaluation.matching import THRESHOLDS, Matches, assign, match
+from owseg.evaluation.matching import THRESHOLDS, Matches, assign, box_iou, match
 from owseg.evaluation.protocols import Protocol
 
 REPORTED = (1, 10, 100, 300, 1000)
@@ -84,7 +83,8 @@ def tallies(
         ranked = predicted.ranked()[: protocol.largest_budget]
         if has_masks:
             masks.add(ranked.masks.iou(truth.masks, truth.is_crowd), truth, ranked)
-        boxes.add(_box_iou(ranked, truth), truth, ranked)
+        scored = ranked.boxes if ranked.head_boxes is None else ranked.head_boxes
+        boxes.add(box_iou(scored, truth.boxes, truth.is_crowd), truth, ranked)
     return masks, boxes
 
 
@@ -101,7 +101,7 @@ class Tally:
         self._totals: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
         self._found: dict[tuple[str, str], Any] = defaultdict(lambda: np.zeros(len(BUDGETS)))
         self._scores: list[NDArray[np.float64]] = []
-        self._matches: list[Matches] = []
+        self.matches: list[Matches] = []
 
     def add(self, iou: NDArray[np.float64], truth: Instances, ranked: Instances) -> None:
         """Count one image, given the (predictions, objects) overlaps."""
@@ -121,7 +121,7 @@ class Tally:
         self.objects_by_image.append(int((~(crowd | seen)).sum()))
         self.proposals = max(self.proposals, len(ranked))
         self._scores.append(scores[matches.ranks[:AP_BUDGET]])
-        self._matches.append(matches)
+        self.matches.append(matches)
         if ranked.categories is not None:
             self._add_names(iou, crowd | seen, truth, ranked.categories)
 
@@ -144,10 +144,6 @@ class Tally:
     def objects(self) -> int:
         return sum(self.objects_by_image)
 
-    def hits_by_image(self, budget: int) -> list[int]:
-        """Count the objects found in each image, once for each IoU threshold, over all classes."""
-        return [int(each.hit[:, :budget].sum()) for each in self._matches]
-
     def figures(self) -> Figures:
         by_budget = {f"AR@{budget}": self._recall("all", budget) for budget in REPORTED}
         by_size = {f"AR_{size}": self._recall(size, AP_BUDGET) for size in AREAS}
@@ -169,8 +165,8 @@ class Tally:
         if not self.objects:
             return dict.fromkeys(("AP", "AP50", "AP75"))
         order = np.argsort(-np.concatenate(self._scores), kind="stable")
-        hits = np.hstack([each.hit[:, :AP_BUDGET] for each in self._matches])[:, order]
-        ignored = np.hstack([each.ignored[:, :AP_BUDGET] for each in self._matches])[:, order]
+        hits = np.hstack([each.hit[:, :AP_BUDGET] for each in self.matches])[:, order]
+        ignored = np.hstack([each.ignored[:, :AP_BUDGET] for each in self.matches])[:, order]
         aps = [
             100 * average_precision(hit[~skip], self.objects)
             for hit, skip in zip(hits, ignored, strict=True)
@@ -188,11 +184,3 @@ def average_precision(hits: NDArray[np.bool_], objects: int) -> float:
     precision = found / np.arange(1, len(hits) + 1)
     envelope = np.append(np.maximum.accumulate(precision[::-1])[::-1], 0)
     return float(envelope[np.searchsorted(found / objects, np.linspace(0, 1, 101))].mean())
-
-
-def _box_iou(ranked: Instances, truth: Instances) -> NDArray[np.float64]:
-    if not len(ranked) or not len(truth):
-        return np.zeros((len(ranked), len(truth)))
-    boxes = ranked.boxes if ranked.head_boxes is None else ranked.head_boxes
-    xywh = [np.hstack([b[:, :2], b[:, 2:] - b[:, :2]]) for b in (boxes, truth.boxes)]
-    return coco_mask.iou(*xywh, truth.is_crowd.astype(np.uint8).tolist())

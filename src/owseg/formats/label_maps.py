@@ -71,10 +71,12 @@ def regions(labels: Labels, wanted: Callable[[int], bool] = bool) -> dict[int, b
     }
 
 
-def add_map(listing: Listing, file: Path, names: tuple[str, ...], load: Loader, split: str) -> None:
-    """List the image that a label map annotates. It must have the map's size."""
+def add_map(
+    listing: Listing, file: Path, names: tuple[str, ...], load: Loader, split: str, **more: Any
+) -> None:
+    """List the image that a label map annotates, at the map's size. `more` goes to its `Entry`."""
     with listing.problems.reading(file):
-        listing.entries.append(Entry(names[0], names, _size(file), file, load, split))
+        listing.entries.append(Entry(names[0], names, _size(file), file, load, split, **more))
 
 
 def add_frames(
@@ -98,10 +100,7 @@ def add_frames(
     for position, file in enumerate(files):
         names = tails(f"{file.stem}.jpg" if is_flat else f"{name}/{file.stem}.jpg")
         frame = FramePosition(name, int(file.stem) if is_numbered else position)
-        with listing.problems.reading(file):
-            size, own = _size(file), partial(load, file)
-            entry = Entry(names[0], names, size, file, own, split, folders=photos, frame=frame)
-            listing.entries.append(entry)
+        add_map(listing, file, names, partial(load, file), split, folders=photos, frame=frame)
 
 
 def _size(path: Path) -> Size:

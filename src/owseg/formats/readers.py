@@ -24,26 +24,14 @@ from owseg.formats.source import Source
 from owseg.formats.split_files import NoDataset, join_splits, split_of_file
 from owseg.formats.tools.cvat import read_cvat
 from owseg.formats.tools.id_maps import read_id_maps
-from owseg.formats.tools.label_studio import is_tasks, read_tasks
+from owseg.formats.tools.label_studio import read_label_studio
 from owseg.formats.tools.labelme import read_labelme
-from owseg.formats.tools.yolo import find_yolo, read_yolo
+from owseg.formats.tools.yolo import read_yolo
 from owseg.formats.tools.yolo_config import NoConfig
-
-__all__ = ["READERS", "NoDataset", "list_dataset"]
 
 
 def _coco(source: Source) -> Listing | None:
     return read_coco(source.path, source.json) if is_dataset(source.json) else None
-
-
-def _label_studio(source: Source) -> Listing | None:
-    return read_tasks(source.path, source.json) if is_tasks(source.json) else None
-
-
-def _yolo(source: Source) -> Listing | None:
-    if source.is_folder:
-        return find_yolo(source.path, source.files)
-    return read_yolo(source.path) if source.suffix in (".yaml", ".yml") else None
 
 
 READERS: dict[str, Callable[[Source], Listing | None]] = {
@@ -51,7 +39,7 @@ READERS: dict[str, Callable[[Source], Listing | None]] = {
     "COCO panoptic": read_panoptic,
     "UVO": read_uvo,
     "COCO, LVIS": _coco,
-    "Label Studio (JSON, not JSON-MIN)": _label_studio,
+    "Label Studio (JSON, not JSON-MIN)": read_label_studio,
     "CVAT": read_cvat,
     "Cityscapes": read_cityscapes,
     "Mapillary Vistas": read_mapillary,
@@ -60,7 +48,7 @@ READERS: dict[str, Callable[[Source], Listing | None]] = {
     "MOTS": read_mots,
     "ADE20K": read_ade20k,
     "Open Images": read_open_images,
-    "YOLO-seg": _yolo,
+    "YOLO-seg": read_yolo,
     "LabelMe": read_labelme,
     "SA-1B": read_sa1b,
     "id maps": read_id_maps,

@@ -97,8 +97,8 @@ class Exporter:
 
     def __init__(self, folder: Path, formats: Sequence[str], export: Export) -> None:
         self.images = self.objects = 0
-        self._folder, self._export = folder, export
-        self._writers: dict[str, Writer | None] = dict.fromkeys(formats)
+        self._export = export
+        self._writers = {name: _writer(name, folder, export) for name in dict.fromkeys(formats)}
         self._counts, self._track_ids = Counter[str](), _DistinctTrackIds()
         self._next_id, self._unplaced = 1, list[str]()
 
@@ -120,16 +120,16 @@ class Exporter:
         whole = replace(picture, objects=objects, object_ids=ids.tolist(), place=place, scale=scale)
         is_single = ~objects.is_crowd
         singles = replace(whole, objects=objects[is_single], object_ids=ids[is_single].tolist())
-        for name in self._writers:
+        for name, writer in self._writers.items():
             own = whole if WRITERS[name].has_crowds else singles
-            self._writer(name).add(stated if WRITERS[name].is_per_video else own)
+            writer.add(stated if WRITERS[name].is_per_video else own)
         self._next_id += len(objects)
         self.images += 1
         self.objects += len(singles.objects)
         return whole
 
     def finish(self) -> None:
-        for writer in filter(None, self._writers.values()):
+        for writer in self._writers.values():
             writer.finish()
 
     def log_losses(self, with_scores: bool = True) -> None:
@@ -164,13 +164,9 @@ class Exporter:
             self._unplaced.append(str(error))
             return None
 
-    def _writer(self, name: str) -> Writer:
-        """Start a format with its first picture, since an empty result would block the next try."""
-        if not (writer := self._writers[name]):
-            home = self._folder if name == COCO else marked(self._folder / name)
-            final = (self._export.output or self._folder) / home.relative_to(self._folder)
-            export = replace(self._export, output=final)
-            if not WRITERS[name].has_crowds:
-                export = export.without_crowds()
-            writer = self._writers[name] = WRITERS[name].writer(home, export)
-        return writer
+
+def _writer(name: str, folder: Path, export: Export) -> Writer:
+    home = folder if name == COCO else marked(folder / name)
+    export = replace(export, output=(export.output or folder) / home.relative_to(folder))
+    kind = WRITERS[name]
+    return kind.writer(home, export if kind.has_crowds else export.without_crowds())

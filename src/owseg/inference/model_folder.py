@@ -12,8 +12,8 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from owseg.core.errors import InputError, UsageError, check_links, validated
-from owseg.core.storage.files import replacing
-from owseg.core.storage.hub import Pin, fetch, weights_hash
+from owseg.core.storage.files import cached_sha256, replacing
+from owseg.core.storage.hub import Pin, fetch
 from owseg.core.types import PathLike
 from owseg.formats.records import read_json
 from owseg.inference.graphs.sets import GraphSet, set_for
@@ -202,7 +202,7 @@ def write_record(folder: Path, record: ModelRecord) -> None:
     """Write a record, after copying whichever of its `files` the folder does not have yet."""
     for name in record.files():
         source, target = record.folder / name, folder / name
-        if not target.exists() or weights_hash(target) != weights_hash(source):
+        if not target.exists() or cached_sha256(target) != cached_sha256(source):
             with replacing(target) as path:
                 shutil.copyfile(source, path)
     latest = record.model_copy(update={"format_version": FORMAT_VERSION})

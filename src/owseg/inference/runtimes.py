@@ -31,7 +31,7 @@ Opened = tuple[ImageSettings, Runner]
 
 
 @dataclass(frozen=True)
-class Target:
+class RunOptions:
     """How a model is asked to run. The attributes are `load`'s arguments."""
 
     device: str | None
@@ -61,7 +61,7 @@ def choice(name: str, value: str, allowed: tuple[str, ...]) -> str:
     return value
 
 
-def open_model(record: ModelRecord, changes: Mapping[str, Any], target: Target) -> Opened:
+def open_model(record: ModelRecord, changes: Mapping[str, Any], target: RunOptions) -> Opened:
     """Take torch for a GPU, and else the model's graphs. Say why, if those cannot be used."""
     folder = record.folder
     if is_old_export(folder):
@@ -103,7 +103,7 @@ def graphs_of(record: ModelRecord) -> tuple[GraphSet | None, Path]:
 
 
 def _in_onnx(
-    record: ModelRecord, config: NetworkConfig, graphs: GraphSet, home: Path, target: Target
+    record: ModelRecord, config: NetworkConfig, graphs: GraphSet, home: Path, target: RunOptions
 ) -> OnnxRunner:
     folder, checkpoints = record.folder, Pretrained.named(*config.encoders, pins=record.pins)
     check_encoders(folder, record, {each.name: each.sha256 for each in checkpoints})
@@ -121,8 +121,10 @@ def _in_onnx(
     bound = {role: Graph(home / name, target.device, bind) for role, name in files.items()}
     for needed in (graph.shapes.get(TRAINED, {}) for graph in bound.values()):
         check_shapes(folder, needed, {key: trained[key].shape for key in needed if key in trained})
-    twin = _InTorch(record, dict(config), replace(target, precision="auto" if int8 else "float32"))
-    return OnnxRunner(bound, dict(config), usable_threads(target.threads), twin)
+    in_torch = _InTorch(
+        record, dict(config), replace(target, precision="auto" if int8 else "float32")
+    )
+    return OnnxRunner(bound, dict(config), usable_threads(target.threads), in_torch)
 
 
 @dataclass
@@ -131,7 +133,7 @@ class _InTorch:
 
     record: ModelRecord
     settings: Mapping[str, Any]
-    target: Target
+    target: RunOptions
 
     @cached_property
     def _runner(self) -> Runner:
@@ -143,7 +145,7 @@ class _InTorch:
 
 
 def _in_torch(
-    record: ModelRecord, changes: Mapping[str, Any], target: Target, purpose: str
+    record: ModelRecord, changes: Mapping[str, Any], target: RunOptions, purpose: str
 ) -> Opened:
     require("train", purpose)
     from owseg.inference.torch_runner import TorchRunner, thread_limit

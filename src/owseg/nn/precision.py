@@ -20,11 +20,14 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def pick_device(name: str | None) -> torch.device:
-    """Return the named device, or else CUDA, Apple's GPU or the CPU, whichever works first.
+    """Return the named device, or else CUDA if it works, or else the CPU.
 
+    Apple's GPU is used only on request, since owseg is not tested on it.
     Under a launcher, `cuda` is the GPU of the process's local rank, among those that it sees.
     """
-    chosen = _best_device() if name is None or name == "auto" else name
+    chosen = name or "auto"
+    if chosen == "auto":
+        chosen = "cuda" if torch.cuda.is_available() else "cpu"
     if chosen == "cuda" and world_size() > 1 and torch.cuda.is_available():
         chosen = f"cuda:{int(os.environ.get('LOCAL_RANK', 0)) % torch.cuda.device_count()}"
     try:
@@ -40,11 +43,6 @@ def pick_device(name: str | None) -> torch.device:
         log.warning(f"{problem} The CPU is used instead.")
         return torch.device("cpu")
     return probe.device
-
-
-def _best_device() -> str:
-    """Apple's GPU is used only on request, since owseg is not tested on it."""
-    return "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def pick_training_device(name: str | None) -> torch.device:

@@ -2,11 +2,11 @@
 
 import numpy as np
 from numpy.typing import NDArray
-from pycocotools import mask as coco_mask
 
 from owseg.core import rle
 from owseg.core.instances import Instances
 from owseg.core.masks import Masks
+from owseg.evaluation.matching import box_iou
 
 BOX_LABELS = (2, 3)
 """SAM reads a box as two points with these labels. Clicks have 1 on the object and 0 off it."""
@@ -38,7 +38,7 @@ def prompt_scores(
     else:
         scores = stability * offered.scores
     if is_corner.any():
-        scores = scores * _box_iou(offered.boxes, points[is_corner].flatten()) ** 2
+        scores = scores * box_iou(offered.boxes, points[is_corner].reshape(1, 4))[:, 0] ** 2
     missed = _covers(offered.masks, points[~is_corner]) != labels[~is_corner]
     return scores * MISSED_CLICK_FACTOR ** missed.sum(axis=1)
 
@@ -49,13 +49,6 @@ def _wholeness(offered: Instances) -> NDArray[np.float64]:
     shares = offered.boxes / (offered.masks.size[::-1] * 2)
     sides = np.hstack([shares[:, :2], 1 - shares[:, 2:]]) < BORDER_MARGIN
     return np.cbrt(areas / max(areas.max(), 1)) * BORDER_FACTOR ** sides.sum(axis=1)
-
-
-def _box_iou(boxes: NDArray[np.float64], other: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Return the IoU of each of (N, 4) xyxy boxes with one other."""
-    boxes_xywh = np.vstack([boxes, other])
-    boxes_xywh[:, 2:] -= boxes_xywh[:, :2]
-    return coco_mask.iou(boxes_xywh[:-1], boxes_xywh[-1:], [0])[:, 0]
 
 
 def _covers(masks: Masks, points: NDArray[np.float64]) -> NDArray[np.bool_]:

@@ -48,7 +48,7 @@ class JournalEntry:
 
     def is_for(self, source: ImageSource) -> bool:
         """Return whether this is certainly the image that was segmented."""
-        # The stamps of version 1 lack the last number.
+        # The stamps of earlier releases lack the last numbers.
         if self.stamp and f"{stamp_of(source)} ".startswith(f"{self.stamp} "):
             return True
         return self.sha256 is not None and self.sha256 == content_hash(source)

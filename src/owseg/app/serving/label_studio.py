@@ -27,7 +27,7 @@ MOST_TASKS_AT_ONCE = 8
 of a batch, it asks for each task alone."""
 
 
-class Task(BaseModel):
+class StudioTask(BaseModel):
     id: int = 0
     data: dict[str, Any]
 
@@ -60,7 +60,7 @@ class Parameters(BaseModel):
 
 
 class Asking(BaseModel):
-    tasks: list[Task]
+    tasks: list[StudioTask]
     label_config: str
     params: Parameters = Parameters()
 
@@ -90,11 +90,13 @@ class Backend:
         if not self._has_own_key:  # This is a legacy token, which a server may have switched off.
             studio.key = setup.access_token
 
-    def for_task(self, task: Task, interface: Interface) -> dict[str, Any]:
+    def for_task(self, task: StudioTask, interface: Interface) -> dict[str, Any]:
         photo = decoded(self.studio.photo(_address(task, interface), task.id))
         return self._prediction(named(self._workers.model.predict(photo)), interface)
 
-    def for_prompt(self, task: Task, interface: Interface, drawn: list[Drawn]) -> dict[str, Any]:
+    def for_prompt(
+        self, task: StudioTask, interface: Interface, drawn: list[Drawn]
+    ) -> dict[str, Any]:
         key = f"{task.id} {(address := _address(task, interface))}"
         if not (image := self._workers.kept(key)):
             image = self._workers.keep(key, self.studio.photo(address, task.id))
@@ -156,7 +158,7 @@ def label_studio_routes(workers: Workers, studio: LabelStudio | None) -> APIRout
             results = await asyncio.gather(*(or_nothing(task, interface) for task in tasks))
             return answer({"results": results})
 
-    async def or_nothing(task: Task, interface: Interface) -> Any:
+    async def or_nothing(task: StudioTask, interface: Interface) -> Any:
         """A task that fails gets an empty list of predictions, and so can be tried again."""
         with suppress(OwsegError, HTTPException), _logging_refusals():
             return await workers.run(partial(backend.for_task, task, interface))
@@ -175,7 +177,7 @@ def _logging_refusals() -> Iterator[None]:
         raise
 
 
-def _address(task: Task, interface: Interface) -> str:
+def _address(task: StudioTask, interface: Interface) -> str:
     # Label Studio stores an uploaded photo under this key until the interface has named one.
     address = task.data.get(interface.field, task.data.get("$undefined$"))
     if not isinstance(address, str):

@@ -7,6 +7,7 @@ import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -57,3 +58,23 @@ def relative_path(path: PurePath, start: PurePath) -> str:
 def sha256_of(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def file_stamp(path: Path) -> str:
+    """Return a file's size and times, which show cheaply that it has not changed.
+
+    A copy can bring its own modification time, but never its time of last change. The inode tells
+    apart two files that were written within one tick of the clock.
+    """
+    stat = path.stat()
+    return f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns} {stat.st_ino}"
+
+
+def cached_sha256(path: Path) -> str:
+    """Hash a file once for as long as it does not change, as weights and videos need."""
+    return _hash_of_version(path.absolute(), file_stamp(path))
+
+
+@lru_cache
+def _hash_of_version(path: Path, stamp: str) -> str:
+    return sha256_of(path)

@@ -3,7 +3,6 @@
 import errno
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 
 # The rest of it is imported only for a download, since it loads an HTTP client.
@@ -11,7 +10,7 @@ from huggingface_hub import constants
 
 from owseg.core.errors import InputError, is_out_of_memory
 from owseg.core.progress import log
-from owseg.core.storage.files import sha256_of
+from owseg.core.storage.files import cached_sha256
 
 
 @dataclass(frozen=True)
@@ -76,7 +75,7 @@ def fetch(
     for name, pin in wanted.items():
         weights = folders[name] / files[-1]
         is_pinned = pin.sha256 and pin.revision and pin.revision == revision_of(name, folders[name])
-        if is_pinned and name not in missing and weights_hash(weights) != pin.sha256:
+        if is_pinned and name not in missing and cached_sha256(weights) != pin.sha256:
             download_again(name, weights, "its SHA-256 has changed")
     return [folders[name] for name in names]
 
@@ -100,17 +99,6 @@ def download_again(name: str, file: Path, damage: str) -> None:
             f"Where there is a network, run: {_command(name, [file.name], revision)} "
             "--force-download"
         ) from error
-
-
-def weights_hash(path: Path) -> str:
-    """Return a file's SHA-256, which is computed once unless the file changes."""
-    status = path.stat()
-    return _hash_of_version(path.absolute(), status.st_ino, status.st_size, status.st_ctime_ns)
-
-
-@lru_cache
-def _hash_of_version(path: Path, *version: int) -> str:
-    return sha256_of(path)
 
 
 def revision_of(name: str, folder: Path) -> str | None:
@@ -151,7 +139,7 @@ def _on_disk(name: str, files: Sequence[str], pin: Pin) -> Path | None:
     main = repository / "refs/main"
     latest = main.read_text() if main.is_file() else None
     for revision in sorted(cached, key=lambda each: (each != latest, each)):
-        if pin.sha256 is None or pin.sha256 == weights_hash(cached[revision] / files[-1]):
+        if pin.sha256 is None or pin.sha256 == cached_sha256(cached[revision] / files[-1]):
             return cached[revision]
     return None
 

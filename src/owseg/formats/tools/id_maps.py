@@ -1,7 +1,6 @@
 """A PNG or TIFF for each photo, in which 0 is the background and every other value one object."""
 
 import re
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -60,21 +59,16 @@ def _is_map(file: Path) -> bool:
 def _read(source: Path, root: Path, homes: list[Path]) -> Listing | None:
     listing = Listing("id-maps", source, [root / "images"], any_suffix=True)
     for home in homes:
-        first = len(listing.entries)
+        photos = (home.parent / "images",)
         for file in files_under(home):
             relative = file.relative_to(home)
             if _is_map(file):
                 bare = relative.with_stem(ENDING.sub("", relative.stem))
                 names = tuple(dict.fromkeys([relative.as_posix(), bare.as_posix()]))
-                add_map(
-                    listing, file, names, partial(_load, file), split_of(file.relative_to(root))
-                )
+                split = split_of(file.relative_to(root))
+                add_map(listing, file, names, partial(_load, file), split, folders=photos)
             elif file.suffix.lower() in SUFFIXES:
                 listing.problems.leave_out(file, "", "a map is neither PNG nor TIFF")
-        folders = (home.parent / "images",)
-        listing.entries[first:] = [
-            replace(each, folders=folders) for each in listing.entries[first:]
-        ]
     has_errors = any(problem.severity == "error" for problem in listing.problems)
     return listing if listing.entries or has_errors else None
 

@@ -14,6 +14,7 @@ from owseg.core.types import Size
 from owseg.formats.annotations import class_name
 from owseg.formats.listing import Entry, Listing, split_named
 from owseg.formats.records import image_size, number, read_xml
+from owseg.formats.source import Source
 from owseg.formats.tools.label_studio_addresses import names_for, original_name, photos_in
 from owseg.formats.tools.label_studio_regions import ANSWERS, Result, load_regions, type_of
 
@@ -35,13 +36,12 @@ class _Task:
     results: dict[tuple[str, int], list[Result]]
 
 
-def is_tasks(content: Any) -> bool:
-    first = content[:1] if isinstance(content, list) else []
-    return any(isinstance(task, dict) and isinstance(task.get("data"), dict) for task in first)
-
-
-def read_tasks(path: Path, content: list[Any]) -> Listing:
+def read_label_studio(source: Source) -> Listing | None:
     """Read what people submitted. Only from a file without any of that are predictions read."""
+    path, content = source.path, source.json
+    first = content[0] if isinstance(content, list) and content else None
+    if not (isinstance(first, dict) and isinstance(first.get("data"), dict)):
+        return None
     here = path.parent
     listing = Listing("label-studio", path, [here / "images", here, here / ".." / "images"])
     config = _read_config(here / CONFIG)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from owseg.core.errors import InputError
 from owseg.formats.listing import Entry, Listing, absolute, split_named, split_of, tails
+from owseg.formats.source import Source
 from owseg.formats.tools.yolo_config import MOST_CLASSES, Config, read_config, read_names
 from owseg.formats.tools.yolo_rows import load_rows, rows_in, survey
 from owseg.formats.tools.yolo_splits import CLASS_LISTS, Description, Files, describe
@@ -22,14 +23,18 @@ TASK_NOTES = {
 }
 
 
-def read_yolo(path: Path) -> Listing:
-    description = _describe(read_config(path))
+def read_yolo(source: Source) -> Listing | None:
+    if source.is_folder:
+        return _read_folder(source.path, source.files)
+    if source.suffix not in (".yaml", ".yml"):
+        return None
+    description = _describe(read_config(path := source.path))
     if not description.files.labels:
         raise InputError(f"{path} has no .txt label files beside it, or under its path.")
     return _read(path, description.files, description)
 
 
-def find_yolo(folder: Path, files: list[Path]) -> Listing | None:
+def _read_folder(folder: Path, files: list[Path]) -> Listing | None:
     """Read a dataset's folder, or a part of its images/ or labels/."""
     home = absolute(folder)
     near = next((each for each in (home, home.parent) if each.name in ("images", "labels")), None)

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 from safetensors import SafetensorError, safe_open
 
 from owseg.core.errors import is_out_of_memory, unreadable
-from owseg.core.storage.hub import Pin, download_again, fetch, revision_of, weights_hash
+from owseg.core.storage.files import cached_sha256
+from owseg.core.storage.hub import Pin, download_again, fetch, revision_of
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -54,7 +55,7 @@ class Pretrained:
 
     @cached_property
     def sha256(self) -> str:
-        return weights_hash(self.folder / "model.safetensors")
+        return cached_sha256(self.folder / "model.safetensors")
 
     def keys(self) -> set[str]:
         with safe_open(self.folder / "model.safetensors", "np") as file:
