@@ -1,55 +1,62 @@
-"""Fine-tune the shipped model with the default settings, and score it on other photos.
+"""Measure what three labelled photos teach, what unlabelled ones add, and what `fast` learns of it.
 
-    python benchmarks/fine_tuning.py DATA WORK [--photos 12] [--hide CLASS]
+    python benchmarks/fine_tuning.py DATA WORK [--steps N] [--runs NAME...]
 
-DATA is a COCO file. The model learns from its first photos, by the numbers in their names, and is
-scored on the others. With --hide it learns without that class's labels, and is scored on it alone.
+DATA is a COCO file. Its first 12 photos are scored, the next 3 are learned with their labels, and
+the rest without. A run that WORK holds already is only scored again.
 """
 
 import argparse
 import json
-import subprocess
-import sys
+import shutil
 import time
 from pathlib import Path
 
 import owseg
 from owseg.core.storage.files import write_json
 from owseg.datasets.loading import read_dataset
-from owseg.evaluation.table import before_and_after
+
+SCORED, LABELLED, UNLABELLED = slice(12), slice(12, 15), slice(15, None)
+RUNS = ("default", "labelled", "unlabelled", "fast", "distilled")
+
+
+def split(data: Path, work: Path) -> None:
+    """Write test.json, train.json and the folder photos/."""
+    content, samples = json.loads(data.read_bytes()), read_dataset(data, photos=True).samples
+    info = {"image_folder": str(samples[0].path.parent.resolve())}
+    for name, some in (("test.json", SCORED), ("train.json", LABELLED)):
+        images = content["images"][some]
+        ids = {image["id"] for image in images}
+        own = [each for each in content["annotations"] if each["image_id"] in ids]
+        write_json(work / name, content | {"images": images, "annotations": own, "info": info})
+    (work / "photos").mkdir(exist_ok=True)
+    for sample in samples[UNLABELLED]:
+        shutil.copyfile(sample.path, work / "photos" / sample.path.name)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path)
-    parser.add_argument("--photos", type=int, default=12)
-    parser.add_argument("--hide")
+    parser.add_argument("--steps", type=int)
+    parser.add_argument("--runs", nargs="+", choices=RUNS, default=RUNS)
     options = parser.parse_args()
-
-    content = json.loads(options.data.read_bytes())
-    folder = read_dataset(options.data, photos=True).samples[0].path.parent.resolve()
-    images = sorted(content["images"], key=lambda each: (len(each["file_name"]), each["file_name"]))
-    seen = {
-        kind["id"]: kind["name"] for kind in content["categories"] if kind["name"] != options.hide
+    work = options.work
+    split(options.data, work)
+    trainings = {
+        "labelled": {"data": work / "train.json"},
+        "unlabelled": {"data": work / "train.json", "unlabelled": work / "photos"},
+        "distilled": {"data": work / "photos", "distil": work / "labelled"},
     }
-
-    def part(name: str, some: list[dict], is_whole: bool) -> Path:
-        ids = {image["id"] for image in some}
-        own = [each for each in content["annotations"] if each["image_id"] in ids]
-        own = [each for each in own if is_whole or each["category_id"] in seen]
-        changes = {"images": some, "annotations": own, "info": {"image_folder": str(folder)}}
-        write_json(options.work / name, content | changes)
-        return options.work / name
-
-    train = part("train.json", images[: options.photos], is_whole=False)
-    test = part("test.json", images[options.photos :], is_whole=True)
-    start, run = time.perf_counter(), options.work / "run"
-    subprocess.run([sys.executable, "-m", "owseg", "train", train, "-o", run], check=True)
-    print(f"It took {(time.perf_counter() - start) / 60:.1f} minutes. On the other photos:")
-    others = list(seen.values()) if options.hide else None
-    scores = (owseg.evaluate(test, model=m, proposals=100, seen=others) for m in ("default", run))
-    print(before_and_after(*scores, classes=options.hide or "all classes"))
+    for name in options.runs:
+        model, start = work / name if name in trainings else name, time.process_time()
+        if name in trainings and not (model / "model").exists():
+            settings = {"holdout": 0}
+            owseg.train(output=model, steps=options.steps, settings=settings, **trainings[name])
+        seconds = time.process_time() - start
+        scores = owseg.evaluate(work / "test.json", model=model, proposals=100)
+        figures = ", ".join(f"{key} {scores.mask[key]:.1f}" for key in ("AP", "AR@100"))
+        print(f"{name}: {figures}, names {scores.names}, {seconds:.0f} CPU seconds", flush=True)
 
 
 if __name__ == "__main__":

@@ -28,10 +28,14 @@ class Guessing(Network):
         return [Candidates.from_grids(logits, 1, scores)] * len(features["intact"])
 
 
-def labelled(*targets, progress=0.5, **settings):
+def labelled(*targets, progress=0.5, is_labelled=True, **settings):
     intact = {"intact": torch.zeros(len(targets))}
-    batch = replace(make_batch({}, *targets), progress=progress, encode_intact=lambda: intact)
-    return EmaTeacher(Guessing(NetworkConfig(**settings))).label(batch)
+    batch = replace(
+        make_batch({}, *targets, is_labelled=is_labelled),
+        progress=progress,
+        encode_intact=lambda: intact,
+    )
+    return EmaTeacher(Guessing(NetworkConfig(teacher=True, **settings))).label(batch)
 
 
 @pytest.mark.parametrize(
@@ -39,7 +43,7 @@ def labelled(*targets, progress=0.5, **settings):
     [
         ({}, [NEW, FAR_RIGHT]),
         ({"pseudo_iou": 0.4}, [HALF_ON_IT, NEW, FAR_RIGHT]),
-        ({"pseudo_iou": 0.9, "pseudo_score": 0.83}, [HALF_ON_IT, NEW, NEW_AGAIN]),
+        ({"pseudo_iou": 0.9, "pseudo_score": 0.83}, [HALF_ON_IT, NEW]),
         ({"pseudo_score": 1}, []),
         ({"progress": 0.2}, []),
     ],
@@ -54,3 +58,11 @@ def test_labels_stay_off_the_padding_and_replace_the_parts_that_they_duplicate()
     batch, metrics = labelled(narrow, make_target([]))
     assert batch.targets[0].with_parts().boxes.tolist() == [[*ANNOTATION], [*NEW], [*UNSURE]]
     assert metrics["pseudo_labels"].value() == (1 + 3) / 2
+
+
+def test_in_an_unlabelled_image_doubtful_masks_are_ignored_and_the_teacher_never_waits():
+    batch, _ = labelled(make_target([]), progress=0, is_labelled=False, pseudo_score=0.88)
+    (target,) = batch.targets
+    assert target.boxes.tolist() == [[*HALF_ON_IT], [*NEW]]
+    assert target.is_pseudo_label.all()
+    assert target.ignore_boxes.tolist() == [[*NEW_AGAIN], [*FAR_RIGHT]]

@@ -120,3 +120,22 @@ def test_a_scoring_that_fails_does_so_before_the_first_step(
         with pytest.raises(MemoryError):
             owseg.train(shapes, run, recipe=recipe, init=init, val=shapes, steps=2)
         assert json.loads((run / "last/model.json").read_bytes())["training"]["steps"] == last_step
+
+
+def test_a_teacher_labels_the_unlabelled_photos_alone(tiny_run, shapes, tmp_path):
+    (folder := tmp_path / "photos").mkdir()
+    Image.open(shapes.parent / "train/0.png").point(lambda v: v * 0.98).save(folder / "a.png")
+    settings = {"unlabelled_after": 0.5, "holdout": 0, "choose_min_score": False, "names": False}
+    run = tmp_path / "run"
+    owseg.train(
+        shapes,
+        run,
+        init=tiny_run.model,
+        unlabelled=folder,
+        steps=2,
+        settings=settings | {"flip": False},
+    )
+    first, second = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
+    assert not any("pseudo_labels" in name for name in first)
+    assert (second["unlabelled_pseudo_labels"], "pseudo_labels" in second) == (2, False)
+    assert second["unlabelled_mask"] > 0

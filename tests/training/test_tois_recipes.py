@@ -26,8 +26,14 @@ def train(shapes, tiny_tois_settings, tmp_path):
 
 
 @pytest.mark.parametrize("start", ["learned", pytest.param("dense", marks=pytest.mark.slow)])
-def test_tois_overfits_and_its_stages_show_the_foreground(train, shapes, tmp_path, start):
-    run = train(steps=150, val=shapes, settings={"query_start": start, "teacher": False})
+def test_tois_overfits_with_its_teacher_on_and_its_stages_show_the_foreground(
+    train, shapes, tmp_path, start
+):
+    # The teacher starts while it is still poor, and is believed whatever its score.
+    eager = {"teacher_after": 0.1, "teacher_decay": 0.9, "pseudo_score": 0}
+    run = train(steps=150, val=shapes, settings={"query_start": start} | eager)
+    steps = map(json.loads, (tmp_path / "run/metrics.jsonl").read_text().splitlines())
+    assert sum(step.get("pseudo_labels", 0) for step in steps) > 0
     assert run.scores.mask["AP"] > 70
     assert owseg.evaluate(shapes, model=run.model, proposals=100) == run.scores
 
@@ -84,7 +90,7 @@ def test_unlabelled_images_join_after_the_warm_up_and_are_part_of_the_run(train,
     with pytest.raises(InputError, match="labelled or scored already"):
         train(unlabelled=shapes.parent / "train")
     Image.new("RGB", (50, 90), "blue").save(folder / "a.png")
-    with pytest.raises(UsageError, match="consistency loss, which this network lacks"):
+    with pytest.raises(UsageError, match="or tois with its consistency loss"):
         train("mask2former-paper", unlabelled=folder)
 
     train(steps=4, unlabelled=folder, settings={"unlabelled_after": 0.5})

@@ -70,7 +70,7 @@ def train(
         init: a model whose weights to start from, as for `load`. For `fine-tune`, `default`.
         seen: a split such as `voc`, or class names. Only they are learned, and the others scored.
         val: a dataset to score the model on.
-        unlabelled: a folder of further photos, for a method that learns from such.
+        unlabelled: a folder of further photos, which a teacher labels as the run goes.
         steps: the most steps to take. The schedule is fitted to them.
         seed: of the initial weights, the order of images and all sampling.
         settings: changes to the recipe.
@@ -87,7 +87,7 @@ def train(
             inputs = run.earlier_inputs()
             val, unlabelled = val or inputs.get("val"), unlabelled or inputs.get("unlabelled")
         else:
-            plan = plan_new_run(recipe, init, changes, val is not None)
+            plan = plan_new_run(recipe, init, changes, val is not None, unlabelled is not None)
         _check(plan, run, unlabelled is not None)
         job = (data, seen, val, unlabelled, reading, plan.init_name, plan.recipe.values())
         check_same_job(list(map(str, job)), "the same data and settings")
@@ -121,8 +121,8 @@ def _check(plan: RunPlan, run: RunFolder, has_unlabelled: bool) -> None:
     check_parts(plan.recipe)
     if has_unlabelled and not plan.recipe.network.learns_unlabelled:
         raise UsageError(
-            "`unlabelled` trains through TOIS's consistency loss, which this network lacks.\n"
-            'Pass `init="tois"` to fine-tune, or `recipe="tois"` to start afresh.'
+            "`unlabelled` needs the method owsegnet, which is the default, "
+            "or tois with its consistency loss."
         )
     if not plan.earlier and plan.recipe.loop.parts not in LEARNED and run.part_model.exists():
         raise UsageError(

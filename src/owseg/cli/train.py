@@ -50,7 +50,7 @@ def train(
     ] = None,
     val: Annotated[Path | None, Option(metavar="DATA", help="Score the result on this.")] = None,
     unlabelled: Annotated[
-        Path | None, Option(metavar="DIR", help="Further photos, without labels, for TOIS.")
+        Path | None, Option(metavar="DIR", help="Also learn from these photos, without labels.")
     ] = None,
     steps: Annotated[int | None, Option(metavar="N", help="Take at most N steps.")] = None,
     seed: Annotated[

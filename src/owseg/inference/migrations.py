@@ -46,7 +46,7 @@ It is a regular expression, so that a group can carry a layer's number into the 
 
 RENAMED_SETTINGS = {"twin_boost": "similarity_boost"}
 
-REMOVED_SETTINGS = {"reset_heads", "transfer", "ignore_found", "objectness"}
+REMOVED_SETTINGS = {"reset_heads", "transfer", "ignore_found", "objectness", "merge"}
 """Settings of training that no method has any more. None of them changes a prediction."""
 
 _ONLY_UDOS = {

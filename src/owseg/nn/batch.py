@@ -55,6 +55,7 @@ class Target:
         duplicate_parts: the bottom-up masks that do duplicate one.
         is_complete: whether everything but the objects is background.
         seed: decides all that is random about the image, whichever process trains on it.
+        pseudo_labels: the indices of the objects that a teacher added.
     """
 
     size: Size
@@ -65,6 +66,7 @@ class Target:
     duplicate_parts: TargetObjects | None = None
     is_complete: bool = False
     seed: int = 0
+    pseudo_labels: range = range(0)
 
     @property
     def boxes(self) -> Tensor:
@@ -73,6 +75,11 @@ class Target:
     @property
     def masks(self) -> TargetMasks:
         return self.objects.masks
+
+    @property
+    def is_pseudo_label(self) -> Tensor:
+        index = torch.arange(len(self.objects), device=self.boxes.device)
+        return (index >= self.pseudo_labels.start) & (index < self.pseudo_labels.stop)
 
     def rand(self, purpose: str, *shape: int) -> Tensor:
         """Draw uniform numbers from [0, 1) that depend only on the seed and on `purpose`.

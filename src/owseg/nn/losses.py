@@ -66,7 +66,8 @@ def dense_box_losses(
     """Train a dense head's (B, M) cells: focal loss toward each fit, GIoU, and the IoU estimate.
 
     Args:
-        objectness: for each image, how surely each of its targets is an object. By default 1.
+        objectness: for each image, how surely each of its targets is an object. By default 1,
+            and then a pseudo-label trains no objectness at all.
     """
     images = []
     for i, target in enumerate(targets):
@@ -74,14 +75,16 @@ def dense_box_losses(
         negative = negative_weights(boxes, target, unlabelled_weight) * on_image
         iou = best_match(boxes, target.boxes)[0] * on_image
         matched, fit = assign_cells(cells[i], centres, target)
-        wanted = fit
+        wanted, positive = fit, torch.ones_like(fit)
         if len(target.boxes):
             boxes = target.boxes[matched]
             wanted = fit * objectness[i][matched] if objectness else fit
+            if not objectness:
+                positive = (~target.is_pseudo_label[matched]).float()
         # A heap of a hundred objects must not drown the ordinary photo beside it in the batch.
         share = min(1, CROWDED / max(len(target.boxes), 1))
         images.append(
-            (boxes, wanted, share * fit, share * torch.where(fit > 0, 1.0, negative), iou)
+            (boxes, wanted, share * fit, share * torch.where(fit > 0, positive, negative), iou)
         )
     boxes, wanted, fit, weights, iou = (torch.stack(each) for each in zip(*images, strict=True))
     errors = F.binary_cross_entropy_with_logits(cells.object_logits, wanted, reduction="none")

@@ -34,6 +34,9 @@ class Objective(nn.Module, ABC, Generic[N]):
         `batch.is_labelled` and `batch.progress`, but not on what the images hold.
         """
 
+    def expect_unlabelled(self) -> None:
+        """Get ready for batches without annotations, if the config `learns_unlabelled`."""
+
     def add_pseudo_labels_and_parts(self, batch: Batch) -> tuple[Batch, Losses]:
         """Add both to each image's objects, and return the teacher's metrics too."""
         batch, metrics = self.teacher.label(batch) if self.teacher else (batch, {})

@@ -43,7 +43,9 @@ class Backpropagation:
         with process_group() if world_size() > 1 else nullcontext():
             for shard in shards:
                 own_loss, own_values = self._add(shard, seed, is_last=shard is shards[-1])
-                loss, values = loss + own_loss, values | own_values
+                prefix = "" if shard.passes[0].is_labelled else "unlabelled_"
+                values |= {prefix + name: value for name, value in own_values.items()}
+                loss = loss + own_loss
         return {"loss": loss} | values
 
     def _add(self, shard: Shard, seed: int, is_last: bool) -> tuple[Tensor, dict[str, Tensor]]:

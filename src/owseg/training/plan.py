@@ -15,6 +15,14 @@ FINE_TUNE = "fine-tune"
 AFRESH = {"udos": "udos-paper", "maskrcnn": "maskrcnn-paper", "mask2former": "mask2former-paper"}
 """The recipe that trains a method from the start, where it has not the method's own name."""
 
+SELF_TRAINING = {
+    "pseudo_score": 0.6,
+    "teacher_decay": 0.99,
+    "cutout": "features",
+    "unlabelled_batch": 1,
+}
+"""How OwsegNet learns from unlabelled photos, in a run of a few hundred steps."""
+
 SHAPING = ("method", "encoders", "trained_stages", "mask_head", "width")
 """Settings that the shipped weights cannot follow."""
 
@@ -44,7 +52,11 @@ class RunPlan:
 
 
 def plan_new_run(
-    recipe: PathLike | None, init: PathLike | None, changes: Mapping[str, Any], has_val: bool
+    recipe: PathLike | None,
+    init: PathLike | None,
+    changes: Mapping[str, Any],
+    has_val: bool,
+    has_unlabelled: bool = False,
 ) -> RunPlan:
     """By default a new run fine-tunes the shipped model."""
     if recipe is None and init is None and (shaping := [key for key in SHAPING if key in changes]):
@@ -53,11 +65,15 @@ def plan_new_run(
         log.info(f"With its own {shaping[0]}, the network starts afresh, by the recipe {recipe}.")
     if recipe not in (None, FINE_TUNE):
         values = _keeping_threshold(read_recipe(recipe))
+        if has_unlabelled and method_of(values) == "owsegnet":
+            values = SELF_TRAINING | values
         start = None if init is None else trainable(find_model(init))
     else:
         start = trainable(find_model(init))
         record = read_record(start)
         values = {"method": record.method} | record.settings | preset_of(init)
+        if has_unlabelled and record.method == "owsegnet":
+            values |= SELF_TRAINING
         values |= read_recipe(FINE_TUNE) | ({"holdout": 0} if has_val else {})
     return RunPlan(changed(values, changes), start, start.resolve().name if start else None)
 

@@ -20,9 +20,11 @@ STATE = "training.safetensors"
 class TrainState:
     """A network with its objective, its optimiser and any EMA of its weights."""
 
-    def __init__(self, network: Network, recipe: Recipe) -> None:
+    def __init__(self, network: Network, recipe: Recipe, has_unlabelled: bool = False) -> None:
         self.network = network
         self.objective = METHODS[recipe.method].objective(network)
+        if has_unlabelled:
+            self.objective.expect_unlabelled()
         self.optimizer = make_optimizer(network, recipe.loop)
         self.ema = Ema(network) if recipe.loop.ema else None
 
@@ -54,7 +56,7 @@ class TrainState:
         by_name: dict[str, dict[str, Tensor]] = defaultdict(dict)
         for key, value in state.items():
             kind, _, name = key.partition("/")
-            # Mask2Former's runs of version 2 also hold a tensor of TOIS's objective.
+            # Up to version 2, TOIS's objective stored a tensor that nothing needs now.
             if kind != "objective":
                 by_name[name][kind] = value
         restore(self.network, {name: own.pop("weight") for name, own in by_name.items()}, folder)

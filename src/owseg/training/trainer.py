@@ -83,7 +83,8 @@ class Trainer:
         network: Network,
     ) -> None:
         self.run, self.recipe, self.record, self.splits = run, recipe, record, splits
-        self.parts, self.encoder, self.state = parts, encoder, TrainState(network, recipe)
+        self.parts, self.encoder = parts, encoder
+        self.state = TrainState(network, recipe, bool(splits.unlabelled))
         self.device: torch.device = next(network.parameters()).device
         self.schedule = Schedule(recipe.loop, len(splits.labelled) + recipe.loop.scenes)
         self.scorings: list[Scoring] = []

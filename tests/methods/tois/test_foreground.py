@@ -47,24 +47,21 @@ def test_the_foreground_is_the_union_and_a_crowd_or_an_ignore_box_does_not_count
     assert foreground_loss(logits, targets).value() == pytest.approx(by_hand)
 
 
-def test_both_merges_by_hand():
+def test_merging_by_hand():
     # Two masks over two cells, of objects with the scores 1/2 and 3/4.
     masks = torch.tensor([[[[0.0, -40]], [[40.0, -40]]]])
     objects = torch.tensor([[0, math.log(3)]])
-    noisy_or, sigmoid_sum = (
-        merge_instances(masks, objects, m) for m in ("noisy-or", "sigmoid-sum")
-    )
-    assert noisy_or[0, 0] == pytest.approx([1 - 0.75 * 0.25, 0], abs=1e-5)
-    assert sigmoid_sum[0, 0] == pytest.approx([1 / (1 + math.exp(-1.5)), 0.5])
+    assert merge_instances(masks, objects)[0, 0] == pytest.approx([1 - 0.75 * 0.25, 0], abs=1e-5)
 
 
-def test_the_consistency_loss_by_hand_and_its_gradient_reaches_both():
-    merged, foreground = (torch.tensor([[[p]]], requires_grad=True) for p in (0.25, 0.5))
-    loss = consistency_loss(merged, foreground, torch.ones(1, 1, 1)).value()
-    by_hand = (math.log(4) + math.log(4 / 3)) / 2 + 1 - (2 * 0.125 + 1) / (0.75 + 1)
-    assert loss.item() == pytest.approx(by_hand, abs=1e-3)
+def test_the_consistency_loss_by_hand_and_it_never_shrinks_a_mask():
+    merged = torch.tensor([[[0.25, 0.9]]], requires_grad=True)
+    foreground = torch.tensor([[[0.5, 0.0]]], requires_grad=True)
+    loss = consistency_loss(merged, foreground, torch.ones(1, 1, 2)).value()
+    assert loss.item() == pytest.approx(0.5 * math.log(4) / 2, abs=1e-3)
     loss.backward()
-    assert merged.grad < 0 < foreground.grad
+    assert merged.grad[0, 0].tolist() == pytest.approx([-1, 0], abs=1e-3)
+    assert foreground.grad is None
 
 
 def test_the_dilated_blocks_gradients_are_right_under_mixed_precision():

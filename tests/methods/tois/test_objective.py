@@ -5,11 +5,9 @@ import pytest
 import torch
 
 from batches import make_batch, make_target
-from owseg import OwsegError
 from owseg.core.regions import Candidates
 from owseg.methods.mask2former.matcher import GridTargets, match
 from owseg.methods.mask2former.query_masks import QueryMasks
-from owseg.methods.tois.collapse import ANNOTATED, PREDICTED, CollapseMonitor
 from owseg.methods.tois.config import ToisConfig
 from owseg.methods.tois.model import Tois
 from owseg.methods.tois.objective import ToisObjective
@@ -160,8 +158,7 @@ def test_the_total_weighs_the_four_losses(build):
 
     plain, paper = losses(**{f"{name}_weight": 1 for name in weights}), losses()
     ratios = {name: (paper[name].value() / plain[name].value()).item() for name in plain}
-    assert ratios == pytest.approx(weights | {ANNOTATED: 1})
-    assert paper[ANNOTATED].value() == pytest.approx(1 / 6)
+    assert ratios == pytest.approx(weights)
 
 
 @torch.no_grad()
@@ -197,12 +194,12 @@ def test_no_objects_or_more_than_queries_give_finite_losses(build, start, count)
     assert all(w.grad.isfinite().all() for w in objective.parameters() if w.grad is not None)
 
 
-def test_an_unlabelled_image_trains_both_branches_by_consistency_alone(build):
+def test_an_unlabelled_image_trains_the_instances_by_consistency_alone(build):
     objective, features = build()
     losses = objective(make_batch(features, make_target([]), is_labelled=False))
-    assert list(losses) == ["unlabelled_consistency", PREDICTED]
-    losses["unlabelled_consistency"].value().backward()
-    assert objective.network.foreground.head.weight.grad.any()
+    assert list(losses) == ["consistency"]
+    losses["consistency"].value().backward()
+    assert objective.network.foreground.head.weight.grad is None
     assert objective.network.decoder.class_head.weight.grad.any()
 
 
@@ -247,20 +244,22 @@ def test_the_teacher_sees_the_intact_image_and_the_student_the_erased_one(build)
     ("settings", "kept"),
     [
         ({}, [1, 3]),
-        ({"pseudo_iou": 0.1}, [3]),
+        ({"pseudo_iou": 0.05}, [3]),
         ({"pseudo_iou": 0.3}, [0, 1, 3]),
         ({"pseudo_iou": 0.7}, [0, 1, 2, 3]),
         ({"pseudo_score": 0.7}, [1, 3, 4]),
     ],
 )
 @torch.no_grad()
-def test_pseudo_labels_are_confident_and_overlap_no_annotation_or_better_label(
+def test_pseudo_labels_are_confident_and_new_and_train_masks_but_no_objectness(
     build, monkeypatch, settings, kept
 ):
-    # The first two have IoUs of 0.25 and 0.15 with the annotation, and the next two 2/3 together.
-    boxes = [(0, 0, 10, 10), (0, 17, 20, 20), (50, 40, 70, 60), (54, 40, 74, 60), (80, 0, 90, 10)]
-    scores = np.array([0.99, 0.8, 0.9, 0.95, 0.79])
-    guesses = Candidates([np.ones((2, 2), np.float32)] * 5, np.array(boxes, np.float32), scores)
+    # The first two have IoUs of 1/4 and 1/11 with the annotation, and the next two 13/27 together.
+    # The last is a part of the annotation.
+    boxes = [(12, 0, 32, 20), (0, 18, 20, 22), (50, 40, 70, 60), (57, 40, 77, 60), (80, 0, 90, 10)]
+    regions = np.array([*boxes, (0, 0, 4, 4)], np.float32)
+    scores = np.array([0.99, 0.8, 0.9, 0.95, 0.79, 1])
+    guesses = Candidates([np.ones((2, 2), np.float32)] * 6, regions, scores)
     monkeypatch.setattr(QueryMasks, "candidates", lambda *_: [guesses])
     objective, features = build(teacher=True, teacher_after=0, **settings)
     taught = objective(make_batch(features, make_target([(0, 0, 20, 20)])))
@@ -268,21 +267,23 @@ def test_pseudo_labels_are_confident_and_overlap_no_annotation_or_better_label(
 
     objective.teacher = None
     annotated = make_target([(0, 0, 20, 20), *(boxes[i] for i in kept)])
-    for name, loss in objective(make_batch(features, annotated)).items():
-        torch.testing.assert_close(taught[name].value(), loss.value())
+    losses = objective(make_batch(features, annotated))
+    for name in ("mask", "consistency"):
+        torch.testing.assert_close(taught[name].value(), losses[name].value())
+    plain = objective(make_batch(features, make_target([(0, 0, 20, 20)])))
+    torch.testing.assert_close(taught["foreground"].value(), plain["foreground"].value())
+    predictions = objective.network.config.decoder_layers + 1
+    left_out = losses["object"].count - taught["object"].count
+    assert left_out == pytest.approx(predictions * len(kept))
 
 
-@pytest.mark.parametrize(
-    ("annotated", "predicted", "verdict"),
-    [(0.3, 0.01, "no"), (0.3, 0.97, "all"), (0.002, 0.001, None), (0.99, 0.995, None)],
-)
-def test_a_collapse_is_judged_against_the_annotations(annotated, predicted, verdict):
-    monitor, metrics = CollapseMonitor(), {ANNOTATED: annotated, PREDICTED: predicted}
-    for _ in range(19):
-        monitor.update(metrics)
-    if verdict:
-        with pytest.raises(OwsegError, match=f"collapsed to {verdict} foreground"):
-            monitor.update(metrics)
-    else:
-        monitor.update(metrics)
-        assert monitor.state[3] == 20
+@torch.no_grad()
+def test_the_teachers_score_allows_for_the_light_negatives(build):
+    # Negatives weigh 0.1, so a query that is right half of the time learns the odds 10 to 1.
+    objective, features = build(query_start="learned")
+    head = objective.network.decoder.class_head
+    head.weight.zero_(), head.bias.fill_(np.log(10))
+    last = objective.network(features, SIZE).layers[-1]
+    assert last.calibrated().object_logits.sigmoid().numpy() == pytest.approx(0.5)
+    (labels,) = objective.network.pseudo_labels(features, SIZE, 0.4)
+    assert labels.scores.max() <= 0.5

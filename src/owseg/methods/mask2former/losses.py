@@ -7,13 +7,11 @@ from torch import Tensor
 from owseg.methods.mask2former.config import Mask2FormerConfig
 from owseg.methods.mask2former.matcher import COARSE_STRIDE, GridTargets, match
 from owseg.methods.mask2former.model import Prediction
-from owseg.methods.mask2former.query_masks import QueryMasks
+from owseg.methods.mask2former.query_masks import NO_OBJECT_WEIGHT, QueryMasks
 from owseg.nn.box_heads import cell_centres
 from owseg.nn.boxes import boxes_around
 from owseg.nn.losses import dense_box_losses, dice_loss, negative_weights
 from owseg.nn.mean import Losses, Mean, prefixed
-
-NO_OBJECT_WEIGHT = 0.1
 
 
 def instance_losses(
@@ -22,6 +20,7 @@ def instance_losses(
     """Return the weighted losses. Each layer's mask loss is a mean over the batch's objects."""
     layers, mask_losses = prediction.layers, []
     is_matched = targets.masks.new_zeros(len(layers), *layers[0].is_valid.shape)
+    is_guessed = torch.zeros_like(is_matched, dtype=torch.bool)
     for i, (images, queries, objects, counts) in enumerate(match(layers, targets, config)):
         logits = layers[i].logits_of(images, queries, counts)
         if targets.points:
@@ -30,7 +29,8 @@ def instance_losses(
             compared = logits, targets.masks[objects], targets.weights[images]
         mask_losses.append(overlap_loss(*compared))
         is_matched[i, images, queries] = is_matched.new_ones(())
-    objectness = object_loss(layers, is_matched, targets, config.unlabelled_weight)
+        is_guessed[i, images, queries] = targets.is_pseudo_label[objects]
+    objectness = object_loss(layers, is_matched, targets, config.unlabelled_weight, is_guessed)
     losses = {
         "mask": config.mask_weight * Mean(torch.cat(mask_losses).sum(), len(targets.masks)),
         "object": config.object_weight * len(layers) * objectness,
@@ -51,14 +51,24 @@ def overlap_loss(logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
 
 
 def object_loss(
-    layers: list[QueryMasks], is_matched: Tensor, targets: GridTargets, unlabelled_weight: float
+    layers: list[QueryMasks],
+    is_matched: Tensor,
+    targets: GridTargets,
+    unlabelled_weight: float,
+    is_guessed: Tensor | None = None,
 ) -> Mean:
-    """Train objectness toward (layers, B, N) `is_matched`. An unmatched query weighs less."""
+    """Train objectness toward (layers, B, N) `is_matched`. An unmatched query weighs less.
+
+    A query that `is_guessed`, because it matches a pseudo-label, does not count. Raising its score
+    would have the teacher confirm its own mistakes, and add ever more of them.
+    """
     boxes = torch.stack([_boxes(layer) for layer in layers], dim=1).flatten(1, 2)
     pairs = zip(boxes, targets.images, strict=True)
     negative = torch.stack([negative_weights(*pair, unlabelled_weight) for pair in pairs])
     negative = negative.unflatten(1, (len(layers), -1)).transpose(0, 1)
     weights = torch.where(is_matched > 0, 1, NO_OBJECT_WEIGHT * layers[0].is_valid)
+    if is_guessed is not None:
+        weights = weights * ~is_guessed
     logits = torch.stack([layer.object_logits for layer in layers])
     errors = F.binary_cross_entropy_with_logits(logits, is_matched, reduction="none")
     return Mean.of(errors * torch.where(is_matched > 0, 1, negative), weights)

@@ -30,7 +30,8 @@ class GridTargets:
     Attributes:
         masks: (M, h, w), image after image, the share of each cell that an object fills.
         coarse: the same as (B, T, cells) at `COARSE_STRIDE`, padded with empty masks.
-        union: (B, h, w) of each image's masks.
+        union: (B, h, w) of each image's masks, without the pseudo-labels. As foreground, they
+            would raise their own objectness through TOIS's consistency loss.
         weights: (B, h, w), 0 on padding and where a crowd may lie, and 1 elsewhere.
         points: the objects at random points, unless `mask_points` is 0 and the cells serve.
     """
@@ -41,7 +42,9 @@ class GridTargets:
         self.masks = batch.objects().masks.on_grid(batch.size, shape)
         coarse = F.avg_pool2d(self.masks[:, None], COARSE_STRIDE // MASK_STRIDE).flatten(1)
         self.coarse = pad_sequence(list(coarse.split(self.counts)), batch_first=True)
-        sums = [own.sum(dim=0) for own in self.masks.split(self.counts)]
+        self.is_pseudo_label = torch.cat([each.is_pseudo_label for each in self.images])
+        known = self.masks * ~self.is_pseudo_label[:, None, None]
+        sums = [own.sum(dim=0) for own in known.split(self.counts)]
         self.union = torch.stack(sums).clamp(max=1)
         crowds = [cells_within(each.crowd_boxes / MASK_STRIDE, shape) for each in self.images]
         self.weights = ((~torch.stack(crowds) | (self.union > 0)) & batch.on_images(shape)).float()

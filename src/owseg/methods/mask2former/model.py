@@ -76,8 +76,8 @@ class Mask2Former(Network):
 
     def pseudo_labels(self, features: Features, size: Size, min_score: float) -> list[Candidates]:
         # No score exceeds its objectness, so the other queries' masks are not drawn.
-        likeliest = self(features, size, TEACHER_CANDIDATES).layers[-1].likeliest(min_score)
-        return likeliest.candidates(TEACHER_CANDIDATES)
+        last = self(features, size, TEACHER_CANDIDATES).layers[-1]
+        return last.calibrated().likeliest(min_score).candidates(TEACHER_CANDIDATES)
 
     def outputs(self, features: Features, size: Size, count: int) -> GridOutputs[Tensor]:
         logits, scores = self(features, size, count).layers[-1].scored()

@@ -1,7 +1,7 @@
 """What the queries predict: each mask is the product of an embedding and the mask features."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
@@ -13,6 +13,8 @@ from owseg.methods.mask2former.padding import Padding
 MASK_STRIDE = 4
 EDGE_STEEPNESS = 6
 LOWEST_LOGIT = -20
+NO_OBJECT_WEIGHT = 0.1
+"""The weight of an unmatched query in the objectness loss."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,10 @@ class QueryMasks:
         own = self.embeddings[at], self.object_logits[at], self.is_valid[at]
         boxes = (None if each is None else each[at] for each in (self.boxes, self.prior_boxes))
         return QueryMasks(self.features, self.padding, *own, *boxes)
+
+    def calibrated(self) -> "QueryMasks":
+        """Make the objectness a probability. The light negatives inflate its odds tenfold."""
+        return replace(self, object_logits=self.object_logits + math.log(NO_OBJECT_WEIGHT))
 
     def scored(self) -> tuple[Tensor, Tensor]:
         """Return (B, N, h, w) logits, and as scores the objectness times the mean probability."""

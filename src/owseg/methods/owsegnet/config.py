@@ -32,3 +32,7 @@ class OwsegNetConfig(NetworkConfig):
     refined_part_objectness: float = Field(0.3, ge=0, le=1)
     parts_per_image: int = Field(96, ge=1)
     masks_per_image: int = Field(8, ge=1)
+
+    @property
+    def learns_unlabelled(self) -> bool:
+        return True

@@ -18,6 +18,7 @@ from owseg.nn.objective import Objective
 from owseg.nn.precision import upload
 from owseg.nn.pyramid import FeaturePyramid
 from owseg.nn.target_masks import TargetMasks
+from owseg.nn.teacher import EmaTeacher
 
 MOST_JITTERED_BOXES = 24
 PART_ODDS = 2.0
@@ -25,12 +26,18 @@ PART_ODDS = 2.0
 
 
 class OwsegNetObjective(Objective[OwsegNet]):
+    def expect_unlabelled(self) -> None:
+        self.teacher = self.teacher or EmaTeacher(self.network)
+
     def forward(self, batch: Batch) -> Losses:
         network, config = self.network, self.network.config
         weight, annotated = config.unlabelled_weight, [len(t.objects) for t in batch.targets]
         pyramid = network.pyramid(batch.features, batch.size)
         cells, centres = network.part_head(pyramid), cell_centres(pyramid)[0]
         with_parts, metrics = self.add_pseudo_labels_and_parts(batch)
+        if not batch.is_labelled:
+            # The teacher's labels are all that these images have, and count as their annotations.
+            batch, annotated = with_parts, [len(t.objects) for t in with_parts.targets]
         objectness = values_by_source(with_parts, annotated, config.part_objectness)
         part_losses = dense_box_losses(cells, centres, with_parts.targets, weight, objectness)
 

@@ -1,12 +1,10 @@
 """The settings that TOIS adds to Mask2Former's. docs/tois.md describes each."""
 
-from typing import Literal, Self
+from typing import Self
 
 from pydantic import Field, model_validator
 
 from owseg.methods.mask2former.config import Mask2FormerConfig
-
-Merge = Literal["noisy-or", "sigmoid-sum"]
 
 
 class ToisConfig(Mask2FormerConfig):
@@ -14,7 +12,6 @@ class ToisConfig(Mask2FormerConfig):
     foreground_stride: int = 4
     foreground_weight: float = Field(2, ge=0)
     consistency_weight: float = Field(2, ge=0)
-    merge: Merge = "noisy-or"
 
     @model_validator(mode="after")
     def _check_branch(self) -> Self:

@@ -7,9 +7,7 @@ from torch import Tensor
 from owseg.methods.mask2former.losses import overlap_loss
 from owseg.methods.mask2former.matcher import GridTargets
 from owseg.methods.mask2former.query_masks import MASK_STRIDE
-from owseg.methods.tois.config import Merge
 from owseg.nn.boxes import cells_within
-from owseg.nn.losses import dice_loss
 from owseg.nn.mean import Mean
 
 
@@ -21,23 +19,21 @@ def foreground_loss(logits: Tensor, targets: GridTargets) -> Mean:
     return Mean.of(overlap_loss(logits, _pooled(union, logits), _pooled(weights, logits)))
 
 
-def merge_instances(mask_logits: Tensor, object_logits: Tensor, merge: Merge) -> Tensor:
-    """Estimate the foreground probability from (B, N, h, w) masks and their (B, N) objectness."""
-    masks = mask_logits.sigmoid()
-    if merge == "sigmoid-sum":
-        return masks.sum(dim=1).sigmoid()
+def merge_instances(mask_logits: Tensor, object_logits: Tensor) -> Tensor:
+    """Return each cell's chance to lie in any of (B, N, h, w) masks, given their objectness."""
     # Each probability stays just below 1, so that the logarithm is finite.
     objectness = (object_logits.sigmoid() * (1 - 1e-6))[..., None, None]
-    return -torch.log1p(masks * -objectness).sum(dim=1).expm1()
+    return -torch.log1p(mask_logits.sigmoid() * -objectness).sum(dim=1).expm1()
 
 
 def consistency_loss(merged: Tensor, foreground: Tensor, weights: Tensor) -> Mean:
-    """Compare two (B, h, w) probability maps by cross-entropy plus Dice (L_c). Both are trained."""
-    foreground, weights = _pooled(foreground, merged), _pooled(weights, merged)
-    merged = merged * (1 - 2e-4) + 1e-4
-    entropy = -foreground * merged.log() - (1 - foreground) * torch.log1p(-merged)
-    entropy = (entropy * weights).sum(dim=(1, 2)) / weights.sum(dim=(1, 2)).clamp(min=1)
-    return Mean.of(entropy + dice_loss(merged * weights, foreground * weights))
+    """Penalise the (B, h, w) foreground that the merged instances leave uncovered (L_c).
+
+    Only the instances learn from it, and only to cover more. The branch takes unannotated objects
+    for background, so a loss in both directions would erase their masks.
+    """
+    foreground, weights = _pooled(foreground.detach(), merged), _pooled(weights, merged)
+    return Mean.of(-foreground * (merged + 1e-4).log(), weights)
 
 
 def _pooled(maps: Tensor, like: Tensor) -> Tensor:
