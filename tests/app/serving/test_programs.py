@@ -34,11 +34,11 @@ def test_the_answer_is_that_of_instances_json(start, model, shapes, photo, tmp_p
 
 
 def test_options_come_in_the_query(start, model, photo):
-    query = "min_score=0.3&tile_size=256&one_owner=1&label=tile&format=coco-polygons&tolerance=0"
+    query = "min_score=0.3&tile_size=256&one_owner=1&label=tile&format=coco-polygons&min_area=3000"
     answer = start().post(f"/v1/predict?{query}", content=iter([photo[:9], photo[9:]])).json()
     assert model.asked == [{"min_score": 0.3, "tile": 256, "one_owner": True}]
     assert answer["categories"] == [{"id": 1, "name": "tile"}]
-    (ring,) = answer["annotations"][1]["segmentation"]
+    ((ring,),) = [each["segmentation"] for each in answer["annotations"]]
     assert sorted(ring) == [42, 42, 102, 102, 194, 194, 254, 254]
 
 

@@ -74,7 +74,7 @@ class Segmenter:
             self._model, self._workers = model, min(model.threads, MOST_WORKERS)
         else:
             self._tasks = shard(plan.tasks)
-            self._model, self._workers = _shared_out(model, len(self._sources))
+            self._model, self._workers = shared_out(model, len(self._sources))
         self._network = threading.Semaphore(
             BATCHES_ON_A_GPU if model.batch_size > 1 else self._workers
         )
@@ -201,7 +201,7 @@ def _sequences(tasks: Sequence[Task]) -> list[list[Task]]:
     return [list(own) for _, own in groupby(tasks, lambda task: sequence_of(task.name))]
 
 
-def _shared_out(model: Model, photos: int) -> tuple[Model, int]:
+def shared_out(model: Model, photos: int) -> tuple[Model, int]:
     """Return the model that each worker runs, and the number of workers.
 
     On a CPU, photos side by side use the cores better than threads within one photo. The split

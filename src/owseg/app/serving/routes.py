@@ -13,6 +13,7 @@ from owseg.app.serving.workers import PHOTOS_KEPT, Workers, check_photo, decoded
 from owseg.app.web import answer
 from owseg.core.errors import UsageError
 from owseg.core.instances import Instances
+from owseg.core.measuring import ObjectFilter
 from owseg.formats.coco.objects import coco_annotations
 from owseg.formats.writing import Export, Picture
 from owseg.model import Model, check_request
@@ -46,6 +47,9 @@ class Predicting(Writing):
     tile: bool | None = Field(None, description="Also segment tiles, to find small objects.")
     tile_size: int | None = Field(None, description="The tiles' long side. It implies `tile`.")
     one_owner: bool | None = Field(None, description="Give each pixel to its smallest mask.")
+    min_area: float | None = Field(None, description="Drop objects with fewer pixels.")
+    max_area: float | None = Field(None, description="Drop objects with more pixels.")
+    drop_border: bool = Field(False, description="Drop objects that touch the photo's border.")
 
 
 class Prompt(BaseModel):
@@ -108,16 +112,18 @@ def program_routes(workers: Workers) -> APIRouter:
     @router.post("/predict", response_model=Objects, openapi_extra=PHOTO_BODY)
     async def predict(request: Request, options: Annotated[Predicting, Query()]) -> Response:
         """Segment one photo, as `owseg predict` does."""
-        arguments = options.model_dump(exclude=set(Writing.model_fields), exclude_none=True)
-        if "tile_size" in arguments:
-            arguments["tile"] = arguments.pop("tile_size")
+        names = {"proposals", "min_score", "tile", "one_owner"}
+        arguments = options.model_dump(include=names, exclude_none=True)
+        if options.tile_size is not None:
+            arguments["tile"] = options.tile_size
+        wanted = ObjectFilter(options.min_area, options.max_area, options.drop_border)
         check_request(options.proposals, options.min_score, arguments.get("tile", False))
         with workers.admitting():
             content = await _photo(request)
 
             def work() -> Response:
                 objects = workers.model.predict(decoded(content), **arguments)
-                return _as_coco(objects, workers.model, options)
+                return _as_coco(objects[wanted.keeps(objects.masks)], workers.model, options)
 
             return await workers.run(work)
 

@@ -13,7 +13,7 @@ from typing import TypeVar
 from PIL import Image
 from starlette.exceptions import HTTPException
 
-from owseg.api.prediction.segmenting import MOST_WORKERS, PHOTOS_BETWEEN_TRIMS, _shared_out
+from owseg.api.prediction.segmenting import MOST_WORKERS, PHOTOS_BETWEEN_TRIMS, shared_out
 from owseg.core.errors import InputError, UsageError, is_out_of_memory
 from owseg.core.images import SUFFIXES, read_image, stated_format
 from owseg.core.memory import trim_heap
@@ -39,7 +39,7 @@ class Workers:
     """
 
     def __init__(self, model: Model) -> None:
-        self.model, workers = _shared_out(model, MOST_WORKERS)
+        self.model, workers = shared_out(model, MOST_WORKERS)
         # Clicks have threads of their own, so that none waits behind a queue of photos.
         self._pools = {False: ThreadPoolExecutor(workers), True: ThreadPoolExecutor(workers)}
         self._requests, self._done = 0, count(1)
