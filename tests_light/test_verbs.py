@@ -7,6 +7,7 @@ import sys
 from collections import Counter
 from pathlib import Path
 
+import httpx
 import imagecodecs
 import numpy as np
 import pytest
@@ -93,6 +94,18 @@ def test_the_labelling_app_serves_its_page_and_answers_a_box(light, shapes, tmp_
     finally:
         server.kill()
     assert len(read_dataset(tmp_path).samples[0].objects) == 1
+
+
+def test_serve_answers_a_photo(light, shapes):
+    sample = read_dataset(shapes, photos=True).samples[0]
+    server = light.start("owseg", "serve", "--model", "fast", "--port", "0")
+    try:
+        address = f"{server.stdout.readline().strip()}/v1/predict"
+        answer = httpx.post(address, content=sample.path.read_bytes(), timeout=120, trust_env=False)
+    finally:
+        server.kill()
+    boxes = [each["bbox"] for each in answer.json()["annotations"]]
+    assert pytest.approx([*sample.objects.boxes[0, :2], 38, 38], abs=2) in boxes
 
 
 def test_every_format_is_written_checked_and_viewed(light, tmp_path):

@@ -4,10 +4,12 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
 from pathlib import Path
 
+import httpx
 from inputs import DENSE, FEW, Input, crowded_photo
 from timing import Case, writing
 
 import owseg
+from owseg.app.serving.serve import serving
 from owseg.datasets.loading import read_dataset
 
 ENCODING = "`model.encode`"
@@ -71,6 +73,19 @@ def datasets(work: Path) -> Iterator[Case]:
             yield Case(interface, each.title, ours, *baseline)
 
 
+def served(work: Path) -> Iterator[Case]:
+    model = warm_model(work)
+    with serving(lambda: model, port=0) as address, httpx.Client(trust_env=False) as client:
+        for each, title in ((FEW, "640 x 480"), (DENSE, DENSE.title)):
+            path = photos(work, each)[0]
+            ours = partial(
+                client.post, f"{address}/v1/predict", content=path.read_bytes(), timeout=600
+            )
+            yield Case(
+                "`serve`, a request", title, ours, "`model.predict`", partial(model.predict, path)
+            )
+
+
 def training(work: Path) -> Iterator[Case]:
     for each in (FEW, DENSE):
         data = each.folder(work) / "instances.json"
@@ -79,4 +94,10 @@ def training(work: Path) -> Iterator[Case]:
         yield Case("`train`, 3 steps", each.title, ours, PREDICTING, plain)
 
 
-PARTS = {"predict": single_photos, "prompt": asking, "datasets": datasets, "train": training}
+PARTS = {
+    "predict": single_photos,
+    "prompt": asking,
+    "datasets": datasets,
+    "serve": served,
+    "train": training,
+}

@@ -66,6 +66,7 @@ def test_mistakes_and_excess_are_refused_before_the_model_runs(start, model, pho
         ("", photo[:-99], 422, "truncated"),
         ("", saved(small, "EPS"), 422, "EPS"),
         ("", saved(Image.new("1", (9000, 8000)), "TIFF", compression="group4"), 413, "megapixels"),
+        ("tile_size=64", saved(Image.new("1", (2000, 2000)), "PNG"), 413, "tiles"),
         ("", iter([bytes(2**20)] * 51), 413, "50 MB"),
         ("", bytes(51 * 2**20), 413, "50 MB"),
     ):

@@ -119,7 +119,7 @@ def program_routes(workers: Workers) -> APIRouter:
         wanted = ObjectFilter(options.min_area, options.max_area, options.drop_border)
         check_request(options.proposals, options.min_score, arguments.get("tile", False))
         with workers.admitting():
-            content = await _photo(request)
+            content = await _photo(request, options.tile_size)
 
             def work() -> Response:
                 objects = workers.model.predict(decoded(content), **arguments)
@@ -161,11 +161,12 @@ async def body_of(request: Request) -> bytes:
         raise HTTPException(408, f"Send a request within {SECONDS_TO_SEND} seconds.") from error
 
 
-async def _photo(request: Request) -> bytes:
+async def _photo(request: Request, tile_size: int | None = None) -> bytes:
     is_form = request.headers.get("content-type", "").startswith("multipart/")
     if is_form or not (content := await body_of(request)):
         raise UsageError("Send the image file itself as the body, as curl's --data-binary does.")
-    await asyncio.to_thread(check_photo, content)  # A refusal does not wait in the queue.
+    # It is checked now, so that a refusal does not wait in the queue.
+    await asyncio.to_thread(check_photo, content, tile_size)
     return content
 
 
