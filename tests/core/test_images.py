@@ -1,3 +1,4 @@
+import io
 import subprocess
 import sys
 import warnings
@@ -14,6 +15,13 @@ from owseg import InputError, UsageError
 from owseg.core.images import exif_orientation, input_size, is_image, read_image
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 9, 3), np.uint8)
+
+
+def tiff_encode(pixels, **options):
+    tifffile.imwrite(file := io.BytesIO(), pixels, **options)
+    return file.getvalue()
+
+
 PIXELS[0, :2] = [[0], [255]]
 GREY = PIXELS[..., 0]
 
@@ -138,7 +146,7 @@ def test_deep_pil_images_are_stretched(dtype):
     assert np.array_equal(read_image(image), read_image(GREY))
 
 
-@pytest.mark.parametrize("encode", [imagecodecs.png_encode, imagecodecs.tiff_encode])
+@pytest.mark.parametrize("encode", [imagecodecs.png_encode, tiff_encode])
 def test_the_low_bytes_of_16_bit_colour_are_kept(tmp_path, encode):
     (path := tmp_path / "a").write_bytes(encode(PIXELS.astype(np.uint16) * 4))
     assert np.array_equal(read_image(path), PIXELS)
@@ -218,7 +226,7 @@ def test_heic_comes_out_upright():
 def test_a_file_cut_at_any_point_is_named(tmp_path, kind):
     deep = PIXELS.astype(np.uint16)
     whole = {
-        "tif": imagecodecs.tiff_encode(deep, compression="lzw"),
+        "tif": tiff_encode(deep, compression="lzw"),
         "png": imagecodecs.png_encode(deep),
         "heic": Path(__file__).with_name("turned.heic").read_bytes(),
     }[kind]
