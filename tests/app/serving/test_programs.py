@@ -38,6 +38,9 @@ def test_options_come_in_the_query(start, model, photo):
     answer = start().post(f"/v1/predict?{query}", content=iter([photo[:9], photo[9:]])).json()
     assert model.asked == [{"min_score": 0.3, "tile": 256, "one_owner": True}]
     assert answer["categories"] == [{"id": 1, "name": "tile"}]
+    for given in ("1", "false", "512"):
+        start().post(f"/v1/predict?tile={given}", content=photo)
+    assert [repr(each["tile"]) for each in model.asked[1:]] == ["True", "False", "512"]
     ((ring,),) = [each["segmentation"] for each in answer["annotations"]]
     assert sorted(ring) == [42, 42, 102, 102, 194, 194, 254, 254]
 
@@ -66,7 +69,6 @@ def test_mistakes_and_excess_are_refused_before_the_model_runs(start, model, pho
         ("", photo[:-99], 422, "truncated"),
         ("", saved(small, "EPS"), 422, "EPS"),
         ("", saved(Image.new("1", (9000, 8000)), "TIFF", compression="group4"), 413, "megapixels"),
-        ("tile_size=64", saved(Image.new("1", (2000, 2000)), "PNG"), 413, "tiles"),
         ("", iter([bytes(2**20)] * 51), 413, "50 MB"),
         ("", bytes(51 * 2**20), 413, "50 MB"),
     ):

@@ -44,7 +44,7 @@ class Writing(BaseModel):
 class Predicting(Writing):
     proposals: int | None = Field(None, description="Give this many best masks, overlaps and all.")
     min_score: float | None = Field(None, description="Drop masks that score less, from 0 to 1.")
-    tile: bool | None = Field(None, description="Also segment tiles, to find small objects.")
+    tile: bool | int | None = Field(None, description="Also segment tiles, to find small objects.")
     tile_size: int | None = Field(None, description="The tiles' long side. It implies `tile`.")
     one_owner: bool | None = Field(None, description="Give each pixel to its smallest mask.")
     min_area: float | None = Field(None, description="Drop objects with fewer pixels.")
@@ -119,7 +119,7 @@ def program_routes(workers: Workers) -> APIRouter:
         wanted = ObjectFilter(options.min_area, options.max_area, options.drop_border)
         check_request(options.proposals, options.min_score, arguments.get("tile", False))
         with workers.admitting():
-            content = await _photo(request, options.tile_size)
+            content = await _photo(request)
 
             def work() -> Response:
                 objects = workers.model.predict(decoded(content), **arguments)
@@ -161,12 +161,11 @@ async def body_of(request: Request) -> bytes:
         raise HTTPException(408, f"Send a request within {SECONDS_TO_SEND} seconds.") from error
 
 
-async def _photo(request: Request, tile_size: int | None = None) -> bytes:
+async def _photo(request: Request) -> bytes:
     is_form = request.headers.get("content-type", "").startswith("multipart/")
     if is_form or not (content := await body_of(request)):
         raise UsageError("Send the image file itself as the body, as curl's --data-binary does.")
-    # It is checked now, so that a refusal does not wait in the queue.
-    await asyncio.to_thread(check_photo, content, tile_size)
+    await asyncio.to_thread(check_photo, content)  # A refusal does not wait in the queue.
     return content
 
 

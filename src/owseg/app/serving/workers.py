@@ -19,13 +19,11 @@ from owseg.core.images import SUFFIXES, read_image, stated_format
 from owseg.core.memory import trim_heap
 from owseg.inference.encoded_image import EncodedImage
 from owseg.model import Model
-from owseg.postprocess.tiles import tile_windows
 
 T = TypeVar("T")
 
 MOST_BODY_BYTES = 50 * 2**20
 MOST_PIXELS = 64 * 10**6
-MOST_TILES = 256
 MOST_REQUESTS = 32
 """How many may wait or run at once. Each holds its body in memory."""
 
@@ -107,16 +105,14 @@ def key_of(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def check_photo(content: bytes, tile_size: int | None = None) -> None:
-    """Refuse, from its header alone, a file that is no photo or has too many pixels or tiles."""
+def check_photo(content: bytes) -> None:
+    """Refuse, from its header alone, a file that is no photo or has too many pixels."""
     kind, (height, width) = stated_format(content)
     # Pillow knows further formats, and hands some of them to other programs.
     if kind not in {"MPO", *map(Image.registered_extensions().get, SUFFIXES)} - {None}:
         raise InputError(f"The image is of the kind {kind}, which is not read. Save it as JPEG.")
     if height * width > MOST_PIXELS:
         raise HTTPException(413, f"A photo may have {MOST_PIXELS // 10**6} megapixels at most.")
-    if tile_size and len(tile_windows((height, width), tile_size)) > MOST_TILES:
-        raise HTTPException(413, f"A photo may have {MOST_TILES} tiles at most. Make them larger.")
 
 
 def decoded(content: bytes) -> Image.Image:
