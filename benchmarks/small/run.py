@@ -24,7 +24,7 @@ from subsets import subset
 
 import owseg
 from owseg.bottom_up.settings import PartSettings
-from owseg.bottom_up.sources import Source
+from owseg.bottom_up.sources import PartSource
 from owseg.bottom_up.store import PartStore
 from owseg.core.memory import tune_for_images
 from owseg.core.progress import track
@@ -62,7 +62,7 @@ class CachedRunner:
 
 
 def part_masks(source: str, val: Dataset, work: Path) -> Iterator[owseg.Instances]:
-    store = PartStore(work / "parts", Source.named(source, PartSettings()))
+    store = PartStore(work / "parts", PartSource.named(source, PartSettings()))
     for error in store.fill(val.samples, val).values():
         raise error
     return map(store.read, val.samples)

@@ -78,5 +78,5 @@ def test_two_processes_make_the_parts_of_one_and_resuming_makes_none(photos, tmp
     for two in (call.result() for call in calls):
         assert (two.images, two.parts, two.failures) == (12, one.parts, one.failures)
         assert two.instances.read_bytes() == one.instances.read_bytes()
-    monkeypatch.delattr("owseg.bottom_up.sources.Source.compute")
+    monkeypatch.delattr("owseg.bottom_up.sources.PartSource.compute")
     assert owseg.parts(photos, tmp_path / "two", source="grid", resume=True).parts == one.parts

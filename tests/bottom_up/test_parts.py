@@ -11,7 +11,7 @@ import owseg
 from builders import SHARED, coco_rle, needs_shared, rectangles, write_json
 from owseg import InputError, UsageError
 from owseg.bottom_up.settings import PartSettings
-from owseg.bottom_up.sources import ALGORITHMS, Source
+from owseg.bottom_up.sources import ALGORITHMS, PartSource
 from owseg.bottom_up.store import PartStore
 from owseg.datasets.loading import read_dataset
 
@@ -75,8 +75,8 @@ def test_workers_do_not_change_the_result(photos, tmp_path, source):
 
 
 def test_only_new_content_and_new_settings_are_computed(photos, tmp_path, monkeypatch):
-    computed, compute = [], Source.compute
-    monkeypatch.setattr(Source, "compute", lambda *a: computed.append(a[1].id) or compute(*a))
+    computed, compute = [], PartSource.compute
+    monkeypatch.setattr(PartSource, "compute", lambda *a: computed.append(a[1].id) or compute(*a))
 
     def made(**settings):
         computed.clear()
@@ -159,7 +159,7 @@ def test_no_other_file_is_overwritten(shapes, tmp_path):
 def test_the_stored_format(shapes, tmp_path):
     """Version 1, spelled out: stores must stay readable."""
     dataset = read_dataset(shapes, photos=True)
-    store = PartStore(tmp_path, Source.named("grid", PartSettings()))
+    store = PartStore(tmp_path, PartSource.named("grid", PartSettings()))
     store.fill(dataset.samples[:1], dataset)
     (path,) = stored(tmp_path)
     assert path.parts[-3] == "grid-505786575a657ec1"

@@ -10,7 +10,7 @@ import pytest
 from safetensors.numpy import load_file
 
 import owseg
-from owseg.bottom_up.sources import Source
+from owseg.bottom_up.sources import PartSource
 from owseg.inference import migrations
 from owseg.methods.registry import METHODS
 from stored_results import assert_same_masks, read, segmentations
@@ -90,7 +90,7 @@ def values_by_role(run):
 def test_a_stopped_run_resumes_with_all_of_its_state(name, tmp_path, monkeypatch):
     stored = Path("runs", name)
     run = shutil.copytree(stored, tmp_path / name)
-    monkeypatch.setattr(Source, "compute", lambda *_: pytest.fail("The parts were made again."))
+    monkeypatch.setattr(PartSource, "compute", lambda *_: pytest.fail("The parts were made again."))
     resume_until_written(run, "training.safetensors", monkeypatch)
     assert values_by_role(run) == values_by_role(stored)
     assert {"weight", "average", "objective"} < set(values_by_role(run))
@@ -144,7 +144,7 @@ def test_later_defaults_change_neither_a_model_nor_a_run(tmp_path, monkeypatch):
 
 def test_stored_parts_are_used_and_not_made_again(tmp_path, monkeypatch):
     store = shutil.copytree("parts", tmp_path / "parts")
-    monkeypatch.setattr(Source, "compute", lambda *_: pytest.fail("The parts were made again."))
+    monkeypatch.setattr(PartSource, "compute", lambda *_: pytest.fail("The parts were made again."))
     run = owseg.parts(DATA, store, source="mcg", workers=1, resume=True)
     assert (run.images, run.failures) == (4, [])
     assert segmentations(store) == segmentations(Path("parts")) != []

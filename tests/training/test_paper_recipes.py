@@ -115,7 +115,7 @@ def test_sgd_with_flips_parts_and_a_trained_stage_resumes_to_the_same_bits(train
 
 def test_training_uses_the_store_of_owseg_parts(train, shapes, tmp_path, monkeypatch):
     owseg.parts(shapes, tmp_path / "parts")
-    monkeypatch.delattr("owseg.bottom_up.sources.Source.compute")
+    monkeypatch.delattr("owseg.bottom_up.sources.PartSource.compute")
     run = train(settings={"parts_dir": str(tmp_path / "parts")})
     assert not (run.model.parent / "parts").exists()
     assert str(tmp_path / "parts") not in (run.model / "model.json").read_text()

@@ -14,9 +14,9 @@ from owseg.core.storage.output import OutputFolder
 from owseg.formats.records import read_json, reading
 
 
-def migrate_journal(output: OutputFolder, journal: Journal) -> None:
+def migrate_journal(journal: Journal) -> None:
     """Bring a journal from version 1 to 2. A kill at any point leaves it ready to try again."""
-    remove_partial_files(output.path)
+    remove_partial_files((output := journal.output).path)
     with reading(journal.folder, "its journal"):
         options = {k: v for k, v in journal.request().items() if k != "format_version"}
         lines = (line for path in journal.files() for _, line in whole_lines(path))

@@ -10,7 +10,7 @@ import numpy as np
 
 from owseg.api.migration import migrate_part_store
 from owseg.bottom_up.settings import PartSettings
-from owseg.bottom_up.sources import SAM, Source
+from owseg.bottom_up.sources import SAM, PartSource
 from owseg.bottom_up.store import PartStore
 from owseg.core.distributed import on_rank_zero
 from owseg.core.errors import InputError, UsageError, validated
@@ -92,9 +92,9 @@ def parts(
     return PartsRun(folder.path / INSTANCES, images, count, failures)
 
 
-def _source(name: PathLike, settings: PartSettings) -> Source:
+def _source(name: PathLike, settings: PartSettings) -> PartSource:
     if name != SAM:
-        return Source.named(name, settings)
+        return PartSource.named(name, settings)
     # Only this source needs torch, which takes seconds to load.
     require("train", "Making parts with SAM")
     from owseg.nn.precision import pick_device
@@ -103,7 +103,7 @@ def _source(name: PathLike, settings: PartSettings) -> Source:
     return sam_source(settings, pick_device(None))
 
 
-def _prepare(folder: OutputFolder, source: Source) -> None:
+def _prepare(folder: OutputFolder, source: PartSource) -> None:
     remove_partial_files(folder.path_of(f"{STORE}/{source.name}").parent)
     migrate_part_store(folder)
     folder.refuse_changed([INSTANCES])

@@ -119,12 +119,12 @@ def predict(
     given = locals().copy()
     with OutputFolder(output, shared=True) as folder:
         journal = Journal(folder)
-        earlier = on_rank_zero(lambda: _earlier_request(folder, journal) if resume else None)
+        earlier = on_rank_zero(lambda: _earlier_request(journal) if resume else None)
         options = merged(earlier["options"] if earlier else {}, given, folder.path)
-        on_rank_zero(lambda: _check_free(folder, journal, options, earlier))
+        on_rank_zero(lambda: _check_free(journal, options, earlier))
         photos = _list_photos(sources, options, folder.path)
         options, loaded = with_model(options, folder.path, model, device, settings)
-        plan = on_rank_zero(lambda: _plan(folder, journal, photos, earlier, options.track))
+        plan = on_rank_zero(lambda: _plan(journal, photos, earlier, options.track))
         options, loaded = with_examples(options, loaded, examples, journal, bool(earlier))
         classes = (
             {options.label: 1} if options.label is not None else loaded.classes or {UNNAMED: 1}
@@ -141,16 +141,16 @@ def predict(
             is_tracked=options.track,
             pixel_size=options.pixel_size,
         )
-        on_rank_zero(lambda: _start(folder, journal, options, loaded, plan, is_new=not earlier))
+        on_rank_zero(lambda: _start(journal, options, loaded, plan, is_new=not earlier))
         segmenter = Segmenter(loaded, options, photos, plan)
-        return _run(folder, journal, segmenter, photos, plan, options.formats, export)
+        return _run(journal, segmenter, photos, plan, options.formats, export)
 
 
-def _earlier_request(folder: OutputFolder, journal: Journal) -> dict[str, Any] | None:
+def _earlier_request(journal: Journal) -> dict[str, Any] | None:
     if not journal.exists():
         return None
     if journal.request()["format_version"] == 1:
-        migrate_journal(folder, journal)
+        migrate_journal(journal)
     journal.repair()
     return journal.request()
 
@@ -160,15 +160,15 @@ def _written_names(options: Options) -> list[str]:
     return [*names, STAGES] if options.stages else names
 
 
-def _check_free(
-    folder: OutputFolder, journal: Journal, options: Options, earlier: Mapping[str, Any] | None
-) -> None:
+def _check_free(journal: Journal, options: Options, earlier: Mapping[str, Any] | None) -> None:
     if earlier:
         had = earlier["options"]["formats"]
-        folder.refuse_existing(output_of(name) for name in options.formats if name not in had)
+        journal.output.refuse_existing(
+            output_of(name) for name in options.formats if name not in had
+        )
     else:
         mend = "Pass `resume=True`, give" if journal.exists() else "Give"
-        folder.refuse_existing(_written_names(options), mend)
+        journal.output.refuse_existing(_written_names(options), mend)
 
 
 def _list_photos(
@@ -196,39 +196,27 @@ def _list_photos(
 
 
 def _plan(
-    folder: OutputFolder,
-    journal: Journal,
-    photos: Photos,
-    earlier: Mapping[str, Any] | None,
-    track: bool,
+    journal: Journal, photos: Photos, earlier: Mapping[str, Any] | None, track: bool
 ) -> WorkPlan:
     if not earlier:
         return make_plan(photos, {}, None, track)
-    root = earlier["root"] and (folder.path / earlier["root"]).resolve()
+    root = earlier["root"] and (journal.output.path / earlier["root"]).resolve()
     plan = make_plan(photos, journal.entries(), root, track)
     if plan.tasks:  # These must change, so a correction in them is reported before the long work.
-        folder.refuse_changed([INSTANCES, PAGE])
+        journal.output.refuse_changed([INSTANCES, PAGE])
     return plan
 
 
-def _start(
-    folder: OutputFolder,
-    journal: Journal,
-    options: Options,
-    model: Model,
-    plan: WorkPlan,
-    is_new: bool,
-) -> None:
+def _start(journal: Journal, options: Options, model: Model, plan: WorkPlan, is_new: bool) -> None:
     if is_new:
         journal.remove()
         if options.examples and model.examples:
             write_examples(journal.examples, model.examples)
-    root = relative_path(plan.root, folder.path.resolve()) if plan.root else None
+    root = relative_path(plan.root, journal.output.path.resolve()) if plan.root else None
     journal.save_request(asdict(options), root)
 
 
 def _run(
-    folder: OutputFolder,
     journal: Journal,
     segmenter: Segmenter,
     photos: Photos,
@@ -236,8 +224,10 @@ def _run(
     formats: list[str],
     export: Export,
 ) -> PredictionRun:
+    folder = journal.output
+
     def write(failures: list[str]) -> tuple[int, int]:
-        return ResultWriter(folder, journal, photos, plan).write(formats, export, failures)
+        return ResultWriter(journal, photos, plan).write(formats, export, failures)
 
     def all_failures() -> list[str]:
         failed = {

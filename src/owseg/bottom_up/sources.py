@@ -50,7 +50,7 @@ SAM = "sam"
 
 
 @dataclass(frozen=True)
-class Source:
+class PartSource:
     """An algorithm with its settings, a model, or a file.
 
     Attributes:
@@ -67,7 +67,7 @@ class Source:
     model: Callable[[Sample], Masks] | None = None
 
     @classmethod
-    def named(cls, source: PathLike, settings: PartSettings) -> "Source":
+    def named(cls, source: PathLike, settings: PartSettings) -> "PartSource":
         if isinstance(source, str) and source in ALGORITHMS:
             algorithm = ALGORITHMS[source]
             identity = [algorithm.revision, *(getattr(settings, key) for key in algorithm.reads)]

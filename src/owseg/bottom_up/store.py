@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from owseg.bottom_up.sources import SAM, Source
+from owseg.bottom_up.sources import SAM, PartSource
 from owseg.core.distributed import check_same_job, shard, together
 from owseg.core.errors import InputError
 from owseg.core.instances import Instances
@@ -28,7 +28,7 @@ class PartStore:
     """A source's parts under `folder`. They are keyed by image content and settings."""
 
     folder: Path
-    source: Source
+    source: PartSource
 
     @property
     def home(self) -> Path:

@@ -29,38 +29,35 @@ from owseg.formats.writing import Export, Picture, Writer
 
 COCO, GEOJSON = "coco", "geojson"
 MEASURED = {"csv", GEOJSON}
+CROWDS, SCORES, TRACKS = EVERYTHING = ("crowd regions", "scores", "track ids")
 
 
 @dataclass(frozen=True)
 class Format:
-    """A writer, and whether its format can hold crowds, scores and track ids.
+    """A writer, and which of `CROWDS`, `SCORES` and `TRACKS` its format `holds`.
 
     One that `is_per_video` holds only tracks, and two of its videos may use the same id.
     """
 
     writer: Callable[[Path, Export], Writer]
-    has_crowds: bool = False
-    has_scores: bool = True
-    has_track_ids: bool = False
+    holds: tuple[str, ...] = ()
     is_per_video: bool = False
 
 
 WRITERS = {
-    COCO: Format(CocoWriter, has_crowds=True, has_track_ids=True),
-    "coco-polygons": Format(
-        partial(CocoWriter, polygons=True), has_crowds=True, has_track_ids=True
-    ),
-    "coco-results": Format(ResultsWriter, has_track_ids=True),
-    "yolo": Format(YoloWriter, has_scores=False),
-    "cvat": Format(CvatWriter, has_crowds=True, has_track_ids=True),
-    "label-studio": Format(TasksWriter),
-    "labelme": Format(LabelMeWriter, has_crowds=True, has_track_ids=True),
-    "id-maps": Format(IdMapWriter, has_scores=False),
-    "davis": Format(DavisWriter, has_scores=False, has_track_ids=True, is_per_video=True),
-    "mot": Format(MotWriter, has_track_ids=True, is_per_video=True),
-    "cutouts": Format(CutoutWriter, has_scores=False),
-    "csv": Format(CsvWriter, has_track_ids=True),
-    GEOJSON: Format(GeoJsonWriter, has_track_ids=True),
+    COCO: Format(CocoWriter, EVERYTHING),
+    "coco-polygons": Format(partial(CocoWriter, polygons=True), EVERYTHING),
+    "coco-results": Format(ResultsWriter, (SCORES, TRACKS)),
+    "yolo": Format(YoloWriter),
+    "cvat": Format(CvatWriter, EVERYTHING),
+    "label-studio": Format(TasksWriter, (SCORES,)),
+    "labelme": Format(LabelMeWriter, EVERYTHING),
+    "id-maps": Format(IdMapWriter),
+    "davis": Format(DavisWriter, (TRACKS,), is_per_video=True),
+    "mot": Format(MotWriter, (SCORES, TRACKS), is_per_video=True),
+    "cutouts": Format(CutoutWriter),
+    "csv": Format(CsvWriter, (SCORES, TRACKS)),
+    GEOJSON: Format(GeoJsonWriter, (SCORES, TRACKS)),
 }
 
 
@@ -109,11 +106,11 @@ class Exporter:
         stated = replace(picture, objects=objects[~objects.is_crowd])
         objects = self._track_ids.of(objects, picture.video)
         self._counts["empty"] += len(picture.objects) - len(objects)
-        self._counts["crowd regions"] += int(objects.is_crowd.sum())
+        self._counts[CROWDS] += int(objects.is_crowd.sum())
         if objects.scores is not None:
-            self._counts["scores"] += int(np.isfinite(objects.scores).sum())
+            self._counts[SCORES] += int(np.isfinite(objects.scores).sum())
         if objects.track_ids is not None:
-            self._counts["track ids"] += int((objects.track_ids != UNTRACKED).sum())
+            self._counts[TRACKS] += int((objects.track_ids != UNTRACKED).sum())
         ids = self._next_id + np.arange(len(objects))
         place, size = self._place(picture), self._export.pixel_size
         scale = place.scale if place and size is None else PixelScale.of(size)
@@ -121,7 +118,7 @@ class Exporter:
         is_single = ~objects.is_crowd
         singles = replace(whole, objects=objects[is_single], object_ids=ids[is_single].tolist())
         for name, writer in self._writers.items():
-            own = whole if WRITERS[name].has_crowds else singles
+            own = whole if CROWDS in WRITERS[name].holds else singles
             writer.add(stated if WRITERS[name].is_per_video else own)
         self._next_id += len(objects)
         self.images += 1
@@ -139,17 +136,10 @@ class Exporter:
             log.warning(f"The georeferencing of {count} images is not used. {cause}")
         if empty := self._counts["empty"]:
             log.warning(f"{empty} annotations have no pixels, and are left out.")
-        formats = {name: WRITERS[name] for name in self._writers}
-        lacking = {
-            "crowd regions": [name for name, each in formats.items() if not each.has_crowds],
-            "scores": [
-                name for name, each in formats.items() if with_scores and not each.has_scores
-            ],
-            "track ids": [name for name, each in formats.items() if not each.has_track_ids],
-        }
-        for what, names in lacking.items():
+        for what in EVERYTHING if with_scores else (CROWDS, TRACKS):
+            names = [name for name in self._writers if what not in WRITERS[name].holds]
             if names and (count := self._counts[what]):
-                verb = "mark" if what == "crowd regions" else "hold"
+                verb = "mark" if what == CROWDS else "hold"
                 log.warning(
                     f"{count} {what} are left out of {', '.join(names)}, which cannot {verb} them."
                 )
@@ -169,4 +159,4 @@ def _writer(name: str, folder: Path, export: Export) -> Writer:
     home = folder if name == COCO else marked(folder / name)
     export = replace(export, output=(export.output or folder) / home.relative_to(folder))
     kind = WRITERS[name]
-    return kind.writer(home, export if kind.has_crowds else export.without_crowds())
+    return kind.writer(home, export if CROWDS in kind.holds else export.without_crowds())

@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 from owseg.bottom_up.settings import PartSettings
-from owseg.bottom_up.sources import ALGORITHMS, SAM, Source
+from owseg.bottom_up.sources import ALGORITHMS, SAM, PartSource
 from owseg.core.errors import UsageError
 from owseg.loading import load
 from owseg.methods.owsegnet.sam_masks import REVISION, SamParts
@@ -49,16 +49,16 @@ def first_stage(recipe: Recipe) -> Recipe:
     return resolve(inherited | PLAIN | read_recipe(LEARNED[recipe.loop.parts]))
 
 
-def model_source(folder: Path, settings: PartSettings, device: torch.device) -> Source:
+def model_source(folder: Path, settings: PartSettings, device: torch.device) -> PartSource:
     """Make a source of a model's best `part_limit` proposals."""
     model, count = load(folder, device=str(device)), min(settings.part_limit, MOST_PROPOSALS)
     key = f"{model.digest}-{count}"
-    return Source("model", key, settings, model=lambda s: model.predict(s.photo(), count).masks)
+    return PartSource("model", key, settings, model=lambda s: model.predict(s.photo(), count).masks)
 
 
-def sam_source(settings: PartSettings, device: torch.device) -> Source:
+def sam_source(settings: PartSettings, device: torch.device) -> PartSource:
     """Make a source of SAM's masks. SAM is loaded only if the store lacks some."""
     loaded = cache(lambda: SamParts(device))
-    return Source(
+    return PartSource(
         SAM, str(REVISION), settings, model=lambda s: loaded()(s.photo(), s.objects.masks)
     )

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from owseg.bottom_up.sources import ALGORITHMS, SAM, Source
+from owseg.bottom_up.sources import ALGORITHMS, SAM, PartSource
 from owseg.bottom_up.store import PartStore
 from owseg.core.distributed import check_same_job, on_rank_zero
 from owseg.core.errors import UsageError
@@ -98,7 +98,7 @@ def _part_store(
     if loop.parts in LEARNED:
         model = _train_part_model(RunFolder(run.part_model), first_stage(recipe), splits, device)
     elif loop.parts in ALGORITHMS or not model.is_dir():
-        return PartStore(folder, Source.named(loop.parts, recipe.parts))
+        return PartStore(folder, PartSource.named(loop.parts, recipe.parts))
     return PartStore(folder, model_source(model, recipe.parts, device))
 
 

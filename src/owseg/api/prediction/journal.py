@@ -77,6 +77,7 @@ class Journal:
     """
 
     def __init__(self, output: OutputFolder) -> None:
+        self.output = output
         self._request = output.path_of(f"{PROGRESS}/request.json")
         self.folder = self._request.parent
         self._ids = self.folder / "ids.json"

@@ -16,7 +16,6 @@ from owseg.core.images import read_image
 from owseg.core.progress import log
 from owseg.core.sample import FramePosition
 from owseg.core.storage.layout import FRAMES, OVERLAYS, PAGE_FILES, VIDEOS, FreeNames, shown_name
-from owseg.core.storage.output import OutputFolder
 from owseg.datasets.media import ImageSource, Photos, file_of, find_source
 from owseg.datasets.sequences import in_natural_order, sequences
 from owseg.datasets.video import Frame, write_video
@@ -30,10 +29,9 @@ COCO_NAME = re.compile(r"\d{12}", re.ASCII)
 class ResultWriter:
     """The images that the journal holds, in the order of their ids."""
 
-    def __init__(
-        self, output: OutputFolder, journal: Journal, photos: Photos, plan: WorkPlan
-    ) -> None:
-        self._output, self._journal, self._photos, self._plan = output, journal, photos, plan
+    def __init__(self, journal: Journal, photos: Photos, plan: WorkPlan) -> None:
+        self._output, self._journal = journal.output, journal
+        self._photos, self._plan = photos, plan
         self._given, entries = plan.sources(photos), journal.entries()
         self._numbers = {entry.number for entry in entries.values()}
         order = [name for name in entries if name not in self._given] + plan.names

@@ -14,6 +14,7 @@ from owseg.core.types import Size
 from owseg.formats.annotations import UNNAMED
 from owseg.formats.polygons import one_polygon
 from owseg.formats.tools import label_studio_rle
+from owseg.formats.tools.label_studio_writer import region_frame
 
 OUTPUTS = ("brushlabels", "polygonlabels", "rectanglelabels")
 """The tags that can show an object, the most exact first."""
@@ -71,12 +72,7 @@ class Interface:
         return [
             {
                 "id": secrets.token_hex(5),
-                "from_name": self.name,
-                "to_name": self.image,
-                "type": self.kind,
-                "image_rotation": 0,
-                "original_height": size[0],
-                "original_width": size[1],
+                **region_frame(self.name, self.image, self.kind, size),
                 "score": score,
                 "value": self._shape(*crop, size) | {self.kind: self.label_for(name)},
             }

@@ -10,6 +10,7 @@ from xml.etree.ElementTree import Element, SubElement, indent
 
 from owseg.core.images import check_pixels
 from owseg.core.storage.layout import FreeNames
+from owseg.core.types import Size
 from owseg.formats.tools import label_studio_rle
 from owseg.formats.tools.label_studio import CONFIG
 from owseg.formats.writing import Export, JsonStream, Picture, xml_text
@@ -57,14 +58,7 @@ class TasksWriter:
 
     def _regions(self, picture: Picture) -> list[dict[str, Any]]:
         masks = picture.objects.masks
-        frame = {
-            "from_name": "label",
-            "to_name": "image",
-            "type": "brushlabels",
-            "image_rotation": 0,
-            "original_height": masks.size[0],
-            "original_width": masks.size[1],
-        }
+        frame = region_frame("label", "image", "brushlabels", masks.size)
         regions: list[dict[str, Any]] = []
         for label, score, crop in zip(picture.labels, picture.scores, masks.crops(), strict=True):
             rle = label_studio_rle.encode(*crop, masks.size)
@@ -72,3 +66,9 @@ class TasksWriter:
             region = {"id": f"{self._stream.count + 1}-{len(regions) + 1}", **frame, "value": value}
             regions.append(region if score is None else region | {"score": score})
         return regions
+
+
+def region_frame(tag: str, image: str, kind: str, size: Size) -> dict[str, Any]:
+    """Return what each region says of the tag that drew it, and of the image that it is on."""
+    frame = {"from_name": tag, "to_name": image, "type": kind, "image_rotation": 0}
+    return frame | {"original_height": size[0], "original_width": size[1]}
