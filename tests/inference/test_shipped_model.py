@@ -18,12 +18,20 @@ def model():
 
 
 @pytest.mark.parametrize(
-    ("name", "recipe"), [("default", "open-world"), ("fast", "fast"), ("tois", "tois-open-world")]
+    ("name", "recipe"), [("default", "open-world"), ("tois", "tois-open-world")]
 )
 def test_each_is_small_and_has_its_recipes_network(name, recipe):
     assert (SHIPPED / name / WEIGHTS).stat().st_size <= 25 * 10**6
     network = resolve(read_recipe(recipe)).network
     assert type(network)(**read_record(SHIPPED / name).settings) == network
+
+
+def test_fast_is_whole_within_40_megabytes_and_is_what_distillation_starts_from():
+    files = (path for path in (SHIPPED / "fast").rglob("*") if path.is_file())
+    assert sum(path.stat().st_size for path in files) <= 40 * 10**6
+    plan = plan_new_run(None, None, {"distil": "default"}, has_val=False)
+    assert plan.start == SHIPPED / "fast"
+    assert read_record(plan.start).own_encoders == list(plan.recipe.network.encoders)
 
 
 def test_it_finds_nearly_all_of_24_coins_which_are_no_class_of_coco(model):

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Unpack
 
+from owseg.api.predict import predict
 from owseg.api.seen import warn_of_learned_classes
 from owseg.core.distributed import check_same_job, on_rank_zero
 from owseg.core.errors import UsageError
 from owseg.core.storage.files import remove_partial_files, write_json
+from owseg.core.storage.layout import INSTANCES
 from owseg.core.storage.output import OutputFolder
 from owseg.core.types import PathLike
 from owseg.datasets.loading import Reading
@@ -54,6 +56,7 @@ def train(
     seen: str | Sequence[str] | None = None,
     val: PathLike | None = None,
     unlabelled: PathLike | None = None,
+    distil: PathLike | None = None,
     steps: int | None = None,
     seed: int | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -71,6 +74,8 @@ def train(
         seen: a split such as `voc`, or class names. Only they are learned, and the others scored.
         val: a dataset to score the model on.
         unlabelled: a folder of further photos, which a teacher labels as the run goes.
+        distil: a model, as for `load`, whose answers `fast` learns. `data` is then a folder of
+            photos, and needs no labels.
         steps: the most steps to take. The schedule is fitted to them.
         seed: of the initial weights, the order of images and all sampling.
         settings: changes to the recipe.
@@ -80,6 +85,9 @@ def train(
     run, target = RunFolder(Path(output)), pick_training_device(device)
     changes = dict(settings or {})
     changes |= {key: n for key, n in (("max_steps", steps), ("seed", seed)) if n is not None}
+    if distil is not None:
+        # Resuming reads it from the run's recipe, perhaps in another working folder.
+        changes["distil"] = str(Path(distil).absolute() if Path(distil).is_dir() else distil)
     with OutputFolder(run.path, shared=True):
         if earlier := on_rank_zero(lambda: run.earlier_record(resume)):
             plan = plan_resumed_run(run, earlier, recipe, init, changes)
@@ -91,6 +99,11 @@ def train(
         _check(plan, run, unlabelled is not None)
         job = (data, seen, val, unlabelled, reading, plan.init_name, plan.recipe.values())
         check_same_job(list(map(str, job)), "the same data and settings")
+        if teacher := plan.recipe.loop.distil:
+            # A resumed run keeps the labels that it has, even if the teacher is gone.
+            if not earlier:
+                predict(data, run.labels, model=teacher, resume=True, device=str(target))
+            data = run.labels / INSTANCES
         # Reading decodes every photo, which need not be done once for each process.
         splits = on_rank_zero(
             lambda: read_splits(data, seen, val, unlabelled, reading, plan.recipe.loop)

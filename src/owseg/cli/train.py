@@ -52,6 +52,10 @@ def train(
     unlabelled: Annotated[
         Path | None, Option(metavar="DIR", help="Also learn from these photos, without labels.")
     ] = None,
+    distil: Annotated[
+        str | None,
+        Option(metavar="M", help="Teach fast to answer as this model does. DATA is then photos."),
+    ] = None,
     steps: Annotated[int | None, Option(metavar="N", help="Take at most N steps.")] = None,
     seed: Annotated[
         int | None, Option(metavar="N", help="Seeds all that is random.", rich_help_panel=RESEARCH)
@@ -74,6 +78,7 @@ def train(
         seen=seen,
         val=val,
         unlabelled=unlabelled,
+        distil=distil,
         steps=steps,
         seed=seed,
         settings=parse_changes(changes),

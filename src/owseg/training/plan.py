@@ -11,7 +11,10 @@ from owseg.inference.model_folder import ModelRecord, find_model, preset_of, rea
 from owseg.training.recipe import NO_PARTS, Recipe, method_of, read_recipe, resolve
 from owseg.training.run_folder import RunFolder
 
-FINE_TUNE = "fine-tune"
+FINE_TUNE, DISTIL = "fine-tune", "distil"
+STARTS = {FINE_TUNE: "default", DISTIL: "fast"}
+"""The recipes that take their network from an initial model, and that model by default."""
+
 AFRESH = {"udos": "udos-paper", "maskrcnn": "maskrcnn-paper", "mask2former": "mask2former-paper"}
 """The recipe that trains a method from the start, where it has not the method's own name."""
 
@@ -59,22 +62,26 @@ def plan_new_run(
     has_unlabelled: bool = False,
 ) -> RunPlan:
     """By default a new run fine-tunes the shipped model."""
+    if recipe is None and "distil" in changes:
+        recipe = DISTIL
     if recipe is None and init is None and (shaping := [key for key in SHAPING if key in changes]):
         method = method_of(changes)
         recipe = AFRESH.get(method, method)
         log.info(f"With its own {shaping[0]}, the network starts afresh, by the recipe {recipe}.")
-    if recipe not in (None, FINE_TUNE):
+    recipe = recipe or FINE_TUNE
+    if recipe not in STARTS:
         values = _keeping_threshold(read_recipe(recipe))
         if has_unlabelled and method_of(values) == "owsegnet":
             values = SELF_TRAINING | values
         start = None if init is None else trainable(find_model(init))
     else:
+        init = init or STARTS[str(recipe)]
         start = trainable(find_model(init))
         record = read_record(start)
         values = {"method": record.method} | record.settings | preset_of(init)
         if has_unlabelled and record.method == "owsegnet":
             values |= SELF_TRAINING
-        values |= read_recipe(FINE_TUNE) | ({"holdout": 0} if has_val else {})
+        values |= read_recipe(recipe) | ({"holdout": 0} if has_val else {})
     return RunPlan(changed(values, changes), start, start.resolve().name if start else None)
 
 
@@ -88,7 +95,7 @@ def plan_resumed_run(
     """Whatever is not given again is as the run had it."""
     # The record comes first, since it also has the settings that are newer than the run.
     values = earlier.settings | read_recipe(run.recipe)
-    if recipe not in (None, FINE_TUNE):
+    if recipe not in (None, *STARTS):
         given = read_recipe(recipe)
         values = values | given if method_of(given) == earlier.method else given
     init_name = earlier.training.init if init is None else find_model(init).resolve().name

@@ -21,6 +21,7 @@ from owseg.training.learned_parts import LEARNED, first_stage, model_source, sam
 from owseg.training.plan import RunPlan
 from owseg.training.recipe import NO_PARTS, Recipe
 from owseg.training.run_folder import RunFolder, check_unchanged
+from owseg.training.trained_encoder import STAGES
 from owseg.training.trainer import Trainer
 
 DENSE_HEADS = ("part_head.", "start.head.")
@@ -37,11 +38,11 @@ def prepare(run: RunFolder, plan: RunPlan, splits: Splits, device: torch.device)
     if plan.start:
         check_encoders(plan.start, read_record(plan.start), encoder.hashes)
         weights = read_tensors(plan.start / WEIGHTS)
-        restore(
-            network,
-            _transferred(weights, network, plan.start) if plan.is_transfer else weights,
-            plan.start,
-        )
+        if plan.is_transfer:
+            weights = _transferred(weights, network, plan.start)
+        # Stages of the encoder that the initial model kept frozen start as the encoder has them.
+        stages = {k: v for k, v in network.trained_weights().items() if k.startswith(STAGES)}
+        restore(network, stages | weights, plan.start)
     record = ModelRecord(
         method=recipe.method,
         settings=recipe.network.model_dump(mode="json"),

@@ -55,6 +55,7 @@ class LoopSettings(BaseModel):
     scenes: int = Field(0, ge=0)
     drawn_shapes: float = Field(0.45, ge=0, le=1)
 
+    distil: str | None = None
     labels: Literal["partial", "complete"] = "partial"
     unlabelled_after: float = Field(0.3, ge=0, lt=1)
     unlabelled_batch: int | None = Field(None, ge=1)
@@ -114,7 +115,8 @@ class Recipe:
     def training_values(self) -> dict[str, Any]:
         """Return what a model records of how it was trained, which names no folder."""
         loop = self.loop.model_dump(mode="json", exclude={*HOUSEKEEPING, "licence"})
-        return loop | {"parts": Path(self.loop.parts).name} | self.parts.model_dump(mode="json")
+        loop |= {key: Path(loop[key]).name for key in ("parts", "distil") if loop[key]}
+        return loop | self.parts.model_dump(mode="json")
 
     def write(self, path: Path) -> None:
         values = {key: value for key, value in self.values().items() if value is not None}

@@ -27,6 +27,7 @@ class RunFolder:
         self.features, self.parts = path / "features", path / "parts"
         in_version_2 = path / "spared.json"
         self.ignore_boxes = in_version_2 if in_version_2.exists() else path / "ignore_boxes.json"
+        self.labels = path / "labels"
         self.part_model = path / "part-model"
         self.metrics, self.scores = path / "metrics.jsonl", path / "scores.json"
         self.curves, self.samples = path / "curves.png", path / "samples"

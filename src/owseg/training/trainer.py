@@ -50,6 +50,7 @@ from owseg.training.schedule import Schedule
 from owseg.training.state import TrainState, save_model
 from owseg.training.stopping import deferred_stops
 from owseg.training.threshold import Tally, best_threshold
+from owseg.training.trained_encoder import with_encoder_frozen
 from owseg.training.validation import Scoring, answers_of, scores_of, unlabelled_objects
 
 THRESHOLD_PHOTOS = 50
@@ -256,6 +257,9 @@ class Trainer:
         network, record = self.state.result, self.record
         if first and not outcome.is_trained:
             network, record = first, read_record(run.first)
+        encoder, network, record = with_encoder_frozen(
+            run.model, self.encoder, network, record, splits.labelled
+        )
         scores = {"data": splits.scored_name, **asdict(scoring.scores)} if scoring else None
         # The same weights in a newer format, or under another threshold, would get another digest.
         if is_kept and holds_tensors(run.model / WEIGHTS, network.trained_weights()):
@@ -264,7 +268,8 @@ class Trainer:
             update = {
                 "scores": scores,
                 "settings": record.settings | {"min_score": min_score},
-                "has_examples": self.recipe.loop.names and self._write_names(network),
+                "has_examples": self.recipe.loop.names
+                and self._write_names(self._model(network, encoder)),
             }
             save_model(run.model, network, record.model_copy(update=update))
         draw_curves(run.curves, run.losses(), self.scorings)
@@ -273,11 +278,11 @@ class Trainer:
         models["After"] = replace(self._model(self.state.result), settings=chosen)
         draw_samples(run.samples, splits.scored, models)
 
-    def _write_names(self, network: Network) -> bool:
+    def _write_names(self, model: Model) -> bool:
         """Fit and store the names of the training set's classes. Return whether it has any."""
         dataset = replace(self.splits.dataset, samples=list(self.splits.labelled))
         expects_others = self.recipe.loop.labels == "partial" or bool(self.splits.seen)
-        if names := fit_names(self._model(network).encode, dataset, expects_others):
+        if names := fit_names(model.encode, dataset, expects_others):
             write_examples(self.run.model / EXAMPLES, names)
         return names is not None
 
@@ -288,8 +293,8 @@ class Trainer:
         restore(network, read_tensors(self.run.first / WEIGHTS), self.run.first)
         return network
 
-    def _model(self, network: Network) -> Model:
-        runner = TorchRunner(self.encoder, network, self.device, "auto")
+    def _model(self, network: Network, encoder: FrozenEncoder | None = None) -> Model:
+        runner = TorchRunner(encoder or self.encoder, network, self.device, "auto")
         return Model(self.run.path.name, self.recipe.network, runner)
 
     @property

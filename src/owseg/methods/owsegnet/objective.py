@@ -7,11 +7,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from owseg.methods.owsegnet.imitation import SamImitation
 from owseg.methods.owsegnet.mask_heads import RegionMasks
 from owseg.methods.owsegnet.model import OwsegNet, with_groups
 from owseg.nn.batch import Batch, Target
 from owseg.nn.box_heads import ScoredBoxes, cell_centres
 from owseg.nn.boxes import best_match, clip, generalized_iou, image_indices, move_edges, sides
+from owseg.nn.encoders.trained_conv import TrainedConv
 from owseg.nn.losses import box_iou_loss, dense_box_losses, dice_loss, negative_weights
 from owseg.nn.mean import Losses, Mean, prefixed
 from owseg.nn.objective import Objective
@@ -26,6 +28,14 @@ PART_ODDS = 2.0
 
 
 class OwsegNetObjective(Objective[OwsegNet]):
+    def __init__(self, network: OwsegNet) -> None:
+        super().__init__(network)
+        self.imitation = None
+        for module in network.modules():
+            if isinstance(module, TrainedConv):
+                device = next(module.parameters()).device
+                self.imitation = SamImitation(module.imitates, network.config.image_size).to(device)
+
     def expect_unlabelled(self) -> None:
         self.teacher = self.teacher or EmaTeacher(self.network)
 
@@ -50,7 +60,8 @@ class OwsegNetObjective(Objective[OwsegNet]):
         boxes = [own.boxes.detach() for own in refined]
         odds = values_by_source(batch, annotated, PART_ODDS)
         mask_losses = self._mask_losses(pyramid, boxes, batch, odds)
-        return prefixed("part", part_losses) | box_losses | mask_losses | metrics
+        losses = prefixed("part", part_losses) | box_losses | mask_losses | metrics
+        return losses | ({"imitation": self.imitation(pyramid.features)} if self.imitation else {})
 
     def _proposals(
         self, pyramid: FeaturePyramid, cells: ScoredBoxes, centres: Tensor, targets: list[Target]

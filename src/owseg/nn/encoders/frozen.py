@@ -13,6 +13,7 @@ from owseg.nn.encoders.dinov2 import Dinov2
 from owseg.nn.encoders.hiera import Hiera
 from owseg.nn.encoders.pretrained import Pretrained
 from owseg.nn.encoders.staged import BACKBONES, StagedEncoder
+from owseg.nn.encoders.trained_conv import TrainedConv
 from owseg.nn.features import FeatureInfo, Features
 
 MEAN = (0.485, 0.456, 0.406)
@@ -104,7 +105,7 @@ ENCODERS: dict[str, MakeEncoder] = {
 class FrozenEncoder(nn.Module):
     """One or more pretrained encoders side by side. Nothing in it is trained or saved.
 
-    With none, it returns the normalised `pixels`.
+    With none, or with one that trains as a whole, it returns the normalised `pixels`.
     """
 
     def __init__(
@@ -120,8 +121,16 @@ class FrozenEncoder(nn.Module):
             _encoder_for(checkpoint)(checkpoint, image_size, trained_stages)
             for checkpoint in self.checkpoints
         ]
-        if trained_stages and [type(member) for member in members] != [StagedEncoder]:
-            raise UsageError("trained_stages needs a single encoder, which is a ResNet or Swin.")
+        kinds = [type(member) for member in members]
+        if (
+            trained_stages
+            and kinds != [StagedEncoder]
+            and (kinds, trained_stages) != ([ConvEncoder], 4)
+        ):
+            raise UsageError(
+                "trained_stages needs a single encoder: a ResNet, a Swin, "
+                "or with the value 4 that of the fast model."
+            )
         self.trained_stages = trained_stages
         self.members = nn.ModuleList(members)
         self.taps = {name: info for member in members for name, info in member.taps.items()}
@@ -155,12 +164,16 @@ class FrozenEncoder(nn.Module):
         first = self.members[0]
         if self.trained_stages and isinstance(first, StagedEncoder):
             return first.last_stages()
+        if self.trained_stages and isinstance(first, ConvEncoder):
+            return TrainedConv(first, self.checkpoints[0])
         return nn.Identity()
 
     @torch.no_grad()
     def forward(self, images: Tensor) -> Features:
         """Encode (B, H, W, 3) uint8 RGB images whose sides are multiples of 32."""
         pixels = self.normalised(images)
+        if self.trained_stages and isinstance(self.members[0], ConvEncoder):
+            return {"pixels": pixels}
         features = {name: maps for member in self.members for name, maps in member(pixels).items()}
         return features or {"pixels": pixels}
 
