@@ -14,4 +14,4 @@ def compiled(function: Callable[Arguments, Result]) -> Callable[Arguments, Resul
     try:
         return njit(cache=True)(function)
     except RuntimeError:  # Neither the installation nor the home folder can be written to.
-        return njit(function)
+        return njit()(function)

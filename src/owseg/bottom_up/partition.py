@@ -10,7 +10,8 @@ from PIL import Image
 
 from owseg.bottom_up.compiling import compiled
 from owseg.core import rle
-from owseg.core.regions import OUTSIDE, Candidates
+from owseg.core.drawing import OUTSIDE
+from owseg.core.regions import Candidates
 from owseg.core.types import Size
 
 WORKING_PIXELS = 640 * 640
