@@ -17,7 +17,7 @@ from owseg.methods.udos.grouping import cluster
 from owseg.nn.boxes import nms_top_k
 from owseg.nn.encoders.attention import attend
 from owseg.nn.encoders.conv import quantised, quantised_weight
-from owseg.nn.precision import bounded
+from owseg.nn.exportable import bounded
 from owseg.nn.pyramid import FeaturePyramid, convolved
 
 

@@ -12,9 +12,9 @@ from owseg.methods.owsegnet.model import OwsegNet
 from owseg.methods.owsegnet.prompt_decoder import PromptDecoder
 from owseg.nn.box_heads import ScoredBoxes
 from owseg.nn.encoders.frozen import FrozenEncoder
+from owseg.nn.exportable import as_count
 from owseg.nn.features import Features
 from owseg.nn.network import Network
-from owseg.nn.precision import as_count
 from owseg.nn.pyramid import STRIDES, FeaturePyramid
 
 INPUTS = (

@@ -7,7 +7,7 @@ from torch import Tensor
 from torchvision.ops import box_area, nms
 
 from owseg.core.types import Size
-from owseg.nn.precision import one_operator
+from owseg.nn.exportable import one_operator
 
 
 def sides(boxes: Tensor) -> Tensor:

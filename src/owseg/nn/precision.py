@@ -3,20 +3,17 @@
 import os
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
-from typing import Any, TypeVar, cast
+from typing import Any
 
 import torch
-from torch.overrides import wrap_torch_function
 
 from owseg.core.distributed import gathered, world_size
 from owseg.core.errors import UsageError
 from owseg.core.progress import log
 from owseg.nn.features import Features
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def pick_device(name: str | None) -> torch.device:
@@ -71,23 +68,6 @@ def upload(values: torch.Tensor, device: torch.device) -> torch.Tensor:
     one may have been freed, and then silently gets other values.
     """
     return values.to(device, non_blocking=device.type == "cuda")
-
-
-def as_floats(sizes: Iterable[float], device: torch.device) -> torch.Tensor:
-    """Put sizes on a device. Unlike `torch.tensor`, this leaves them variable in an export."""
-    return upload(torch.stack([torch.zeros(()) + size for size in sizes]), device)
-
-
-def as_count(value: torch.Tensor) -> int:
-    """Read a positive number that depends on the data, in a way that an export can follow."""
-    return bounded(cast(int, value.item()))
-
-
-def bounded(count: int) -> int:
-    """Tell an export a number's range. Sums of unbounded ones overflow in the exporter."""
-    torch._check(count >= 1)
-    torch._check(count <= 2**20)
-    return count
 
 
 def has_fast_bfloat16(device: torch.device) -> bool:
@@ -148,11 +128,6 @@ def _process_setting(
 def in_float32(where: torch.Tensor) -> torch.autocast:
     """Leave mixed precision on a tensor's device, for coordinates and costs."""
     return torch.autocast(where.device.type, torch.bfloat16, enabled=False)
-
-
-def one_operator(function: Function) -> Function:
-    """Let an export replace a function of tensors by its own ONNX, in exporting/operators.py."""
-    return cast(Function, wrap_torch_function(lambda *tensors, **_: tensors)(function))
 
 
 def as_float32(features: Features) -> Features:

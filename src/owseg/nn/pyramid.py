@@ -10,8 +10,8 @@ from torchvision.ops import roi_align
 
 from owseg.core.types import Size
 from owseg.nn.boxes import sides
+from owseg.nn.exportable import as_floats, one_operator
 from owseg.nn.features import FeatureInfo, Features
-from owseg.nn.precision import as_floats, one_operator
 
 STRIDES = (8, 16, 32)
 

@@ -30,7 +30,7 @@ def test_the_answer_is_that_of_instances_json(start, model, shapes, photo, tmp_p
     written = json.loads(run.instances.read_text())
     assert answer == {key: written[key] for key in ("annotations", "categories")}
     assert np.array_equal(coco_mask.decode(answer["annotations"][1]["segmentation"]), SQUARE)
-    assert routes.Objects.model_validate(answer).model_dump() == answer
+    assert routes.CocoObjects.model_validate(answer).model_dump() == answer
 
 
 def test_options_come_in_the_query(start, model, photo):

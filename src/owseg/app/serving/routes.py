@@ -52,7 +52,7 @@ class Predicting(Writing):
     drop_border: bool = Field(False, description="Drop objects that touch the photo's border.")
 
 
-class Prompt(BaseModel):
+class PromptRequest(BaseModel):
     """Clicks, a box or both, in pixels of the upright photo."""
 
     model_config = ConfigDict(extra="forbid")
@@ -66,7 +66,7 @@ class Prompt(BaseModel):
     )
 
 
-class Annotation(BaseModel):
+class CocoAnnotation(BaseModel):
     """An object, as in COCO."""
 
     id: int
@@ -86,10 +86,10 @@ class Category(BaseModel):
     name: str
 
 
-class Objects(BaseModel):
+class CocoObjects(BaseModel):
     """Masks, best first, in the frame of the upright photo."""
 
-    annotations: list[Annotation]
+    annotations: list[CocoAnnotation]
     categories: list[Category]
 
 
@@ -109,7 +109,7 @@ class Refused(BaseModel):
 def program_routes(workers: Workers) -> APIRouter:
     router = APIRouter(prefix="/v1", responses={"4XX": {"model": Refused}})
 
-    @router.post("/predict", response_model=Objects, openapi_extra=PHOTO_BODY)
+    @router.post("/predict", response_model=CocoObjects, openapi_extra=PHOTO_BODY)
     async def predict(request: Request, options: Annotated[Predicting, Query()]) -> Response:
         """Segment one photo, as `owseg predict` does."""
         names = {"proposals", "min_score", "tile", "one_owner"}
@@ -135,10 +135,10 @@ def program_routes(workers: Workers) -> APIRouter:
             image = workers.kept(key) or await workers.run(lambda: workers.keep(key, content), True)
         return answer({"id": key, "height": image.size[0], "width": image.size[1]})
 
-    @router.post("/photos/{id}/prompt", response_model=Objects)
+    @router.post("/photos/{id}/prompt", response_model=CocoObjects)
     async def prompt(
         key: Annotated[str, Path(alias="id", description="What `/v1/photos` answered.")],
-        prompt: Prompt,
+        prompt: PromptRequest,
         options: Annotated[Writing, Query()],
     ) -> Response:
         """Segment the one object that a prompt points to. The masks are its alternatives."""

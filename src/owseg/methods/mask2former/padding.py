@@ -8,7 +8,7 @@ from torch import Tensor
 
 from owseg.core.types import Size
 from owseg.methods.mask2former.transformer import grid_centres
-from owseg.nn.precision import as_floats
+from owseg.nn.exportable import as_floats
 
 
 class Padding:

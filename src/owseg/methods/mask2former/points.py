@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from owseg.nn.batch import Batch, Target
-from owseg.nn.precision import as_floats
+from owseg.nn.exportable import as_floats
 
 OVERSAMPLING = 3
 UNCERTAIN_SHARE = 0.75

@@ -15,8 +15,8 @@ from owseg.methods.mask_rcnn.heads import ScoredRois, delta_loss
 from owseg.methods.mask_rcnn.sampling import BoxSample, is_ignored, match, padded
 from owseg.nn.batch import Batch
 from owseg.nn.boxes import apply_deltas, clip, deltas_between
+from owseg.nn.exportable import one_operator
 from owseg.nn.mean import Losses, Mean
-from owseg.nn.precision import one_operator
 from owseg.nn.pyramid import FeaturePyramid
 
 NMS_IOU = 0.7

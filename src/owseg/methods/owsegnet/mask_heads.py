@@ -12,7 +12,8 @@ from owseg.core.outputs import CellOutputs
 from owseg.core.regions import Candidates
 from owseg.core.types import Size
 from owseg.nn.boxes import grow
-from owseg.nn.precision import as_floats, upload
+from owseg.nn.exportable import as_floats
+from owseg.nn.precision import upload
 from owseg.nn.pyramid import STRIDES, FeaturePyramid
 
 

@@ -10,7 +10,8 @@ from owseg.methods.owsegnet.decoder import Packing, SamDecoder, skip_features
 from owseg.methods.owsegnet.mask_heads import MaskHead, RegionMasks
 from owseg.nn.boxes import sides
 from owseg.nn.encoders.pretrained import Pretrained
-from owseg.nn.precision import as_count, as_floats, upload
+from owseg.nn.exportable import as_count, as_floats
+from owseg.nn.precision import upload
 from owseg.nn.pyramid import FeaturePyramid, cell_middles, fold_cells
 
 CELL = 16

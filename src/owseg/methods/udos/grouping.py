@@ -11,7 +11,8 @@ from torch import Tensor
 
 from owseg.core.regions import Candidates
 from owseg.nn.boxes import grow
-from owseg.nn.precision import in_float32, one_operator, upload
+from owseg.nn.exportable import one_operator
+from owseg.nn.precision import in_float32, upload
 from owseg.nn.pyramid import FeaturePyramid
 
 MOST_SHOWN = 40

@@ -5,7 +5,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from owseg.core.types import Size
-from owseg.nn.precision import in_float32, one_operator
+from owseg.nn.exportable import one_operator
+from owseg.nn.precision import in_float32
 
 
 @one_operator

@@ -17,8 +17,8 @@ from torch import Tensor, nn
 
 from owseg.nn.encoders.attention import attend
 from owseg.nn.encoders.pretrained import Pretrained
+from owseg.nn.exportable import one_operator
 from owseg.nn.features import FeatureInfo, Features
-from owseg.nn.precision import one_operator
 
 MODEL_TYPE = "owseg-conv"
 PREFIX = "encoder."
