@@ -54,7 +54,7 @@ class Labeller:
     """Corrects a photo until each annotation has a mask with its name and an IoU of 0.5.
 
     Every click, drag and key on the page is an action, also a failed attempt, a change of tool and
-    the answer to a question. A right-click rejects, a double-click accepts, and one key names all
+    the answer to a question. A right-click rejects, a click in Add accepts, and one key names all
     the masks just clicked. The labeller knows only what the page shows.
     """
 
@@ -80,11 +80,13 @@ class Labeller:
                 self._do("rename", len(ids) + 1, "name", ids=ids, class_=class_id)
         # Finishing accepts all that is left or drops it, so the labeller takes the shorter way.
         wrong = [each for each in wrong if each in self._api.ids()]
-        if len(wrong) <= 2 * len(self._unreviewed()):
+        right, needs_add = self._unreviewed(), bool(self._missed())
+        if len(wrong) <= len(right) + (bool(right) and not needs_add):
             self._do("reject", len(wrong), "delete", ids=wrong)
         else:
-            self._do("accept", 2 * len(self._unreviewed()), "accept", ids=self._unreviewed())
-        if self._missed():
+            self._do("accept", len(right), "accept", ids=right)
+            needs_add |= bool(right)
+        if needs_add:
             self.actions["tool"] += 1  # To Add. The next photo opens with Select again.
         # A new mask may displace a right one, which then has to be made again.
         for _ in range(3):

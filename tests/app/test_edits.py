@@ -174,6 +174,18 @@ def test_a_second_mask_on_an_object_needs_an_answer(api, answer, count):
     assert len(sure.edit("brush", **stroke)["objects"]) == count
 
 
+def test_a_click_on_a_small_object_in_a_named_mask_asks_what_is_meant(api):
+    api.edit("delete", ids=api.ids())
+    api.edit("brush", points=[GREEN], radius=40, class_=1)
+    asked = api.edit("add", 409, point=GREEN, class_=3)
+    assert list(asked["question"]["answers"]) == ["inside", "rename"]
+    api.http.headers["X-Owseg-Answers"] = "inside"
+    assert [each["class"] for each in api.edit("add", point=GREEN, class_=3)["objects"]] == [1, 3]
+    # The dot's own mask is what the model sees there, so renaming that needs no question.
+    api.http.headers["X-Owseg-Answers"] = ""
+    assert [each["class"] for each in api.edit("add", point=GREEN, class_=2)["objects"]] == [1, 2]
+
+
 def test_an_edit_that_changes_nothing_is_no_action(api):
     square = at(api, BLUE)["id"]
     api.edit("name", ids=[square], class_=1)

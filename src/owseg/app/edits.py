@@ -91,11 +91,32 @@ class Add(Edit):
             return self._by_box(canvas, self.box)
         if not self.point:
             raise UsageError("Give a point or a box.")
-        if present := canvas.under(self.point):
-            return self._take(present)
         point = canvas.inside(*self.point)
-        offered = canvas.suggester.masks_at(point, canvas.masks(canvas.objects))
-        return self._new(canvas, _prompted(offered, [(*point, 1)]))
+        if not (present := canvas.under(point)):
+            offered = canvas.suggester.masks_at(point, canvas.masks(canvas.objects))
+            return self._new(canvas, _prompted(offered, [(*point, 1)]))
+        if inner := self._inner_object(canvas, present, point):
+            return self._new(canvas, inner)
+        return self._take(present)
+
+    def _inner_object(self, canvas: Canvas, outer: Label, point: Point) -> Label | None:
+        """Ask before a click renames a mask in which the model sees a smaller object there."""
+        if not (outer.is_accepted and outer.class_id and self.class_id in canvas.class_names):
+            return None
+        if self.class_id == outer.class_id:
+            return None
+        try:
+            others = canvas.masks(each for each in canvas.objects if each.id != outer.id)
+            offered = canvas.suggester.masks_at(point, others)
+        except UsageError:  # The model takes no prompts.
+            return None
+        smaller = offered[offered.areas() < SAME_OBJECT_IOU * canvas.masks([outer]).areas()[0]]
+        if not len(smaller) or smaller.counts[0] != offered.counts[0]:
+            return None
+        old, new = canvas.class_names[outer.class_id], canvas.class_names[self.class_id]
+        answers = {"inside": f"Add “{new}” inside it", "rename": f"Rename it to “{new}”"}
+        answer = ask(canvas.answers, f"That lies in a mask named “{old}”.", answers, [outer.id])
+        return _prompted(smaller, [(*point, 1)]) if answer == "inside" else None
 
     def _by_box(self, canvas: Canvas, dragged: Box) -> Outcome:
         xs, ys = sorted(dragged[::2]), sorted(dragged[1::2])

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import ndimage
 
+from owseg.app.suggester import MOST_OFFERED, distinct
 from owseg.core import rle
 from owseg.core.masks import Masks
 from owseg.inference.encoded_image import EncodedImage
@@ -33,7 +34,7 @@ def grown(image: EncodedImage, mask: Masks, click: Point, erased: Masks, others:
     barred = (mask + others + _apart_from(erased, click)).union()
     offered = together[:1] + image.prompt(points=[click]).masks + together[1:]
     parts = _clicked_parts(minus(offered, barred), [mask] * len(offered), click)
-    return _distinct([(mask + part).union() for part in parts], mask)
+    return Masks(tuple((mask + part).union().counts[0] for part in _few(parts, mask)), mask.size)
 
 
 def trimmed(image: EncodedImage, mask: Masks, click: Point, painted: Masks) -> Masks:
@@ -48,7 +49,8 @@ def trimmed(image: EncodedImage, mask: Masks, click: Point, painted: Masks) -> M
     removed = minus(removed, _apart_from(painted, click))
     removed = removed[removed.areas() <= MOST_TRIMMED * mask.areas()[0]]
     rests = [minus(mask, removed[i]) for i in range(len(removed))]
-    return _distinct([minus(mask, part) for part in _clicked_parts(removed, rests, click)], mask)
+    parts = _clicked_parts(removed, rests, click)
+    return Masks(tuple(minus(mask, part).counts[0] for part in _few(parts, mask)), mask.size)
 
 
 def minus(masks: Masks, region: Masks) -> Masks:
@@ -99,5 +101,6 @@ def _anchor(mask: Masks, click: Point) -> Point:
     return float(xs.flat[best]), float(ys.flat[best])
 
 
-def _distinct(masks: list[Masks], before: Masks) -> Masks:
-    return Masks(tuple(dict.fromkeys(each.counts[0] for each in masks)), before.size)
+def _few(parts: Iterator[Masks], mask: Masks) -> list[Masks]:
+    joined = sum(parts, Masks((), mask.size))
+    return [joined[i] for i in distinct(joined.iou(joined), range(len(joined)))[:MOST_OFFERED]]

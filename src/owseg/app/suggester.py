@@ -1,5 +1,6 @@
 """What the model offers for one photo, given what the project holds: suggestions, names, masks."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -90,10 +91,7 @@ class Suggester:
         if len(answers) > 1:
             logs, usual = np.log(masks.areas()) / 2, np.log(sides)
             merits += OVERSIZE * ((logs - usual.mean()) / max(usual.std(), LEAST_SPREAD)).clip(0)
-        kept: list[int] = []
-        for i in np.argsort(-merits, kind="stable").tolist():
-            if (iou[i, kept] < REPEAT_IOU).all():
-                kept.append(i)
+        kept = distinct(iou, np.argsort(-merits, kind="stable").tolist())
         # The model's own first choice stays on offer, for an object unlike all those so far.
         last = [i for i in kept[MOST_OFFERED:] if iou[0, i] >= REPEAT_IOU][:1]
         return masks[kept[: MOST_OFFERED - len(last)] + last]
@@ -116,6 +114,15 @@ class Suggester:
         """A project with one class needs no guess, unless the user also keeps unnamed objects."""
         classes = self.project.run("SELECT id FROM classes LIMIT 2")
         return classes[0]["id"] if len(classes) == 1 and not keeps_unnamed(self.project) else None
+
+
+def distinct(iou: NDArray[np.float64], order: Iterable[int]) -> list[int]:
+    """Keep, in this order, each of N masks that repeats no earlier one, given their (N, N) IoUs."""
+    kept: list[int] = []
+    for i in order:
+        if (iou[i, kept] < REPEAT_IOU).all():
+            kept.append(i)
+    return kept
 
 
 def keeps_unnamed(project: Project) -> bool:

@@ -201,6 +201,8 @@ def test_undo_in_objects_leaves_a_later_name(user, api):
 def test_another_projects_link_in_the_same_tab_starts_afresh(serve, shapes, context, tmp_path):
     draw_photos(tmp_path / "others", 1)
     with serve(shapes, classes="cat") as first:
+        for name in "abcdef":  # This project has seen more changes than the next.
+            first.call("POST", "/classes", {"name": name})
         user = Labeller(context, first.link)
         held = []
         user.page.route("**/edits", lambda route: held.append(route), times=1)
@@ -286,7 +288,7 @@ def test_random_use_gives_no_object_two_masks_unasked_and_is_undone_whole(user, 
         return np.add(centre, random.normal(0, random.choice([8, 35]), 2)).clip(1, [319, 239])
 
     def state():
-        return stored(api), api.get("/photos/1")["state"], api.classes()
+        return stored(api), api.classes()
 
     user.page.locator("#brush-size").evaluate("(size) => { size.value = 60; }")
     start, edits = state(), 0

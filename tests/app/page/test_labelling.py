@@ -234,8 +234,9 @@ def test_classes_gallery_and_cutouts(user, api):
     user.page.get_by_label("Name of disc").fill(" ")
     user.press("Tab")
     user.expect("#classes-dialog .problem").to_contain_text("needs a name")
-    user.page.get_by_label("Name of disc").fill("Dot")
-    user.press("Enter")
+    user.expect("#class-editor form:first-child [maxlength]").to_have_value("disc")
+    user.page.get_by_label("Name of disc").select_text()
+    user.press(*"Dot", "Enter")
     user.answer("Merge the classes")
     user.sees([], ["dot", "dot"])
     user.push("Delete dot")
@@ -279,6 +280,22 @@ def test_classes_gallery_and_cutouts(user, api):
     user.page.locator(f'#cutout-grid [data-key="{squares[1]}"]').dblclick()
     user.expect("#photo-name").to_have_text("001.png")
     user.expect("#object-list [aria-pressed=true]").to_have_attribute("data-key", str(squares[1]))
+
+
+def test_back_keeps_the_page_and_the_place_in_the_gallery(context, serve, tmp_path):
+    draw_photos(tmp_path / "photos", 100, (24, 32))
+    with serve(tmp_path / "photos") as api:
+        user = Labeller(context, api.link)
+        user.push("Photos", "link")
+        user.push("Next")
+        card = user.page.get_by_role("link", name="090.png")
+        card.scroll_into_view_if_needed()
+        place = card.bounding_box()
+        card.click()
+        user.is_on("090.png")
+        user.page.go_back()
+        expect(card).to_be_in_viewport()
+        assert card.bounding_box() == place
 
 
 def test_names_that_hold_html_stay_text(context, serve, tmp_path):

@@ -18,14 +18,15 @@ async function route(event) {
   takeToken();
   // All that the page holds is one project's, so another project's link starts it afresh.
   if (address().get("project") !== PROJECT) return location.reload();
-  if (event) scrolled.set(new URL(event.oldURL).hash, scrollY);
+  const left = event ? new URL(event.oldURL).hash : "";
+  scrolled.set(left, scrollY);
   if (!Object.hasOwn(SCREENS, address().get("screen")))
     history.replaceState(null, "", linkTo({ screen: "label" }));
   const { hash } = location;
   const name = address().get("screen");
   for (const link of findAll("[data-screen]")) {
     const { screen } = link.dataset;
-    if (screen === name && name !== "label") link.href = hash;
+    if (screen !== "label" && left.includes(`screen=${screen}`)) link.href = left;
     else link.href ||= linkTo({ screen });
     link.setAttribute("aria-current", screen === name ? "page" : "false");
     byId(screen).hidden = screen !== name;

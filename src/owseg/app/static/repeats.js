@@ -10,8 +10,10 @@ export function isRepeat(event, key = "", place = [event.clientX, event.clientY]
   const distance = Math.hypot(...place.map((value, axis) => value - last.place[axis]));
   const isSame = key ? key === last.key : distance < SAME_PLACE;
   const isSoon = event.timeStamp - last.time < REPEAT_MS;
-  last = { key, place, time: event.timeStamp };
-  return isSame && (isSoon || event.detail > 1);
+  const isAgain = isSame && (isSoon || event.detail > 1);
+  // A repeat does not prolong the wait, so that someone who keeps striking a key gets on.
+  if (!isAgain) last = { key, place, time: event.timeStamp };
+  return isAgain;
 }
 
 // The first click may remove a row, open a dialog or turn the photo. The second would then press a
