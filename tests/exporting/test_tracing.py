@@ -16,7 +16,13 @@ pytestmark = pytest.mark.slow
 
 def test_it_scores_as_its_original_does(tiny_run, tiny_model, shapes, tmp_path):
     exported = owseg.export(tmp_path, model=tiny_run.model).model
-    assert read_record(exported).graphs.int8.keys() == {"encoder0", "encoder1", "masks"}
+    assert read_record(exported).graphs.int8.keys() == {
+        "encoder0",
+        "encoder1",
+        "pyramid",
+        "network",
+        "masks",
+    }
     exported = owseg.load(exported, precision="float32")
     ours, theirs = (owseg.evaluate(shapes, model=each) for each in (exported, tiny_model))
     assert ours.mask["AP"] > 50

@@ -56,8 +56,8 @@ def write_export(model: Model, folder: Path) -> ModelRecord:
 @torch.no_grad()
 def _traced(runner: TorchRunner, record: ModelRecord, home: Path) -> GraphSet:
     encoder, free = runner.encoder, {*ImageSettings.model_fields, "encoders", "regrow_rounds"}
-    if isinstance(runner.network, OwsegNet):
-        free |= {*INPUTS} - (set() if runner.network.config.grouping else {"grouping"})
+    if is_ours := isinstance(runner.network, OwsegNet):
+        free |= {*INPUTS} - (set() if record.settings["grouping"] else {"grouping"})
     fixed = {name: value for name, value in record.settings.items() if name not in free}
     graphs = GraphSet(
         method=record.method,
@@ -70,7 +70,7 @@ def _traced(runner: TorchRunner, record: ModelRecord, home: Path) -> GraphSet:
     in_int8 = [f"encoder{i}" for i, x in enumerate(encoder.members) if type(x) is not StagedEncoder]
     for role, piece in track(list(pieces(encoder, runner.network)), "Tracing graphs"):
         graphs.float32[role] = f"{role}.onnx"
-        if role in (*in_int8, "pyramid", "masks"):
+        if role in (*in_int8, *(("pyramid", "network", "masks") if is_ours else ())):
             graphs.int8[role] = f"{role}.int8.onnx"
         write_graph(
             piece, home / f"{role}.onnx", stored_weights(piece.module, encoder), role in graphs.int8

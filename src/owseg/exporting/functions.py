@@ -99,8 +99,9 @@ def weight_levels():
 @script(OURS)
 def int8_weight(weight, levels):
     """Give each output a scale. ONNX Runtime does this once, as it folds the graph's constants."""
-    rows = op.Flatten(weight)
-    reach = op.Max(op.ReduceMax(rows, [1], keepdims=0), -op.ReduceMin(rows, [1], keepdims=0), 1e-12)
+    rest = op.Range(1, op.Size(op.Shape(weight)), 1)
+    highest, lowest = op.ReduceMax(weight, rest, keepdims=0), op.ReduceMin(weight, rest, keepdims=0)
+    reach = op.Max(highest, -lowest, 1e-12)
     scales, zeros = reach / levels, op.Cast(reach * 0.0, to=INT8.dtype)
     return op.QuantizeLinear(weight, scales, zeros, axis=0), scales, zeros
 

@@ -18,7 +18,7 @@ MOST_REGROWN = 4
 REGROWTH = 0.1
 CUT_PENALTY = 0.6
 
-CPU_PIXELS_PER_PASS = 2**20
+CPU_PIXELS_PER_PASS = 2**19
 """Keeps a pass of the mask head within a CPU's cache."""
 
 GPU_PIXELS_PER_PASS = 2**25

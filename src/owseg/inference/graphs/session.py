@@ -69,7 +69,7 @@ class Graph:
             if isinstance(source := self._sources[name], Path):
                 # A mapped file would count towards the process's memory, on top of the copies.
                 with safe_open(source, "np", backend="pread") as file:
-                    source = {key: file.get_tensor(key) for key in shapes}
+                    source = {k: file.get_tensor(k).astype(np.float32, copy=False) for k in shapes}
             weights |= {k: np.asarray(source[k], np.float32).reshape(shapes[k]) for k in shapes}
         return weights
 

@@ -39,6 +39,7 @@ from owseg.postprocess.regrowing import (
 PROPOSALS_PER_MASK = 3
 GROUPING_BINS = 5
 SIMILARITY_BINS = 3
+TEACHER_BOXES = 200
 
 
 @dataclass(frozen=True)
@@ -107,6 +108,13 @@ class OwsegNet(Network):
     def propose(self, features: Features, size: Size, count: int) -> list[Candidates]:
         prepared = self.prepare(features, size)
         return masks_for_boxes(partial(self.decode, prepared), self.ranked_boxes(prepared, count))
+
+    def pseudo_labels(self, features: Features, size: Size, min_score: float) -> list[Candidates]:
+        prepared = self.prepare(features, size)
+        ranked = self.ranked_boxes(prepared, TEACHER_BOXES)
+        return masks_for_boxes(
+            partial(self.decode, prepared), [each.reaching(min_score) for each in ranked]
+        )
 
     def prepare(self, features: Features, size: Size) -> Prepared:
         # bfloat16 has eight bits, too few for coordinates, and the box heads are cheap.
