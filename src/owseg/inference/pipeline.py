@@ -17,6 +17,7 @@ from owseg.core.images import box_scale, network_input, size_of
 from owseg.core.instances import Instances
 from owseg.core.regions import Candidates
 from owseg.core.types import Size
+from owseg.inference.feeding import FedRunner
 from owseg.inference.runner import Runner
 from owseg.postprocess.answers import Answer
 from owseg.postprocess.regrowing import RankedBoxes, masks_for_boxes
@@ -95,6 +96,8 @@ def _encode(runner: Runner, views: Sequence[View]) -> Any:
 
 def _masks(runner: Runner, encoded: Any, answer: Answer, count: int) -> list[Candidates]:
     """Find `count` masks in each encoded input, and more in those that are too crowded for that."""
+    if isinstance(runner, FedRunner):
+        return runner.in_batch(_masks, encoded, answer, count)
     found = runner.propose(encoded, count)
     # A network that finds boxes first is asked for more of them before it has made any mask.
     while any(asked := [answer.larger_count(own.scores, count) for own in found]):

@@ -9,7 +9,11 @@ import pytest
 from PIL import Image
 
 import owseg
+from owseg.api.prediction import segmenting
 from owseg.core.parallel import in_threads
+from owseg.core.regions import Candidates
+from owseg.postprocess.settings import ImageSettings
+from runners import FakeRunner
 
 
 @pytest.fixture(autouse=True)
@@ -42,11 +46,22 @@ def test_photos_run_side_by_side_and_are_written_in_order(make_model):
     assert contents("two") == contents("one")
 
 
-def test_a_gpu_gets_batches_without_the_unreadable_photos(make_model):
-    gpu = make_model(batch_size=4)
-    run = owseg.predict("photos", "gpu", model=gpu)
-    owseg.predict("photos", "one", model=make_model())
-    assert (sorted(gpu.log.batches), len(run.failures)) == ([3, 4, 4], 1)
+@pytest.mark.parametrize("cores", [2, 4], ids=["threads", "processes"])
+def test_one_thread_feeds_a_gpu_and_the_files_are_those_of_a_cpu(monkeypatch, cores):
+    monkeypatch.setattr(segmenting, "cpu_count", lambda: cores)
+    monkeypatch.setattr(segmenting, "FEWEST_FOR_PROCESSES", 12)
+    feeders = set()
+
+    def find(pixels, count):
+        feeders.add(threading.current_thread().name)
+        return Candidates.from_grids(pixels[None, :, :8, 0] - 127.5, 1, np.ones(1))
+
+    def model(batch_size):
+        return owseg.Model("fake", ImageSettings(image_size=32), FakeRunner(find, batch_size))
+
+    run = owseg.predict("photos", "gpu", model=model(4))
+    assert (feeders, len(run.failures)) == ({"owseg-feeder"}, 1)
+    owseg.predict("photos", "one", model=model(1))
     assert contents("gpu") == contents("one")
 
 

@@ -1,23 +1,26 @@
 """Segmenting many photos into the journal, several at a time.
 
-Each worker thread reads a batch, runs the network on it and draws its pictures, so these steps
-overlap across workers. The calling thread decodes video frames, and writes the results in order.
-In tracking it also runs the network, since each frame needs the one before, and the workers draw.
+Each worker reads a photo, segments it and draws its pictures, so these steps overlap across
+workers. With a GPU, they leave the network to one further thread. The calling thread decodes video
+frames, and writes the results in order. In tracking it also runs the network, since each frame
+needs the one before, and the workers draw.
 """
 
-import threading
+import pickle
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from itertools import chain, groupby
-from typing import Any
+from functools import lru_cache
+from itertools import chain, groupby, islice
+from typing import Any, cast
 
+from joblib import Parallel, cpu_count, delayed
 from PIL import Image
 
 from owseg.api.prediction.journal import Journal
 from owseg.api.prediction.options import Options
 from owseg.api.prediction.plan import Task, WorkPlan
-from owseg.core.distributed import process_rank, shard, world_size
+from owseg.core.distributed import busy_local_processes, process_rank, shard, world_size
 from owseg.core.errors import OwsegError
 from owseg.core.images import ImageLike, read_image
 from owseg.core.instances import Instances
@@ -29,16 +32,22 @@ from owseg.core.storage.output import OutputFolder
 from owseg.datasets.media import ImageSource, Photos, content_hash, stamp_of
 from owseg.datasets.sequences import sequence_of
 from owseg.datasets.video import Frame
+from owseg.inference.feeding import Feeder
+from owseg.inference.runner import Runner
 from owseg.model import Model
 from owseg.viewer.page import draw_pictures, save_files
 from owseg.viewer.panels import Panels
 from owseg.viewer.sheets import as_jpeg
 
 MOST_WORKERS = 4
-"""Each holds a batch in memory. Further cores go to the threads within each network call."""
+"""Each holds a photo in memory. Further cores go to the threads within each network call."""
 
-BATCHES_ON_A_GPU = 2
-"""While one batch's masks are selected on the host, the next keeps the GPU busy."""
+MOST_PROCESSES = 16
+PHOTOS_IN_A_PROCESS = 4
+"""While some of them wait for the GPU, the others are read and drawn."""
+
+FEWEST_FOR_PROCESSES = 64
+"""Starting the processes takes about as long as a GPU needs for this many photos."""
 
 PHOTOS_BETWEEN_TRIMS = 16
 FRAME_QUALITY = 95
@@ -53,7 +62,7 @@ class Segmented:
     files: dict[str, bytes]
 
 
-Input = tuple[Task, ImageLike | OwsegError]
+Input = tuple[Task, ImageSource, ImageLike | OwsegError]
 Version = Mapping[str, str | None]
 TrackedFrame = tuple[Task, Version, Image.Image, Instances] | OwsegError
 
@@ -75,14 +84,10 @@ class Segmenter:
         else:
             self._tasks = shard(plan.tasks)
             self._model, self._workers = shared_out(model, len(self._sources))
-        self._network = threading.Semaphore(
-            BATCHES_ON_A_GPU if model.batch_size > 1 else self._workers
-        )
         self.failures: dict[str, str] = {}
 
     def run(self, output: OutputFolder, journal: Journal) -> None:
-        with closing(self._results()) as batches:
-            results = chain.from_iterable(batches)
+        with closing(self._results()) as results:
             for done, task in enumerate(track(self._tasks, "Segmenting"), start=1):
                 result = next(results)
                 if isinstance(result, OwsegError):
@@ -95,10 +100,27 @@ class Segmenter:
                 if done % PHOTOS_BETWEEN_TRIMS == 0:
                     trim_heap()
 
-    def _results(self) -> Generator[list[Segmented | OwsegError], None, None]:
+    def _results(self) -> Generator[Segmented | OwsegError, None, None]:
         if self._options.track:
             return in_threads(self._draw_tracked, self._tracked(), self._workers)
-        return in_threads(self._process, self._batches(), self._workers)
+        if self._model.batch_size > 1:
+            return self._on_a_gpu()
+        return in_threads(PhotoWork(self._model, self._options), self._inputs(), self._workers)
+
+    def _on_a_gpu(self) -> Generator[Segmented | OwsegError, None, None]:
+        # One core is left for the thread that feeds the GPU, and one for writing.
+        processes = min(cpu_count() // busy_local_processes() - 2, MOST_PROCESSES)
+        in_processes = processes > 1 and len(self._tasks) >= FEWEST_FOR_PROCESSES
+        with Feeder(self._model.runner).running(in_processes) as runner:
+            work = PhotoWork(replace(self._model, runner=cast(Runner, runner)), self._options)
+            if not in_processes:
+                yield from in_threads(work, self._inputs(), self._model.batch_size)
+                return
+            inputs, packed = self._inputs(), pickle.dumps(work)
+            groups = iter(lambda: list(islice(inputs, PHOTOS_IN_A_PROCESS)), [])
+            pool = Parallel(processes, return_as="generator", batch_size=1, max_nbytes=None)
+            for results in pool(delayed(_in_a_process)(packed, group) for group in groups):
+                yield from results
 
     def _tracked(self) -> Iterator[TrackedFrame]:
         options = self._options
@@ -112,7 +134,7 @@ class Segmenter:
                 one_owner=options.one_owner,
             )
             for task in tasks:
-                version, photo = self._version(task), _read(self._decoded(task))
+                version, photo = _version(self._sources[task.name]), _read(self._decoded(task))
                 if isinstance(photo, OwsegError):
                     yield photo
                     continue
@@ -122,13 +144,16 @@ class Segmenter:
                 self._last_track_id = int(ids.max(initial=self._last_track_id))
                 yield task, version, photo, replace(objects, track_ids=ids)
 
-    def _draw_tracked(self, frame: TrackedFrame) -> list[Segmented | OwsegError]:
-        return [frame if isinstance(frame, OwsegError) else self._drawn(*frame)]
+    def _draw_tracked(self, frame: TrackedFrame) -> Segmented | OwsegError:
+        if isinstance(frame, OwsegError):
+            return frame
+        task = frame[0]
+        return PhotoWork(self._model, self._options).drawn(
+            task, self._sources[task.name], *frame[1:]
+        )
 
-    def _batches(self) -> Iterator[list[Input]]:
-        size = 1 if self._options.stages or self._options.tile else self._model.batch_size
-        for start in range(0, len(self._tasks), size):
-            yield [(task, self._decoded(task)) for task in self._tasks[start : start + size]]
+    def _inputs(self) -> Iterator[Input]:
+        return ((task, self._sources[task.name], self._decoded(task)) for task in self._tasks)
 
     def _decoded(self, task: Task) -> ImageLike | OwsegError:
         try:
@@ -136,39 +161,34 @@ class Segmenter:
         except OwsegError as error:
             return error
 
-    def _process(self, batch: Sequence[Input]) -> list[Segmented | OwsegError]:
+
+@dataclass(frozen=True)
+class PhotoWork:
+    """All that a worker does with one image."""
+
+    model: Model
+    options: Options
+
+    def __call__(self, given: Input) -> Segmented | OwsegError:
+        task, source, image = given
         # Files are hashed before they are read, so one that changes meanwhile is done on resuming.
-        versions = [self._version(task) for task, _ in batch]
-        photos = [_read(image) for _, image in batch]
-        with self._network:
-            found = self._segment([p for p in photos if isinstance(p, Image.Image)])
-        answers = iter(found)
-        return [
-            photo
-            if isinstance(photo, OwsegError)
-            else self._drawn(task, version, photo, *next(answers))
-            for (task, _), version, photo in zip(batch, versions, photos, strict=True)
-        ]
-
-    def _version(self, task: Task) -> Version:
-        source = self._sources[task.name]
-        return {"stamp": stamp_of(source), "sha256": content_hash(source)}
-
-    def _segment(self, photos: list[Image.Image]) -> list[tuple[Instances, Panels | None]]:
-        model, options = self._model, self._options
+        version, photo, options = _version(source), _read(image), self.options
+        if isinstance(photo, OwsegError):
+            return photo
         limits = (options.proposals, options.min_score)
         manner: dict[str, Any] = {"tile": options.tile, "one_owner": options.one_owner}
-        if options.stages:
-            count = None if options.tile else options.proposals
-            encoded = map(model.encode, photos)
-            return [(each.answer(*limits, **manner), each.stages(count)) for each in encoded]
-        if len(photos) > 1:
-            return [(objects, None) for objects in model.predict_batch(photos, *limits, **manner)]
-        return [(model.predict(photo, *limits, **manner), None) for photo in photos]
+        if not options.stages:
+            return self.drawn(
+                task, source, version, photo, self.model.predict(photo, *limits, **manner)
+            )
+        encoded = self.model.encode(photo)
+        stages = encoded.stages(None if options.tile else options.proposals)
+        return self.drawn(task, source, version, photo, encoded.answer(*limits, **manner), stages)
 
-    def _drawn(
+    def drawn(
         self,
         task: Task,
+        source: ImageSource,
         version: Version,
         photo: Image.Image,
         objects: Instances,
@@ -176,8 +196,8 @@ class Segmenter:
     ) -> Segmented:
         # No format has empty masks, so the page's ids would not fit if it listed them.
         masks = objects.masks
-        objects = objects[self._options.object_filter().keeps(masks) & (masks.areas() > 0)]
-        if self._options.label is not None:  # It takes the place of the model's names.
+        objects = objects[self.options.object_filter().keeps(masks) & (masks.areas() > 0)]
+        if self.options.label is not None:  # It takes the place of the model's names.
             objects = replace(objects, categories=None)
         files, page = draw_pictures(task.number, task.picture, photo, objects, stages)
         about: dict[str, Any] = {
@@ -186,10 +206,22 @@ class Segmenter:
             **version,
             "page": page,
         }
-        if isinstance(source := self._sources[task.name], Frame):
+        if isinstance(source, Frame):
             about["seconds"] = source.seconds
             files |= frame_files(task.picture, photo)
         return Segmented(objects, about, files)
+
+
+_unpickled = lru_cache(maxsize=1)(pickle.loads)
+
+
+def _in_a_process(work: bytes, group: Sequence[Input]) -> list[Segmented | OwsegError]:
+    """A process unpickles its work once, since a model with words opens graphs of its own."""
+    return list(in_threads(_unpickled(work), group, len(group)))
+
+
+def _version(source: ImageSource) -> Version:
+    return {"stamp": stamp_of(source), "sha256": content_hash(source)}
 
 
 def frame_files(name: str, frame: Image.Image) -> dict[str, bytes]:
