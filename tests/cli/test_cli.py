@@ -136,3 +136,17 @@ def test_a_mistake_gets_a_short_message(
     assert cause in err
     assert len(err.splitlines()) <= 2
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
+def test_a_terminated_command_leaves_no_hidden_copies(shapes, tmp_path):
+    script = """
+import signal
+from owseg.cli.main import main
+from owseg.formats.writers import Exporter
+Exporter.finish = lambda _: signal.raise_signal(signal.SIGTERM)
+main()
+"""
+    arguments = ["convert", shapes, "-o", tmp_path / "out", "--format", "labelme"]
+    assert subprocess.run([sys.executable, "-c", script, *arguments]).returncode == 143
+    assert not (tmp_path / "out").exists()

@@ -12,6 +12,7 @@ from owseg.core.errors import InputError, UsageError
 from owseg.core.images import SUFFIXES
 from owseg.core.progress import log
 from owseg.core.sample import Dataset, Sample
+from owseg.core.storage.walk import files_under
 from owseg.core.types import PathLike
 from owseg.datasets.joining import join_samples
 from owseg.datasets.loading import Reading, read_dataset
@@ -71,7 +72,7 @@ def _dataset(source: Path, reading: Reading) -> Dataset | None:
     if not source.exists() or (source.is_file() and source.suffix.lower() in SUFFIXES):
         return None
     if source.is_file() and is_video(source):
-        raise UsageError(f"{source} is a video. Save its frames as photos, and label those.")
+        raise UsageError(f"{source} is a video. Run owseg predict on it, and label its output.")
     try:
         return read_dataset(source, True, **reading)
     except SeveralDatasets:
@@ -84,10 +85,10 @@ def _photos_beside(dataset: Dataset, folder: Path) -> list[NewPhoto]:
     """List the photos that lie among a dataset's own, as in a folder that is partly labelled."""
     paths = [sample.path for sample in dataset.samples if sample.path]
     kinds = {(path.parent.resolve(), path.suffix.lower()) for path in paths}
-    listed = list_sources([folder])
-    photos = [NewPhoto(listed.root, name) for name in listed.images if listed.root]
     return [
-        each for each in photos if (each.path.parent.resolve(), each.path.suffix.lower()) in kinds
+        NewPhoto(folder, path.relative_to(folder).as_posix())
+        for path in sorted(files_under(folder))
+        if (path.parent.resolve(), path.suffix.lower()) in kinds
     ]
 
 

@@ -3,6 +3,7 @@
 import io
 import logging
 import os
+import signal
 import sys
 import threading
 import warnings
@@ -24,12 +25,12 @@ from owseg.cli.serve import serve
 from owseg.cli.terminal import Notices, printing_text
 from owseg.cli.train import train
 from owseg.cli.view import view
-from owseg.core.distributed import is_rank_zero
+from owseg.core.distributed import is_rank_zero, world_size
 from owseg.core.errors import OwsegError, UsageError, is_out_of_memory
 from owseg.core.memory import tune_for_images
 from owseg.core.progress import log
 
-INTERRUPTED = 130
+INTERRUPTED, TERMINATED = 130, 143
 OUT_OF_MEMORY = "There is not enough memory. Free some, or use a smaller model, photo or batch."
 
 app = Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -64,6 +65,10 @@ def main(arguments: list[str] | None = None) -> None:
     """Run a verb, and exit with 0 if it is done, 1 if some input failed and 2 on wrong usage."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # A file's name may fit no encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
+    # SIGTERM would otherwise leave half-written files behind. A rank that waits for the others
+    # could not run a handler, and so would not stop.
+    if arguments is None and world_size() == 1:
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(TERMINATED))
     tune_for_images()
     # Pillow warns from half of the size that it refuses, which phones exceed.
     warnings.simplefilter("ignore", Image.DecompressionBombWarning)
@@ -82,10 +87,11 @@ def main(arguments: list[str] | None = None) -> None:
             raise
         sys.exit(2 if isinstance(error, UsageError) else 1)
     except SystemExit as stop:
-        if stop.code == INTERRUPTED and arguments is None and threading.active_count() > 1:
+        is_stopped = stop.code in (INTERRUPTED, TERMINATED)
+        if is_stopped and arguments is None and threading.active_count() > 1:
             # All files are closed, and Python would now wait for the photos that workers hold.
             sys.stdout.flush()
-            os._exit(INTERRUPTED)
+            os._exit(int(stop.code or 0))
         raise
     finally:
         log.removeHandler(notices)
