@@ -16,6 +16,7 @@ from owseg.core.types import PathLike
 from owseg.formats.polygons import one_polygon
 from owseg.loading import as_model
 from owseg.model import Model
+from owseg.naming.vocabulary import WordList, words_to_find
 
 
 class DetectionFunction:
@@ -44,6 +45,7 @@ def create(
     model: Model | PathLike | None = None,
     *,
     examples: PathLike | None = None,
+    find: WordList | None = None,
     label: str | None = None,
     device: str | None = None,
     **options: Any,
@@ -55,6 +57,8 @@ def create(
         options: those of `Model.predict`, such as `tile`. The others are as for `owseg.predict`.
     """
     loaded = as_model(model, device, None)
+    if words := words_to_find(find, examples):
+        loaded = loaded.with_words(words)
     if examples is not None:
         loaded = loaded.with_examples(examples)
     return DetectionFunction(loaded, label, options)

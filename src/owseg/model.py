@@ -33,10 +33,12 @@ from owseg.inference.model_folder import (
 )
 from owseg.inference.pipeline import draw_candidates, views_of
 from owseg.inference.runner import Runner
-from owseg.naming.fitted import Examples
+from owseg.naming.chooser import Chooser
 from owseg.naming.from_data import choose_examples, fit_examples
 from owseg.naming.image import NamedImage
 from owseg.naming.storage import write_examples
+from owseg.naming.vocabulary import WordList, read_words
+from owseg.naming.words import Words
 from owseg.postprocess.answers import answer_for
 from owseg.postprocess.selection import with_one_owner
 from owseg.postprocess.settings import ImageSettings
@@ -63,7 +65,7 @@ class Model:
         runner: its network, on a device.
         digest: a hash of its weights, settings and examples, if it came from a folder.
         origin: that folder.
-        examples: what names its masks, and may select them.
+        examples: the examples or words that name its masks, and may select them.
     """
 
     name: str
@@ -71,7 +73,7 @@ class Model:
     runner: Runner
     digest: str = ""
     origin: Origin | None = None
-    examples: Examples | None = None
+    examples: Chooser | None = None
 
     @property
     def classes(self) -> dict[str, int]:
@@ -101,8 +103,19 @@ class Model:
         """
         return self.with_fitted(fit_examples(self.encode, choose_examples(data, reading)))
 
-    def with_fitted(self, examples: Examples) -> "Model":
-        """Return the same network with examples that were fitted to it before."""
+    def with_words(self, words: WordList) -> "Model":
+        """Return a model that finds only the kinds of object that `words` name, under those names.
+
+        The first call downloads SigLIP, of 815 MB.
+
+        Args:
+            words: English words or phrases, as a list, as one string with commas between them, or
+                as a text file with one on each line. They replace any examples or words.
+        """
+        return self.with_fitted(Words.embed(read_words(words, "words"), self.threads))
+
+    def with_fitted(self, examples: Chooser) -> "Model":
+        """Return the same network with words, or with examples that were fitted to it before."""
         network = self.origin.digest if self.origin else self.digest
         digest = hashlib.sha256((network + examples.digest).encode()).hexdigest()[:12]
         return replace(self, digest=digest, examples=examples)
@@ -129,7 +142,7 @@ class Model:
         record.has_examples = self.examples is not None
         if self.examples:
             write_examples(folder / EXAMPLES, self.examples)
-        if self.examples and self.examples.selector:
+        if self.examples and self.examples.selects:
             record.scores = None
         write_record(folder, record)
         return record

@@ -76,7 +76,7 @@ def test_tiles_are_encoded_once_and_their_objects_are_chosen(mine, samples, monk
 
 
 def test_more_proposals_are_made_if_the_examples_want_most_of_them(mine, samples, monkeypatch):
-    monkeypatch.setattr("owseg.naming.image.PROPOSALS", 1)
+    monkeypatch.setattr("owseg.naming.fitted.PROPOSALS", 1)
     timid = replace(mine, settings=mine.settings.model_copy(update={"min_score": 1}))
     image = timid.encode(samples[3].photo())
     assert len(image.objects(min_score=0)) > len(described_proposals(image, 1)) == 1

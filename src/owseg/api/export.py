@@ -12,6 +12,7 @@ from owseg.exporting.bundle import write_export
 from owseg.exporting.parity import Parity, parities
 from owseg.inference.model_folder import EXAMPLES, RECORD, WEIGHTS, find_model, trainable
 from owseg.loading import load
+from owseg.naming.storage import write_examples
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,8 @@ def export(
         original = load(model, settings=settings, runtime="torch", **options)
         with folder.writing() as staging:
             folder.refuse_existing(write_export(original, staging).files())
+            if original.examples:
+                write_examples(staging / EXAMPLES, original.examples, self_contained=True)
             exported = load(staging, runtime="onnx", **options)
             checks = parities(replace(original, examples=None), replace(exported, examples=None))
             if faults := [

@@ -32,6 +32,7 @@ from owseg.formats.writers import COCO, GEOJSON, output_of
 from owseg.formats.writing import Export
 from owseg.model import Model
 from owseg.naming.storage import write_examples
+from owseg.naming.vocabulary import WordList, words_to_find
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,7 @@ def predict(
     *,
     model: Model | PathLike | None = None,
     examples: PathLike | None = None,
+    find: WordList | None = None,
     proposals: int | None = None,
     min_score: float | None = None,
     formats: str | Sequence[str] = (),
@@ -91,6 +93,7 @@ def predict(
         output: a folder that holds no earlier results, unless they are resumed.
         model: a loaded model, or anything that `load` takes.
         examples: a dataset, as for `Model.with_examples`. Only its kinds of object are found.
+        find: words, as for `Model.with_words`. Only what they name is found.
         proposals: as for `Model.predict`.
         min_score: as for `Model.predict`.
         formats: what to write besides `coco`, each in a folder of its name.
@@ -117,6 +120,7 @@ def predict(
         settings: as for `load`.
     """
     given = locals().copy()
+    words = words_to_find(find, examples)
     with OutputFolder(output, shared=True) as folder:
         journal = Journal(folder)
         earlier = on_rank_zero(lambda: _earlier_request(journal) if resume else None)
@@ -125,7 +129,7 @@ def predict(
         photos = _list_photos(sources, options, folder.path)
         options, loaded = with_model(options, folder.path, model, device, settings)
         plan = on_rank_zero(lambda: _plan(journal, photos, earlier, options.track))
-        options, loaded = with_examples(options, loaded, examples, journal, bool(earlier))
+        options, loaded = with_examples(options, loaded, examples, words, journal, bool(earlier))
         classes = (
             {options.label: 1} if options.label is not None else loaded.classes or {UNNAMED: 1}
         )

@@ -24,6 +24,13 @@ Examples = Annotated[
     Path | None,
     Option(metavar="DATA", help="Labelled photos. Find only such objects, and name them."),
 ]
+Find = Annotated[
+    str | None,
+    Option(
+        metavar="WORD,...",
+        help="Find only these, and name them. A .txt file may list them. Downloads 815 MB once.",
+    ),
+]
 Images = Annotated[
     Path | None, Option(metavar="DIR", help="The images' folder, if it is not in a usual place.")
 ]

@@ -16,6 +16,7 @@ def predict(
     output: options.Output,
     model: options.ModelName = None,
     examples: options.Examples = None,
+    find: options.Find = None,
     proposals: Annotated[
         int | None,
         Option(

@@ -11,6 +11,7 @@ from owseg.cli import options
 def serve(
     model: options.ModelName = None,
     examples: options.Examples = None,
+    find: options.Find = None,
     host: Annotated[
         str, Option(metavar="H", help="Where to listen. Any other address needs OWSEG_TOKEN.")
     ] = "127.0.0.1",

@@ -37,6 +37,11 @@ class EncodedImage:
         self._views = [view.encoded_by(runner) for view in views_of(photo, settings)]
         self._prompter = Prompter(runner, self._views[0])
 
+    @property
+    def threads(self) -> int:
+        """How many CPU threads one call may use."""
+        return self._runner.threads
+
     def objects(
         self, min_score: float | None = None, *, tile: bool | int = False, one_owner: bool = False
     ) -> Instances:

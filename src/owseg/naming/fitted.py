@@ -10,22 +10,26 @@ from numpy.typing import NDArray
 from owseg.core.errors import UsageError
 from owseg.core.instances import Instances
 from owseg.formats.annotations import UNNAMED
-from owseg.naming.described import DescribedMasks, ExamplePhoto
+from owseg.inference.encoded_image import EncodedImage
+from owseg.naming.chooser import MIN_SCORE, Chooser
+from owseg.naming.described import PROPOSALS, DescribedMasks, ExamplePhoto, described_proposals
 from owseg.naming.namer import Namer
 from owseg.naming.novelty import allowance, novelty
-from owseg.naming.selector import MIN_SCORE, Selector
-from owseg.postprocess.selection import rank_proposals
+from owseg.naming.selector import Selector
+from owseg.postprocess.answers import MOST_PROPOSALS
 
 MOST_PHOTOS = 40
 
+CROWDED_SHARE = 0.7
+"""If examples choose more than this share of the proposals, the photo may hold further objects."""
+
 
 @dataclass(frozen=True, eq=False)
-class Examples:
+class Examples(Chooser):
     """What was learned from labelled photos.
 
     Attributes:
         selector: a trained model has none, since its network has learned what to find.
-        class_ids: the id of each name that a mask can get, numbered as in COCO.
         digest: a hash of the photos and labels, if they came from a dataset.
     """
 
@@ -43,17 +47,30 @@ class Examples:
         class_ids = {name: i for i, name in enumerate(namer.classes, start=1)}
         return cls(namer, Selector.fit(photos), class_ids)
 
-    def objects(self, proposals: DescribedMasks, min_score: float | None = None) -> Instances:
-        """Choose the wanted, distinct objects among a photo's proposals, named and best first."""
-        assert self.selector is not None
-        least = MIN_SCORE if min_score is None else min_score
-        return self.selector.distinct(self._rescored(proposals, least))
+    @property
+    def selects(self) -> bool:
+        return self.selector is not None
 
-    def proposals(self, proposals: DescribedMasks, count: int, min_score: float = 0) -> Instances:
-        """Rank a photo's proposals anew, and return the best `count` with their names."""
-        ranked = rank_proposals(self._rescored(proposals, min_score).instances)[:count]
-        assert ranked.scores is not None
-        return ranked[ranked.scores >= min_score]
+    def find(
+        self, image: EncodedImage, min_score: float, lowest_score: float, tile: bool | int
+    ) -> tuple[Instances, DescribedMasks]:
+        for count in [MOST_PROPOSALS] if image.tiles(tile) else [PROPOSALS, MOST_PROPOSALS]:
+            choices = described_proposals(image, count, tile)
+            objects = self.objects(choices, min_score)
+            # More proposals help only if the examples chose nearly all of these, and chose more
+            # than the network's own objects, whose number already grows in a crowded photo.
+            if len(objects) <= max(CROWDED_SHARE * count, choices.is_object.sum()):
+                break
+        return objects, choices
+
+    def describe_best(self, image: EncodedImage, count: int, tile: bool | int) -> DescribedMasks:
+        least = MOST_PROPOSALS if image.tiles(tile) else PROPOSALS
+        return described_proposals(image, max(least, count), tile)
+
+    def name_masks(self, image: EncodedImage, objects: Instances) -> NDArray[np.str_]:
+        # Examples have no class for other kinds, so a mask that a user prompts gets the nearest.
+        name = self.namer if self.selector else self.names
+        return name(image.describe(objects))
 
     def names(self, descriptors: NDArray[np.float32]) -> NDArray[np.str_]:
         """Name any masks by their (N, D) descriptors. One unlike all labels is an "object"."""
@@ -65,18 +82,22 @@ class Examples:
     def _novelty(self, descriptors: NDArray[np.float32]) -> NDArray[np.float32]:
         return novelty(descriptors, self.namer, self.selector.centre if self.selector else None)
 
-    def _rescored(self, proposals: DescribedMasks, min_score: float) -> DescribedMasks:
+    def _rescored(self, choices: DescribedMasks, min_score: float) -> DescribedMasks:
         assert self.selector is not None
-        selector, descriptors = self.selector, proposals.descriptors
-        scores, distances = selector(proposals), self._novelty(descriptors)
-        if len(proposals):
+        selector, descriptors = self.selector, choices.descriptors
+        scores, distances = selector(choices), self._novelty(descriptors)
+        if len(choices):
             distances /= allowance(descriptors, selector.centre)
         # A mask unlike all labels falls below the threshold, but a lower one can still reach it.
         lowered = np.minimum(scores, MIN_SCORE) / distances.clip(1) ** 2
         scores = np.where(distances > 1, lowered, scores)
-        kept, scores = proposals[scores >= min_score], scores[scores >= min_score]
+        kept, scores = choices[scores >= min_score], scores[scores >= min_score]
         named = replace(kept.instances, scores=scores, categories=self.namer(kept.descriptors))
         return replace(kept, instances=named)
+
+    def _distinct(self, scored: DescribedMasks) -> Instances:
+        assert self.selector is not None
+        return self.selector.distinct(scored)
 
 
 def photos_to_fit(names: Sequence[Sequence[str]], most: int = MOST_PHOTOS) -> list[int]:

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from owseg.core.instances import Instances
+from owseg.naming.chooser import MIN_SCORE
 from owseg.naming.described import DescribedMasks, ExamplePhoto
 from owseg.naming.regression import MOST_ROWS, Floats, KernelRidge, centred
 
@@ -22,7 +23,6 @@ FIRST_GUESS = 0.6
 SHAPE_WEIGHTS = (0.25, 0.25, 0.5)
 RIDGE = 0.25
 
-MIN_SCORE = 0.5
 THRESHOLD = 0.38
 LOWEST_BEST = 0.35
 

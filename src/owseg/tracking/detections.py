@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 from owseg.core.instances import Instances
 from owseg.inference.encoded_image import EncodedImage
 from owseg.naming.image import NamedImage
-from owseg.naming.selector import MIN_SCORE
 from owseg.postprocess.answers import answer_for
 
 LEAVING_SHARE = 0.6
@@ -36,7 +35,7 @@ def detect(image: EncodedImage, min_score: float | None, tile: bool | int) -> De
     found = without_repeats(objects, candidates)
     descriptors = image.describe(found)
     if isinstance(image, NamedImage) and found.categories is None:
-        found = replace(found, categories=image.examples.names(descriptors))
+        found = replace(found, categories=image.chooser.name_masks(image, found))
     return Detections(found, descriptors, len(objects))
 
 
@@ -44,10 +43,8 @@ def _objects_and_candidates(
     image: EncodedImage, min_score: float | None, tile: bool | int
 ) -> tuple[Instances, Instances]:
     """Return the objects, and every mask that scores `LEAVING_SHARE` of their threshold."""
-    if isinstance(image, NamedImage) and image.examples.selector:
-        objects, choices = image.chosen_objects(min_score, tile)
-        lower = LEAVING_SHARE * (MIN_SCORE if min_score is None else min_score)
-        return objects, image.examples.proposals(choices, len(choices), lower)
+    if isinstance(image, NamedImage) and image.chooser.selects:
+        return image.objects_and_candidates(min_score, LEAVING_SHARE, tile)
     answer = answer_for(None, min_score, image.settings)
     lower = LEAVING_SHARE * answer.min_score
     (candidates,) = image.candidates(replace(answer, min_score=lower), tile=tile)

@@ -1,6 +1,7 @@
-"""The examples of `predict`, which are fitted once and then kept in its journal."""
+"""The examples or words of `predict`, which are prepared once and then kept in its journal."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 
 from owseg.api.prediction.journal import Journal
@@ -10,27 +11,37 @@ from owseg.core.errors import OwsegError, UsageError
 from owseg.core.sample import Dataset
 from owseg.core.types import PathLike
 from owseg.model import Model
-from owseg.naming.fitted import Examples
+from owseg.naming.chooser import Chooser
 from owseg.naming.from_data import choose_examples, digest_of, fit_examples
 from owseg.naming.storage import read_examples
+from owseg.naming.words import Words, digest_of_words
 
 READING_ARGUMENT = re.compile(r"`(images|split|exif|crowds)\b")
 
 
 def with_examples(
-    options: Options, model: Model, data: PathLike | None, journal: Journal, is_resumed: bool
+    options: Options,
+    model: Model,
+    data: PathLike | None,
+    words: Sequence[str] | None,
+    journal: Journal,
+    is_resumed: bool,
 ) -> tuple[Options, Model]:
-    """Give the model the examples of `data`, or those of the earlier calls, if there are any."""
+    """Give the model the examples of `data`, or `words`, or those of the earlier calls, if any."""
 
-    def fitted() -> Examples | None:
+    def fitted() -> Chooser | None:
         dataset = None if data is None else _read(data)
         if not is_resumed:
+            if words:
+                return Words.embed(words, model.threads)
             return fit_examples(model.encode, dataset) if dataset else None
-        if dataset and digest_of(dataset.samples) != options.examples:
-            had = "other" if options.examples else "no"
+        digest = digest_of(dataset.samples) if dataset else words and digest_of_words(words)
+        if digest and digest != options.examples:
+            had, argument = "other" if options.examples else "no", "find" if words else "examples"
             raise UsageError(
-                f"{journal.folder.parent} cannot be resumed with {data}: it had {had} examples.\n"
-                "Leave out `examples` to go on as before, or give `output` another folder."
+                f"{journal.folder.parent} cannot be resumed with {data or 'these words'}: "
+                f"it had {had} examples or words.\n"
+                f"Leave out `{argument}` to go on as before, or give `output` another folder."
             )
         return read_examples(journal.examples) if options.examples else None
 

@@ -23,6 +23,7 @@ from owseg.core.progress import log
 from owseg.core.types import PathLike
 from owseg.loading import as_model
 from owseg.model import Model
+from owseg.naming.vocabulary import WordList, words_to_find
 
 USUAL_PORT = 9090
 """Where Label Studio's own backends listen."""
@@ -38,6 +39,7 @@ def serve(
     *,
     model: Model | PathLike | None = None,
     examples: PathLike | None = None,
+    find: WordList | None = None,
     host: str = LOOPBACK,
     port: int | None = None,
     token: str | None = None,
@@ -50,6 +52,7 @@ def serve(
     Args:
         model: a loaded model, or anything that `load` takes.
         examples: a dataset, as for `Model.with_examples`. Only its kinds of object are found.
+        find: words, as for `Model.with_words`. Only what they name is found.
         host: the address to listen on. Any but this machine's loopback needs a token.
         port: by default 9090 if that is free, or else any.
         token: what clients must send. By default it is the variable OWSEG_TOKEN, if that is set.
@@ -58,9 +61,12 @@ def serve(
         device: as for `load`.
         settings: as for `load`.
     """
+    words = words_to_find(find, examples)
 
     def load() -> Model:
         loaded = as_model(model, device, settings)
+        if words:
+            return loaded.with_words(words)
         return loaded if examples is None else loaded.with_examples(examples)
 
     with serving(load, host, port, token, label_studio) as address, suppress(KeyboardInterrupt):

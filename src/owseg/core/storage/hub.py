@@ -21,11 +21,13 @@ class Pin:
         revision: the commit to download. Without it, that is the latest.
         sha256: the hash of its weights. Any cached commit that has those weights will do.
         folder: a model's own copy, which is used in place of any other.
+        megabytes: the size of a large download, which is stated before it starts.
     """
 
     revision: str | None = None
     sha256: str | None = None
     folder: Path | None = None
+    megabytes: int | None = None
 
 
 PINS = {
@@ -37,12 +39,17 @@ PINS = {
         "ed25f3a31f01632728cabb09d1542f84ab7b0056",
         "ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1",
     ),
+    "google/siglip-base-patch16-224": Pin(
+        "7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed",
+        "2c63cb7d1f2e95ba501893cbb8faeb4ea9a3af295498d35097126228659c2af8",
+        megabytes=815,
+    ),
     "timm/resnet50.tv_in1k": Pin(
         "78f3ecfdb38e06d9b8397f662e7ab8fee96026fa",
         "5d061a3c593d795bfe682d9b152bafbcf550579873492def3515b46db1189888",
     ),
 }
-"""The encoders of the shipped models and the papers' recipes, which an upload must not change."""
+"""The encoders of the shipped models, words and papers' recipes. An upload must not change them."""
 
 
 def fetch(
@@ -64,7 +71,8 @@ def fetch(
     for name in missing:
         _check_name(name, files)
     for name in missing:
-        log.info(f"Downloading {name} from the Hugging Face Hub, this once.")
+        size = f" ({wanted[name].megabytes} MB)" if wanted[name].megabytes else ""
+        log.info(f"Downloading {name}{size} from the Hugging Face Hub, this once.")
         try:
             folders[name] = _download(name, files, wanted[name].revision)
         except Exception as error:  # What the client raises depends on its HTTP library.
