@@ -111,7 +111,11 @@ def test_a_skipped_file_is_named_and_the_exit_code_is_1(owseg_command, shapes, t
         ("evaluate a.json --predictions b.json --proposals many", 2, "whole number or `all`"),
         ("train a.json -o run --set epoks=3", 2, "epoks: no such setting"),
         ("train a.json -o run --set epochs", 2, "KEY=VALUE"),
-        ("train a.json -o run --recipe nope", 2, "one of the recipes: affinity, fast, fine-tune"),
+        (
+            "train a.json -o run --recipe nope",
+            2,
+            "one of the recipes: affinity, distil, fast, fine-tune",
+        ),
         ("train a.json -o run --set parts=slic", 2, "selective-search, mcg, grid"),
         ("train a.json -o run --recipe udos-paper --set finest_stride=8", 2, "needs 4 sizes"),
         ("train a.json -o run --recipe maskrcnn-paper --set class_score=none", 2, "must rank"),

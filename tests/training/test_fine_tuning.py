@@ -90,6 +90,9 @@ def test_a_model_that_got_worse_is_not_kept(tiny_run, shapes, tmp_path):
     )
     assert run.after.mask["AP"] < run.before.mask["AP"]
     assert (run.is_trained, run.scores) == (False, run.before)
+    rows = [line.split() for line in run.comparison().splitlines()]
+    assert rows[0] == ["Scored", "photos:", "1", "before", "after"]
+    assert (rows[1][-2], rows[4][-1]) == ("2/2", f"{run.after.mask['AP']:.1f}")
     assert weights(run.model) == weights(tiny_run.model) != weights(tmp_path / "last")
     record = json.loads((run.model / "model.json").read_bytes())
     assert (record["training"]["steps"], record["scores"]["data"]) == (200, "holdout")

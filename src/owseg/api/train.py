@@ -22,7 +22,9 @@ from owseg.training.learned_parts import LEARNED, check_parts
 from owseg.training.plan import RunPlan, plan_new_run, plan_resumed_run
 from owseg.training.preparation import prepare
 from owseg.training.run_folder import RunFolder
-from owseg.training.threshold import Tally
+from owseg.training.threshold import AnswerTally
+
+FEW_OBJECTS = 50
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,31 @@ class TrainingRun:
     before: Scores | None
     after: Scores | None
     is_trained: bool
-    tallies: tuple[Tally | None, Tally | None]
+    tallies: tuple[AnswerTally | None, AnswerTally | None]
+
+    def comparison(self) -> str:
+        """Say in a small table how the model did on the scored photos, before and after."""
+        if not self.after:
+            return "No photos were scored."
+        heading = f"Scored photos: {self.after.images}"
+        columns = [
+            [
+                heading,
+                "Labelled objects found",
+                "Masks on no label",
+                "At the threshold",
+                "Mask AP, out of 100",
+            ]
+        ]
+        both = zip(("before", "after"), (self.before, self.after), self.tallies, strict=True)
+        for title, scores, tally in both:
+            answer = tally.as_text() if tally else ["-"] * 3
+            columns += [[title, *answer, f"{scores.mask['AP'] or 0:.1f}"]] if scores else []
+        rows = zip(*columns, strict=True)
+        lines = [f"{name:<24}" + "".join(f"{cell:>10}" for cell in cells) for name, *cells in rows]
+        if self.after.objects < FEW_OBJECTS:
+            lines.append("So few objects give only a rough idea. Score more photos to be sure.")
+        return "\n".join(lines)
 
 
 def train(

@@ -16,7 +16,7 @@ F1_TOLERANCE = 0.01
 
 
 @dataclass(frozen=True)
-class Tally:
+class AnswerTally:
     """How a default answer does on some photos, at the threshold `min_score`.
 
     Attributes:
@@ -30,10 +30,13 @@ class Tally:
     unmatched: int
 
     @classmethod
-    def of(cls, pairs: Sequence[tuple[Instances, Instances]], min_score: float) -> "Tally":
+    def of(cls, pairs: Sequence[tuple[Instances, Instances]], min_score: float) -> "AnswerTally":
         table, objects = _judged(pairs, is_complete=True)
         _, found, unmatched = table[table[:, 0] >= min_score].sum(axis=0)
         return cls(min_score, objects, int(found), int(unmatched))
+
+    def as_text(self) -> list[str]:
+        return [f"{self.found}/{self.objects}", str(self.unmatched), f"{self.min_score:.2f}"]
 
 
 def best_threshold(pairs: Iterable[tuple[Instances, Instances]], is_complete: bool) -> float | None:

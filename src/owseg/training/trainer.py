@@ -49,7 +49,7 @@ from owseg.training.run_folder import RunFolder
 from owseg.training.schedule import Schedule
 from owseg.training.state import TrainState, save_model
 from owseg.training.stopping import deferred_stops
-from owseg.training.threshold import Tally, best_threshold
+from owseg.training.threshold import AnswerTally, best_threshold
 from owseg.training.trained_encoder import with_encoder_frozen
 from owseg.training.validation import Scoring, answers_of, scores_of, unlabelled_objects
 
@@ -218,7 +218,7 @@ class Trainer:
             pairs, tally = list(zip(truths, objects, strict=True)), None
             if pairs:
                 min_score = self._min_score(pairs) if step else self.recipe.network.min_score
-                tally = Tally.of(pairs, min_score)
+                tally = AnswerTally.of(pairs, min_score)
             both = scores_of(splits.scored, proposals, splits.seen)
             self.scorings.append(Scoring(step, *both, self._digest, tally))
             self.scorings.sort(key=lambda each: each.step)

@@ -18,7 +18,7 @@ from owseg.inference.runner import Encoded
 from owseg.model import Model
 from owseg.postprocess.answers import USUAL_PROPOSALS, answer_for
 from owseg.training.data.feature_cache import FeatureCache
-from owseg.training.threshold import Tally
+from owseg.training.threshold import AnswerTally
 
 LABELLED_IOU = 0.3
 
@@ -38,7 +38,7 @@ class Scoring:
     scores: Scores
     learned: Scores
     digest: str
-    tally: Tally | None = None
+    tally: AnswerTally | None = None
 
     def beats(self, other: "Scoring") -> bool:
         return (self.learned.mask["AP"] or 0) > (other.learned.mask["AP"] or 0)
