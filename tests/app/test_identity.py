@@ -88,6 +88,69 @@ def test_importing_a_dataset_again_does_not_label_a_replaced_photo(serve, card, 
         }  # fmt: skip
 
 
+@pytest.mark.parametrize("calls", [["card"], ["old", "card"]])
+def test_a_dataset_does_not_label_the_photos_that_took_its_photos_places(
+    serve, card, tmp_path, calls, caplog
+):
+    """Two photos swap their names, and the third makes room for a new one."""
+    (tmp_path / "old").mkdir()
+    moves = ("A/1.bmp", "x"), ("A/2.bmp", "A/1.bmp"), ("x", "A/2.bmp"), ("B/1.bmp", "../old/1.bmp")
+    for old, new in moves:
+        (card / old).rename(card / new)
+    for name in calls[:-1]:
+        with serve(tmp_path / name):
+            pass
+    photo(card / "B/1.bmp", "white")
+    shutil.copy(tmp_path / "labels.json", card)
+    with serve([card, tmp_path / "old"]):
+        assert rightly_labelled(tmp_path / "project") == ["1.bmp", "A/2.bmp", "A/1.bmp"]
+    assert "the labels of 3 files" in caplog.text
+
+
+def test_a_labelled_photo_is_found_under_the_name_of_one_that_was_never_opened(serve, tmp_path):
+    data = labelled(tmp_path / "card", {"0.bmp": "blue"})
+    for i in range(1, 20):
+        photo(data.parent / f"{i}.bmp", (i, i, i))
+    with serve(data.parent):
+        data.unlink()
+    for old, new in (("0.bmp", "x.bmp"), ("9.bmp", "0.bmp"), ("x.bmp", "9.bmp")):
+        (data.parent / old).rename(data.parent / new)
+    with serve(data.parent) as api:
+        assert rightly_labelled(tmp_path / "project") == ["9.bmp"]
+        assert api.get("/project")["photos"] == 20
+
+
+def test_photos_may_be_added_from_their_copy_before_the_originals_go(serve, card, tmp_path):
+    for i in range(12):
+        photo(card / f"C/{i}.bmp", (i, i, i))
+    with serve([card, copy := shutil.copytree(card, tmp_path / "copy")]):
+        pass
+    shutil.rmtree(card)
+    with serve(copy) as api:
+        assert rightly_labelled(tmp_path / "project") == ["B/1.bmp", "A/1.bmp", "A/2.bmp"]
+        assert api.get("/project")["photos"] == 15
+
+
+def test_deleting_a_removed_duplicate_leaves_the_other_in_the_project(serve, tmp_path):
+    for name in ("a.png", "b.png"):
+        photo(tmp_path / "card" / name, "blue")
+    with serve(tmp_path / "card") as api:
+        api.open(1)
+        api.edit("set", state="removed")
+    (tmp_path / "card/a.png").unlink()
+    with serve(tmp_path / "card") as api:
+        assert [each["name"] for each in api.get("/photos")["photos"]] == ["b.png"]
+
+
+def test_a_jpeg_is_found_after_a_photo_manager_has_renamed_and_tagged_it(serve, tmp_path):
+    with serve(labelled(tmp_path / "card", {"1.jpg": "blue"})):
+        pass
+    shutil.rmtree(tmp_path / "card")
+    photo(tmp_path / "library/holiday.jpg", "blue", comment="Five stars")
+    with serve(tmp_path / "library"):
+        assert rightly_labelled(tmp_path / "project") == ["holiday.jpg"]
+
+
 def test_a_retouched_photo_can_keep_its_labels(serve, card, tmp_path):
     photo(card / "B/1.bmp", (0, 0, 252))
     with serve(card) as api:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from owseg.app import actions, history
 from owseg.app.classes import give_class, given_class, was_given
 from owseg.app.history import SAME_OBJECT_IOU, Label
-from owseg.app.photo_files import add_files
+from owseg.app.photo_files import add_files, former_photos
 from owseg.app.project import Project
 from owseg.app.sources import Found
 from owseg.core.deep_images import upright
@@ -80,11 +80,18 @@ def _add_classes(project: Project, datasets: Sequence[Dataset], listed: Sequence
 
 
 def _import_dataset(project: Project, dataset: Dataset, photos: list[int]) -> None:
-    named_split, left_out = split_in_name(dataset.source), 0
+    named_split, left_out, outdated = split_in_name(dataset.source), 0, []
     for photo, sample in zip(photos, map(_upright, dataset.samples), strict=True):
-        if not _is_of_replaced_photo(project, photo, sample):
+        if _is_of_replaced_photo(project, photo, sample):
+            outdated.append(sample.path)
+        else:
             _describe(project, photo, sample, named_split)
             left_out += _import_objects(project, photo, _not_imported(project, photo, sample))
+    if outdated:
+        log.warning(
+            f"{dataset.source}: the labels of {len(outdated)} files, such as {outdated[0]}, are "
+            "not used, since they were imported when those files held other photos."
+        )
     if left_out:
         log.warning(
             f"{dataset.source}: {left_out} objects are left out, since the project has a mask for "
@@ -105,10 +112,11 @@ def _not_imported(project: Project, photo: int, sample: Sample) -> Sample:
 
 def _is_of_replaced_photo(project: Project, photo: int, sample: Sample) -> bool:
     """Tell whether a sample was imported before, when its file still held another photo."""
-    other = project.photo(photo)["replaces"]
-    if not other or project.photo(other)["suggestions"] != "imported":
-        return False
-    return len(_not_imported(project, other, sample).objects) < max(1, len(sample.objects))
+    return any(
+        project.photo(other)["suggestions"] == "imported"
+        and len(_not_imported(project, other, sample).objects) < max(1, len(sample.objects))
+        for other in former_photos(project, photo)
+    )
 
 
 def _describe(project: Project, photo: int, sample: Sample, named_split: str) -> None:

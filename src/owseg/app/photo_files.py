@@ -42,7 +42,8 @@ def add_files(project: Project, photos: Sequence[NewPhoto]) -> list[int]:
     """
     photos = [_out_of_cache(project, each) for each in photos]
     known, lost = {}, []
-    for (photo,) in project.run("SELECT id FROM photos"):
+    # Of two photos with one file, the one that is not removed counts.
+    for (photo,) in project.run("SELECT id FROM photos ORDER BY state != 'removed', id"):
         if (file := project.file(photo)).size:
             project.identify(photo)
             file = project.file(photo)
@@ -51,22 +52,31 @@ def add_files(project: Project, photos: Sequence[NewPhoto]) -> list[int]:
         else:
             lost.append(file)
     real_paths = [os.path.realpath(each.path) for each in photos]
-    new: dict[str, NewPhoto] = {}
+    given: dict[str, NewPhoto] = {}
     for real, each in zip(real_paths, photos, strict=True):
-        if real not in known:
-            new.setdefault(real, each)
-    for real, photo in _moved(lost, new).items():
-        known[real] = _move(project, photo, new.pop(real))
-    replaced = {}
+        given.setdefault(real, each)
+    for real, photo in _moved(project, lost, given, known).items():
+        if real in known:
+            _give_way(project, known[real], photo)
+        known[real] = _move(project, photo, given[real])
     for file in lost:
-        replaced[real := os.path.realpath(project.file(file.id).path)] = file.id
+        real = os.path.realpath(project.file(file.id).path)
         if real not in known and renew_if_blank(project, file.id):
             known[real] = file.id
-    for real, each in new.items():
-        known[real] = known.get(real) or _add(project, each, replaced.get(real))
+        query = "INSERT OR IGNORE INTO former_paths VALUES (?, ?)"
+        project.run(query, _from_project(project, file.path), file.id)
+    for real, each in given.items():
+        known[real] = known.get(real) or _add(project, each)
     found = set(known.values())
     _report(project, [file for file in lost if file.id not in found])
     return [known[real] for real in real_paths]
+
+
+def former_photos(project: Project, photo: int) -> list[int]:
+    """List the other photos that once lay where this one lies."""
+    query = "SELECT photo FROM former_paths WHERE path = ? AND photo != ?"
+    path = _from_project(project, project.file(photo).path)
+    return [row[0] for row in project.run(query, path, photo)]
 
 
 def renew_if_blank(project: Project, photo: int) -> bool:
@@ -90,7 +100,9 @@ def keep_labels(project: Project, photo: int) -> None:
         file = project.file(photo)
         identity = Identity.of(file.path)
         read_photo(replace(file, identity=identity))  # This refuses another size.
-        for (other,) in project.run("SELECT id FROM photos WHERE replaces = ?", photo):
+        for (other,) in project.run("SELECT id FROM photos WHERE id != ?", photo):
+            if (rival := project.file(other)).path != file.path or rival.is_changed():
+                continue
             if _is_blank(project, other):
                 project.run("UPDATE photos SET state = 'removed' WHERE id = ?", other)
             elif project.photo(other)["state"] != "removed":
@@ -106,26 +118,49 @@ def _is_blank(project: Project, photo: int) -> bool:
     return not is_imported and not actions.is_edited(project, photo)
 
 
-def _moved(lost: list[PhotoFile], new: dict[str, NewPhoto]) -> dict[str, int]:
-    """Find lost photos among new files, and return their ids by those files' real paths.
+def _candidates(
+    project: Project, lost: list[PhotoFile], given: dict[str, NewPhoto], known: dict[str, int]
+) -> dict[str, Identity]:
+    """Identify the files that may hold a lost photo: new ones, and those that have no work yet.
 
-    Among files of the same content, the one whose path ends most alike wins. A photo that was never
-    hashed needs a file of its name and size, and is left alone if that choice is not clear.
+    All new files are hashed if labels are at stake, since new tags change a JPEG's size. The others
+    come last, and are hashed only if they have a lost photo's name or size.
     """
     hashed = [file for file in lost if file.identity.digest]
     names, sizes = {file.path.name for file in hashed}, {file.identity.file_size for file in hashed}
+    in_use = _in_use(project)
+    has_labels = any(file.id in in_use and not _is_blank(project, file.id) for file in hashed)
     files = {}
-    for real, photo in new.items() if lost else ():
-        size = photo.path.stat().st_size
-        is_candidate = photo.path.name in names or size in sizes
-        files[real] = Identity.of(photo.path) if is_candidate else Identity(size)
+    for real in sorted(given, key=known.__contains__) if lost else ():
+        path = given[real].path
+        size = path.stat().st_size
+        is_alike = path.name in names or size in sizes
+        if real not in known:
+            files[real] = Identity.of(path) if is_alike or has_labels else Identity(size)
+        elif _is_blank(project, known[real]):
+            if is_alike:
+                project.identify(known[real])
+            files[real] = replace(project.file(known[real]).identity, file_size=size)
+    return files
+
+
+def _moved(
+    project: Project, lost: list[PhotoFile], given: dict[str, NewPhoto], known: dict[str, int]
+) -> dict[str, int]:
+    """Find lost photos among the given files, and return their ids by those files' real paths.
+
+    Among files of the same content, the one whose path ends most alike wins. A photo that was never
+    hashed needs a file of its name and size. If it has masks, that must be a new file, and the only
+    such one.
+    """
+    files, in_use = _candidates(project, lost, given, known), _in_use(project)
     found: dict[str, int] = {}
     for depth in range(max((len(file.path.parts) for file in lost), default=0), -1, -1):
         paths: dict[Hashable, list[str]] = defaultdict(list)
         for real, identity in files.items():
             if real not in found:
                 for key in (identity.digest, identity.file_size):
-                    paths[key, new[real].path.parts[::-1][:depth]].append(real)
+                    paths[key, given[real].path.parts[::-1][:depth]].append(real)
         wanted: dict[Hashable, list[PhotoFile]] = defaultdict(list)
         taken = set(found.values())
         for file in sorted(lost, key=lambda file: not file.identity.digest):
@@ -134,14 +169,22 @@ def _moved(lost: list[PhotoFile], new: dict[str, NewPhoto]) -> dict[str, int]:
                 wanted[key, file.path.parts[::-1][:depth]].append(file)
         for group, photos in wanted.items():
             free = [real for real in paths[group] if real not in found]
-            if photos[0].identity.digest or not photos[0].size or len(photos) == len(free) == 1:
-                found |= {real: file.id for real, file in zip(free, photos, strict=False)}
+            is_clear = len(photos) == 1 and sum(real not in known for real in free) == 1
+            if photos[0].identity.digest or not any(file.size for file in photos) or is_clear:
+                for real, file in zip(free, photos, strict=False):
+                    # A duplicate that was set aside must not take the place of the one kept.
+                    if real not in known or file.id in in_use:
+                        found[real] = file.id
     return found
 
 
 def _place(project: Project, photo: NewPhoto) -> list[bytes]:
     folder = photo.folder.resolve()
     return list(map(os.fsencode, [photo.name, str(folder), relative_path(folder, project.folder)]))
+
+
+def _from_project(project: Project, path: Path) -> bytes:
+    return os.fsencode(relative_path(Path(os.path.realpath(path)), project.folder))
 
 
 def _move(project: Project, photo: int, new: NewPhoto) -> int:
@@ -152,13 +195,21 @@ def _move(project: Project, photo: int, new: NewPhoto) -> int:
     return photo
 
 
-def _add(project: Project, photo: NewPhoto, replaces: int | None) -> int:
+def _give_way(project: Project, blank: int, photo: int) -> None:
+    """Delete a photo without work, whose file has turned out to hold another of the project."""
+    for table in ("objects", "imported", "former_paths"):
+        project.run(f"DELETE FROM {table} WHERE photo = ?", blank)
+    project.run("DELETE FROM photos WHERE id = ?", blank)
+    project.run("UPDATE project SET last_photo = ? WHERE last_photo = ?", photo, blank)
+
+
+def _add(project: Project, photo: NewPhoto) -> int:
     number = photo.number
     if number is None or project.run("SELECT 1 FROM photos WHERE number = ?", number):
         number = project.value("SELECT COALESCE(MAX(number), 0) + 1 FROM photos")
-    columns = "number, name, folder, relative_folder, file_size, replaces"
+    columns = "number, name, folder, relative_folder, file_size"
     values = number, *_place(project, photo), photo.path.stat().st_size
-    project.run(f"INSERT INTO photos ({columns}) VALUES (?, ?, ?, ?, ?, ?)", *values, replaces)
+    project.run(f"INSERT INTO photos ({columns}) VALUES (?, ?, ?, ?, ?)", *values)
     return project.value("SELECT last_insert_rowid()")
 
 
@@ -177,8 +228,12 @@ def _out_of_cache(project: Project, photo: NewPhoto) -> NewPhoto:
     return copy
 
 
+def _in_use(project: Project) -> set[int]:
+    return {row[0] for row in project.run(f"SELECT id FROM photos WHERE {IN_USE}")}
+
+
 def _report(project: Project, lost: list[PhotoFile]) -> None:
-    in_use = {row[0] for row in project.run(f"SELECT id FROM photos WHERE {IN_USE}")}
+    in_use = _in_use(project)
     if lost := [file for file in lost if file.id in in_use]:
         log.warning(
             f"{len(lost)} photos, such as {lost[0].path}, are missing or have changed, and are not "

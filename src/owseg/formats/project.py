@@ -54,7 +54,6 @@ CREATE TABLE photos (
     file_size INTEGER NOT NULL,  -- This and the next two are described in core/identity.py.
     digest TEXT,  -- Known once the photo has been opened or given labels.
     stamp TEXT,
-    replaces INTEGER REFERENCES photos,  -- The photo that its file held before.
     height INTEGER,  -- Of the upright photo, known once it has been opened.
     width INTEGER,
     split TEXT NOT NULL DEFAULT '',
@@ -65,6 +64,11 @@ CREATE TABLE photos (
     revision INTEGER NOT NULL DEFAULT 0,
     last_edit TEXT,
     last_selected INTEGER
+);
+CREATE TABLE former_paths (  -- Where a photo once lay, and where a dataset may still take it to be.
+    path BLOB NOT NULL,  -- From the project's folder.
+    photo INTEGER NOT NULL REFERENCES photos,
+    PRIMARY KEY (path, photo)
 );
 CREATE TABLE objects (
     id INTEGER PRIMARY KEY,
