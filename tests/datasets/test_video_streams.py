@@ -108,6 +108,28 @@ def test_a_playlist_leads_to_no_other_file_or_address(tmp_path, monkeypatch, ref
             server.accept()
 
 
+@pytest.mark.parametrize(
+    ("codec", "layout", "ground", "shape", "shown"),
+    [
+        ("png", "rgba", (255, 255, 255, 0), (255, 255, 255, 255), (0, 255)),
+        ("qtrle", "argb", (0, 0, 0, 0), (255, 0, 0, 0), (255, 0)),
+        ("png", "gray16be", 8000, 8200, (0, 255)),
+    ],
+)
+def test_a_shape_in_alpha_or_in_deep_grey_stays_visible(
+    tmp_path, codec, layout, ground, shape, shown
+):
+    is_grey = np.isscalar(ground)
+    pixels = np.full((32, 32), ground, "u2") if is_grey else np.full((32, 32, 4), ground, "u1")
+    pixels[8:24, 8:24] = shape
+    with av.open(str(tmp_path / "a.mov"), "w") as container:
+        stream = container.add_stream(codec, 10, width=32, height=32, pix_fmt=layout)
+        container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, format=layout)))
+        container.mux(stream.encode())
+    picture = np.array(Video(tmp_path / "a.mov").photo(0))
+    assert (picture[0, 0].tolist(), picture[16, 16].tolist()) == tuple([each] * 3 for each in shown)
+
+
 def hdr_frame(path: Path, curve, signal):
     """Store one R'G'B' colour as 10-bit BT.2020, and return what is read."""
     luma = np.dot(signal, [0.2627, 0.678, 0.0593])

@@ -19,7 +19,7 @@ from PIL import Image
 from owseg.core import images
 from owseg.core.errors import InputError, UsageError
 from owseg.core.extras import require
-from owseg.core.images import check_pixels, is_image
+from owseg.core.images import check_pixels, is_image, read_image
 from owseg.core.progress import log
 from owseg.core.storage.files import replacing
 from owseg.datasets.hdr import HDR_CURVES, tone_mapping
@@ -98,13 +98,25 @@ class Display:
     def show(self, frame: Any, name: str) -> Image.Image:
         width = max(1, round(frame.width * self.pixel_aspect))
         check_pixels((frame.height, width), name)
-        stored: Image.Image = frame.to_image()
+        stored = _picture(frame)
         if frame.color_trc in HDR_CURVES:
             stored = stored.filter(tone_mapping(frame.color_trc, frame.color_primaries))
         shown = stored.resize((width, stored.height))
         if self.is_mirrored:
             shown = shown.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
         return shown.rotate(self.degrees_anticlockwise, expand=True)
+
+
+def _picture(frame: Any) -> Image.Image:
+    """Convert a frame to RGB. Transparency and deep grey levels are treated as a photo's are."""
+    layout = frame.format
+    if layout.has_palette or any(each.is_alpha for each in layout.components):
+        return read_image(frame.to_ndarray(format="rgba"))
+    is_deep_grey = layout.name.startswith("gray") and layout.components[0].bits > 8
+    if is_deep_grey and frame.color_trc not in HDR_CURVES:  # As from a thermal or depth camera.
+        return read_image(frame.to_ndarray(format="gray16le"))
+    picture: Image.Image = frame.to_image()
+    return picture
 
 
 class _Decoder:
