@@ -13,6 +13,10 @@ from owseg.datasets.sequences import in_natural_order
         "frame.9.png frame.10.png",
         "take1.1.png take1.2.png take1.10.png",
         "2024.1.9.png 2024.1.10.png 2024.2.1.png 2024.10.1.png",
+        "take1.0.png take1.5.png take1.10.png take1.15.png",
+        "frame.0.25.png frame.0.5.png frame.1.0.png",
+        "0.050.png 0.100.png 1.000.png",
+        "f2.80_0.25.png f2.80_0.5.png",
         "1.png a.png",
     ],
 )

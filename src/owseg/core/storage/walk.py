@@ -3,6 +3,7 @@
 import errno
 import os
 import re
+from collections import Counter
 from collections.abc import Callable
 from decimal import Decimal
 from pathlib import Path, PurePosixPath
@@ -10,7 +11,7 @@ from pathlib import Path, PurePosixPath
 from owseg.core.storage.layout import MARKER, OVERLAYS, PAGE, PAGE_FILES, STATE
 from owseg.core.storage.output import read_hashes
 
-NUMBER = re.compile(r"((?<![\d.])\d+\.\d+(?!\.?\d)|\d+)", re.ASCII)
+NUMBER = re.compile(r"((?<!\d)(?<!\d\.)\d+\.\d+(?!\.?\d)|\d+)", re.ASCII)
 """A number with or without decimals. In a date such as 2024.1.10, each part is a whole number."""
 
 
@@ -48,9 +49,11 @@ def files_under(
 def naturally_sorted(names: list[str]) -> list[str]:
     """Sort file names by the numbers in them, so that 2.png comes before 10.png."""
     parts = {name: NUMBER.split(name.removesuffix(PurePosixPath(name).suffix)) for name in names}
-    # In take1.9 and take1.10 the point is a separator: no program prints 1.1 beside 1.10 as times.
-    numbers = {number for own in parts.values() for number in own[1::2] if "." in number}
-    is_counter = len(set(map(Decimal, numbers))) < len(numbers)
+    # In take1.9 and take1.10 the point is a separator: times end in 0 only if all are padded.
+    counts = Counter(number for own in parts.values() for number in set(own[1::2]))
+    varying = (number for number, count in counts.items() if count < len(parts))
+    tails = {number.partition(".")[2] for number in varying} - {"", "0"}
+    is_counter = len(set(map(len, tails))) > 1 and any(tail.endswith("0") for tail in tails)
 
     def value(number: str) -> tuple[Decimal, ...]:
         return tuple(map(Decimal, number.split(".") if is_counter else [number]))
