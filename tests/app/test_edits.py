@@ -161,6 +161,13 @@ def test_a_box_replaces_a_suggestion_or_a_click_that_went_wrong(api):
     assert [each["box"] for each in api.photo["objects"]] == [SQUARE, [118, 182, 138, 202]]
 
 
+def test_a_script_that_knows_no_questions_may_draw_one_mask_on_another(api):
+    del api.http.headers["X-Owseg-Answers"]
+    for _ in range(2):
+        api.edit("brush", points=[(3, 3)], radius=2)
+    assert len(api.ids("accepted")) == 2
+
+
 @pytest.mark.parametrize(("answer", "count"), [("drop-stacked", 1), ("keep-stacked", 2)])
 def test_a_second_mask_on_an_object_needs_an_answer(api, answer, count):
     api.edit("delete", ids=[at(api, RED)["id"]])

@@ -182,7 +182,9 @@ def photo_routes(project: Project, assistant: Assistant) -> APIRouter:
 
     @router.post("/{photo}/edits")
     def change(
-        photo: PathId, edit: Annotated[AnyEdit, Body(discriminator="op")], answers: Answers = ""
+        photo: PathId,
+        edit: Annotated[AnyEdit, Body(discriminator="op")],
+        answers: Answers = "keep-stacked",  # A script sends no answers, and means what it draws.
     ) -> Response:
         try:
             return answer(editor.edit(photo, edit, answers.split(",")))
