@@ -132,4 +132,5 @@ def test_half_a_surrogate_pair_in_a_name_breaks_nothing(serve, imported, tmp_pat
             body, headers = f'{{"{field}": "\\ud83e"}}', {"Content-Type": "application/json"}
             answer = api.http.request(method, f"/api/{path}", content=body, headers=headers)
             assert answer.status_code == 400
-    assert owseg.convert(data, tmp_path / "out", formats=list(WRITERS)).objects == 1
+    formats = [name for name, kind in WRITERS.items() if not kind.is_per_video]
+    assert owseg.convert(data, tmp_path / "out", formats=formats).objects == 1
