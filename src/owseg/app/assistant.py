@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
+from owseg.app.class_words import ClassWords
 from owseg.app.pictures import LONG_SIDES, jpeg, read_photo
 from owseg.app.project import Project
 from owseg.app.teacher import Fit, Teacher
@@ -48,6 +49,7 @@ class Assistant:
         # One core stays free for clicks and the browser.
         self._project, self._model = project, model.with_threads(max(1, model.threads - 1))
         self._teacher = Teacher(project, model.digest, self._encoded)
+        self.class_words = ClassWords(project, self._model.threads)
         self._changed = threading.Condition()
         self._prepared: dict[int, Prepared] = {}
         self._problems: dict[int, str] = {}
@@ -171,7 +173,10 @@ class Assistant:
             with suppress(UsageError):
                 image.prompt(points=[(0, 0)], labels=[1])
         screen = jpeg(pixels, LONG_SIDES["screen"])
-        return Prepared(image, image.objects(), described_proposals(image), screen)
+        objects = image.objects()
+        if self.class_words.is_on and not self.fit.examples:
+            self.class_words.classes(image, objects)  # The image keeps what is costly about this.
+        return Prepared(image, objects, described_proposals(image), screen)
 
     def _encoded(self, photo: int) -> tuple[EncodedImage, DescribedMasks]:
         if prepared := self.prepared(photo):

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from owseg.app.assistant import Prepared
+from owseg.app.class_words import ClassWords
 from owseg.app.classes import give_class
 from owseg.app.history import Label
 from owseg.app.project import ACCEPTED, Project
@@ -35,6 +36,7 @@ class Suggester:
     project: Project
     prepared: Prepared | None
     examples: Examples | None
+    words: ClassWords | None = None
 
     @property
     def image(self) -> EncodedImage:
@@ -49,6 +51,8 @@ class Suggester:
         names = [UNNAMED] * len(found) if found.categories is None else found.categories.tolist()
         if self.examples:
             classes = self._classes(names)
+        elif self.words and self.words.is_on:
+            classes = self.words.classes(self.image, found)
         elif set(names) <= {UNNAMED}:
             classes = [self._only_class()] * len(found)
         else:  # A model that was trained on named classes brings them into the project.
@@ -63,6 +67,8 @@ class Suggester:
         if self.prepared and self.examples:
             descriptors = self.image.describe(Instances.from_masks(mask))
             (guessed,) = self._classes(self.examples.names(descriptors).tolist())
+        elif self.prepared and self.words and self.words.is_on:
+            (guessed,) = self.words.classes(self.image, Instances.from_masks(mask))
         return guessed or self._only_class()
 
     def masks_at(self, point: tuple[float, float], taken: Masks) -> Masks:
