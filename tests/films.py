@@ -69,10 +69,14 @@ def follow(results, shots, colour):
 
 
 class ColourRunner(FakeRunner):
-    """Finds the pixels of each colour, with the score that `scores` has for it at the time."""
+    """Finds the pixels of each colour, with the score that `scores` has for it at the time.
+
+    `segmented` counts the inputs that it has searched.
+    """
 
     def __init__(self):
         super().__init__(self._find)
+        self.segmented = 0
         self.scores = dict.fromkeys(COLOURS, 0.9)
 
     def _find(self, pixels, count):
@@ -80,6 +84,16 @@ class ColourRunner(FakeRunner):
         logits = np.where(lead > 60, 4, -4).astype(np.float32)
         scores = np.array(list(self.scores.values()), np.float32)
         return Candidates.from_grids(logits, 1, scores).best(count)
+
+    def maps(self, encoded, name):
+        """Give each cell its colour, and how far each channel leads the others."""
+        stride, image = 4 if name == "sam.skip4" else 8, Image.fromarray(encoded[0])
+        cells = np.asarray(image.reduce(stride), np.float32) / 255
+        return np.dstack([cells, (cells - np.median(cells, axis=2, keepdims=True)).clip(0)])
+
+    def propose(self, encoded, count, min_score=0):
+        self.segmented += 1
+        return super().propose(encoded, count)
 
     def describe(self, encoded, masks):
         sums = np.einsum("nhw,hwc->nc", masks.coverage(encoded.shape[1:3]), encoded[0])

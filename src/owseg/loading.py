@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
+from functools import cache, partial
 from typing import Any
 
 from owseg.core.errors import UsageError
@@ -22,6 +23,9 @@ from owseg.inference.model_folder import (
 from owseg.inference.runtimes import PRECISIONS, RUNTIMES, RunOptions, choice, open_model
 from owseg.model import Model, check_threads
 from owseg.naming.storage import read_examples
+
+QUICK_ENCODER = "owseg-conv"
+"""A model with any other encoder is too slow for every frame of a video, and borrows `fast`'s."""
 
 
 def load(
@@ -58,8 +62,15 @@ def load(
     sha256 = sha256_of(folder / (OLD_GRAPH if is_old_export(folder) else WEIGHTS))
     digest = hashlib.sha256((sha256 + stated).encode()).hexdigest()[:12]
     name = str(model) if preset else folder.resolve().name
-    loaded = Model(name, config, runner, digest, Origin(folder.resolve(), record, sha256, digest))
+    origin = Origin(folder.resolve(), record, sha256, digest)
+    fast = None if QUICK_ENCODER in record.encoders else partial(_fast, device)
+    loaded = Model(name, config, runner, digest, origin, load_fast=fast)
     return loaded.with_fitted(read_examples(folder / EXAMPLES)) if record.has_examples else loaded
+
+
+@cache
+def _fast(device: str | None) -> Model:
+    return load("fast", device=device)
 
 
 def as_model(

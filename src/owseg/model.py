@@ -3,8 +3,9 @@
 import hashlib
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
@@ -42,7 +43,8 @@ from owseg.naming.words import Words
 from owseg.postprocess.answers import answer_for
 from owseg.postprocess.selection import with_one_owner
 from owseg.postprocess.settings import ImageSettings
-from owseg.tracking.detections import detect
+from owseg.tracking.given import Given
+from owseg.tracking.observing import observe
 
 if TYPE_CHECKING:
     from owseg.tracking.tracker import Tracker
@@ -66,6 +68,7 @@ class Model:
         digest: a hash of its weights, settings and examples, if it came from a folder.
         origin: that folder.
         examples: the examples or words that name its masks, and may select them.
+        load_fast: gives the model whose encoder runs on every tracked frame, if that is another.
     """
 
     name: str
@@ -74,6 +77,7 @@ class Model:
     digest: str = ""
     origin: Origin | None = None
     examples: Chooser | None = None
+    load_fast: Callable[[], "Model"] | None = None
 
     @property
     def classes(self) -> dict[str, int]:
@@ -213,6 +217,7 @@ class Model:
         frames: Iterable[ImageLike] | PathLike,
         min_score: float | None = None,
         *,
+        follow: Given | None = None,
         key_every: int = KEY_EVERY,
         tile: bool | int = False,
         one_owner: bool = False,
@@ -222,17 +227,21 @@ class Model:
         Args:
             frames: any iterable of images, which may be endless, or the path of a video file.
             min_score: an object enters at this score, and stays until it falls under 0.6 of it.
-            key_every: segment every n-th frame, and carry the masks between them by optical flow.
-                A cut, or flow that fails, brings a key frame sooner.
+            follow: objects of the first frame, or their masks. Only those are followed, and no
+                frame is segmented.
+            key_every: segment every n-th frame, and move and reshape the masks between them. A
+                cut, or objects that vanish, bring a key frame sooner.
             tile: as for `predict`, in each key frame.
             one_owner: as for `predict`.
 
         Returns:
             What `predict` does for each frame, with `track_ids` that count from 1.
         """
-        tracker = self.tracker(min_score, key_every=key_every, tile=tile, one_owner=one_owner)
+        tracker = self.tracker(
+            min_score, follow=follow, key_every=key_every, tile=tile, one_owner=one_owner
+        )
         if isinstance(frames, str | os.PathLike):
-            if not is_video(Path(frames)):
+            if not is_video(Path(frames), with_gifs=True):
                 raise InputError(f"{frames} is no video file. Pass one, or a list of frames.")
             frames = Video(Path(frames)).photos()
         if _is_single(frames):
@@ -243,6 +252,7 @@ class Model:
         self,
         min_score: float | None = None,
         *,
+        follow: Given | None = None,
         key_every: int = KEY_EVERY,
         tile: bool | int = False,
         one_owner: bool = False,
@@ -252,12 +262,16 @@ class Model:
         check_tracking(key_every)
         from owseg.tracking.tracker import Tracker
 
-        return Tracker(
-            lambda photo: detect(self.encode(photo), min_score, tile),
-            key_every,
+        fast = self.load_fast().with_threads(self.threads).encode if self.load_fast else None
+        tracker = Tracker(
+            partial(observe, self.encode, fast, min_score, tile),
+            key_every if follow is None else None,
             one_owner,
             self.threads,
         )
+        if follow is not None:
+            tracker.follow(follow)
+        return tracker
 
     def stages(
         self, image: ImageLike, proposals: int | None = None

@@ -29,7 +29,7 @@ def run(model, shots, **options):
     results, keys = [], []
     for i, objects in enumerate(model.track((each.pixels for each in shots), **options)):
         results.append(objects)
-        if len(model.runner.batches) > len(keys):
+        if model.runner.segmented > len(keys):
             keys.append(i)
     return results, keys
 
@@ -86,7 +86,7 @@ def test_two_objects_stay_apart_where_a_key_frame_merges_them(model):
     find = model.runner.find
     model.runner.find = lambda *given: find(*given).with_unions([[0, 1]])[[2]]
     results += [tracker.update(each.pixels) for each in shots[6:]]
-    assert len(model.runner.batches) == 2
+    assert model.runner.segmented == 2
     assert [sorted(each.track_ids) for each in results] == [[1, 2]] * 8
     assert min(follow(results, shots, colour)[1].min() for colour in ("red", "green")) > 0.8
 
@@ -139,7 +139,7 @@ def test_ids_outlast_a_black_frame_and_a_change_of_size(model):
     results = list(model.track([pixels, 0 * pixels, pixels, large, large]))
     assert [each.track_ids.tolist() for each in results] == [[1], [], [1], [1], [1]]
     assert results[-1].boxes.tolist() == [[140, 80, 200, 140]]
-    assert len(model.runner.batches) == 4
+    assert model.runner.segmented == 4
 
 
 def test_noise_and_a_change_of_exposure_bring_no_key_frame(model):
@@ -159,9 +159,9 @@ def test_masks_still_follow_after_many_fades_that_end_in_a_cut(model):
         tracker.update((pixels * gain).astype(np.uint8))
     shots = [shot(red=(20 + 4 * t, 40, 30)) for t in range(7)]
     results = [tracker.update(each.pixels) for each in shots[:1]]
-    keys = len(model.runner.batches)
+    keys = model.runner.segmented
     results += [tracker.update(each.pixels) for each in shots[1:]]
-    assert len(model.runner.batches) == keys
+    assert model.runner.segmented == keys
     assert follow(results, shots, "red")[1].min() > 0.9
 
 
@@ -203,7 +203,7 @@ def test_blank_frames_of_any_size_have_no_objects(model, size):
     assert [(len(each), each.masks.size, each.track_ids.dtype.kind) for each in results] == [
         (0, size, "i")
     ] * 3
-    assert len(model.runner.batches) == 1
+    assert model.runner.segmented == 1
 
 
 def test_frames_are_read_one_at_a_time_and_may_share_a_buffer(model):
@@ -236,7 +236,9 @@ def test_lost_objects_and_old_frames_are_forgotten(model):
 
 def test_a_name_changes_only_when_another_keeps_winning(model):
     given = iter(["nut", "bolt", "nut", "bolt", "bolt", "bolt"])
-    examples = SimpleNamespace(selector=None, names=lambda rows: np.full(len(rows), next(given)))
+    examples = SimpleNamespace(
+        selects=False, name_masks=lambda _, rows: np.full(len(rows), next(given))
+    )
     results = replace(model, examples=examples).track([shot(red=RED).pixels] * 6, key_every=1)
     assert [each.categories.item() for each in results] == ["nut"] * 4 + ["bolt"] * 2
 
@@ -261,7 +263,7 @@ def test_examples_choose_and_name_what_is_tracked(model, tmp_path):
 def test_key_frames_may_be_tiled(model):
     shots = [shot((t, 0), red=(80, 40, 40)) for t in range(2)]
     results = list(model.track([each.pixels for each in shots], tile=128))
-    assert len(model.runner.batches) == 5
+    assert model.runner.segmented == 5
     assert results[1].masks.iou(Masks.from_dense([shots[1].masks["red"]])).item() > 0.85
 
 

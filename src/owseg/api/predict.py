@@ -12,6 +12,7 @@ from PIL import Image
 
 from owseg.api.migration import migrate_journal
 from owseg.api.prediction.examples import with_examples
+from owseg.api.prediction.following import Choice, read_followed
 from owseg.api.prediction.journal import Journal
 from owseg.api.prediction.options import Options, merged, with_model
 from owseg.api.prediction.plan import WorkPlan, make_plan
@@ -77,6 +78,7 @@ def predict(
     one_owner: bool | None = None,
     every: int | None = None,
     track: bool | None = None,
+    follow: Choice | Sequence[Choice] | None = None,
     key_every: int | None = None,
     stages: bool | None = None,
     resume: bool = False,
@@ -112,6 +114,8 @@ def predict(
         every: take every n-th frame of a video.
         track: give each object a `track_id`, as `Model.track` does. Each video is a sequence, and
             so are the photos of each folder, in natural order. No id is in two sequences.
+        follow: track only these objects. Each is a point (x, y) or a box (x1, y1, x2, y2) in every
+            sequence's first frame, `Instances` of that frame, or a dataset that labels it.
         key_every: as for `Model.track`.
         stages: also draw the steps that lead to each answer, in `stages/`.
         resume: add to the results in `output`, and do only the images that are new or have
@@ -130,9 +134,12 @@ def predict(
         options, loaded = with_model(options, folder.path, model, device, settings)
         plan = on_rank_zero(lambda: _plan(journal, photos, earlier, options.track))
         options, loaded = with_examples(options, loaded, examples, words, journal, bool(earlier))
-        classes = (
-            {options.label: 1} if options.label is not None else loaded.classes or {UNNAMED: 1}
-        )
+        followed, classes = None, loaded.classes or {UNNAMED: 1}
+        if options.follow:
+            followed = read_followed(options.follow, folder.path, plan.names, plan.root)
+            classes = followed.classes(loaded)
+        if options.label is not None:
+            classes = {options.label: 1}
         info = {"description": "Model-labelled by owseg", "model": loaded.name}
         export = Export(
             tuple(classes),
@@ -146,7 +153,7 @@ def predict(
             pixel_size=options.pixel_size,
         )
         on_rank_zero(lambda: _start(journal, options, loaded, plan, is_new=not earlier))
-        segmenter = Segmenter(loaded, options, photos, plan)
+        segmenter = Segmenter(loaded, options, photos, plan, followed)
         return _run(journal, segmenter, photos, plan, options.formats, export)
 
 

@@ -57,6 +57,14 @@ def predict(
         bool | None,
         Option("--track", help="Keep each object's id through a video, or a folder of frames."),
     ] = None,
+    follow: Annotated[
+        list[str] | None,
+        Option(
+            metavar="X,Y | DATA",
+            help="Track only the object at this point, or in the box X1,Y1,X2,Y2, of the first "
+            "frame, or those that DATA labels there. May be repeated.",
+        ),
+    ] = None,
     key_every: Annotated[
         int | None,
         Option(metavar="N", help="With --track, segment every N-th frame, and not every 8th."),

@@ -45,7 +45,7 @@ def with_frame_positions(samples: list[Sample]) -> list[Sample]:
         for sample in samples
         if sample.id in names and sample.objects.track_ids is not None
     }
-    positions = {}
+    positions: dict[str, FramePosition] = {}
     for video, frames in sequences(names.values()).items():
         matches = [FRAME_NAME.fullmatch(name) for name in frames]
         if PurePosixPath(video).suffix.lower() in SUFFIXES and all(matches):

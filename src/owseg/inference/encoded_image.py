@@ -123,6 +123,10 @@ class EncodedImage:
         """
         return self._named(self._prompter.one_for_each(boxes))
 
+    def maps(self, name: str) -> NDArray[np.float32]:
+        """Return one of the encoders' maps as an (h, w, C) array that spans the photo."""
+        return self._runner.maps(self._views[0].encoded, name)
+
     def describe(self, objects: Instances | Masks) -> NDArray[np.float32]:
         """Average the encoders' features under each of N masks of this photo, found or drawn.
 

@@ -8,12 +8,13 @@ from numpy.typing import NDArray
 from owseg.core.instances import Instances
 from owseg.inference.encoded_image import EncodedImage
 from owseg.naming.image import NamedImage
-from owseg.postprocess.answers import answer_for
+from owseg.postprocess.answers import Objects, answer_for
 
 LEAVING_SHARE = 0.6
 """An object enters at the score threshold, and leaves below this share of it."""
 
 SAME_MASK_IOU = 0.85
+KEY_FRAME_CANDIDATES = 48
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +29,16 @@ class Detections:
     instances: Instances
     descriptors: NDArray[np.float32]
     object_count: int
+
+
+class _FewerCandidates(Objects):
+    """At the lower threshold nearly every box would be decoded, which doubles a key frame's time.
+
+    A crowded frame still asks for more, so that only doubtful masks are left out.
+    """
+
+    def candidate_count(self, windows: int) -> int:
+        return KEY_FRAME_CANDIDATES
 
 
 def detect(image: EncodedImage, min_score: float | None, tile: bool | int) -> Detections:
@@ -47,7 +58,7 @@ def _objects_and_candidates(
         return image.objects_and_candidates(min_score, LEAVING_SHARE, tile)
     answer = answer_for(None, min_score, image.settings)
     lower = LEAVING_SHARE * answer.min_score
-    (candidates,) = image.candidates(replace(answer, min_score=lower), tile=tile)
+    (candidates,) = image.candidates(_FewerCandidates(lower, image.settings), tile=tile)
     assert candidates.scores is not None
     return answer.select(candidates), candidates[candidates.scores >= lower]
 

@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -43,6 +43,9 @@ NOISE = 3
 TOLERANCE = 36
 """The difference of two colours, in grey levels, at which they count as wholly unlike."""
 
+Window = tuple[slice, slice]
+"""Rows and columns of a frame's grid."""
+
 _THREAD_SETTING = threading.Lock()
 
 
@@ -52,25 +55,58 @@ class Thumbnail:
 
     Attributes:
         size: the whole frame's.
+        maps: the encoder's (h, w, C) maps, which span the frame. The last is the finest, and its
+            cells are the frame's grid.
         exposure: its brightness relative to other frames of the video, in stops. It drifts
             without bound in a long stream, so only differences are used.
     """
 
     pixels: NDArray[np.uint8]
     size: Size
+    maps: Sequence[NDArray[np.float32]]
     exposure: float = 0
 
     @classmethod
-    def of(cls, photo: Image.Image) -> "Thumbnail":
+    def of(cls, photo: Image.Image, maps: Sequence[NDArray[np.float32]]) -> "Thumbnail":
         shrinking = max(1, max(photo.size) / LONG_SIDE)
         width, height = (max(SHORTEST_SIDE, round(side / shrinking)) for side in photo.size)
         small = photo.reduce(int(shrinking)).resize((width, height), Image.Resampling.BILINEAR)
-        return cls(np.asarray(cv2.GaussianBlur(np.asarray(small), (0, 0), BLUR)), size_of(photo))
+        pixels = np.asarray(cv2.GaussianBlur(np.asarray(small), (0, 0), BLUR), np.uint8)
+        return cls(pixels, size_of(photo), maps)
 
     @property
     def pixel(self) -> float:
         """The side of one of its pixels, in those of the whole frame."""
         return max(self.size) / max(self.pixels.shape[:2])
+
+    @property
+    def grid_shape(self) -> Size:
+        return self.maps[-1].shape[0], self.maps[-1].shape[1]
+
+    @property
+    def cell_area(self) -> float:
+        return math.prod(self.size) / math.prod(self.grid_shape)
+
+    def in_cells(self, points: Points) -> Points:
+        """Convert points from the frame's pixels to the cells of its grid."""
+        (rows, columns), (height, width) = self.grid_shape, self.size
+        return np.asarray(points.real * (columns / width) + 1j * points.imag * (rows / height))
+
+    def cell_centres(self, window: Window) -> Points:
+        y, x = (
+            (np.arange(cells)[span] + 0.5) * (side / cells)
+            for span, cells, side in zip(window, self.grid_shape, self.size, strict=True)
+        )
+        return x + 1j * y[:, None]
+
+    def features(self, cells: NDArray[np.int64]) -> list[NDArray[np.float32]]:
+        """Return the (N, C) values of each map at cells of the grid, which count row by row."""
+        if not len(cells):
+            return [np.zeros((0, maps.shape[2]), np.float32) for maps in self.maps]
+        rows, columns = np.divmod(cells, self.grid_shape[1])
+        centres = columns + 0.5 + 1j * (rows + 0.5)
+        coarse = [sampled(maps, centres, self.grid_shape) for maps in self.maps[:-1]]
+        return [*coarse, self.maps[-1][rows, columns]]
 
     def resized_like(self, other: "Thumbnail") -> "Thumbnail":
         if self.size == other.size:
@@ -80,7 +116,7 @@ class Thumbnail:
 
     def colours(self, points: Points) -> NDArray[np.float32]:
         """Return the (..., 3) colours at the points."""
-        return _sampled(self.pixels, points, self.size)
+        return sampled(self.pixels, points, self.size)
 
     def gain_over(self, earlier: "Thumbnail") -> float:
         """Return the factor by which it is brighter than an earlier frame."""
@@ -90,7 +126,7 @@ class Thumbnail:
         (height, width), x, y = self.size, points.real, points.imag
         return (x >= 0) & (x <= width) & (y >= 0) & (y <= height)
 
-    def grid(self) -> Points:
+    def spread_points(self) -> Points:
         """Return points that are spread evenly over the frame."""
         steps = (np.arange(GRID) + 0.5) / GRID
         return (steps * self.size[1] + 1j * steps[:, None] * self.size[0]).ravel()
@@ -113,7 +149,7 @@ class Flow:
     @classmethod
     def between(cls, before: Thumbnail, after: Thumbnail) -> "Flow | None":
         """Return the flow, or `None` if it cannot explain the later frame, as at a cut."""
-        flow, starts = cls(_dense_flow(before, after), after), before.grid()
+        flow, starts = cls(_dense_flow(before, after), after), before.spread_points()
         ends = flow.moved(starts)
         if (is_seen := after.holds(ends)).mean() < 0.5:
             return None
@@ -128,7 +164,7 @@ class Flow:
         return cls(flow.field, replace(after, exposure=before.exposure + math.log2(gain)), camera)
 
     def moved(self, points: Points) -> Points:
-        steps = _sampled(self.field, points, self.after.size)
+        steps = sampled(self.field, points, self.after.size)
         return points + steps[..., 0] + 1j * steps[..., 1]
 
 
@@ -148,7 +184,7 @@ def _dense_flow(before: Thumbnail, after: Thumbnail) -> NDArray[np.float32]:
     return field * np.array([width, height], np.float32)
 
 
-def _sampled(image: NDArray[Any], points: Points, size: Size) -> NDArray[np.float32]:
+def sampled(image: NDArray[Any], points: Points, size: Size) -> NDArray[np.float32]:
     """Interpolate an (h, w, C) image that spans a frame of `size`, at points of any shape."""
     rows = points.reshape(-1, points.shape[-1])
     x = (rows.real * (image.shape[1] / size[1]) - 0.5).astype(np.float32)

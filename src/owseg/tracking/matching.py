@@ -30,6 +30,9 @@ REACH = 2
 
 LEAST_AREA_SHARE = 0.4
 
+LEAST_FIT = 0.55
+
+LEAST_MEMBER_IN_VIEW = 0.25
 MEMBER_INSIDE = 0.7
 MEMBER_SHARE = 0.12
 """A mask holds a track if it has this much of it, and the track fills this much of the mask."""
@@ -45,7 +48,9 @@ def merges(
     inside = visible.share_inside(masks)
     shared = inside * visible.areas()[:, None]
     is_member = (inside >= MEMBER_INSIDE) & (shared >= MEMBER_SHARE * masks.areas())
-    is_member &= np.array([track.state != "lost" and track.fits for track in tracks], bool)[:, None]
+    is_member &= np.array(
+        [track.in_view >= LEAST_MEMBER_IN_VIEW and not track.is_lost for track in tracks], bool
+    )[:, None]
     return is_member & (move_apart(tracks, frame).astype(np.float32) @ is_member > 0)
 
 
@@ -77,19 +82,23 @@ def match(
 def _affinity(
     tracks: Sequence[Track], ious: NDArray[np.float64], found: Detections
 ) -> NDArray[np.float64]:
-    """Rate each pair of a track and a mask. Any overlap that suffices ranks above looks alone."""
+    """Rate each pair of a track and a mask. An overlap that suffices outranks any descriptor."""
     is_object = np.arange(len(found.instances)) < found.object_count
-    is_active = np.array([track.state != "lost" for track in tracks])[:, None]
-    cosines = np.array([track.template.descriptor for track in tracks]) @ found.descriptors.T
+    is_active = np.array([not track.is_lost for track in tracks])[:, None]
+    unknown = np.full(len(found.instances), (UNLIKE + ALIKE) / 2)
+    cosines = np.array(
+        [unknown if t.descriptor is None else found.descriptors @ t.descriptor for t in tracks]
+    )
     overlaps = np.where(
         is_object, ious >= LEAST_IOU, is_active & (ious >= LEAST_IOU_OF_A_CANDIDATE)
     )
     by_overlap = 1 + ious + cosines + OBJECT_BONUS * is_object - LOST_PENALTY * ~is_active
     nearness = _nearness(tracks, found.instances.masks)
-    by_looks = np.where(is_object & (cosines >= ALIKE), cosines * nearness, 0)
-    # Where a lost track's pixels have changed, as after a cut, the overlap may be chance.
-    least = np.where(is_active | np.array([track.fits for track in tracks])[:, None], UNLIKE, ALIKE)
-    return np.where(overlaps & (cosines >= least), by_overlap, by_looks)
+    by_descriptor = np.where(is_object & (cosines >= ALIKE), cosines * nearness, 0)
+    # Where a lost track's pixels have changed, the overlap may be chance.
+    fits = np.array([track.latest.fit >= LEAST_FIT for track in tracks])[:, None]
+    least = np.where(is_active | fits, UNLIKE, ALIKE)
+    return np.where(overlaps & (cosines >= least), by_overlap, by_descriptor)
 
 
 def _nearness(tracks: Sequence[Track], masks: Masks) -> NDArray[np.float64]:
@@ -97,8 +106,8 @@ def _nearness(tracks: Sequence[Track], masks: Masks) -> NDArray[np.float64]:
 
     A larger one does not, since the track may have been last seen partly covered.
     """
-    boxes, areas = masks.boxes(), np.array([track.area for track in tracks])[:, None]
+    boxes, areas = masks.boxes(), np.array([track.full_area for track in tracks])[:, None]
     centres = boxes @ np.array([0.5, 0.5j, 0.5, 0.5j])
-    distances = np.abs(np.array([track.centre for track in tracks])[:, None] - centres)
+    distances = np.abs(np.array([track.latest.centre for track in tracks])[:, None] - centres)
     nearness = 1 - distances / (REACH * np.sqrt(np.maximum(areas, masks.areas())))
     return np.where(masks.areas() >= LEAST_AREA_SHARE * areas, nearness, 0).clip(0)

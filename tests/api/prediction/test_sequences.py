@@ -53,7 +53,7 @@ def test_each_video_and_folder_is_a_sequence_in_natural_order(model):
     found = tracks(owseg.predict(sources, "out", model=model, track=True))
     wanted = expected("a.mov/{:06}.jpg", range(3)) | expected("b/{}.png", range(8, 12), 3)
     assert (found, list(found)) == (wanted, list(wanted))
-    assert len(model.runner.batches) == 2
+    assert model.runner.segmented == 2
     assert [each.boxes[0, 0] for each in model.track("a.mov")] == pytest.approx([20, 24, 28], abs=1)
 
 
@@ -61,7 +61,7 @@ def test_colours_stay_when_the_ranking_changes(model):
     find = model.runner.find
 
     def swapping(pixels, count):
-        model.runner.scores["red"] = 0.8 if len(model.runner.batches) > 1 else 1
+        model.runner.scores["red"] = 0.8 if model.runner.segmented > 1 else 1
         return find(pixels, count)
 
     model.runner.find = swapping
@@ -79,7 +79,7 @@ def test_resuming_tracks_an_unfinished_sequence_from_its_start(model):
     run = owseg.predict(sources, "out", model=model, resume=True)
     assert tracks(run) == expected("a/{}.png", range(2)) | expected("b/{}.png", range(3), 3)
     owseg.predict(sources, "out", model=model, resume=True)
-    assert len(model.runner.batches) == 3
+    assert model.runner.segmented == 3
     with pytest.raises(UsageError, match=r"b/0\.png was tracked before but is not given"):
         owseg.predict(f"{folder('b', [3])}/3.png", "out", model=model, resume=True)
 

@@ -21,7 +21,7 @@ from owseg.formats.records import read_json, reading
 from owseg.inference.model_folder import EXAMPLES
 
 FORMAT_VERSION = 2
-FIELDS = {"scores": float, "categories": str, "track_ids": np.int64}
+FIELDS: dict[str, type] = {"scores": float, "categories": str, "track_ids": np.int64}
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +65,9 @@ class JournalEntry:
             file.seek(self.offset)
             line = json.loads(file.readline())
         masks = Masks(tuple(each.encode() for each in line["counts"]), tuple(line["size"]))
-        fields = {name: np.array(line[name], kind) for name, kind in FIELDS.items() if name in line}
+        fields: dict[str, Any] = {
+            name: np.array(line[name], kind) for name, kind in FIELDS.items() if name in line
+        }
         return Instances.from_masks(masks, **fields), line["page"]
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from owseg.api.prediction.following import stored_choices
 from owseg.core.errors import UsageError
 from owseg.core.extras import require
 from owseg.core.measuring import ObjectFilter
@@ -18,7 +19,7 @@ from owseg.model import KEY_EVERY, Model, check_request, check_tracking
 
 FIXED = (
     "proposals", "min_score", "tile", "one_owner", "stages", "label", "track", "key_every",
-    "min_area", "max_area", "drop_border",
+    "min_area", "max_area", "drop_border", "follow",
 )  # fmt: skip
 """These decide what the journal holds, so they cannot change from one call to the next."""
 
@@ -43,6 +44,7 @@ class Options:
     stages: bool = False
     label: str | None = None
     track: bool = False
+    follow: list[Any] | None = None
     key_every: int = KEY_EVERY
     formats: list[str] = field(default_factory=list)
     url_prefix: str = LOCAL_FILES
@@ -65,6 +67,8 @@ class Options:
 def merged(earlier: Mapping[str, Any], given: Mapping[str, Any], folder: Path) -> Options:
     """Apply the arguments of `predict` that are not `None` to the earlier options."""
     given = {name: given[name] for name in (*FIXED, *CHANGEABLE) if given[name] is not None}
+    if choices := stored_choices(given.pop("follow", None), folder):
+        given |= {"follow": choices, "track": True}
     added = [given["formats"]] if isinstance(given["formats"], str) else given["formats"]
     formats = list(dict.fromkeys([COCO, *earlier.get("formats", ()), *added]))
     options = Options(**{**earlier, **given, "formats": formats})

@@ -17,6 +17,7 @@ from typing import Any, cast
 from joblib import Parallel, cpu_count, delayed
 from PIL import Image
 
+from owseg.api.prediction.following import Followed
 from owseg.api.prediction.journal import Journal
 from owseg.api.prediction.options import Options
 from owseg.api.prediction.plan import Task, WorkPlan
@@ -74,8 +75,15 @@ class Segmenter:
         failures: a message for each image that could not be read, by its name.
     """
 
-    def __init__(self, model: Model, options: Options, photos: Photos, plan: WorkPlan) -> None:
-        self._options, self._photos = options, photos
+    def __init__(
+        self,
+        model: Model,
+        options: Options,
+        photos: Photos,
+        plan: WorkPlan,
+        followed: Followed | None,
+    ) -> None:
+        self._options, self._photos, self._followed = options, photos, followed
         self._last_track_id = plan.last_track_id
         self._sources: Mapping[str, ImageSource] = plan.sources(photos)
         if options.track:
@@ -129,16 +137,21 @@ class Segmenter:
             used = -(-self._last_track_id // world_size())
             tracker = self._model.tracker(
                 options.min_score,
+                follow=Instances.empty((1, 1)) if self._followed else None,
                 key_every=options.key_every,
                 tile=options.tile,
                 one_owner=options.one_owner,
             )
+            is_first = True
             for task in tasks:
                 version, photo = _version(self._sources[task.name]), _read(self._decoded(task))
                 if isinstance(photo, OwsegError):
                     yield photo
                     continue
-                objects = tracker.update(photo)
+                chosen = None
+                if self._followed:
+                    chosen = self._followed.objects(task.name, photo, is_first, self._model)
+                objects, is_first = tracker.update(photo, chosen), False
                 assert objects.track_ids is not None
                 ids = (used + objects.track_ids - 1) * world_size() + process_rank() + 1
                 self._last_track_id = int(ids.max(initial=self._last_track_id))

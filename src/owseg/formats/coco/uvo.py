@@ -61,8 +61,8 @@ def _read_videos(path: Path, content: dict[str, Any]) -> Listing:
         for frame, own in enumerate(frames):
             if (video_id, frame) in shapes:
                 load = partial(_load, path, shapes[video_id, frame])
-                position = FramePosition(frames[0][0].rpartition("/")[0] or video_id, frame)
-                entry = Entry(f"{video_id}/{frame}", own, size, path, load, frame=position)
+                place = FramePosition(frames[0][0].rpartition("/")[0] or video_id, frame)
+                entry = Entry(f"{video_id}/{frame}", own, size, path, load, frame=place)
                 listing.entries.append(entry)
     if bare := sum(len(frames) for frames, _ in videos.values()) - len(listing.entries):
         listing.notes.append(f"{bare} frames have no mask, and are left out as not annotated.")

@@ -1,0 +1,39 @@
+"""What the tracker asks of the networks in each frame."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from owseg.inference.encoded_image import EncodedImage
+from owseg.tracking.detections import Detections, detect
+
+MAPS = ("conv.stage8", "sam.skip4")
+"""The convolutional encoder's maps at strides of 8 and 4. Coarser ones add nothing to these."""
+
+Encode = Callable[[Image.Image], EncodedImage]
+
+
+@dataclass(frozen=True)
+class Observation:
+    """A frame's maps, finest last, and a function that segments it if it becomes a key frame."""
+
+    maps: Sequence[NDArray[np.float32]]
+    detect: Callable[[], Detections]
+
+
+def observe(
+    encode: Encode,
+    encode_quickly: Encode | None,
+    min_score: float | None,
+    tile: bool | int,
+    photo: Image.Image,
+) -> Observation:
+    """Encode a frame with `encode_quickly`, or if there is none, once for both uses."""
+    image = (encode_quickly or encode)(photo)
+    return Observation(
+        [image.maps(name) for name in MAPS],
+        lambda: detect(encode(photo) if encode_quickly else image, min_score, tile),
+    )
