@@ -55,7 +55,7 @@ def test_mot_counts_frames_and_pixels_from_one(tmp_path, caplog):
 def test_tracks_beyond_a_palette_are_counted(tmp_path, caplog):
     objects = instances([(i % 20, i // 20, i % 20 + 1, i // 20 + 1) for i in range(260)])
     objects = replace(objects, track_ids=np.arange(260) * 9, categories=np.full(260, "a"))
-    exporter = Exporter(tmp_path, ["davis"], Export(("a",), is_tracked=True))
+    exporter = Exporter(tmp_path, ["davis"], Export({"a": 1}, is_tracked=True))
     exporter.add(Picture(1, "1", "0.jpg", objects, None, frame=FramePosition("", 0)))
     exporter.finish()
     assert len(np.unique(Image.open(tmp_path / "davis/Annotations/video/0.png"))) == 255

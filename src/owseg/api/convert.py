@@ -90,7 +90,7 @@ def convert(
         raise UsageError("Cutouts need the photos. Leave out `photos=False`.")
     outputs, listed = {name: folder / output_of(name) for name in formats}, class_list(classes)
     options = Export(
-        (), url_prefix=url_prefix, tolerance=tolerance, val_share=val_share, pixel_size=pixel_size
+        {}, url_prefix=url_prefix, tolerance=tolerance, val_share=val_share, pixel_size=pixel_size
     )
     wanted = ObjectFilter(min_area, max_area, drop_border)
     with OutputFolder(folder) as out:
@@ -109,8 +109,7 @@ def convert(
         info = {"description": f"Converted by owseg from {origin}"}
         export = replace(
             options,
-            labels=tuple(ids),
-            class_ids=ids,
+            ids=ids,
             crowd_label=crowd_label,
             info=info,
             photos=root,

@@ -118,7 +118,7 @@ def _export(store: PartStore, samples: list[Sample], folder: OutputFolder) -> tu
     info = {"description": DESCRIPTION, "source": store.source.name}
     names, root = output_names(samples)
     with folder.writing() as staging:
-        exporter = Exporter(staging, [COCO], Export((LABEL,), info, root, output=folder.path))
+        exporter = Exporter(staging, [COCO], Export({LABEL: 1}, info, root, output=folder.path))
         for i, sample in enumerate(track(samples, f"Writing {INSTANCES}")):
             found = store.read(sample)
             labelled = replace(found, categories=np.full(len(found), LABEL))

@@ -142,11 +142,10 @@ def predict(
             classes = {options.label: 1}
         info = {"description": "Model-labelled by owseg", "model": loaded.name}
         export = Export(
-            tuple(classes),
+            classes,
             info,
             plan.root,
             options.url_prefix,
-            classes,
             tolerance=options.tolerance,
             output=folder.path,
             is_tracked=options.track,

@@ -29,7 +29,7 @@ Stroke = Annotated[list[Point], Field(min_length=1, max_length=MOST_STROKE_POINT
 
 
 @dataclass(frozen=True)
-class Outcome:
+class EditResult:
     """What an edit comes to.
 
     Attributes:
@@ -58,12 +58,12 @@ class Edit(BaseModel):
 class Review(Edit):
     op: Literal["accept", "delete"]
 
-    def outcome(self, canvas: Canvas) -> Outcome:
+    def outcome(self, canvas: Canvas) -> EditResult:
         labels = canvas.pick(*self.ids)
         if self.op == "delete":
-            return Outcome(f"Delete {counted(len(labels), 'mask')}", Change(deleted=self.ids))
+            return EditResult(f"Delete {counted(len(labels), 'mask')}", Change(deleted=self.ids))
         labels = [_accepted(label) for label in labels if not label.is_accepted]
-        return Outcome(f"Accept {counted(len(labels), 'mask')}", Change(labels))
+        return EditResult(f"Accept {counted(len(labels), 'mask')}", Change(labels))
 
 
 class Name(Edit):
@@ -73,9 +73,9 @@ class Name(Edit):
     class_id: Id | None = Field(None, alias="class")
     name: str | None = None
 
-    def outcome(self, canvas: Canvas) -> Outcome:
+    def outcome(self, canvas: Canvas) -> EditResult:
         labels = [_accepted(each, class_id=self.class_id) for each in canvas.pick(*self.ids)]
-        return Outcome(f"Name {counted(len(labels), 'mask')}", Change(labels))
+        return EditResult(f"Name {counted(len(labels), 'mask')}", Change(labels))
 
 
 class Add(Edit):
@@ -86,7 +86,7 @@ class Add(Edit):
     point: Point | None = None
     box: Box | None = None
 
-    def outcome(self, canvas: Canvas) -> Outcome:
+    def outcome(self, canvas: Canvas) -> EditResult:
         if self.box:
             return self._by_box(canvas, self.box)
         if not self.point:
@@ -118,7 +118,7 @@ class Add(Edit):
         answer = ask(canvas.answers, f"That lies in a mask named “{old}”.", answers, [outer.id])
         return _prompted(smaller, [(*point, 1)]) if answer == "inside" else None
 
-    def _by_box(self, canvas: Canvas, dragged: Box) -> Outcome:
+    def _by_box(self, canvas: Canvas, dragged: Box) -> EditResult:
         xs, ys = sorted(dragged[::2]), sorted(dragged[1::2])
         box = (*canvas.inside(xs[0], ys[0]), *canvas.inside(xs[1], ys[1]))
         if box[0] == box[2] or box[1] == box[3]:
@@ -139,15 +139,15 @@ class Add(Edit):
                 label = replace(label, class_id=old.class_id)
         return self._new(canvas, label)
 
-    def _take(self, label: Label) -> Outcome:
+    def _take(self, label: Label) -> EditResult:
         taken = _accepted(label, class_id=self.class_id or label.class_id)
         note = "That has a mask. For an object inside it, drag a box." if taken == label else ""
         title = "Name 1 mask" if self.class_id else "Accept 1 mask"
-        return Outcome(title, Change([taken]), True, note)
+        return EditResult(title, Change([taken]), True, note)
 
-    def _new(self, canvas: Canvas, label: Label) -> Outcome:
+    def _new(self, canvas: Canvas, label: Label) -> EditResult:
         class_id = self.class_id or label.class_id or canvas.suggester.guess(canvas.masks([label]))
-        return Outcome("Add 1 mask", Change([replace(label, class_id=class_id)]), True)
+        return EditResult("Add 1 mask", Change([replace(label, class_id=class_id)]), True)
 
 
 class Cycle(Edit):
@@ -157,13 +157,13 @@ class Cycle(Edit):
     id: Id
     step: int = 1
 
-    def outcome(self, canvas: Canvas) -> Outcome:
+    def outcome(self, canvas: Canvas) -> EditResult:
         (label,) = canvas.pick(self.id)
         if not label.prompt or len(offered := label.prompt.alternatives) < 2:
             raise UsageError("The model has no other mask for this object.")
         following = (offered.index(label.counts.decode()) + self.step) % len(offered)
         changed = _accepted(label, counts=offered[following].encode())
-        return Outcome("Take another mask", Change([changed]), True)
+        return EditResult("Take another mask", Change([changed]), True)
 
 
 class Refine(Edit):
@@ -173,7 +173,7 @@ class Refine(Edit):
     point: Point
     label: Literal[0, 1]
 
-    def outcome(self, canvas: Canvas) -> Outcome:
+    def outcome(self, canvas: Canvas) -> EditResult:
         selected, click = canvas.pick(*self.ids), canvas.inside(*self.point)
         clicked = canvas.under(click, selected)
         if not self.label:
@@ -182,34 +182,34 @@ class Refine(Edit):
             return self._trim(canvas, clicked, click)
         if clicked and (clicked.is_accepted or clicked in selected or len(selected) != 1):
             note = "Now click a part that this mask lacks."
-            return Outcome("Accept 1 mask", Change([_accepted(clicked)]), True, note)
+            return EditResult("Accept 1 mask", Change([_accepted(clicked)]), True, note)
         if len(selected) != 1:
             raise UsageError("Click one mask first, and then a part that it lacks.")
         if clicked:  # The missing part is a suggestion, which the mask takes in.
             counts = canvas.masks([*selected, clicked]).union().counts[0]
-            return Outcome("Grow", Change([_redrawn(selected[0], counts)], [clicked.id]), True)
+            return EditResult("Grow", Change([_redrawn(selected[0], counts)], [clicked.id]), True)
         return self._grow(canvas, selected[0], click)
 
-    def _grow(self, canvas: Canvas, label: Label, click: Point) -> Outcome:
+    def _grow(self, canvas: Canvas, label: Label, click: Point) -> EditResult:
         mask = canvas.masks([label])
         erased = minus(canvas.hand_work(label.id), mask)
         others = canvas.masks(each for each in canvas.accepted if each.id != label.id)
         offered = grown(canvas.suggester.image, mask, click, erased, others)
         return self._mended("Grow", label, offered, click)
 
-    def _trim(self, canvas: Canvas, label: Label, click: Point) -> Outcome:
+    def _trim(self, canvas: Canvas, label: Label, click: Point) -> EditResult:
         mask = canvas.masks([label])
         painted = canvas.hand_work(label.id).within(mask)
         offered = trimmed(canvas.suggester.image, mask, click, painted)
         return self._mended("Trim", label, offered, click)
 
-    def _mended(self, title: str, label: Label, offered: Masks, click: Point) -> Outcome:
+    def _mended(self, title: str, label: Label, offered: Masks, click: Point) -> EditResult:
         if not len(offered):
             raise UsageError("The model finds no part of its own there. Use Brush, Erase or Split.")
         # The box stands for the mask that was mended, so that this is no mask of a single click.
         new = _prompted(offered, [(*click, self.label)], tuple(offered.boxes()[0].tolist()))
         changed = _accepted(label, counts=new.counts, prompt=new.prompt)
-        return Outcome(title, Change([changed]), True)
+        return EditResult(title, Change([changed]), True)
 
 
 class Brush(Edit):
@@ -219,7 +219,7 @@ class Brush(Edit):
     radius: float = Field(gt=0, le=10**4)
     erase: bool = False
 
-    def outcome(self, canvas: Canvas) -> Outcome:
+    def outcome(self, canvas: Canvas) -> EditResult:
         stroke = stroke_mask(self.points, self.radius, canvas.size)
         selected = canvas.pick(*self.ids)
         touched = canvas.touched(stroke, selected)
@@ -228,7 +228,7 @@ class Brush(Edit):
                 canvas, stroke, touched or canvas.touched(stroke, canvas.labels.values())
             )
         if not stroke.areas()[0]:
-            return Outcome(BRUSH, Change())
+            return EditResult(BRUSH, Change())
         under = canvas.under(self.points[0])
         suggestion = [under] if under and not under.is_accepted else []
         if label := next(iter([*touched, *suggestion, *selected[-1:]]), None):
@@ -238,22 +238,22 @@ class Brush(Edit):
                 painted = replace(painted, class_id=self.class_id)
         else:
             painted = Label(stroke.counts[0], self.class_id or canvas.suggester.guess(stroke))
-        return Outcome(BRUSH, Change([painted]), True)
+        return EditResult(BRUSH, Change([painted]), True)
 
-    def _erase(self, canvas: Canvas, stroke: Masks, touched: list[Label]) -> Outcome:
+    def _erase(self, canvas: Canvas, stroke: Masks, touched: list[Label]) -> EditResult:
         if not touched:
             raise UsageError("There is no mask there to erase.")
         rest = minus(canvas.masks(touched[:1]), stroke)
         if not rest.areas()[0]:
-            return Outcome(ERASE, Change(deleted=[touched[0].id]))
-        return Outcome(ERASE, Change([_redrawn(touched[0], rest.counts[0])]), True)
+            return EditResult(ERASE, Change(deleted=[touched[0].id]))
+        return EditResult(ERASE, Change([_redrawn(touched[0], rest.counts[0])]), True)
 
 
 class Split(Edit):
     op: Literal["split"]
     points: Stroke
 
-    def outcome(self, canvas: Canvas) -> Outcome:
+    def outcome(self, canvas: Canvas) -> EditResult:
         selected, line = canvas.pick(*self.ids), stroke_mask(self.points, 1, canvas.size)
         touched = canvas.touched(line, selected) or canvas.touched(line, canvas.labels.values())
         # A stroke between two separate pieces of a mask touches neither.
@@ -264,7 +264,9 @@ class Split(Edit):
         for label in touched or [others[i] for i in np.flatnonzero(is_near)]:
             if parts := split_mask(canvas.masks([label]), self.points):
                 larger, smaller = (_redrawn(label, counts) for counts in parts.counts)
-                return Outcome(SPLIT, Change([replace(smaller, id=0, track_id=None), larger]), True)
+                return EditResult(
+                    SPLIT, Change([replace(smaller, id=0, track_id=None), larger]), True
+                )
         raise UsageError("Draw the line right across a mask, from outside to outside.")
 
 
@@ -272,7 +274,7 @@ class Merge(Edit):
     op: Literal["merge"]
     ids: list[Id] = Field(min_length=2)
 
-    def outcome(self, canvas: Canvas) -> Outcome:
+    def outcome(self, canvas: Canvas) -> EditResult:
         first, *rest = labels = canvas.pick(*self.ids)
         classes = {f"class-{each.class_id}": each.class_id for each in labels if each.class_id}
         class_id = next(iter(classes.values()), None)
@@ -282,7 +284,7 @@ class Merge(Edit):
             class_id = classes[ask(canvas.answers, text, answers)]
         merged = _redrawn(first, canvas.masks(labels).union().counts[0])
         change = Change([replace(merged, class_id=class_id)], [each.id for each in rest])
-        return Outcome(f"Merge {len(labels)} masks", change, True)
+        return EditResult(f"Merge {len(labels)} masks", change, True)
 
 
 class Subtract(Edit):
@@ -291,7 +293,7 @@ class Subtract(Edit):
     op: Literal["subtract"]
     ids: list[Id] = Field(min_length=2)
 
-    def outcome(self, canvas: Canvas) -> Outcome:
+    def outcome(self, canvas: Canvas) -> EditResult:
         *others, last = canvas.pick(*self.ids)
         others = canvas.touched(canvas.masks([last]), others)
         rests = minus(canvas.masks(others), canvas.masks([last]))
@@ -299,7 +301,7 @@ class Subtract(Edit):
             raise UsageError("The last of these masks shares no pixel with the others.")
         if not rests.areas().all():
             raise UsageError("That would leave nothing of a mask. Select the one to take out last.")
-        return Outcome(SUBTRACT, Change(list(map(_redrawn, others, rests.counts))), True)
+        return EditResult(SUBTRACT, Change(list(map(_redrawn, others, rests.counts))), True)
 
 
 class Suggest(Edit):
@@ -307,7 +309,7 @@ class Suggest(Edit):
 
     op: Literal["suggest"]
 
-    def outcome(self, canvas: Canvas) -> Outcome:
+    def outcome(self, canvas: Canvas) -> EditResult:
         found, drawn = canvas.suggester.suggestions(), canvas.masks(canvas.accepted)
         is_new = canvas.masks(found).iou(drawn).max(axis=1, initial=0) < SAME_OBJECT_IOU
         old = {each.counts: each.id for each in canvas.labels.values() if not each.is_accepted}
@@ -319,14 +321,14 @@ class Suggest(Edit):
             if not each.is_accepted and each.id not in kept
         ]
         note = f"The model has {counted(len(fresh), 'suggestion')} for this photo."
-        return Outcome("Suggest again", Change(fresh, gone), note=note)
+        return EditResult("Suggest again", Change(fresh, gone), note=note)
 
 
 class Finish(Edit):
     op: Literal["finish"]
     accept: list[Id] = []
 
-    def outcome(self, canvas: Canvas) -> Outcome:
+    def outcome(self, canvas: Canvas) -> EditResult:
         accepted = [_accepted(each) for each in canvas.pick(*self.accept) if not each.is_accepted]
         suggested = {each.id for each in canvas.labels.values() if not each.is_accepted}
         change = Change(accepted, sorted(suggested - set(self.accept)), "finished")
@@ -339,7 +341,7 @@ class Finish(Edit):
             answers = {"drop-unnamed": "Finish without them", "keep-unnamed": "Keep them unnamed"}
             if ask(canvas.answers, text, answers, [each.id for each in unnamed]) == "drop-unnamed":
                 change = without(change, unnamed)
-        return Outcome("Finish", change)
+        return EditResult("Finish", change)
 
 
 class SetState(Edit):
@@ -348,13 +350,13 @@ class SetState(Edit):
     op: Literal["set"]
     state: Literal["todo", "skipped", "removed"]
 
-    def outcome(self, canvas: Canvas) -> Outcome:
+    def outcome(self, canvas: Canvas) -> EditResult:
         title, note = {
             "todo": ("Mark as unfinished", ""),
             "skipped": ("Skip", "Skipped. Undo, or Photos, brings it back."),
             "removed": ("Remove", "Removed from the project. Undo, or Photos, brings it back."),
         }[self.state]
-        return Outcome(title, Change(state=self.state), note=note)
+        return EditResult(title, Change(state=self.state), note=note)
 
 
 AnyEdit = (

@@ -35,15 +35,6 @@ def as_table(scores: "Scores") -> str:
     return "\n".join(lines)
 
 
-def before_and_after(before: "Scores", after: "Scores", classes: str) -> str:
-    lines = [
-        f"Masks of {classes}. Images: {after.images}. Objects: {after.objects}.",
-        f"{'':<10}{'before':>7}{'after':>7}",
-    ]
-    names = ("AP", "AR@10", "AR@100")
-    return "\n".join(lines + [_row(name, before.mask[name], after.mask[name]) for name in names])
-
-
 def _row(name: str, *figures: float | None) -> str:
     cells = ("-" if figure is None else f"{figure:.2f}" for figure in figures)
     return f"{name:<10}" + "".join(f"{cell:>7}" for cell in cells)

@@ -43,7 +43,7 @@ class CsvWriter:
     """The files are written last, since the columns depend on the units of all images."""
 
     def __init__(self, folder: Path, export: Export) -> None:
-        self._folder, self._labels = folder, export.labels
+        self._folder, self._labels = folder, export.ids
         self._objects: list[tuple[dict[str, Any], Table]] = []
         self._images: list[tuple[dict[str, Any], Table]] = []
 

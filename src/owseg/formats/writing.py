@@ -6,7 +6,6 @@ import re
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 from xml.etree.ElementTree import Element, tostring
@@ -31,11 +30,10 @@ class Export:
     """What holds for all images.
 
     Attributes:
-        labels: the classes, in the order of their ids.
+        ids: each class's id by its label, numbered as in COCO.
         info: for COCO's `info`.
         photos: the folder that the images' names start from, if they have one.
         url_prefix: what turns a name into the address at which Label Studio finds the photo.
-        class_ids: each label's id, numbered as in COCO. Without them, the labels count from 1.
         tolerance: how many pixels a polygon may stray from its mask's outline. With 0 it is
             exact, and with `None` the tolerance follows the object's size.
         crowd_label: a label that only marks crowds, and so is no class of a format without them.
@@ -46,11 +44,10 @@ class Export:
         pixel_size: the side of a pixel with its unit, for measurements.
     """
 
-    labels: tuple[str, ...]
+    ids: dict[str, int]
     info: dict[str, Any] = field(default_factory=dict)
     photos: Path | None = None
     url_prefix: str = LOCAL_FILES
-    class_ids: dict[str, int] = field(default_factory=dict)
     tolerance: float | None = 0
     val_share: float = VAL_SHARE
     output: Path | None = None
@@ -67,14 +64,9 @@ class Export:
         if not PixelScale.of(self.pixel_size).unit:
             raise UsageError(f"`pixel_size` needs a unit, as in {self.pixel_size}um or 0.2mm.")
 
-    @cached_property
-    def ids(self) -> dict[str, int]:
-        """The id of each label."""
-        return self.class_ids or {label: i for i, label in enumerate(self.labels, start=1)}
-
     def without_crowds(self) -> "Export":
         ids = {label: i for label, i in self.ids.items() if label != self.crowd_label or not label}
-        return replace(self, labels=tuple(ids), class_ids=ids)
+        return replace(self, ids=ids)
 
     def stated_name(self, label: str) -> str:
         """Return a class's own name, for a format whose ids keep classes of one name apart."""
@@ -153,7 +145,7 @@ class NameIndex:
     """Writes `names.json`, for a format whose files cannot hold class names, if there are any."""
 
     def __init__(self, folder: Path, export: Export) -> None:
-        self._folder, self._is_wanted = folder, bool(set(export.labels) - {UNNAMED})
+        self._folder, self._is_wanted = folder, bool(set(export.ids) - {UNNAMED})
         self._names: dict[str, str | list[str]] = {}
 
     def add(self, file: Path, names: str | list[str]) -> None:

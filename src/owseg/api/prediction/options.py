@@ -79,7 +79,7 @@ def merged(earlier: Mapping[str, Any], given: Mapping[str, Any], folder: Path) -
         output_of(name)
     # These check their arguments, before a model is loaded.
     options.object_filter()
-    Export((), tolerance=options.tolerance, pixel_size=options.pixel_size)
+    Export({}, tolerance=options.tolerance, pixel_size=options.pixel_size)
     for name in FIXED if earlier else ():
         if (before := getattr(Options(**earlier), name)) != getattr(options, name):
             raise _cannot_resume(folder, name, before, getattr(options, name))

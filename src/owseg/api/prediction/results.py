@@ -58,7 +58,9 @@ class ResultWriter:
             for name, entry in self._entries.items():
                 (objects, page), number = entry.read(), self._ids[name]
                 if objects.categories is None:
-                    objects = replace(objects, categories=np.full(len(objects), export.labels[0]))
+                    objects = replace(
+                        objects, categories=np.full(len(objects), next(iter(export.ids)))
+                    )
                 photo = None
                 if list(formats) != [COCO]:
                     photo = frames.get(name) or self._photo(name)

@@ -171,7 +171,7 @@ async def _photo(request: Request) -> bytes:
 
 def _as_coco(objects: Instances, model: Model, options: Writing) -> Response:
     objects, classes = named(objects, options.label), classes_of(model, options.label)
-    export = Export(tuple(classes), class_ids=classes, tolerance=options.tolerance)
+    export = Export(classes, tolerance=options.tolerance)
     picture = Picture(1, "1", "", objects, None)
     annotations = coco_annotations(picture, export, options.format == "coco-polygons", first_id=1)
     categories = [{"id": i, "name": export.stated_name(name)} for name, i in classes.items()]

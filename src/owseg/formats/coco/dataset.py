@@ -269,9 +269,7 @@ class CocoWriter:
             info["image_folder"] = relative_path(export.photos.resolve(), home)
         if export.frames and export.frames != export.photos:
             info["frame_folder"] = relative_path(export.frames.resolve(), home)
-        kinds = [
-            {"id": export.ids[each], "name": export.stated_name(each)} for each in export.labels
-        ]
+        kinds = [{"id": i, "name": export.stated_name(label)} for label, i in export.ids.items()]
         head = json.dumps({"info": info, "licenses": [], "categories": kinds})
         self._stream = JsonStream(folder / INSTANCES, head[:-1] + ', "annotations": ')
 

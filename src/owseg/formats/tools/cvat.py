@@ -149,13 +149,13 @@ class CvatWriter:
     def __init__(self, folder: Path, export: Export) -> None:
         self._folder, self._names, self._count = folder, FreeNames(), 0
         declared = [*ATTRIBUTES, TRACK_ATTRIBUTE] if export.is_tracked else ATTRIBUTES
-        labels = [{"name": label, "type": "any", "attributes": declared} for label in export.labels]
+        labels = [{"name": label, "type": "any", "attributes": declared} for label in export.ids]
         (folder / "labels.json").write_text(json.dumps(labels, indent=2))
         meta = Element("meta")
         task = SubElement(meta, "task")
         SubElement(task, "mode").text = "annotation"
         listed = SubElement(task, "labels")
-        for label in export.labels:
+        for label in export.ids:
             own = SubElement(listed, "label")
             SubElement(own, "name").text = label
             attributes = SubElement(own, "attributes")

@@ -28,7 +28,7 @@ class TasksWriter:
         view = Element("View")
         SubElement(view, "Image", name="image", value="$image", zoom="true", zoomControl="true")
         brush = SubElement(view, "BrushLabels", name="label", toName="image")
-        for label in export.labels:
+        for label in export.ids:
             # Label Studio's own COCO and YOLO exports take `category` for the class's id.
             SubElement(brush, "Label", value=label, category=str(export.ids[label]))
         indent(view)
