@@ -162,6 +162,8 @@ class Labeller:
             erase = bool((have & ~wanted).sum() > (wanted & ~have).sum())
             point, radius = deepest(have & ~wanted if erase else wanted & ~have)
             self._clear(point)
+            if radius < 2:  # The rim of so small a dab would spoil as much as the dab mends.
+                radius -= 0.01
             stroke = {"points": [point], "radius": radius, "erase": erase}
             drawn = self._do("brush", 1, "brush", ids=[drawn["id"]] if drawn else [], **stroke)
         return drawn

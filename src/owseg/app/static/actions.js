@@ -6,6 +6,9 @@ import { address, PROJECT, Refusal, save, saving } from "./server.js";
 
 const MOST_UNDONE = 2000;
 
+/** Questions come one at a time. */
+let asking = Promise.resolve("");
+
 /**
  * Queue something that the user asked for. If the server has a question about it, the user answers
  * that, and the work runs again.
@@ -16,7 +19,7 @@ export async function perform(work, answers = []) {
   } catch (error) {
     if (!(error instanceof Refusal)) throw error;
     if (!error.question) return say(error.message);
-    const answer = await ask(error.message, error.question);
+    const answer = await (asking = asking.then(() => ask(error.message, error.question)));
     if (answer) await perform(work, [...answers, answer]);
   }
 }
