@@ -95,6 +95,9 @@ class Editor:
                 "changed": isinstance(fault, ChangedPhoto),
                 "ready": bool(self._assistant.prepared(photo)) and not is_waiting and not fault,
                 "problem": str(fault) if fault else self._assistant.problem(photo),
+                "words": None
+                if self._assistant.fit.examples
+                else self._assistant.class_words.is_on,
                 "undo": actions.described(actions.next_undo(project, photo)),
                 "redo": actions.described(actions.next_redo(project, photo)),
                 "objects": _drawn(labels, size),
@@ -142,7 +145,8 @@ class Editor:
         )
 
     def _suggester(self, prepared: Prepared | None) -> Suggester:
-        return Suggester(self._project, prepared, self._assistant.fit.examples)
+        assistant = self._assistant
+        return Suggester(self._project, prepared, assistant.fit.examples, assistant.class_words)
 
     def _hand_work(self, photo: int, size: Size, object_id: int) -> Masks:
         flipped = actions.flipped_pixels(self._project, photo, object_id, HAND_WORK)

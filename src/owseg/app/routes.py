@@ -162,6 +162,12 @@ def photo_routes(project: Project, assistant: Assistant) -> APIRouter:
     ) -> Response:
         return answer(project.gallery(status, class_id, offset, limit))
 
+    @router.post("/words")
+    def use_words(is_on: Annotated[bool, Body(alias="on", embed=True)]) -> Response:
+        """Let the class names suggest names. The first time, this waits for a download."""
+        assistant.class_words.switch(is_on)
+        return answer({})
+
     @router.get("/{photo}")
     def show(photo: PathId) -> Response:
         return answer(editor.view(photo))

@@ -10,10 +10,18 @@ def browser():
         yield launched
 
 
-@pytest.fixture
-def context(browser):
+@pytest.fixture(scope="module")
+def profile(browser):
+    """Tests can share a profile, since the page stores all that it keeps by project."""
     with window(browser) as opened:
         yield opened
+
+
+@pytest.fixture
+def context(profile):
+    yield profile
+    for page in profile.pages:
+        page.close()
 
 
 @pytest.fixture

@@ -15,7 +15,10 @@ import fake_model
 from browsers import on_screen, window
 from fake_model import centres, draw_photos
 from labeller import NAMELESS, Fingers, Labeller, assert_is_labelled, label_first_photo
+from owseg.app.class_words import ClassWords
+from owseg.core.errors import InputError
 from owseg.core.masks import Masks
+from owseg.naming import siglip
 
 RED, BLUE, GREEN = centres(0).values()
 HOSTILE = '<img src=x onerror="window.ran=1"></option>'
@@ -139,7 +142,7 @@ def test_drawing_with_the_mouse(user, api):
     user.expect("#stage").to_have_attribute("data-tool", "select")
 
 
-@pytest.mark.parametrize("width", [None, 390, 768], ids=["mouse", "phone", "tablet"])
+@pytest.mark.parametrize("width", [390, 768, pytest.param(None, marks=pytest.mark.slow)])
 def test_a_whole_photo_by_mouse_or_touch(browser, api, width):
     screen = {"viewport": {"width": width, "height": 800}, "has_touch": True} if width else {}
     with window(browser, **screen) as context:
@@ -208,6 +211,24 @@ def test_a_failed_write_and_a_changed_photo_are_shown(user, api, shapes):
     user.push("keep its labels")
     user.is_on("000.png")
     user.sees(["disc"], [NAMELESS])
+
+
+def test_class_names_suggest_names_when_the_box_is_ticked(user, monkeypatch):
+    def offline():
+        raise InputError("SigLIP cannot be downloaded.")
+
+    monkeypatch.setattr(siglip, "checkpoint", offline)
+    user.push("Suggest names", "checkbox")
+    user.expect("#toast").to_contain_text("cannot be downloaded")
+    user.expect("#words:enabled").not_to_be_checked()
+    monkeypatch.setattr(siglip, "checkpoint", lambda: None)
+    monkeypatch.setattr(ClassWords, "classes", lambda _, image, objects: [3] * len(objects))
+    user.push("Suggest names", "checkbox")
+    user.sees([], ["dot", "dot"])
+    user.expect("#words:enabled").to_be_checked()
+    user.press("f")
+    user.is_on("001.png")
+    user.expect("#words").to_be_hidden()
 
 
 def test_two_tabs(user, api, context):

@@ -14,8 +14,8 @@ import {
 } from "./editor.js";
 import { isSuggested, objectOf, openPhoto, refreshPhoto, select, suggestedIds } from "./editor.js";
 import { namesSelection, send, state } from "./machine.js";
-import { classOf, icon, project, STATES, swatch } from "./project.js";
-import { fileUrl } from "./server.js";
+import { classOf, icon, project, say, STATES, swatch } from "./project.js";
+import { fileUrl, inOrder, post } from "./server.js";
 import { TOOLS } from "./tools.js";
 
 const button = (command) => findAll(`#label [data-command=${command}]`)[0];
@@ -84,6 +84,8 @@ function showAll() {
   byId("suggested").textContent = `${suggested} suggested`;
   button("acceptAll").hidden = button("rejectAll").hidden = !suggested;
   button("suggest").disabled = !photo.ready;
+  byId("words-field").hidden = photo.words === null || !project.classes.length;
+  if (!byId("words").disabled) byId("words").checked = photo.words;
   button("keepLabels").hidden = !photo.changed;
   button("selectAll").hidden = !photo.objects.length;
   button("previous").disabled = !photo.previous;
@@ -212,6 +214,19 @@ byId("name-form").onsubmit = async (event) => {
   if (state.mode !== "idle") focusPhoto();
   if (name) await act(() => chooseByName(name));
   if (state.mode === "naming" && !byId("name").value) focusPhoto();
+};
+byId("words").onchange = async ({ target }) => {
+  target.disabled = true;
+  if (target.checked) say("Getting ready to suggest names. You can go on labelling.");
+  try {
+    await post("photos/words", { on: target.checked });
+    await act(() => editor.photo.state === "todo" && edit({ op: "suggest" }));
+  } finally {
+    target.disabled = false;
+    await inOrder(refreshPhoto);
+    showAll();
+    focusPhoto();
+  }
 };
 byId("name").addEventListener("keydown", (event) => {
   if (event.key !== "Escape") return;
