@@ -110,7 +110,8 @@ def test_serve_answers_a_photo(light, shapes):
 
 def test_every_format_is_written_checked_and_viewed(light, tmp_path):
     source, output = write_awkward(tmp_path / "source"), tmp_path / "out"
-    light.run("owseg", "convert", source, "-o", output, *(f"--format={name}" for name in WRITERS))
+    formats = [name for name, kind in WRITERS.items() if not kind.is_per_video]
+    light.run("owseg", "convert", source, "-o", output, *(f"--format={name}" for name in formats))
     for name in ("coco-polygons", "yolo", "cvat", "label-studio", "labelme", "id-maps"):
         report = json.loads(light.run("owseg", "check", output / name, "--json")[0])
         assert (report["images"], report["instances"]) == (3, 5), name

@@ -27,7 +27,8 @@ def out(tmp_path_factory):
     folder = tmp_path_factory.mktemp("peers")
     # The file's class ids start at 0, which Datumaro reads as no label.
     classes = list(dict.fromkeys(AWKWARD_LABELS))
-    owseg.convert(write_awkward(folder / "in"), folder, formats=list(WRITERS), classes=classes)
+    formats = [name for name, kind in WRITERS.items() if not kind.is_per_video]
+    owseg.convert(write_awkward(folder / "in"), folder, formats=formats, classes=classes)
     return folder
 
 
