@@ -3,6 +3,8 @@ import pytest
 
 from owseg.core.regions import Candidates
 from owseg.model import Model
+from owseg.postprocess.answers import Proposals
+from owseg.postprocess.regrowing import RankedBoxes
 from owseg.postprocess.settings import ImageSettings
 from runners import FakeRunner
 
@@ -24,3 +26,17 @@ def test_the_default_answer_follows_the_scene(batch_size):
     assert len(model.predict(photos[0])) == 30
     assert counts == [120]
     assert [len(found) for found in model.predict_batch(photos)] == [30, 500]
+
+
+def test_only_spare_boxes_that_are_large_and_doubtful_get_no_mask():
+    sides = np.array([90.0, 90, 90, 5, 90, 90, 5, 90, 90, 5])
+    scores = np.array([0.9, 0.6, 0.4, 0.4, 0.3, 0.3, 0.2, 0.2, 0.1, 0.1]) ** 3
+    boxes = RankedBoxes(np.outer(sides, [0, 0, 1, 1]), scores, (100, 100), rounds=0)
+
+    def kept(count, **settings):
+        answer = Proposals(count, 0, ImageSettings(candidates=5, min_score=0.5, **settings))
+        return answer.worth_decoding(boxes).boxes[:, 2].tolist()
+
+    assert kept(2) == kept(8, largest_doubtful=0.2) == sides.tolist()
+    assert kept(2, largest_doubtful=0.2) == [90, 90, 5, 5, 5]
+    assert kept(5, largest_doubtful=0.2) == [90, 90, 90, 5, 90, 5, 5]

@@ -35,15 +35,18 @@ def label_pieces(mask: NDArray[np.bool_], diagonal: bool = True) -> tuple[NDArra
     flat[:-1].reshape(height, width + 1)[:, 1:] = mask
     flips = np.flatnonzero(flat[1:] != flat[:-1])
     starts, stops = flips[::2], flips[1::2]
-    groups = connected_groups(len(starts), _touching_runs(starts, stops, width + 1, diagonal))
+    groups = connected_groups(len(starts), touching_runs(starts, stops, width + 1, diagonal))
     is_first = groups == np.arange(len(groups))
     labels = np.zeros(mask.shape, np.int32)
     labels[mask] = np.repeat(is_first.cumsum()[groups], stops - starts)
     return labels, int(is_first.sum())
 
 
-def _touching_runs(
-    starts: NDArray[np.int64], stops: NDArray[np.int64], row_length: int, diagonal: bool
+def touching_runs(
+    starts: NDArray[np.int64],
+    stops: NDArray[np.int64],
+    row_length: int | NDArray[np.int64],
+    diagonal: bool = True,
 ) -> NDArray[np.int64]:
     """Return (E, 2) indices that pair each run with those that it touches in the row above."""
     first = stops.searchsorted(starts - row_length + 1 - diagonal)

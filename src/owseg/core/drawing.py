@@ -1,13 +1,18 @@
-"""Drawing a small grid of logits over a region of an image, as a run-length mask."""
+"""Drawing small grids of logits over regions of an image, as run-length masks.
+
+A grid is enlarged bilinearly and cut at zero. No pixel is computed for that: it is enough to solve
+for where the outline crosses each column of pixels, which is done for many masks at once.
+"""
 
 import math
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
 from owseg.core import rle
-from owseg.core.components import label_pieces
+from owseg.core.components import connected_groups, touching_runs
 from owseg.core.types import Size
 
 OUTSIDE = -4.0
@@ -16,44 +21,110 @@ OUTSIDE = -4.0
 SPECK_SHARE = 0.05
 """A detached piece below this share of a mask's largest piece is noise, and would spoil its box."""
 
-MOST_DRAWN_ZOOM = 8
-"""Beyond this many pixels to a cell, finding a mask's outline is faster than drawing its pixels."""
+MASKS_AT_ONCE = 64
+
+Logits = NDArray[np.float32]
 
 
-def despeckled(logits: NDArray[np.float32]) -> NDArray[np.float32]:
-    pieces, count = label_pieces(logits > 0)
-    if count < 2:
-        return logits
-    areas = np.bincount(pieces.ravel())
-    is_speck = (pieces > 0) & (areas[pieces] < SPECK_SHARE * areas[1:].max())
-    return np.where(is_speck, -logits, logits)
+def draw_masks(
+    grids: Sequence[Logits], regions: NDArray[np.floating], size: Size
+) -> Iterator[bytes]:
+    """Encode the mask of each grid, which spans one of (N, 4) xyxy regions, without its specks."""
+    for start in range(0, len(grids), MASKS_AT_ONCE):
+        some = slice(start, start + MASKS_AT_ONCE)
+        packed = _PackedGrids(grids[some])
+        packed.remove_specks()
+        flips = packed.flips(regions[some].astype(np.float64), size)
+        for i, (region, own) in enumerate(zip(regions[some], flips, strict=True)):
+            grid = packed.grid(i)
+            if region[2] - region[0] >= grid.shape[1] and region[3] - region[1] >= grid.shape[0]:
+                yield rle.encode_edges(own, size)
+            else:  # In a small photo a pixel averages several cells.
+                top, left, pixels = enlarged_region(grid, region, size)
+                yield rle.encode_crop(pixels > 0, top, left, size)
 
 
-def paste(logits: NDArray[np.float32], region: NDArray[np.float64], size: Size) -> bytes:
-    if min(region[3], size[0]) - max(region[1], 0) > MOST_DRAWN_ZOOM * len(logits):
-        return _paste_by_crossings(logits, region, size)
-    top, left, enlarged = enlarged_region(logits, region, size)
-    return rle.encode_crop(enlarged > 0, top, left, size)
+class _PackedGrids:
+    """Grids of any shapes in one flat array, each row by row, within a border of `OUTSIDE`."""
+
+    def __init__(self, grids: Sequence[Logits]) -> None:
+        self.rows, self.columns = np.array([grid.shape for grid in grids]).T
+        self.lengths = (self.rows + 2) * (self.columns + 2)
+        self.starts = self.lengths.cumsum() - self.lengths
+        self.logits = np.full(self.lengths.sum(), OUTSIDE, np.float32)
+        for i, grid in enumerate(grids):
+            self.grid(i)[:] = grid
+
+    def grid(self, i: int) -> Logits:
+        own = self.logits[self.starts[i] : self.starts[i] + self.lengths[i]]
+        return own.reshape(self.rows[i] + 2, -1)[1:-1, 1:-1]
+
+    def remove_specks(self) -> None:
+        """Negate the logits of each piece that is tiny beside its mask's largest."""
+        starts, stops = np.flatnonzero(np.diff(self.logits > 0)).reshape(-1, 2).T
+        owners, lengths = self.starts.searchsorted(starts, "right") - 1, stops - starts
+        pieces = connected_groups(
+            len(starts), touching_runs(starts, stops, self.columns[owners] + 2)
+        )
+        areas, largest = np.bincount(pieces, lengths)[pieces], np.zeros(len(self.starts))
+        np.maximum.at(largest, owners, areas)
+        is_speck = areas < SPECK_SHARE * largest[owners]
+        self.logits[_ranges(starts[is_speck] + 1, lengths[is_speck])] *= -1
+
+    def flips(self, regions: NDArray[np.float64], size: Size) -> list[NDArray[np.int64]]:
+        """Return the pixels, counted column by column, at which each mask begins or ends."""
+        # The outline lies in the squares of 2 x 2 cells whose logits differ in sign.
+        inside = self.logits > 0
+        below = inside.take(
+            np.arange(len(inside)) + (self.columns + 2).repeat(self.lengths), mode="clip"
+        )
+        differs = inside != below
+        squares = np.flatnonzero(differs[:-1] | differs[1:] | (inside[:-1] != inside[1:]))
+        mask = self.starts.searchsorted(squares, "right") - 1
+        row, column = np.divmod(squares - self.starts[mask], self.columns[mask] + 2)
+        is_own = (row <= self.rows[mask]) & (column <= self.columns[mask])
+        mask, row, column = mask[is_own], row[is_own], column[is_own]
+
+        # Each square is crossed by the columns of pixels between the centres of its cells.
+        x0, y0, x1, y1 = regions.T
+        cell_width, cell_height = (x1 - x0) / self.columns, (y1 - y0) / self.rows
+        left, top = np.ceil(regions[:, :2] - 1e-3).clip(0).T
+        right, bottom = np.minimum(np.floor(regions[:, 2:] + 1e-3), size[::-1]).T
+        first, stop = (
+            np.ceil(x0[mask] + (column + side) * cell_width[mask] - 0.5).clip(
+                left[mask], right[mask]
+            )
+            for side in (-0.5, 0.5)
+        )
+        counts = (stop - first).astype(np.int64)
+        x = _ranges(first.astype(np.int64), counts)
+        row_start = self.starts[mask] + row * (self.columns[mask] + 2)
+        # Beyond the outer cells' centres, a logit is that of the outer cell.
+        ends = (
+            row_start + np.maximum(column, 1),
+            row_start + np.minimum(column + 1, self.columns[mask]),
+        )
+        corners = [self.logits[end + step] for step in (0, self.columns[mask] + 2) for end in ends]
+        a, b, c, d, mask, row, column = (v.repeat(counts) for v in (*corners, mask, row, column))
+        share = ((x + 0.5 - x0[mask]) / cell_width[mask] + 0.5 - column).clip(0, 1)
+        upper, lower = a + share * (b - a), c + share * (d - c)
+        crosses = np.flatnonzero((upper > 0) != (lower > 0))
+        x, mask, row, upper, lower = (each[crosses] for each in (x, mask, row, upper, lower))
+
+        # A mask that reaches the top or bottom of its region ends there.
+        is_inner = (row > 0) & (row < self.rows[mask])
+        cells = row + np.where(is_inner, upper / (upper - lower) - 0.5, 0)
+        y = y0[mask] + cells * cell_height[mask] - 0.5
+        # A pixel whose logit is exactly zero is outside.
+        y = np.where(is_inner & (lower > 0), np.floor(y) + 1, np.ceil(y))
+        y = y.clip(top[mask], bottom[mask])
+        flips = x * size[0] + y.astype(np.int64)
+        return np.split(flips, mask.searchsorted(np.arange(1, len(regions))))
 
 
-def _paste_by_crossings(
-    logits: NDArray[np.float32], region: NDArray[np.float64], size: Size
-) -> bytes:
-    """Enlarge only the width, and solve for the rows at which each column's logit crosses zero."""
-    rows = len(logits)
-    _, left, wide = enlarged_region(
-        logits, np.array([region[0], 0, region[2], rows]), (rows, size[1])
-    )
-    top, bottom = _pixel_span(region[1], region[3], size[0])
-    # A negative logit beyond each end closes the runs that reach the region's border.
-    columns = np.pad(wide.T, ((0, 0), (1, 1)), constant_values=OUTSIDE)
-    column, row = np.nonzero(np.diff(columns > 0, axis=1))
-    is_inner = (row > 0) & (row < rows)
-    above, below = (columns[column[is_inner], row[is_inner] + step] for step in (0, 1))
-    cells = row.astype(np.float64)
-    cells[is_inner] += above / (above - below) - 0.5
-    y = np.ceil(region[1] + cells * (region[3] - region[1]) / rows - 0.5).clip(top, bottom)
-    return rle.encode_edges((column + left) * size[0] + y.astype(np.int64), size)
+def _ranges(starts: NDArray[np.int64], lengths: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Join the ranges that have these starts and lengths."""
+    return np.arange(lengths.sum()) + (starts - (lengths.cumsum() - lengths)).repeat(lengths)
 
 
 def _pixel_span(low: float, high: float, length: int) -> tuple[int, int]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from owseg.core.drawing import OUTSIDE, despeckled, enlarged_region, paste
+from owseg.core.drawing import OUTSIDE, draw_masks, enlarged_region
 from owseg.core.images import box_scale
 from owseg.core.masks import Masks
 from owseg.core.types import Size
@@ -119,9 +119,8 @@ class Candidates:
 
     def masks(self, input_size: Size, size: Size) -> Masks:
         """Enlarge the logits to an image of `size`, then threshold and encode them."""
-        scale = box_scale(input_size, size)
-        pairs = zip(self.logits, self.regions * scale, strict=True)
-        return Masks(tuple(paste(despeckled(grid), box, size) for grid, box in pairs), size)
+        regions = self.regions * box_scale(input_size, size)
+        return Masks(tuple(draw_masks(self.logits, regions, size)), size)
 
 
 Stage = Candidates | NDArray[np.float32]

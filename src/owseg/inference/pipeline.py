@@ -104,7 +104,6 @@ def _masks(runner: Runner, encoded: Any, answer: Answer, count: int) -> list[Can
         count = max(filter(None, asked))
         again = runner.propose(encoded, count)
         found = [new if more else old for old, new, more in zip(found, again, asked, strict=True)]
-    least = answer.least_candidate_score
-    if boxes := [own.reaching(least) for own in found if isinstance(own, RankedBoxes)]:
+    if boxes := [answer.worth_decoding(own) for own in found if isinstance(own, RankedBoxes)]:
         return masks_for_boxes(partial(runner.decode, encoded), boxes)
     return [own for own in found if isinstance(own, Candidates)]

@@ -190,6 +190,8 @@ def cell_middles(shape: Size, device: torch.device) -> Tensor:
 
 def fold_cells(maps: Tensor, factor: int) -> Tensor:
     """Turn (B, C, H, W) into (B, H / factor, W / factor, factor * factor * C), losing nothing."""
+    if factor == 1:
+        return maps.permute(0, 2, 3, 1)
     blocks = maps.permute(0, 2, 3, 1).unflatten(2, (-1, factor)).unflatten(1, (-1, factor))
     return blocks.transpose(2, 3).flatten(3)
 

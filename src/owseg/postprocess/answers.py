@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from owseg.core.instances import Instances
 from owseg.core.regions import Candidates
 from owseg.core.types import Size
+from owseg.postprocess.regrowing import RankedBoxes
 from owseg.postprocess.selection import (
     confident,
     prefer_stable_duplicates,
@@ -26,6 +27,8 @@ OBJECT_CANDIDATES = 120
 MOST_OBJECT_CANDIDATES = 1500
 CROWDED_SHARE = 0.85
 MOST_SPARE = 300
+EMPTY_MASKS = 2
+"""So many of the boxes may turn out to have no mask."""
 
 
 @dataclass(frozen=True)
@@ -35,10 +38,8 @@ class Objects:
     min_score: float
     settings: ImageSettings
 
-    @property
-    def least_candidate_score(self) -> float:
-        """A candidate that scores less plays no part in the answer."""
-        return self.min_score
+    def worth_decoding(self, boxes: RankedBoxes) -> RankedBoxes:
+        return boxes.reaching(self.min_score)
 
     def candidate_count(self, windows: int) -> int:
         """Say how many masks the network makes for each of a photo's windows, at each scale."""
@@ -70,10 +71,17 @@ class Proposals:
     min_score: float
     settings: ImageSettings
 
-    @property
-    def least_candidate_score(self) -> float:
-        """Even a doubtful mask at one scale raises the score of its like at the other."""
-        return 0
+    def worth_decoding(self, boxes: RankedBoxes) -> RankedBoxes:
+        """Leave out spare boxes that are large and doubtful, as they cost most and seldom hit.
+
+        `min_score` rules out none: a doubtful mask at one scale raises its like at the other.
+        """
+        sides = np.sqrt((boxes.boxes[:, 2:] - boxes.boxes[:, :2]).prod(axis=1)) / max(boxes.size)
+        is_poor = (sides > self.settings.largest_doubtful) & (
+            boxes.scores < self.settings.min_score
+        )
+        spare = len(sides) - max(self.count, len(sides) / self.settings.candidates) - EMPTY_MASKS
+        return boxes.where(~is_poor | (is_poor[::-1].cumsum()[::-1] > spare))
 
     def candidate_count(self, windows: int) -> int:
         # Masks reorder the ranking of their boxes, so more are made than are asked for.

@@ -50,8 +50,10 @@ class RankedBoxes:
 
     def reaching(self, min_score: float) -> "RankedBoxes":
         """Keep the best box, and the others whose masks could reach `min_score`."""
-        count = max(int((self.scores >= min_score).sum()), 1)
-        return replace(self, boxes=self.boxes[:count], box_scores=self.box_scores[:count])
+        return self.where((self.scores >= min_score) | (np.arange(len(self.boxes)) == 0))
+
+    def where(self, wanted: NDArray[np.bool_]) -> "RankedBoxes":
+        return replace(self, boxes=self.boxes[wanted], box_scores=self.box_scores[wanted])
 
 
 def masks_for_boxes(decode: Decode, batch: Sequence[RankedBoxes]) -> list[Candidates]:

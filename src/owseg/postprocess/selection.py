@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from owseg.core.instances import Instances
+from owseg.core.masks import Masks
 from owseg.core.regions import Candidates
 
 MIN_STABILITY = 0.5
@@ -24,9 +25,18 @@ def rank_proposals(candidates: Instances, demote_repeats: bool = True) -> Instan
     assert ranked.scores is not None
     if not demote_repeats:
         return ranked
-    repeat = np.tril(ranked.masks.iou(ranked.masks), -1).max(axis=1, initial=0)
+    repeat = _iou_with_better(ranked.masks)
     kept_share = 1 - REPEAT_PENALTY * (repeat - DUPLICATE_IOU).clip(0) / (1 - DUPLICATE_IOU)
     return replace(ranked, scores=ranked.scores * kept_share).ranked()
+
+
+def _iou_with_better(masks: Masks, step: int = 32) -> NDArray[np.float64]:
+    """Return each mask's highest IoU with one before it. In blocks, few others are computed."""
+    blocks = (
+        np.tril(masks[i : i + step].iou(masks[: i + step]), i - 1).max(axis=1)
+        for i in range(0, len(masks), step)
+    )
+    return np.concatenate([np.zeros(0), *blocks])
 
 
 def weighted_by_stability(candidates: Candidates) -> Candidates:
@@ -88,8 +98,11 @@ def whole_objects(candidates: Instances, sure_score: float) -> Instances:
         held, touched = (is_inside[:, i] & is_kept).sum(), (iou[i] > 0) & is_kept
         if (iou[i, touched] > DISTINCT_IOU).any() or (held and spans[i] >= BACKDROP_SPAN):
             continue
+        if is_sure[i] or not touched.any():
+            is_kept[i] = True
+            continue
         is_covered = masks[i].share_inside(masks[touched].union())[0, 0] >= NESTED_SHARE
-        is_kept[i] = is_sure[i] or not (is_covered or held >= OBJECTS_ON_A_SURFACE)
+        is_kept[i] = not (is_covered or held >= OBJECTS_ON_A_SURFACE)
     # A part that outscored its whole is only now known to be a part.
     return ranked[is_kept & (is_sure | ~(is_inside & is_kept).any(axis=1))]
 

@@ -17,6 +17,7 @@ class ImageSettings(BaseModel):
     predict_zoom: float = Field(1, ge=1, le=2)
     second_zoom: float = Field(0, ge=0, le=3)
     candidates: float = Field(1.2, ge=1, le=5)
+    largest_doubtful: float = Field(1, gt=0, le=1)
     demote_repeats: bool = True
     min_score: float = Field(0.42, ge=0, le=1)
     sure_factor: float = Field(1.3, ge=1)

@@ -15,6 +15,7 @@ from safetensors import safe_open
 from owseg.core.distributed import world_size
 from owseg.core.errors import UsageError, unreadable
 from owseg.core.extras import warn_if_overwritten
+from owseg.core.memory import trim_heap
 from owseg.core.progress import log
 from owseg.formats.records import read_json
 from owseg.inference.graphs.sets import weight_list
@@ -61,6 +62,7 @@ class Graph:
         with self._lock:
             if threads not in self._sessions:
                 self._sessions[threads] = self._open(threads)
+                trim_heap()  # Quantising leaves several copies of the weights behind.
             return self._sessions[threads]
 
     def _weights(self) -> Arrays:

@@ -19,6 +19,7 @@ from owseg.nn.encoders.attention import attend
 from owseg.nn.encoders.pretrained import Pretrained
 from owseg.nn.exportable import one_operator
 from owseg.nn.features import FeatureInfo, Features
+from owseg.nn.pyramid import fold_cells
 
 MODEL_TYPE = "owseg-conv"
 PREFIX = "encoder."
@@ -62,6 +63,26 @@ class Conv(nn.Conv2d):
 
     def forward(self, maps: Tensor) -> Tensor:
         return self.output(self._conv_forward(maps, quantised_weight(self.weight), self.bias))
+
+
+class Stem(Conv):
+    """A 7 x 7 convolution with a stride of 2, computed as a 4 x 4 one over blocks of 2 x 2 pixels.
+
+    The result is the same, but int8 kernels are twice as fast on twelve channels as on three.
+    """
+
+    def __init__(self, outputs: int) -> None:
+        super().__init__(3, outputs, 7, 2, relu=True)
+
+    @staticmethod
+    def blocks(maps: Tensor, before: int, after: int) -> Tensor:
+        padded = F.pad(maps.permute(0, 2, 3, 1), (0, 0, before, after, before, after))
+        return fold_cells(padded.permute(0, 3, 1, 2), 2).permute(0, 3, 1, 2)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        """Take the pixels as `blocks(pixels, 3, 3)`."""
+        weight = quantised_weight(self.blocks(self.weight, 0, 1))
+        return self.output(F.conv2d(maps, weight, self.bias))
 
 
 class Residual(nn.Module):
@@ -125,7 +146,7 @@ class ConvEncoder(nn.Module):
         super().__init__()
         at4, at8, at16, at32 = width, 2 * width, 4 * width, HEADS * width
         self.input, self.coarse = Range(), Range()
-        self.stem = nn.Sequential(Conv(3, at4, 7, 2, relu=True), nn.MaxPool2d(3, 2, 1))
+        self.stem = nn.Sequential(Stem(at4), nn.MaxPool2d(3, 2, 1))
         self.down4 = nn.Sequential(Residual(at4, at4), Residual(at4, at4))
         self.down8 = nn.Sequential(Residual(at4, at8), Residual(at8, at8))
         self.down16 = nn.Sequential(Residual(at8, at16), Residual(at16, at16))
@@ -173,7 +194,7 @@ class ConvEncoder(nn.Module):
             module.limits.copy_(torch.cat(ranges).median(dim=0).values)
 
     def forward(self, pixels: Tensor) -> Features:
-        stage4 = self.down4(self.stem(self.input(pixels)))
+        stage4 = self.down4(self.stem(self.input(Stem.blocks(pixels, 3, 3))))
         stage8 = self.down8(stage4)
         stage16 = self.down16(stage8)
         stage32 = self.down32(stage16)
