@@ -107,6 +107,6 @@ lint: $(INSTALLED) $(ESLINT)
 	$(BIN)/lint-imports
 	npm run --silent lint
 
-# After a change to a network or to a shipped model. MODELS="tois" makes only that one's.
+# After a change to a network that has graphs. FILES=conv.onnx makes only that one.
 graphs: $(INSTALLED)
 	$(BIN)/python -m owseg.exporting.shipping $(FILES)
