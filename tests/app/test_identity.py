@@ -151,6 +151,15 @@ def test_a_jpeg_is_found_after_a_photo_manager_has_renamed_and_tagged_it(serve, 
         assert rightly_labelled(tmp_path / "project") == ["holiday.jpg"]
 
 
+def test_a_broken_link_is_named_and_does_not_block_the_other_photos(serve, shapes, caplog):
+    (link := shapes / "link.png").symlink_to("gone.png")
+    with serve(shapes) as api:
+        assert api.get("/project")["photos"] == 4
+    assert "link.png is a link to gone.png" in caplog.text
+    with pytest.raises(owseg.InputError, match="is a link to"), serve(link):
+        pass
+
+
 def test_a_retouched_photo_can_keep_its_labels(serve, card, tmp_path):
     photo(card / "B/1.bmp", (0, 0, 252))
     with serve(card) as api:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from owseg.app.photo_files import NewPhoto
-from owseg.core.errors import InputError, UsageError
+from owseg.core.errors import InputError, UsageError, check_links
 from owseg.core.images import SUFFIXES
 from owseg.core.progress import log
 from owseg.core.sample import Dataset, Sample
@@ -40,6 +40,7 @@ def read_sources(sources: Sequence[PathLike], project: Path, reading: Reading) -
     """Read the sources that are datasets, and list the photos of the others."""
     datasets, plain, beside = [], [], []
     for source in (Path(each).expanduser() for each in sources):
+        check_links(source)
         if source.resolve() == project.resolve():
             continue
         if dataset := _dataset(source, reading):
@@ -56,7 +57,17 @@ def read_sources(sources: Sequence[PathLike], project: Path, reading: Reading) -
     labelled = [_new_photo(*each, root) for each in zip(samples, names, strict=True)]
     joined = iter(samples)
     datasets = [replace(each, samples=[*islice(joined, len(each.samples))]) for each in datasets]
-    return Found([*labelled, *beside, *photos], datasets)
+    return Found([*labelled, *filter(_is_there, [*beside, *photos])], datasets)
+
+
+def _is_there(photo: NewPhoto) -> bool:
+    """Report a broken link in a folder, which must not keep the other photos out."""
+    try:
+        check_links(photo.path)
+    except InputError as error:
+        log.warning(f"{error} It is left out.")
+        return False
+    return True
 
 
 def _new_photo(sample: Sample, name: str, root: Path | None) -> NewPhoto:

@@ -89,7 +89,8 @@ def list_dataset(path: Path, images: Path | None = None) -> Listing:
         raise InputError(f"{error}\n{known}") from error
     if source.is_folder:
         for file in source.files:
-            check_links(file)
+            if file.suffix.lower() not in SUFFIXES:  # A missing photo hides no annotations.
+                check_links(file)
         raise NoDataset(
             f"{path} holds no annotations in a known format. "
             f"Name their file, or for a folder of id maps, pass `images`.\n{known}"
