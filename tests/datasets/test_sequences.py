@@ -1,6 +1,9 @@
 import pytest
 
-from owseg.datasets.sequences import in_natural_order
+from owseg.core.instances import Instances
+from owseg.core.masks import Masks
+from owseg.core.sample import FramePosition, Sample
+from owseg.datasets.sequences import in_natural_order, with_frame_positions
 
 
 @pytest.mark.parametrize(
@@ -22,3 +25,10 @@ from owseg.datasets.sequences import in_natural_order
 )
 def test_frames_are_ordered_by_the_numbers_in_their_names(names):
     assert in_natural_order(reversed(names.split())) == names.split()
+
+
+@pytest.mark.parametrize("folder", ["a.ts", "a.MXF", "a.mp4", "photos.v2"])
+def test_frames_that_come_back_from_a_tool_are_still_of_their_video(folder):
+    nothing = Instances(masks := Masks((), (4, 4)), masks.boxes())
+    (sample,) = with_frame_positions([Sample("1", (f"{folder}/000007.jpg",), (4, 4), nothing)])
+    assert sample.frame == (None if folder == "photos.v2" else FramePosition(folder, 7))

@@ -16,6 +16,9 @@ from owseg.datasets.video import SUFFIXES
 FRAME_NAME = re.compile(r"(?P<video>.+)/(?P<index>\d{6,})\.jpg", re.DOTALL)
 """`predict` names frame 12 of clip.mp4 clip.mp4/000012.jpg."""
 
+VIDEO_SUFFIXES = {*SUFFIXES, ".ts"}
+"""A .ts file may be TypeScript, but a folder of frames with that name was a video."""
+
 
 def sequence_of(name: str) -> str:
     return name.rpartition("/")[0]
@@ -48,7 +51,7 @@ def with_frame_positions(samples: list[Sample]) -> list[Sample]:
     positions: dict[str, FramePosition] = {}
     for video, frames in sequences(names.values()).items():
         matches = [FRAME_NAME.fullmatch(name) for name in frames]
-        if PurePosixPath(video).suffix.lower() in SUFFIXES and all(matches):
+        if PurePosixPath(video).suffix.lower() in VIDEO_SUFFIXES and all(matches):
             numbers = {match[0]: int(match["index"]) for match in matches if match}
         elif video in tracked:
             numbers = {name: i for i, name in enumerate(naturally_sorted(frames))}

@@ -25,8 +25,9 @@ from owseg.core.storage.files import replacing
 from owseg.datasets.hdr import HDR_CURVES, tone_mapping
 
 SUFFIXES = {
-    ".3gp", ".avi", ".dav", ".flv", ".h264", ".h265", ".m2ts", ".m4v", ".mjpeg", ".mjpg", ".mkv",
-    ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".webm", ".wmv",
+    ".264", ".265", ".3gp", ".asf", ".avi", ".dav", ".flv", ".h264", ".h265", ".hevc", ".m2ts",
+    ".m4v", ".mjpeg", ".mjpg", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".mxf", ".ogv",
+    ".vob", ".webm", ".wmv", ".y4m",
 }  # fmt: skip
 """A file with such a suffix is meant as a video even if it cannot be read as one."""
 
