@@ -128,3 +128,13 @@ def test_an_animated_gif_is_tracked():
     first, *rest = (Image.fromarray(shot(red=(20 + 4 * t, 20, 30)).pixels) for t in range(3))
     first.save("a.gif", save_all=True, append_images=rest, duration=100)
     assert track("a.gif").images == 3
+
+
+@pytest.mark.parametrize("spell", [float, str])
+def test_a_frames_place_is_read_however_its_numbers_are_spelled(tmp_path, spell):
+    image = {"id": 1, "file_name": "a.jpg", "width": 4, "height": 4, "time": spell(0.5)}
+    image |= {"video_id": spell(2), "frame_id": spell(12)}
+    data = {"videos": [{"id": spell(2), "name": "clip"}], "images": [image], "annotations": []}
+    (tmp_path / "a.json").write_text(json.dumps(data))
+    frame = read_dataset(tmp_path / "a.json", False).samples[0].frame
+    assert (frame.video, frame.number, frame.seconds) == ("clip", 12, 0.5)

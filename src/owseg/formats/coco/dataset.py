@@ -111,7 +111,10 @@ def _image_states(content: dict[str, Any]) -> dict[str, tuple[str, bool | None]]
 def _frame_positions(content: dict[str, Any]) -> dict[str, FramePosition]:
     """Read the places of frames, in the keys that TAO, MOTChallenge's converters and we write."""
     videos = content["videos"] if isinstance(content.get("videos"), list) else []
-    stated = {str(each.get("id")): each for each in videos if isinstance(each, dict)}
+    stated = {}
+    for each in videos:
+        with suppress(LookupError, TypeError, ValueError):
+            stated[id_text(each["id"])] = each
     positions, counts = {}, Counter[str]()
     owners: dict[str, str] = {}
     for record in content["images"]:
@@ -121,11 +124,12 @@ def _frame_positions(content: dict[str, Any]) -> dict[str, FramePosition]:
             name = str(video.get("name") or video.get("file_name") or video_id)
             if owners.setdefault(name, video_id) != video_id:
                 name = f"{name} #{video_id}"
-            index = record.get("frame_id", record.get("frame_index"))
-            seconds = record["time"] if isinstance(record.get("time"), int | float) else None
-            positions[image_id] = FramePosition(
-                name, index if isinstance(index, int) else counts[video_id], seconds
-            )
+            index, seconds = counts[video_id], None
+            with suppress(ValueError):
+                index = int(id_text(record.get("frame_id", record.get("frame_index"))))
+            with suppress(ValueError):
+                seconds = number(record.get("time"), "time")
+            positions[image_id] = FramePosition(name, index, seconds)
             counts[video_id] += 1
     return positions
 
