@@ -13,7 +13,6 @@ DESCRIPTOR_MAPS = (
     "sam.stage16",
     "conv.stage8",
     "conv.stage16",
-    "conv.stage32",
 )
 """The maps that best tell kinds of object apart. Other encoders give their deepest frozen one."""
 

@@ -7,7 +7,7 @@ was measured on the examples. docs/examples.md says on which photos the constant
 import numpy as np
 
 from owseg.naming.namer import RADIUS, Namer
-from owseg.naming.regression import Floats, squared_distances
+from owseg.naming.regression import Floats, spread, squared_distances
 
 SCALED_LIMIT = 0.6
 """The largest squared distance to one of many labels, with channels scaled as in `Namer`."""
@@ -46,14 +46,9 @@ def allowance(descriptors: Floats, proposal_mean: Floats) -> float:
     A descriptor changes with an object's surroundings, and a few example photos show little of
     that. So the limits are wider in a photo of the examples' setting, and only there.
     """
-    usual = SAME_SETTING * _spread(proposal_mean)
+    usual = SAME_SETTING * spread(proposal_mean)
     distance = float(np.square(descriptors.mean(axis=0) - proposal_mean).sum())
     return float(np.clip(usual / max(distance, 1e-6), 1, MOST_ALLOWANCE))
-
-
-def _spread(proposal_mean: Floats) -> float:
-    """Return the mean cosine distance of all pairs of the unit vectors that have this mean."""
-    return max(1 - float(proposal_mean @ proposal_mean), 1e-6)
 
 
 def _against_labels(descriptors: Floats, namer: Namer) -> Floats:
@@ -70,7 +65,7 @@ def _against_proposals(descriptors: Floats, namer: Namer, proposal_mean: Floats)
     """Measure (N, labels) distances by how much any two proposals differ. One label is enough."""
     labels = namer.votes.rows / namer.scale + namer.centre
     narrowing = (namer.distinct_labels**-DENSITY_POWER * np.sqrt(_rarity(namer))).clip(max=1)
-    return (1 - descriptors @ labels.T) / (SPREAD_SHARE * _spread(proposal_mean) * narrowing)
+    return (1 - descriptors @ labels.T) / (SPREAD_SHARE * spread(proposal_mean) * narrowing)
 
 
 def _rarity(namer: Namer) -> Floats:

@@ -46,6 +46,11 @@ def centred(descriptors: Floats, centre: Floats) -> Floats:
     return rest / np.linalg.norm(rest, axis=1, keepdims=True).clip(1e-6)
 
 
+def spread(mean: Floats) -> float:
+    """Return the mean cosine distance of all pairs of the unit vectors that have this mean."""
+    return max(1 - float(mean @ mean), 1e-6)
+
+
 def in_turns(groups: NDArray[np.generic]) -> NDArray[np.int64]:
     """Order positions so that every prefix draws evenly on the groups, at random within each."""
     order, turns = np.random.default_rng(0).permutation(len(groups)), np.zeros(len(groups), int)

@@ -15,19 +15,19 @@ from numpy.typing import NDArray
 from owseg.core.instances import Instances
 from owseg.naming.chooser import MIN_SCORE
 from owseg.naming.described import DescribedMasks, ExamplePhoto
-from owseg.naming.regression import MOST_ROWS, Floats, KernelRidge, centred
+from owseg.naming.regression import MOST_ROWS, Floats, KernelRidge, centred, spread
 
 FIRST_GUESS = 0.6
 """The IoU that is expected of a photo's best proposal, before any example."""
 
 SHAPE_WEIGHTS = (0.25, 0.25, 0.5)
-RIDGE = 0.25
+RIDGE = 0.15
 
 THRESHOLD = 0.38
 LOWEST_BEST = 0.35
 
 MARGIN_PER_LOG_ODDS = 0.05
-LEAST_MARGIN = 0.08
+LEAST_MARGIN = 0.03
 MOST_MARGIN = 0.2
 GOOD_IOU = 0.5
 
@@ -36,8 +36,8 @@ NESTED_SHARE = 0.6
 
 APART_SHARE = 0.3
 ALIKE_QUANTILE = 0.25
-LEAST_ALIKE = 0.65
-"""The least cosine to a label, which decides if the labels are too few or too varied to set one."""
+ALIKE_SPREAD = 0.7
+"""If labels are too few or too varied to say what is similar, this share of the spread does."""
 
 LEAST_SCORE_SHARE = 0.6
 
@@ -137,7 +137,7 @@ def _unlabelled_objects(
         for photo, iou in zip(photos, ious, strict=True)
     ]
     least_score = LEAST_SCORE_SHARE * np.quantile(np.concatenate(label_scores), 0.25)
-    flags = []
+    least_cosine, flags = 1 - ALIKE_SPREAD * spread(centre), []
     for photo in photos:
         proposals, masks = photo.proposals, photo.proposals.instances.masks
         if photo.is_complete:
@@ -145,7 +145,7 @@ def _unlabelled_objects(
             continue
         is_apart = masks.share_inside(photo.labels.instances.masks.union())[:, 0] < APART_SHARE
         is_alike = (centred(proposals.descriptors, centre) @ directions.T).max(axis=1) >= alike
-        is_alike &= (proposals.descriptors @ labels.T).max(axis=1) >= LEAST_ALIKE
+        is_alike &= (proposals.descriptors @ labels.T).max(axis=1) >= least_cosine
         likely = masks[is_apart & is_alike & (_scores(proposals) >= least_score)]
         flags.append(is_apart & (masks.iou(likely).max(axis=1, initial=0) > DISTINCT_IOU))
     return np.concatenate(flags)
