@@ -190,9 +190,9 @@ def test_wrong_names_are_counted_and_class_agnostic_files_have_none(shapes, tmp_
     assert owseg.evaluate(shapes, predictions=agnostic).names is None
 
 
-def test_only_fine_tuning_on_named_classes_learns_names(tiny_model, shapes):
+def test_only_fine_tuning_and_distilling_on_named_classes_learn_names(tiny_model, shapes):
     naming = [path.stem for path in RECIPES.glob("*.toml") if read_recipe(path).get("names")]
-    assert naming == ["fine-tune"]
+    assert sorted(naming) == ["distil", "fine-tune"]
     dataset = read_dataset(shapes, photos=True)
     nameless = [replace(s, objects=replace(s.objects, categories=None)) for s in dataset.samples]
     assert fit_names(tiny_model.encode, replace(dataset, samples=nameless), True) is None
