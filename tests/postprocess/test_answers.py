@@ -3,7 +3,7 @@ import pytest
 
 from owseg.core.regions import Candidates
 from owseg.model import Model
-from owseg.postprocess.answers import Proposals
+from owseg.postprocess.answers import Objects, Proposals
 from owseg.postprocess.regrowing import RankedBoxes
 from owseg.postprocess.settings import ImageSettings
 from runners import FakeRunner
@@ -40,3 +40,11 @@ def test_only_spare_boxes_that_are_large_and_doubtful_get_no_mask():
     assert kept(2) == kept(8, largest_doubtful=0.2) == sides.tolist()
     assert kept(2, largest_doubtful=0.2) == [90, 90, 5, 5, 5]
     assert kept(5, largest_doubtful=0.2) == [90, 90, 90, 5, 90, 5, 5]
+
+
+@pytest.mark.parametrize(("best_mask_iou", "kept"), [(1, 3), (0.8, 2), (0.01, 1)])
+def test_a_box_gets_a_mask_only_if_a_good_one_would_pass(best_mask_iou, kept):
+    # The threshold asks for a product of 0.125. The best box is always kept.
+    boxes = RankedBoxes(np.zeros((4, 4)), np.array([0.9, 0.16, 0.15, 0.12]), (9, 9), rounds=0)
+    answer = Objects(0.5, ImageSettings(best_mask_iou=best_mask_iou))
+    assert len(answer.worth_decoding(boxes).boxes) == kept

@@ -39,7 +39,8 @@ class Objects:
     settings: ImageSettings
 
     def worth_decoding(self, boxes: RankedBoxes) -> RankedBoxes:
-        return boxes.reaching(self.min_score)
+        """Leave out the boxes that would fail the threshold even with a good mask."""
+        return boxes.reaching(self.min_score / math.cbrt(self.settings.best_mask_iou))
 
     def candidate_count(self, windows: int) -> int:
         """Say how many masks the network makes for each of a photo's windows, at each scale."""

@@ -20,6 +20,7 @@ class ImageSettings(BaseModel):
     largest_doubtful: float = Field(1, gt=0, le=1)
     demote_repeats: bool = True
     min_score: float = Field(0.42, ge=0, le=1)
+    best_mask_iou: float = Field(1, gt=0, le=1)
     sure_factor: float = Field(1.3, ge=1)
 
     def training_side(self, size: Size) -> float:
