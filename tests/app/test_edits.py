@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
 from pycocotools import mask as coco_mask
+from scipy import ndimage
 
 from client import Client
 from fake_model import FakeImage, centres, draw_photos
-from owseg.app.strokes import split_mask, stroke_mask
+from owseg.app.strokes import dilated, split_mask, stroke_mask
 from owseg.core.instances import Instances
 from owseg.core.masks import Masks
 
@@ -109,6 +110,13 @@ def test_a_straight_cut_parts_a_mask_by_side_and_loses_no_pixel(seed):
     side *= np.sign(side[larger].mean())
     assert side[larger].min() > -1
     assert side[smaller].max() < 1
+
+
+@pytest.mark.parametrize("reach", [0, 1, 2, 5, 12, 50])
+def test_dilation_agrees_with_scipy(reach):
+    mask = np.random.default_rng(reach).random((30, 44)) < 0.004
+    mask[0, 1] = True
+    assert np.array_equal(dilated(mask, reach), ndimage.maximum_filter(mask, 2 * reach + 1))
 
 
 def test_a_cut_parts_only_what_it_crosses():

@@ -7,10 +7,11 @@ used, so that nothing changes elsewhere.
 from collections.abc import Iterator
 
 import numpy as np
-from scipy import ndimage
 
+from owseg.app.strokes import dilated
 from owseg.app.suggester import MOST_OFFERED, distinct
 from owseg.core import rle
+from owseg.core.components import label_pieces
 from owseg.core.masks import Masks
 from owseg.inference.encoded_image import EncodedImage
 
@@ -74,11 +75,11 @@ def _clicked_parts(regions: Masks, neighbours: list[Masks], click: Point) -> Ite
         beside = np.zeros((len(rows), len(columns)), bool)
         ((y, x, near),) = neighbour.sampled(rows, columns)
         beside[y : y + near.shape[0], x : x + near.shape[1]] = near
-        core = crop & ~ndimage.maximum_filter(beside, 2 * rim + 1)[rim:-rim, rim:-rim]
+        core = crop & ~dilated(beside, rim)[rim:-rim, rim:-rim]
         around = np.s_[max(row - rim, 0) : row + rim + 1, max(column - rim, 0) : column + rim + 1]
         core[around] = crop[around]
-        pieces = ndimage.label(core)[0]
-        part = crop & ndimage.maximum_filter(pieces == pieces[row, column], 4 * rim + 1)
+        pieces = label_pieces(core)[0]
+        part = crop & dilated(pieces == pieces[row, column], 2 * rim)
         yield Masks((rle.encode_crop(part, top, left, size),), size)
 
 
@@ -92,10 +93,13 @@ def _anchor(mask: Masks, click: Point) -> Point:
     """Choose a point that stands for the object: deep in its largest piece, far from the click."""
     ((top, left, crop),) = mask.crops()
     step = 1 + min(crop.shape) // ANCHOR_GRID
-    coarse = ndimage.maximum_filter(crop, step)[::step, ::step]
-    pieces = ndimage.label(coarse)[0]
-    coarse = pieces == 1 + np.bincount(pieces.ravel(), minlength=2)[1:].argmax()
-    depth = ndimage.distance_transform_edt(np.pad(coarse, 1))[1:-1, 1:-1]
+    coarse = dilated(crop, step // 2)[::step, ::step]
+    pieces = label_pieces(coarse)[0]
+    inner = np.pad(pieces == 1 + np.bincount(pieces.ravel(), minlength=2)[1:].argmax(), 1)
+    depth = np.zeros(coarse.shape)
+    while inner.any():
+        depth += inner[1:-1, 1:-1]
+        inner = ~dilated(~inner, 1)
     ys, xs = np.indices(coarse.shape) * step + np.array([top, left])[:, None, None] + 0.5
     best = (depth * np.hypot(xs - click[0], ys - click[1])).argmax()
     return float(xs.flat[best]), float(ys.flat[best])

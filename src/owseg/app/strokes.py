@@ -5,15 +5,14 @@ from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage
-from scipy.spatial import KDTree
 
 from owseg.core import rle
+from owseg.core.components import label_pieces
 from owseg.core.masks import Masks
 from owseg.core.types import Size
 
 CUT_RADIUS = 1.0
-MOST_CUT_SAMPLES = 100_000
+MOST_SAMPLES = 2000
 
 
 def stroke_mask(points: Sequence[tuple[float, float]], radius: float, size: Size) -> Masks:
@@ -47,34 +46,49 @@ def split_mask(mask: Masks, points: Sequence[tuple[float, float]]) -> Masks | No
     ((top, left, crop),) = mask.crops()
     path = np.array(points) - (left, top)
     line = stroke_mask(path.tolist(), CUT_RADIUS, (crop.shape[0], crop.shape[1])).dense()[0]
-    pieces, count = ndimage.label(crop & ~line)
+    pieces, count = label_pieces(crop & ~line, diagonal=False)
     if count < 2:
         return None
-    # A piece is judged by its pixels beside the stroke or, if it has none, by its whole outline.
-    beside = ndimage.maximum_filter(line, 3) & (pieces > 0)
+    # A piece is judged by its pixels beside the stroke or, if it has none, by a sample of all.
+    beside = dilated(line, 1) & (pieces > 0)
     cut = np.unique(pieces[beside])
-    apart = ~np.isin(pieces, [0, *cut])
-    rows, columns = np.nonzero(beside | (apart & ~ndimage.binary_erosion(apart)))
-    sides = _is_left_of(path, np.column_stack([columns, rows]) + 0.5)
-    is_left = ndimage.mean(sides, pieces[rows, columns], np.arange(1, count + 1)) > 0.5
+    apart = np.flatnonzero(~np.isin(pieces, [0, *cut]))
+    firsts = apart[np.unique(pieces.flat[apart], return_index=True)[1]]
+    sample = apart[:: 1 + len(apart) // MOST_SAMPLES]
+    rows, columns = np.divmod(np.r_[np.flatnonzero(beside), firsts, sample], crop.shape[1])
+    votes = np.where(_is_left_of(path, np.column_stack([columns, rows]) + 0.5), 1, -1)
+    is_left = np.bincount(pieces[rows, columns], votes, count + 1)[1:] > 0
     if len(set(is_left[cut - 1] if len(cut) else is_left)) < 2:
         return None
     on_left = np.append(False, is_left)[pieces]
     # The stroke's own pixels go to the piece that they adjoin.
-    rows, columns = np.nonzero(crop & line)
-    known = np.argwhere(beside)
-    if len(known):
-        on_left[rows, columns] = on_left[*known[KDTree(known).query(np.c_[rows, columns])[1]].T]
+    by_right = dilated((pieces > 0) & ~on_left, 1)
+    on_left |= line & (dilated(on_left, 1) | (dilated(on_left, 3) & ~by_right))
     parts = sorted([crop & on_left, crop & ~on_left], key=np.sum, reverse=True)
     return Masks(tuple(rle.encode_crop(each, top, left, mask.size) for each in parts), mask.size)
+
+
+def dilated(mask: NDArray[np.bool_], reach: int) -> NDArray[np.bool_]:
+    """Add the pixels that lie within `reach` rows and columns of a mask."""
+    grown = mask.copy()
+    for view in (grown, grown.T):
+        done = 0
+        while done < reach:
+            shift = min(done + 1, reach - done)
+            view[shift:] |= view[:-shift]
+            view[:-shift] |= view[shift:]
+            done += shift
+    return grown
 
 
 def _is_left_of(path: NDArray[np.float64], places: NDArray[np.floating]) -> NDArray[np.bool_]:
     """Tell on which side each of (N, 2) places lies of the nearest stretch of an (M, 2) path."""
     along = np.append(0, np.linalg.norm(np.diff(path, axis=0), axis=1).cumsum())
-    even = np.linspace(0, along[-1], int(np.clip(2 * along[-1], 2, MOST_CUT_SAMPLES)))
+    even = np.linspace(0, along[-1], int(np.clip(2 * along[-1], 2, MOST_SAMPLES)))
     samples = np.column_stack([np.interp(even, along, axis) for axis in path.T])
-    nearest = KDTree(samples).query(places)[1]
+    halves = (samples**2).sum(axis=1) / 2
+    batches = np.array_split(places, 1 + len(places) // MOST_SAMPLES)
+    nearest = np.concatenate([(halves - each @ samples.T).argmin(axis=1) for each in batches])
     (dx, dy), (x, y) = np.gradient(samples, axis=0)[nearest].T, (places - samples[nearest]).T
     is_left: NDArray[np.bool_] = dx * y < dy * x
     return is_left
