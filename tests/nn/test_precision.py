@@ -9,7 +9,8 @@ import torch
 
 from owseg import UsageError
 from owseg.nn import precision
-from owseg.nn.precision import pick_device, pick_training_device, reduced_precision, without_tf32
+from owseg.nn.devices import pick_device, pick_training_device
+from owseg.nn.precision import reduced_precision, without_tf32
 
 NO_KERNELS = RuntimeError("CUDA error: no kernel image is available for execution\nCompile with X.")
 

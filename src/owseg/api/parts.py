@@ -97,7 +97,7 @@ def _source(name: PathLike, settings: PartSettings) -> PartSource:
         return PartSource.named(name, settings)
     # Only this source needs torch, which takes seconds to load.
     require("train", "Making parts with SAM")
-    from owseg.nn.precision import pick_device
+    from owseg.nn.devices import pick_device
     from owseg.training.learned_parts import sam_source
 
     return sam_source(settings, pick_device(None))

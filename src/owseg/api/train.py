@@ -16,7 +16,7 @@ from owseg.core.types import PathLike
 from owseg.datasets.loading import Reading
 from owseg.evaluation.metrics import Scores
 from owseg.inference.model_folder import read_record
-from owseg.nn.precision import pick_training_device
+from owseg.nn.devices import pick_training_device
 from owseg.training.data.splits import read_splits
 from owseg.training.learned_parts import LEARNED, check_parts
 from owseg.training.plan import RunPlan, plan_new_run, plan_resumed_run

@@ -150,7 +150,7 @@ def _in_torch(
     require("train", purpose)
     from owseg.inference.torch_runner import TorchRunner, thread_limit
     from owseg.inference.weights import open_network
-    from owseg.nn.precision import pick_device
+    from owseg.nn.devices import pick_device
 
     device = pick_device(target.device)
     with thread_limit(target.threads):
@@ -166,7 +166,7 @@ def _is_for_torch(device: str | None) -> bool:
     # Importing torch takes seconds, so it is asked only where there is a GPU's driver.
     if not is_installed("train") or not _has_gpu_driver():
         return False
-    from owseg.nn.precision import pick_device
+    from owseg.nn.devices import pick_device
 
     return pick_device(None).type != "cpu"
 

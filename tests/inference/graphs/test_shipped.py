@@ -197,7 +197,7 @@ def test_a_model_in_use_can_be_sent_to_another_process(model):
 
 def test_a_gpu_is_left_alone_if_torch_is_there_without_the_rest_of_its_extra(monkeypatch):
     monkeypatch.setattr("owseg.inference.runtimes._has_gpu_driver", lambda: True)
-    monkeypatch.setattr("owseg.nn.precision.pick_device", lambda _: torch.device("cuda"))
+    monkeypatch.setattr("owseg.nn.devices.pick_device", lambda _: torch.device("cuda"))
     monkeypatch.setitem(sys.modules, "numba", None)
     assert isinstance(owseg.load().runner, OnnxRunner)
 

@@ -14,7 +14,7 @@ from owseg.core.types import PathLike
 from owseg.formats.writers import COCO, WRITERS, output_of
 from owseg.formats.writing import LOCAL_FILES, Export
 from owseg.inference.model_folder import RECORD, SHIPPED, preset_of
-from owseg.loading import as_model
+from owseg.loading import as_model, load
 from owseg.model import KEY_EVERY, Model, check_request, check_tracking
 
 FIXED = (
@@ -118,7 +118,11 @@ def with_model(
         path = relative_path(Path(model or "").resolve(), folder.resolve()) if is_folder else None
         name = None if is_folder or model is None else str(model)
         options = replace(options, settings=settings, model_name=name, model_folder=path)
-    loaded = as_model(model, device, settings)
+    if options.stages and not isinstance(model, Model):
+        # Only torch shows stages, so it also gives the answer that they lead to.
+        loaded = load(model, device=device, precision="float32", settings=settings, runtime="torch")
+    else:
+        loaded = as_model(model, device, settings)
     identity = f"{loaded.name} {loaded.digest}"
     # A model whose folder was renamed is still the same model.
     if options.model and options.model.split()[-1] != identity.split()[-1]:
