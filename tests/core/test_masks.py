@@ -87,3 +87,16 @@ def test_one_owner_a_pixel_is_painting_from_large_to_small(dense):
         owners[dense[i]] = i
     expected = [coco_rle(owners == i) for i in range(len(dense))]
     assert Masks.from_dense(dense).exclusive().to_coco() == expected
+
+
+@pytest.mark.parametrize("count", [0, 1, 700])
+def test_overlaps_are_the_lower_triangle_of_the_ious(count):
+    random = np.random.default_rng(0)
+    corners = random.integers(0, 120, (count, 2))
+    sides = random.choice([0, 3, 9, 80], (count, 2), p=[0.02, 0.48, 0.45, 0.05])
+    masks = Masks.from_dense(rectangles(np.hstack([corners, corners + sides]), (128, 128)))
+    pairs, iou = masks.overlaps(), np.zeros((count, count))
+    for row, own in zip(iou, pairs.by_later(), strict=True):
+        row[pairs.earlier[own]] = pairs.iou[own]
+    assert np.array_equal(iou, np.tril(masks.iou(masks), -1))
+    assert len(pairs.iou) == np.count_nonzero(iou)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from owseg.core.types import Size
 
 Index = int | slice | Sequence[int] | NDArray[Any]
 """A position, a slice, positions or a boolean array."""
+
+NEARBY_MASKS, COMPARED_AT_ONCE = 256, 32
 
 
 def positions(index: Index, length: int) -> NDArray[np.int64]:
@@ -44,6 +47,52 @@ def _rebinned(values: NDArray[np.float64], edges: NDArray[np.float64]) -> NDArra
     row = np.minimum(edges.astype(int), len(values) - 1)
     before = (values.cumsum(axis=0) - values)[row] + (edges - row)[:, None] * values[row]
     return before[1:] - before[:-1]
+
+
+def _nearby(
+    boxes: NDArray[np.float64], rows: NDArray[np.int64], columns: NDArray[np.int64]
+) -> Iterator[tuple[NDArray[np.int64], NDArray[np.int64]]]:
+    """Yield a few of the ascending `rows` at a time, with the earlier `columns` near their boxes.
+
+    Many rows are first halved again and again by position, as in a k-d tree.
+    """
+    own, others = boxes[rows], boxes[columns]
+    if len(rows) > NEARBY_MASKS:
+        for half in np.array_split(own[:, np.ptp(own, axis=0).argmax()].argsort(), 2):
+            low, high = own[half, :2].min(axis=0), own[half, 2:].max(axis=0)
+            is_near = ((others[:, :2] < high) & (others[:, 2:] > low)).all(axis=1)
+            yield from _nearby(boxes, np.sort(rows[half]), columns[is_near])
+        return
+    for start in range(0, len(rows), COMPARED_AT_ONCE):
+        some = rows[start : start + COMPARED_AT_ONCE]
+        meets = (others[:, :2] < boxes[some, None, 2:]) & (others[:, 2:] > boxes[some, None, :2])
+        yield some, columns[(meets.all(axis=2) & (columns < some[:, None])).any(axis=0)]
+
+
+@dataclass(frozen=True, eq=False)
+class Overlaps:
+    """The P pairs among N masks that share pixels, in the order of their later mask.
+
+    Attributes:
+        later: (P,) the higher index of each pair.
+        earlier: (P,) the lower one.
+        iou: (P,)
+        areas: (N,) of all the masks.
+    """
+
+    later: NDArray[np.int64]
+    earlier: NDArray[np.int64]
+    iou: NDArray[np.float64]
+    areas: NDArray[np.int64]
+
+    def shared(self) -> NDArray[np.float64]:
+        """Count the pixels that both masks of each pair have."""
+        return self.iou / (1 + self.iou) * (self.areas[self.later] + self.areas[self.earlier])
+
+    def by_later(self) -> Iterator[slice]:
+        """Yield, for each mask, the slice that holds its pairs with earlier ones."""
+        bounds = self.later.searchsorted(np.arange(len(self.areas) + 1))
+        return (slice(*each) for each in pairwise(bounds.tolist()))
 
 
 @dataclass(frozen=True, repr=False)
@@ -130,6 +179,18 @@ class Masks:
         flags = np.broadcast_to(np.asarray(crowd, np.uint8), len(other)).tolist()
         return coco_mask.iou(self.to_coco(), other.to_coco(), flags)
 
+    def overlaps(self) -> "Overlaps":
+        """List the pairs of masks that share pixels. Unlike `iou`, this suits 100,000 masks."""
+        everyone = np.arange(len(self))
+        blocks = [(everyone[:0], everyone[:0], np.zeros(0))]
+        for rows, columns in _nearby(self.boxes(), everyone, everyone):
+            iou = self[rows].iou(self[columns])
+            i, j = np.nonzero(iou * (columns < rows[:, None]))
+            blocks.append((rows[i], columns[j], iou[i, j]))
+        later, earlier, iou = map(np.concatenate, zip(*blocks, strict=True))
+        order = np.argsort(later, kind="stable")
+        return Overlaps(later[order], earlier[order], iou[order], self.areas())
+
     def share_inside(self, other: "Masks") -> NDArray[np.float64]:
         """Return the (N, M) share of each of these masks that lies inside each of `other`."""
         return self.iou(other, crowd=True)
@@ -150,12 +211,11 @@ class Masks:
 
     def exclusive(self) -> "Masks":
         """Assign each pixel to the smallest mask that has it, or of equal ones to the last."""
-        counts, order = list(self.counts), np.argsort(-self.areas(), kind="stable")
-        overlaps = self.iou(self) > 0
-        for rank, i in enumerate(order):
-            smaller = order[rank + 1 :]
-            if len(overlapping := smaller[overlaps[i, smaller]]):
-                counts[i] = rle.subtract(counts[i], self[overlapping].union().counts[0], self.size)
+        counts, order = list(self.counts), np.argsort(-self.areas(), kind="stable")[::-1]
+        pairs = self[order].overlaps()
+        for i, own in zip(order, pairs.by_later(), strict=True):
+            if len(smaller := order[pairs.earlier[own]]):
+                counts[i] = rle.subtract(counts[i], self[smaller].union().counts[0], self.size)
         return Masks(tuple(counts), self.size)
 
     def coverage(self, shape: Size) -> NDArray[np.float32]:

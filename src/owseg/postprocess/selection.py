@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from owseg.core.instances import Instances
-from owseg.core.masks import Masks
 from owseg.core.regions import Candidates
 
 MIN_STABILITY = 0.5
@@ -25,18 +24,10 @@ def rank_proposals(candidates: Instances, demote_repeats: bool = True) -> Instan
     assert ranked.scores is not None
     if not demote_repeats:
         return ranked
-    repeat = _iou_with_better(ranked.masks)
+    pairs, repeat = ranked.masks.overlaps(), np.zeros(len(ranked))
+    np.maximum.at(repeat, pairs.later, pairs.iou)
     kept_share = 1 - REPEAT_PENALTY * (repeat - DUPLICATE_IOU).clip(0) / (1 - DUPLICATE_IOU)
     return replace(ranked, scores=ranked.scores * kept_share).ranked()
-
-
-def _iou_with_better(masks: Masks, step: int = 32) -> NDArray[np.float64]:
-    """Return each mask's highest IoU with one before it. In blocks, few others are computed."""
-    blocks = (
-        np.tril(masks[i : i + step].iou(masks[: i + step]), i - 1).max(axis=1)
-        for i in range(0, len(masks), step)
-    )
-    return np.concatenate([np.zeros(0), *blocks])
 
 
 def weighted_by_stability(candidates: Candidates) -> Candidates:
@@ -89,22 +80,26 @@ def whole_objects(candidates: Instances, sure_score: float) -> Instances:
     ranked = candidates[candidates.masks.areas() > 0].ranked()
     assert ranked.scores is not None
     masks, is_sure = ranked.masks, ranked.scores >= sure_score
-    iou, areas = masks.iou(masks), masks.areas()
-    shares = iou / (1 + iou) * (areas[:, None] + areas) / areas[:, None]
-    is_inside = (shares >= NESTED_SHARE) & ~np.eye(len(masks), dtype=bool)
+    pairs = masks.overlaps()
+    worse, better, shared = pairs.later, pairs.earlier, pairs.shared()
+    share_in_better = shared / pairs.areas[worse]
+    holds_better = shared / pairs.areas[better] >= NESTED_SHARE
     spans = ((ranked.boxes[:, 2:] - ranked.boxes[:, :2]) / masks.size[::-1]).min(axis=1)
-    is_kept = np.zeros(len(masks), bool)
-    for i in range(len(masks)):
-        held, touched = (is_inside[:, i] & is_kept).sum(), (iou[i] > 0) & is_kept
-        if (iou[i, touched] > DISTINCT_IOU).any() or (held and spans[i] >= BACKDROP_SPAN):
+    is_kept = np.ones(len(masks), bool)
+    for i, own in enumerate(pairs.by_later()):
+        if not len(touched := own.start + np.flatnonzero(is_kept[better[own]])):
             continue
-        if is_sure[i] or not touched.any():
-            is_kept[i] = True
-            continue
-        is_covered = masks[i].share_inside(masks[touched].union())[0, 0] >= NESTED_SHARE
-        is_kept[i] = not (is_covered or held >= OBJECTS_ON_A_SURFACE)
+        held = holds_better[touched].sum()
+        is_backdrop = held and spans[i] >= BACKDROP_SPAN
+        is_surface = not is_sure[i] and held >= OBJECTS_ON_A_SURFACE
+        if pairs.iou[touched].max() > DISTINCT_IOU or is_backdrop or is_surface:
+            is_kept[i] = False
+        elif not is_sure[i] and share_in_better[touched].sum() >= NESTED_SHARE:
+            is_kept[i] = masks[i].share_inside(masks[better[touched]].union())[0, 0] < NESTED_SHARE
     # A part that outscored its whole is only now known to be a part.
-    return ranked[is_kept & (is_sure | ~(is_inside & is_kept).any(axis=1))]
+    is_part = np.zeros(len(masks), bool)
+    is_part[better[holds_better & is_kept[worse]]] = True
+    return ranked[is_kept & (is_sure | ~is_part)]
 
 
 def with_one_owner(objects: Instances) -> Instances:
