@@ -74,7 +74,9 @@ def project_routes(project: Project) -> APIRouter:
     router = APIRouter(prefix="/api")
 
     def summary() -> dict[str, Any]:
-        return project.summary() | {"formats": list(WRITERS)}
+        has_video = project.value("SELECT 1 FROM photos WHERE frame IS NOT NULL LIMIT 1")
+        formats = [name for name, kind in WRITERS.items() if has_video or not kind.is_per_video]
+        return project.summary() | {"formats": formats}
 
     @router.get("/ping")
     def ping() -> Response:
