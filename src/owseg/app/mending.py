@@ -78,7 +78,7 @@ def _clicked_parts(regions: Masks, neighbours: list[Masks], click: Point) -> Ite
         core = crop & ~dilated(beside, rim)[rim:-rim, rim:-rim]
         around = np.s_[max(row - rim, 0) : row + rim + 1, max(column - rim, 0) : column + rim + 1]
         core[around] = crop[around]
-        pieces = label_pieces(core)[0]
+        pieces = label_pieces(core, diagonal=False)[0]
         part = crop & dilated(pieces == pieces[row, column], 2 * rim)
         yield Masks((rle.encode_crop(part, top, left, size),), size)
 
@@ -97,9 +97,9 @@ def _anchor(mask: Masks, click: Point) -> Point:
     pieces = label_pieces(coarse)[0]
     inner = np.pad(pieces == 1 + np.bincount(pieces.ravel(), minlength=2)[1:].argmax(), 1)
     depth = np.zeros(coarse.shape)
-    while inner.any():
+    while inner.any():  # Peel off one layer of pixels at a time.
         depth += inner[1:-1, 1:-1]
-        inner = ~dilated(~inner, 1)
+        inner[1:-1, 1:-1] &= inner[:-2, 1:-1] & inner[2:, 1:-1] & inner[1:-1, :-2] & inner[1:-1, 2:]
     ys, xs = np.indices(coarse.shape) * step + np.array([top, left])[:, None, None] + 0.5
     best = (depth * np.hypot(xs - click[0], ys - click[1])).argmax()
     return float(xs.flat[best]), float(ys.flat[best])
