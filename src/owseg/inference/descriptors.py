@@ -7,27 +7,30 @@ from numpy.typing import NDArray
 
 from owseg.core.masks import Masks
 
-DESCRIPTOR_MAPS = (
-    "dino.patches",
-    "sam.stage8",
-    "sam.stage16",
-    "conv.stage8",
-    "conv.stage16",
-)
-"""The maps that best tell kinds of object apart. Other encoders give their deepest frozen one."""
+DESCRIPTOR_MAPS = {
+    "dino.patches": 1,
+    "sam.stage8": 1,
+    "sam.stage16": 1,
+    "conv.stage8": 1,
+    "conv.stage16": 1,
+    # It says more about the photo than about the object, which helps only to rule out other kinds.
+    "conv.stage32": 0.5,
+}
+"""The maps that best tell kinds of object apart, and their weights. Others give their deepest."""
 
 
 def describe_masks(
     offered: Collection[str], maps: Callable[[str], NDArray[np.float32]], masks: Masks
 ) -> NDArray[np.float32]:
-    """Join each mask's means of several maps, each of unit length so that all weigh the same.
+    """Join each mask's means of several maps, each scaled to the length of its weight.
 
     Args:
         offered: the names of a single image's maps.
         maps: returns one of those as an (h, w, C) array.
     """
     names = [name for name in DESCRIPTOR_MAPS if name in offered] or list(offered)[-1:]
-    return _unit(np.hstack([_unit(_sums(maps(name), masks)) for name in names]))
+    means = [DESCRIPTOR_MAPS.get(name, 1) * _unit(_sums(maps(name), masks)) for name in names]
+    return _unit(np.hstack(means))
 
 
 def _sums(maps: NDArray[np.float32], masks: Masks) -> NDArray[np.float32]:

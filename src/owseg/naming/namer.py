@@ -56,6 +56,18 @@ class Namer:
         """How many of the stored labels differ, since a dataset may hold copies of a photo."""
         return len({row.tobytes() for row in self.votes.rows})
 
+    @cached_property
+    def labels(self) -> Floats:
+        """The stored labels' descriptors, as they were before scaling."""
+        return self.votes.rows / self.scale + self.centre
+
+    @cached_property
+    def neighbour_distance(self) -> float:
+        """The median cosine distance from a label to the nearest other, or 0 if there is none."""
+        if len(self.labels) < 2:
+            return 0
+        return float(np.median(np.partition(1 - self.labels @ self.labels.T, 1)[:, 1]))
+
     def __call__(self, descriptors: Floats) -> NDArray[np.str_]:
         alike = kernel((descriptors - self.centre) * self.scale, self.votes.rows)
         names = np.array(self.classes)[(alike @ self.votes.weights).argmax(axis=1)]

@@ -9,7 +9,7 @@ import numpy as np
 from owseg.naming.namer import RADIUS, Namer
 from owseg.naming.regression import Floats, spread, squared_distances
 
-SCALED_LIMIT = 0.6
+SCALED_LIMIT = 0.55
 """The largest squared distance to one of many labels, with channels scaled as in `Namer`."""
 
 FEW_LABELS = 8
@@ -18,8 +18,14 @@ FEW_LABELS = 8
 SPREAD_SHARE = 0.94
 """The largest cosine distance to a single label, as a share of the proposals' spread."""
 
+WIDE_SPREAD, SPREAD_POWER = 0.5, 0.25
+"""Descriptors of less spread tell kinds apart less clearly, so the share falls by this power."""
+
 DENSITY_POWER = 0.06
 """The nearest label gets nearer as there are more, so that share falls by this power of them."""
+
+NEIGHBOUR_FACTOR = 2.5
+"""The narrowing stops at this many times the usual distance between neighbouring labels."""
 
 SAME_SETTING = 0.4
 """A photo is of the examples' setting if its mean proposal is within this share of the spread."""
@@ -63,9 +69,12 @@ def _against_labels(descriptors: Floats, namer: Namer) -> Floats:
 
 def _against_proposals(descriptors: Floats, namer: Namer, proposal_mean: Floats) -> Floats:
     """Measure (N, labels) distances by how much any two proposals differ. One label is enough."""
-    labels = namer.votes.rows / namer.scale + namer.centre
-    narrowing = (namer.distinct_labels**-DENSITY_POWER * np.sqrt(_rarity(namer))).clip(max=1)
-    return (1 - descriptors @ labels.T) / (SPREAD_SHARE * spread(proposal_mean) * narrowing)
+    widest = SPREAD_SHARE * spread(proposal_mean)
+    limits = widest * min(spread(proposal_mean) / WIDE_SPREAD, 1) ** SPREAD_POWER
+    limits *= (namer.distinct_labels**-DENSITY_POWER * np.sqrt(_rarity(namer))).clip(max=1)
+    # On a full tray all proposals are of the labels' kind, and the spread is that kind's own.
+    least = min(NEIGHBOUR_FACTOR * namer.neighbour_distance, widest)
+    return (1 - descriptors @ namer.labels.T) / np.maximum(limits, least)
 
 
 def _rarity(namer: Namer) -> Floats:
