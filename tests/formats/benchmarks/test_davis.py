@@ -69,3 +69,16 @@ def test_youtube_vos(tmp_path):
     write_json(tmp_path / "valid/meta.json", {"videos": []})
     with pytest.raises(owseg.InputError, match=r"meta\.json, videos"):
         read_dataset(tmp_path)
+
+
+@pytest.mark.parametrize("void", [255, (255, 255, 255), (224, 224, 192)])
+def test_the_void_is_no_object_without_a_palette_even_alone_in_a_frame(tmp_path, void):
+    for name, values in (("00000", (1, 0, 255)), ("00001", (0, 0, 255))):
+        ids = painted(*values)
+        if void != 255:
+            ids = np.select([ids[..., None] == 1, ids[..., None] == 255], [(0, 128, 0), void])
+        save(tmp_path / f"JPEGImages/bear/{name}.jpg", PHOTO)
+        save(tmp_path / f"Annotations/bear/{name}.png", ids)
+    assert found(tmp_path) == [[("object", A, False)], []]
+    voids = [each.void.boxes().tolist() for each in read_dataset(tmp_path).samples]
+    assert voids == [[list(C)]] * 2

@@ -4,9 +4,11 @@ A map's values are track ids.
 """
 
 from collections import defaultdict
-from functools import partial
+from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path, PurePosixPath
 
+import numpy as np
 from PIL import Image
 
 from owseg.core.images import naming
@@ -20,6 +22,8 @@ from owseg.formats.source import Source
 MAP_FOLDERS = ("Annotations", "Annotations_unsupervised")
 PHOTOS = "JPEGImages"
 VOID = 255
+VOID_COLOURS = (0xFFFFFF, 0xC0E0E0)
+"""What the palettes of DAVIS and Pascal VOC show for void, in maps that were saved as RGB."""
 
 
 def read_davis(source: Source) -> Listing | None:
@@ -43,7 +47,8 @@ def read_davis(source: Source) -> Listing | None:
         splits, photos = _splits(root), root.joinpath(PHOTOS, *variant.parts[1:])
         for video in videos[root, variant]:
             split = splits.get(video.name, split_named(root.name))
-            load = partial(_load, classes[root].get(video.name, {}))
+            is_binary = cache(partial(_is_black_and_white, video))
+            load = partial(_load, classes[root].get(video.name, {}), is_binary)
             add_frames(listing, video, (photos,), load, split)
     return listing
 
@@ -80,11 +85,29 @@ def _splits(root: Path) -> dict[str, str]:
     return splits
 
 
-def _load(classes: dict[str, str], file: Path, size: Size, problems: Problems) -> list[Annotation]:
-    masks = regions(read_labels(file, size))
-    with naming(file), Image.open(file) as image:
-        is_black_and_white = image.mode != "P" and masks.keys() == {VOID}
-    if is_black_and_white:  # DAVIS 2016 has one object in each video.
+def _is_black_and_white(video: Path) -> bool:
+    """Tell whether white is a video's one object, as in DAVIS 2016, and not the void."""
+    for file in video.glob("[!.]*.png"):
+        with naming(file), Image.open(file) as image:
+            if image.mode == "P" or _masks(file).keys() - {VOID}:
+                return False
+    return True
+
+
+def _masks(file: Path, size: Size | None = None) -> dict[int, bytes]:
+    labels = read_labels(file, size)
+    return regions(np.where(np.isin(labels, VOID_COLOURS), VOID, labels))
+
+
+def _load(
+    classes: dict[str, str],
+    is_black_and_white: Callable[[], bool],
+    file: Path,
+    size: Size,
+    problems: Problems,
+) -> list[Annotation]:
+    masks = _masks(file, size)
+    if masks.keys() == {VOID} and is_black_and_white():
         masks = {1: masks[VOID]}
     return [
         Annotation(
