@@ -128,7 +128,7 @@ def test_a_scoring_that_fails_does_so_before_the_first_step(
 def test_a_teacher_labels_the_unlabelled_photos_alone(tiny_run, shapes, tmp_path):
     (folder := tmp_path / "photos").mkdir()
     Image.open(shapes.parent / "train/0.png").point(lambda v: v * 0.98).save(folder / "a.png")
-    settings = {"unlabelled_after": 0.5, "holdout": 0, "choose_min_score": False, "names": False}
+    settings = {"pseudo_score": 0.6, "holdout": 0, "choose_min_score": False, "names": False}
     run = tmp_path / "run"
     owseg.train(
         shapes,

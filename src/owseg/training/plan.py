@@ -19,12 +19,16 @@ AFRESH = {"udos": "udos-paper", "maskrcnn": "maskrcnn-paper", "mask2former": "ma
 """The recipe that trains a method from the start, where it has not the method's own name."""
 
 SELF_TRAINING = {
-    "pseudo_score": 0.6,
+    "pseudo_score": 0.85,
+    "unlabelled_after": 0.5,
     "teacher_decay": 0.99,
     "cutout": "features",
     "unlabelled_batch": 1,
 }
-"""How OwsegNet learns from unlabelled photos, in a run of a few hundred steps."""
+"""How OwsegNet learns from unlabelled photos, in a run of a few hundred steps.
+
+Fine-tuning raises all scores, so that most masks between 0.6 and 0.8 are then wrong.
+"""
 
 SHAPING = ("method", "encoders", "trained_stages", "mask_head", "width")
 """Settings that the shipped weights cannot follow."""
