@@ -266,7 +266,10 @@ def _from_bytes(pixels: NDArray[np.uint8]) -> Image.Image:
 
 def _to_rgb(image: Image.Image, in_place: bool = False) -> Image.Image:
     """With `in_place` the image is not copied, which takes as long as decoding a JPEG does."""
-    image = ImageOps.exif_transpose(image, in_place=in_place) or image
+    if in_place:
+        ImageOps.exif_transpose(image, in_place=True)
+    else:
+        image = ImageOps.exif_transpose(image)
     if image.mode.startswith(("I", "F")):
         image = _from_bytes(deep_images.stretch(np.atleast_3d(np.asarray(image))))
     if image.has_transparency_data:

@@ -41,8 +41,8 @@ def write_export(model: Model, folder: Path) -> ModelRecord:
         },
     )
     with TemporaryDirectory() as scratch:
-        if isinstance(name := record.with_graphs().graphs, str):
-            graphs, home = GraphSet.shipped(name), SHIPPED_GRAPHS
+        if isinstance(shipped := record.with_graphs().graphs, str):
+            graphs, home = GraphSet.shipped(shipped), SHIPPED_GRAPHS
         else:
             graphs, home = _traced(runner, record, Path(scratch)), Path(scratch)
         for files, suffix in ((graphs.float32, ".onnx"), (graphs.int8, ".int8.onnx")):

@@ -117,9 +117,9 @@ class Feeder:
                         result.cancel()
                     return
                 waiting.append(arrived)
-            batch, room = [], self.runner.batch_size
-            for job, result in waiting:
-                if not batch or (len(job.pixels) <= room and batch[0][0].fits(job)):
+            batch, room = waiting[:1], self.runner.batch_size - len(waiting[0][0].pixels)
+            for job, result in waiting[1:]:
+                if len(job.pixels) <= room and batch[0][0].fits(job):
                     batch.append((job, result))
                     room -= len(job.pixels)
             waiting = [each for each in waiting if each not in batch]

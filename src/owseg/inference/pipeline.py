@@ -24,6 +24,9 @@ from owseg.postprocess.regrowing import RankedBoxes, masks_for_boxes
 from owseg.postprocess.settings import ImageSettings
 from owseg.postprocess.tiles import Window
 
+POOR_MASK_FACTOR = 0.6 ** (1 / 3)
+"""What remains of a box's score if its mask has an estimated IoU of only 0.6."""
+
 
 @dataclass(frozen=True, eq=False)
 class View:
@@ -98,12 +101,17 @@ def _masks(runner: Runner, encoded: Any, answer: Answer, count: int) -> list[Can
     """Find `count` masks in each encoded input, and more in those that are too crowded for that."""
     if isinstance(runner, FedRunner):
         return runner.in_batch(_masks, encoded, answer, count)
-    found = runner.propose(encoded, count)
-    # A network that finds boxes first is asked for more of them before it has made any mask.
-    while any(asked := [answer.larger_count(own.scores, count) for own in found]):
-        count = max(filter(None, asked))
-        again = runner.propose(encoded, count)
-        found = [new if more else old for old, new, more in zip(found, again, asked, strict=True)]
-    if boxes := [answer.worth_decoding(own) for own in found if isinstance(own, RankedBoxes)]:
-        return masks_for_boxes(partial(runner.decode, encoded), boxes)
-    return [own for own in found if isinstance(own, Candidates)]
+    proposed = runner.propose(encoded, count)
+    found = [own for own in proposed if isinstance(own, Candidates)]
+    if boxes := [own for own in proposed if isinstance(own, RankedBoxes)]:
+        # If even poor masks would make the inputs crowded, no mask is made for so few boxes.
+        asked = [answer.larger_count(POOR_MASK_FACTOR * own.scores, count) for own in boxes]
+        if all(asked):
+            return _masks(runner, encoded, answer, max(filter(None, asked)))
+        worthy = list(map(answer.worth_decoding, boxes))
+        found = masks_for_boxes(partial(runner.decode, encoded), worthy)
+    asked = [answer.larger_count(own.scores, count) for own in found]
+    if not any(asked):
+        return found
+    again = _masks(runner, encoded, answer, max(filter(None, asked)))
+    return [new if more else old for old, new, more in zip(found, again, asked, strict=True)]

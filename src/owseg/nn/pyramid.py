@@ -74,14 +74,14 @@ class FeaturePyramid:
         Returns:
             (N, bins, bins, 4) the index of each of the four cells around a sample, and its weight.
         """
-        numbers, first = [], 0
+        numbers, before = [], 0
         for maps, stride in zip(self.levels, self.strides, strict=True):
-            numbers += [maps.shape[3], maps.shape[2], stride, first]
-            first = first + maps.shape[0] * maps.shape[2] * maps.shape[3]
+            numbers += [maps.shape[3], maps.shape[2], stride, before]
+            before = before + maps.shape[0] * maps.shape[2] * maps.shape[3]
         level = as_floats(numbers, boxes.device).view(-1, 4).index_select(0, self.levels_for(boxes))
-        grid, stride = level[:, :2, None], level[:, 2:3, None]
+        grid, strides = level[:, :2, None], level[:, 2:3, None]
         shares = (torch.arange(bins, device=boxes.device) + 0.5) / bins
-        points = (boxes[:, :2, None] + sides(boxes)[..., None] * shares) / stride - 0.5
+        points = (boxes[:, :2, None] + sides(boxes)[..., None] * shares) / strides - 0.5
         is_inside = (points >= -1) & (points <= grid)
         points = points.nan_to_num().clamp(min=0).minimum(grid - 1)
         low = points.floor()

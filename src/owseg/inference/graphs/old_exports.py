@@ -22,7 +22,7 @@ class OldExportSettings(ImageSettings):
     regrow_rounds: int = Field(0, ge=0)
 
 
-def refuse(*_: object) -> NoReturn:
+def refuse(*_: Any, **__: Any) -> NoReturn:
     raise UsageError("An export of an earlier release can only predict. Export its original again.")
 
 

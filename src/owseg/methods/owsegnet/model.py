@@ -135,12 +135,12 @@ class OwsegNet(Network):
     def decode(self, prepared: Prepared, boxes: Boxes, images: NDArray[np.int64]) -> Candidates:
         """Make a mask for each box in its image, with an estimate of its IoU as its score."""
         maps, head = prepared.maps, self.mask_head
-        sizes = [prepared.pyramid.size] * len(maps[0])
+        sizes = [prepared.pyramid.size] * len(prepared.cells.boxes)
         return in_passes(
             lambda *rois: head.decode(maps, sizes, *map(torch.tensor, rois)).candidates(),
             boxes,
             images,
-            CPU_PIXELS_PER_PASS if maps[0].is_cpu else GPU_PIXELS_PER_PASS,
+            CPU_PIXELS_PER_PASS if prepared.cells.boxes.is_cpu else GPU_PIXELS_PER_PASS,
         )
 
     def stages(self, features: Features, size: Size, count: int) -> list[dict[str, Candidates]]:
