@@ -276,6 +276,46 @@ def test_merging_masks_of_two_classes_asks_which(user, api):
     assert summary(api) == [("accepted", BOX)]
 
 
+def test_naming_several_masks_ends_their_selection(user, api):
+    user.click(RED)
+    user.press("v", "1")
+    user.click(BLUE)
+    user.press("2")
+    assert summary(api) == [("accepted", DISC), ("accepted", BOX)]
+
+
+def test_undo_straight_after_a_finish_is_not_lost(user, api):
+    user.press("Control+a", "1")
+    held = []
+    user.page.route("**/edits", lambda route: held.append(route), times=1)
+    with user.page.expect_request("**/edits"):
+        user.page.keyboard.press("f")
+    user.page.keyboard.press("Control+z")
+    held[0].continue_()
+    user.settle()
+    assert api.get("/project")["finished"] == 0
+    user.is_on("000.png")
+
+
+def test_a_double_click_that_closes_a_dialog_paints_nothing(user, api):
+    before = stored(api)
+    user.press("b")
+    user.push("Edit classes")
+    box = user.page.get_by_role("button", name="Close").bounding_box()
+    # The clicks are 100 ms apart by their time stamps, however slow the machine is.
+    mouse = user.page.context.new_cdp_session(user.page)
+    now = user.page.evaluate("Date.now() / 1000")
+    for count in (1, 2):
+        click = {"x": box["x"] + 9, "y": box["y"] + 9, "button": "left", "clickCount": count}
+        for kind in ("mousePressed", "mouseReleased"):
+            event = {"type": kind, "timestamp": now + count / 10}
+            mouse.send("Input.dispatchMouseEvent", click | event)
+        user.expect("dialog[open]").to_have_count(0)
+    user.expect("#stage").to_be_focused()
+    user.settle()
+    assert stored(api) == before
+
+
 @pytest.mark.parametrize(
     "seed", [0, *(pytest.param(i, marks=pytest.mark.slow) for i in range(1, 9))]
 )

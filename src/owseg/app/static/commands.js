@@ -41,7 +41,7 @@ const cycle = (step) =>
   queued(() => state.selected.length === 1 && edit({ op: "cycle", id: state.selected[0], step }));
 const travelling = (way) => ({
   repeats: true,
-  label: queued((event) => stepHistory(way, event.repeat)),
+  label: (event) => act(() => stepHistory(way, event.repeat), { isForAnyPhoto: !event.repeat }),
   objects: () => cutouts.stepHistory(way),
 });
 const setting = (to) => ({ once: true, label: queued(() => leave({ op: "set", state: to })) });

@@ -15,6 +15,8 @@ const FORMAT_TITLES = {
   labelme: "LabelMe",
   yolo: "YOLO segmentation",
   "id-maps": "Id maps (PNG)",
+  davis: "DAVIS, for a video's tracks",
+  mot: "MOT, for a video's tracks",
   csv: "Measurements (CSV)",
   geojson: "GeoJSON, for QGIS or QuPath",
   cutouts: "Cut-outs (PNG)",

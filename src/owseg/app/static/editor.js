@@ -59,13 +59,17 @@ export async function refreshPhoto() {
 
 let refusals = 0;
 
-/** Queue an action on the open photo. It lapses if the photo turns, or an earlier one is refused. */
-export async function act(work) {
+/**
+ * Queue an action on the open photo. It lapses if an earlier one is refused and, unless it is meant
+ * for any photo, if the photo turns.
+ */
+export async function act(work, { isForAnyPhoto = false } = {}) {
   if (isAway()) return say("Nothing can be changed until the server is back.");
   const photoId = editor.photo?.id;
   let refusalsSeen = refusals;
   return perform(async () => {
-    if (!photoId || photoId !== editor.photo.id || refusalsSeen !== refusals) return;
+    if (!photoId || refusalsSeen !== refusals) return;
+    if (photoId !== editor.photo.id && !isForAnyPhoto) return;
     try {
       await work();
     } catch (error) {
@@ -84,7 +88,7 @@ export async function edit(fields) {
   const body = { revision, key: crypto.randomUUID(), ...fields };
   const { selected, note, ...photo } = await change("POST", `photos/${id}/edits`, body, id);
   await takePhoto(photo);
-  if (objectOf(selected)) send("edited", [selected]);
+  send("edited", objectOf(selected) ? [selected] : state.selected);
   if (note) say(note);
   refreshProject();
 }
@@ -124,8 +128,10 @@ export async function chooseByName(name) {
 /** Finish the photo or set it aside, and open the next one that is to do. */
 export async function leave(fields) {
   if (fields) await edit(fields);
-  if (editor.photo.next_todo) await load(editor.photo.next_todo);
-  else if (fields?.op !== "set")
+  if (editor.photo.next_todo) {
+    await load(editor.photo.next_todo);
+    scrollTo(0, 0); // In a narrow window, the buttons that lead here are far below the photo.
+  } else if (fields?.op !== "set")
     say("No photo is left. Check the names under Objects, and export.");
 }
 

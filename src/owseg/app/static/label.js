@@ -107,13 +107,13 @@ function showFooter(photo, suggested) {
   const lesson = count
     ? `to find objects like ${count === 1 ? "this one" : `these ${count}`}, and nothing else in it`
     : "that it holds nothing to find";
-  const teaches =
-    isToDo && photo.readable ? `Finishing this photo teaches the model ${lesson}.` : "";
+  const canFinish = isToDo && photo.readable && !isPreparing();
+  const teaches = canFinish ? `Finishing this photo teaches the model ${lesson}.` : "";
   byId("lesson").textContent = LESSONS[photo.state] ?? teaches;
   const canAccept = suggested && !isAside(photo);
   const plainWords = isToDo ? "Finish this photo" : "Next unfinished photo";
   byId("finish-words").textContent = canAccept ? `Accept ${suggested} and finish` : plainWords;
-  button("finish").disabled = isToDo && (!photo.readable || isPreparing());
+  button("finish").disabled = isToDo && !canFinish;
   button("finishWithout").hidden = !canAccept;
   button("reopen").hidden = isToDo;
   button("reopen").textContent = photo.state === "finished" ? "Mark as unfinished" : "Bring back";

@@ -37,7 +37,7 @@ const EVENTS = {
   openPhoto: () => START,
   /** The photo now has the masks with these ids. */
   masks: (ids) => selecting(remaining(ids)),
-  /** An edit made or changed these masks. */
+  /** An edit made or changed these masks. Later clicks add none to them. */
   edited: selecting,
   select: selecting,
   /** The user clicked this mask, or with no id the background. */

@@ -16,6 +16,8 @@ const distance = (a, b) => Math.hypot(a[0] - b[0], a[1] - b[1]);
 /** Hand a click or a drag to the tool. A click beside the photo can only select nothing. */
 function use(how, points, event) {
   const [point] = points;
+  const [x, y] = stage.toScreen(point);
+  const { left, top } = stage.node.getBoundingClientRect();
   const gesture = {
     points,
     point,
@@ -24,7 +26,7 @@ function use(how, points, event) {
     radius: brushRadius() / stage.scale,
     isRight: event.button === 2,
     isShift: event.shiftKey,
-    isRepeat: how === "click" && isRepeat(event, "", stage.toScreen(point)),
+    isRepeat: how === "click" && isRepeat(event, "", [left + x, top + y]),
   };
   const isBeside = how === "click" && distance(stage.within(point), point) > 0;
   return act(() => {
