@@ -6,6 +6,7 @@ import sqlite3
 import threading
 import zipfile
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -76,6 +77,19 @@ def test_undo_never_overwrites_later_work(project):
     with pytest.raises(Conflict, match="later work"):
         actions.set_undone(project, first.id, True)
     assert [each.class_id for each in history.labels_of(project, 1).values()] == [2, 1]
+
+
+def test_undo_makes_no_suggestion_of_a_mask_that_was_worked_on_since(project):
+    history.insert(project, 1, [Label(counts(np.eye(4)), is_accepted=False)])
+    (label,) = history.labels_of(project, 1).values()
+    history.record(project, 1, Change([label := replace(label, is_accepted=True)]))
+    accepting = actions.next_undo(project)
+    history.record(project, 1, Change([replace(label, counts=counts(np.eye(4)[::-1]))]))
+    with pytest.raises(Conflict, match="later work"):
+        actions.set_undone(project, accepting.id, True)
+    actions.set_undone(project, actions.next_undo(project).id, True)
+    actions.set_undone(project, accepting.id, True)
+    assert not history.labels_of(project, 1)[label.id].is_accepted
 
 
 def test_history_grows_with_the_strokes_and_not_with_the_mask(project):

@@ -173,6 +173,9 @@ def _apply(project: Project, change: sqlite3.Row) -> None:
     present = _row(project, table, row_id)
     if _checksum(present, patch) != change["checksum"]:
         raise Conflict(LATER_WORK)
+    # A suggestion is dropped in the end, and with it all that was done to it once it was accepted.
+    if present and patch and patch.get("is_accepted") == 0 and _is_changed_later(project, change):
+        raise Conflict(LATER_WORK)
     if patch and "counts" in patch:
         patch["counts"] = patch["counts"].encode()
         if present:
@@ -181,6 +184,13 @@ def _apply(project: Project, change: sqlite3.Row) -> None:
         rename_suggestions(project, row_id, None, "1")
     back = _swap(project, table, row_id, present, patch)
     project.run("UPDATE changes SET patch = ?, checksum = ? WHERE id = ?", *back, change["id"])
+
+
+def _is_changed_later(project: Project, change: sqlite3.Row) -> bool:
+    query = "SELECT 1 FROM changes JOIN actions ON actions.id = action WHERE NOT is_undone "
+    query += "AND photo = ? AND table_name = ? AND row_id = ? AND action > ?"
+    keys = ("photo", "table_name", "row_id", "action")
+    return bool(project.run(query, *(change[key] for key in keys)))
 
 
 def _swap(
