@@ -89,5 +89,7 @@ def _refuse(_: Request, error: Exception) -> Response:
         return answer({"error": error.detail}, error.status_code, error.headers)
     if isinstance(error, RequestValidationError):
         fault = error.errors()[0]
+        if fault["loc"] == ("body",) and isinstance(error.body, bytes):
+            return answer({"error": "Send JSON, with `Content-Type: application/json`."}, 400)
         return answer({"error": f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}."}, 400)
     return answer({"error": str(error)}, STATUSES.get(type(error), 422))

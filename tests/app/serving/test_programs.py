@@ -53,6 +53,8 @@ def test_a_photo_is_encoded_once_for_its_clicks_and_boxes(start, model, photo, m
     for prompt in ({"points": [[220, 70]], "labels": [1]}, {"box": [190, 40, 260, 110]}):
         assert client.post(path, json=prompt).json()["annotations"][0]["bbox"] == [194, 42, 60, 60]
     assert len(model.encoded) == 1
+    as_curl_sends_it = client.post(path, data={'{"points": [[220, 70]]}': ""})
+    assert "Content-Type: application/json" in as_curl_sends_it.json()["error"]
     monkeypatch.setattr(workers, "PHOTOS_KEPT", 1)
     client.post("/v1/photos", content=saved(Image.new("RGB", (9, 9)), "PNG"))
     assert client.post(path, json=prompt).status_code == 404
