@@ -47,7 +47,7 @@ def test_from_an_empty_project_to_yolo_with_a_killed_server(context, tmp_path):
         assert "token" not in user.page.url
         for point, name in [(RED, "disc"), (BLUE, "square")]:
             user.click(point)
-            user.page.get_by_label("Class name").fill(name)
+            user.page.get_by_label("Class name", exact=True).fill(name)
             user.press("Enter")
         user.push("Add")
         held = []
@@ -65,7 +65,7 @@ def test_from_an_empty_project_to_yolo_with_a_killed_server(context, tmp_path):
         Labeller(context, link).page.close()
         user.sees(["disc", "square", NAMELESS])
         user.expect("#connection").to_be_hidden()
-        user.page.get_by_label("Class name").fill("dot")
+        user.page.get_by_label("Class name", exact=True).fill("dot")
         user.press("Enter")
         user.expect("#waiting").to_be_hidden()
         user.page.reload()
