@@ -99,7 +99,7 @@ def plan_resumed_run(
     """Whatever is not given again is as the run had it."""
     # The record comes first, since it also has the settings that are newer than the run.
     values = earlier.settings | read_recipe(run.recipe)
-    if recipe not in (None, *STARTS):
+    if recipe is not None and recipe not in STARTS:
         given = read_recipe(recipe)
         values = values | given if method_of(given) == earlier.method else given
     init_name = earlier.training.init if init is None else find_model(init).resolve().name
