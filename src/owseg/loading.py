@@ -9,9 +9,10 @@ from typing import Any
 from owseg.core.errors import UsageError
 from owseg.core.storage.files import sha256_of
 from owseg.core.types import PathLike
-from owseg.inference.migrations import digested_settings
+from owseg.inference.migrations import as_udos_if_asked, digested_settings
 from owseg.inference.model_folder import (
     EXAMPLES,
+    FAST_ENCODER,
     OLD_GRAPH,
     WEIGHTS,
     Origin,
@@ -23,9 +24,6 @@ from owseg.inference.model_folder import (
 from owseg.inference.runtimes import PRECISIONS, RUNTIMES, RunOptions, choice, open_model
 from owseg.model import Model, check_threads
 from owseg.naming.storage import read_examples
-
-QUICK_ENCODER = "owseg-conv"
-"""A model with any other encoder is too slow for every frame of a video, and borrows `fast`'s."""
 
 
 def load(
@@ -52,7 +50,7 @@ def load(
     """
     check_threads(threads)
     folder, preset = find_model(model), preset_of(model)
-    record = read_record(folder)
+    record = as_udos_if_asked(read_record(folder), settings or {})
     precision = choice("precision", precision, PRECISIONS)
     target = RunOptions(device, precision, choice("runtime", runtime, RUNTIMES), threads)
     config, runner = open_model(record, {**preset, **(settings or {})}, target)
@@ -63,7 +61,8 @@ def load(
     digest = hashlib.sha256((sha256 + stated).encode()).hexdigest()[:12]
     name = str(model) if preset else folder.resolve().name
     origin = Origin(folder.resolve(), record, sha256, digest)
-    fast = None if QUICK_ENCODER in record.encoders else partial(_fast, device)
+    # Any other encoder is too slow for every frame of a video, so its model borrows `fast`'s.
+    fast = None if FAST_ENCODER in record.encoders else partial(_fast, device)
     loaded = Model(name, config, runner, digest, origin, load_fast=fast)
     return loaded.with_fitted(read_examples(folder / EXAMPLES)) if record.has_examples else loaded
 

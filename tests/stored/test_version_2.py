@@ -64,6 +64,16 @@ def test_a_model_of_each_method_keeps_its_masks_scores_and_digest(folder):
     assert model.digest == expected["digest"]
 
 
+def test_a_plain_mask_rcnn_still_takes_grouping():
+    folder, options = "models/rcnn-plain", {"device": "cpu", "precision": "float32"}
+    same = owseg.load(folder, settings={"grouping": False}, **options)
+    expected = read("expected.json")[folder]
+    assert_same(same.predict(PHOTO, proposals=8), expected["proposals"])
+    assert same.digest == expected["digest"]
+    grouped = owseg.load(folder, settings={"grouping": True}, **options)
+    assert len(grouped.stages(PHOTO)["Groups"]) > 0
+
+
 @pytest.mark.parametrize("name", RUNS)
 def test_a_killed_run_goes_on_from_its_checkpoint(name, tmp_path):
     stored = Path("runs", name)
@@ -86,3 +96,11 @@ def test_an_unfinished_prediction_goes_on_with_its_own_model_and_formats(name):
     after = segmentations(folder)
     assert after[: len(before)] == before != after
     assert len(list((folder / "yolo/labels").rglob("*.txt"))) == 4
+
+
+def test_a_prediction_goes_on_with_a_setting_that_was_renamed(tmp_path):
+    model, settings = "models/udos-sam", {"similarity_boost": 0.5}
+    owseg.predict(PHOTO, tmp_path, model=model, settings=settings)
+    request = tmp_path / ".owseg-progress/request.json"
+    request.write_text(request.read_text().replace("similarity_boost", "twin_boost"))
+    assert owseg.predict("data/train/1.png", tmp_path, resume=True).images == 2

@@ -140,6 +140,24 @@ def migrate_record(record: "ModelRecord") -> None:
     }
 
 
+def as_udos_if_asked(record: "ModelRecord", changes: Mapping[str, Any]) -> "ModelRecord":
+    """Let a Mask R-CNN take UDOS's settings, since grouping needs no weights of its own.
+
+    Up to version 2 they were one method, so a migrated record gets its own values of them back.
+    """
+    if record.method != "maskrcnn" or not changes.keys() & _ONLY_UDOS.keys():
+        return record
+    own = {key: value for key, value in record.retired_settings.items() if key in _ONLY_UDOS}
+    settings = _ONLY_UDOS | own if own else {"grouping": False, "refinement": False}
+    update = {
+        "method": "udos",
+        "settings": record.settings | settings,
+        "retired_settings": _without(record.retired_settings, own),
+        "graphs": None,
+    }
+    return record.model_copy(update=update)
+
+
 def digested_settings(record: "ModelRecord | None", config: BaseModel) -> dict[str, Any]:
     """Return the settings that differ from the defaults of version 1, under that version's names.
 

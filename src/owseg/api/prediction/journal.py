@@ -18,6 +18,7 @@ from owseg.core.storage.layout import PROGRESS
 from owseg.core.storage.output import OutputFolder
 from owseg.datasets.media import ImageSource, content_hash, stamp_of
 from owseg.formats.records import read_json, reading
+from owseg.inference.migrations import current_settings
 from owseg.inference.model_folder import EXAMPLES
 
 FORMAT_VERSION = 2
@@ -94,6 +95,8 @@ class Journal:
         with reading(self._request, "its version"):
             if request["format_version"] > FORMAT_VERSION:
                 raise InputError(f"A newer owseg wrote {self.folder.parent}. Upgrade this one.")
+        if settings := request.get("options", {}).get("settings"):
+            request["options"]["settings"] = current_settings(settings)
         return request
 
     def save_request(self, options: Mapping[str, Any], root: str | None) -> None:
