@@ -44,6 +44,21 @@ def test_the_student_learns_the_teachers_masks_and_names_from_photos_alone(
     assert owseg.train(photos, tmp_path / "run", resume=True) == run
 
 
+def test_a_new_run_takes_no_labels_from_a_stopped_one(student, tiny_run, shapes, tmp_path):
+    owseg.predict(shapes.parent / "train/0.png", tmp_path / "labels", model=tiny_run.model)
+    options = {"distil": tiny_run.model, "init": student, "steps": 1, "settings": QUICK}
+    with pytest.raises(owseg.UsageError, match="resume=True"):
+        owseg.train(shapes.parent / "train", tmp_path, **options)
+    with pytest.raises(owseg.UsageError, match="takes a folder of photos"):
+        owseg.train(shapes, tmp_path / "other", **options)
+
+
+def test_a_recipe_finds_the_encoder_of_fast_without_an_initial_model(shapes, tmp_path):
+    settings = QUICK | {"encoders": ["owseg-conv"], "image_size": 64, "width": 8, "parts": "none"}
+    run = owseg.train(shapes, tmp_path, steps=1, settings=settings)
+    assert (run.model / "encoders/owseg-conv/model.safetensors").is_file()
+
+
 def test_a_trained_encoder_becomes_the_models_own_frozen_one(student, shapes, tmp_path):
     settings = QUICK | {"trained_stages": 4, "pretrained_rate": 10, "names": False}
     run = owseg.train(shapes, tmp_path, init=student, steps=4, settings=settings)

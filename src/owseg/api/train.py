@@ -14,6 +14,7 @@ from owseg.core.storage.layout import INSTANCES
 from owseg.core.storage.output import OutputFolder
 from owseg.core.types import PathLike
 from owseg.datasets.loading import Reading
+from owseg.datasets.video import is_video
 from owseg.evaluation.metrics import Scores
 from owseg.inference.model_folder import read_record
 from owseg.nn.devices import pick_training_device
@@ -128,7 +129,9 @@ def train(
         if teacher := plan.recipe.loop.distil:
             # A resumed run keeps the labels that it has, even if the teacher is gone.
             if not earlier:
-                predict(data, run.labels, model=teacher, resume=True, device=str(target))
+                if Path(data).expanduser().is_file() and not is_video(Path(data).expanduser()):
+                    raise UsageError(f"`distil` takes a folder of photos or a video, not {data}.")
+                predict(data, run.labels, model=teacher, resume=resume, device=str(target))
             data = run.labels / INSTANCES
         # Reading decodes every photo, which need not be done once for each process.
         splits = on_rank_zero(

@@ -11,7 +11,14 @@ from owseg.bottom_up.store import PartStore
 from owseg.core.distributed import check_same_job, on_rank_zero
 from owseg.core.errors import UsageError
 from owseg.core.progress import log
-from owseg.inference.model_folder import WEIGHTS, ModelRecord, TrainingRecord, read_record
+from owseg.inference.model_folder import (
+    FAST_ENCODER,
+    WEIGHTS,
+    ModelRecord,
+    TrainingRecord,
+    find_model,
+    read_record,
+)
 from owseg.inference.weight_files import check_encoders
 from owseg.inference.weights import read_tensors, restore
 from owseg.methods.registry import METHODS
@@ -32,6 +39,8 @@ def prepare(run: RunFolder, plan: RunPlan, splits: Splits, device: torch.device)
     """Build the network, refuse any change to an earlier run, and make the parts."""
     recipe, parts = plan.recipe, _part_store(run, plan.recipe, splits, device)
     origin = read_record(plan.start) if plan.start else plan.earlier
+    if origin is None and FAST_ENCODER in recipe.network.encoders:
+        origin = read_record(find_model("fast"))  # That encoder is in the package, not on the Hub.
     encoder = recipe.network.frozen_encoder(origin.pins if origin else None).to(device)
     torch.manual_seed(recipe.loop.seed)
     network = METHODS[recipe.method].network(recipe.network, encoder).to(device)
