@@ -59,12 +59,13 @@ def test_a_recording_without_its_index_is_refused_for_that(tmp_path):
 @pytest.mark.parametrize(
     "header", [b"", b"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n"]
 )
-def test_jpegs_end_to_end_are_a_video(tmp_path, name, header):
+def test_jpegs_end_to_end_are_a_video(tmp_path, caplog, name, header):
     parts = [jpeg(each) for each in FRAMES[:3]]
     parts = [header % len(part) + part + b"\r\n" if header else part for part in parts]
-    (path := tmp_path / name).write_bytes(b"".join(parts))
+    (path := tmp_path / name).write_bytes(b"".join(parts) + header[:9])
     assert is_video(path)
     assert np.abs(np.subtract(list(Video(path).photos()), FRAMES[:3], dtype=int)).mean() < 4
+    assert not caplog.text
 
 
 @pytest.mark.parametrize(("name", "codec"), [("a.swf", "flv"), ("a.wtv", "mpeg2video")])

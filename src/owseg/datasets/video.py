@@ -41,6 +41,9 @@ REFUSED_FORMATS = {
 
 NO_VIDEO = "it is a playlist, no video, or a recording that stopped before its index was written"
 
+LONGEST_TRAILER = 256
+"""So many bytes after the last packet are no damage. Multipart MJPEG ends with a boundary."""
+
 ASSUMED_STEP = 1 / 25
 """The seconds between two frames, where the file does not say."""
 
@@ -137,13 +140,15 @@ class _Decoder:
     def __iter__(self) -> Iterator[Any]:
         if self.stream is None or self.stream.codec_context is None:
             return
+        end = 0
         try:
             for packet in self._container.demux(self.stream):
+                end = (packet.pos or 0) + packet.size
                 yield from self._decoded(packet)
         except MemoryError:
             raise
         except _av().FFmpegError:  # The rest is unreadable, but the codec may still hold frames.
-            self.damaged += 1
+            self.damaged += self._container.size - end > LONGEST_TRAILER
             yield from self._decoded(None)
 
     def _decoded(self, packet: Any) -> list[Any]:
