@@ -64,7 +64,7 @@ def test_every_recipe_trains_and_predicts(train, shapes, recipe):
 def test_every_recipe_has_pinned_weights_and_no_class_loss_for_a_refiner(name):
     network = resolve(read_recipe(name)).network
     assert set(network.encoders) <= set(PINS)
-    assert not (network.refinement and network.class_score == "last")
+    assert not (getattr(network, "refinement", False) and network.class_score == "last")
 
 
 def test_the_papers_schedule_and_image_size():
