@@ -120,7 +120,7 @@ def with_model(
         options = replace(options, settings=settings, model_name=name, model_folder=path)
     if options.stages and not isinstance(model, Model):
         # Only torch shows stages, so it also gives the answer that they lead to.
-        loaded = load(model, device=device, precision="float32", settings=settings, runtime="torch")
+        loaded = load(model, device=device, settings=settings, runtime="torch")
     else:
         loaded = as_model(model, device, settings)
     identity = f"{loaded.name} {loaded.digest}"
