@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from owseg.core.errors import InputError, UsageError
 from owseg.core.extras import require
-from owseg.core.images import ImageLike, read_image
+from owseg.core.images import ImageLike, read_image, size_of
 from owseg.core.instances import Instances
 from owseg.core.storage.files import sha256_of
 from owseg.core.storage.output import OutputFolder
@@ -32,8 +32,10 @@ from owseg.inference.model_folder import (
     trainable,
     write_record,
 )
-from owseg.inference.pipeline import draw_candidates, views_of
+from owseg.inference.pipeline import View, draw_candidates, views_of
+from owseg.inference.probing import is_probed
 from owseg.inference.runner import Runner
+from owseg.inference.tiling import Tile
 from owseg.naming.chooser import Chooser
 from owseg.naming.from_data import choose_examples, fit_examples
 from owseg.naming.image import NamedImage
@@ -163,7 +165,7 @@ class Model:
         proposals: int | None = None,
         min_score: float | None = None,
         *,
-        tile: bool | int = False,
+        tile: Tile = None,
         one_owner: bool = False,
     ) -> Instances:
         """Segment one image.
@@ -173,8 +175,8 @@ class Model:
             proposals: return this many best-ranked masks, overlaps and doubtful ones included,
                 instead of the confident, distinct, whole objects.
             min_score: drop masks that score less. Proposals have no threshold unless it is given.
-            tile: also segment overlapping tiles, for the small objects of a large photo. A number
-                is their long side in pixels.
+            tile: whether to segment overlapping tiles too. By default that is done if a large photo
+                is full of small objects. A number is the tiles' long side in pixels.
             one_owner: give a pixel that several masks have to the smallest of them.
 
         Returns:
@@ -190,27 +192,34 @@ class Model:
         proposals: int | None = None,
         min_score: float | None = None,
         *,
-        tile: bool | int = False,
+        tile: Tile = None,
         one_owner: bool = False,
     ) -> list[Instances]:
         """Segment photos of any sizes as `predict` does. A GPU takes several at once."""
         check_request(proposals, min_score, tile)
         if _is_single(photos):
             raise UsageError("`photos` must be a list of images. For a single one, call predict().")
+        alone = partial(
+            self.predict, proposals=proposals, min_score=min_score, tile=tile, one_owner=one_owner
+        )
         # The tiles of one photo already fill batches, and examples need each photo's features.
         if tile or self.examples or self.batch_size == 1:
-            return [
-                self.predict(photo, proposals, min_score, tile=tile, one_owner=one_owner)
-                for photo in photos
-            ]
-        answer, rest = answer_for(proposals, min_score, self.settings), iter(photos)
-        results: list[Instances] = []
-        while views := [
-            views_of(read_image(photo), self.settings)
-            for photo in islice(rest, BATCHES_READ_AHEAD * self.batch_size)
-        ]:
-            results += map(answer.select, draw_candidates(self.runner, views, answer))
-        return list(map(with_one_owner, results)) if one_owner else results
+            return list(map(alone, photos))
+        answer = answer_for(proposals, min_score, self.settings)
+        results: dict[int, Instances] = {}
+
+        def batchable() -> Iterator[tuple[int, list[View]]]:
+            for i, photo in enumerate(map(read_image, photos)):
+                if tile is None and is_probed(size_of(photo), self.settings):
+                    results[i] = alone(photo)
+                else:
+                    yield i, views_of(photo, self.settings)
+
+        rest = batchable()
+        while views := dict(islice(rest, BATCHES_READ_AHEAD * self.batch_size)):
+            found = map(answer.select, draw_candidates(self.runner, [*views.values()], answer))
+            results |= zip(views, map(with_one_owner, found) if one_owner else found, strict=True)
+        return [results[i] for i in range(len(results))]
 
     def track(
         self,
@@ -231,7 +240,7 @@ class Model:
                 frame is segmented.
             key_every: segment every n-th frame, and move and reshape the masks between them. A
                 cut, or objects that vanish, bring a key frame sooner.
-            tile: as for `predict`, in each key frame.
+            tile: as for `predict`, in each key frame, but off unless it is asked for.
             one_owner: as for `predict`.
 
         Returns:

@@ -127,7 +127,7 @@ def test_a_photo_that_was_annotated_unrotated_never_passes_unremarked(data, tmp_
 
 def test_limits_are_refused_before_anything_is_read(data, content):
     content["images"][0] |= {"height": 10**5, "width": 10**5}
-    assert "to 178 megapixels" in owseg.check(write_json(data, content)).problems[0].cause
+    assert "to 2,000 megapixels" in owseg.check(write_json(data, content)).problems[0].cause
     with data.open("r+b") as file:
         file.truncate(9 * 10**9)  # Sparse: it takes no room.
     with pytest.raises(InputError, match="is over 8 GB"):

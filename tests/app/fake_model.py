@@ -56,7 +56,7 @@ class FakeImage:
         found = Instances.from_masks(self._masks, scores=np.where(is_large, 0.9, 0.2))
         return [found.ranked()] * len(answers)
 
-    def describe(self, objects):
+    def describe(self, objects, tile=None):
         colours = [
             self._pixels[top : top + len(crop), left : left + crop.shape[1]][crop].mean(axis=0)
             for top, left, crop in objects.masks.crops()

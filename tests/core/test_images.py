@@ -103,9 +103,18 @@ def test_a_truncated_file_is_named(tmp_path):
 
 
 def test_too_many_pixels_are_refused_from_the_header(tmp_path):
-    (tmp_path / "huge.pgm").write_bytes(b"P5 20000 20000 255 ")
-    with pytest.raises(InputError, match="over 178 megapixels"):
+    (tmp_path / "huge.pgm").write_bytes(b"P5 50000 50000 255 ")
+    with pytest.raises(InputError, match="over 2,000 megapixels"):
         read_image(tmp_path / "huge.pgm")
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tif"])
+def test_a_photo_beyond_pillows_limit_is_read_and_the_limit_stays(tmp_path, monkeypatch, name):
+    Image.fromarray(PIXELS).save(tmp_path / name, compression="tiff_lzw")
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 2)
+    monkeypatch.setattr("owseg.core.images.MOST_ARRAY_PIXELS", 4)
+    assert np.array_equal(read_image(tmp_path / name), PIXELS)
+    assert Image.MAX_IMAGE_PIXELS == 2
 
 
 def test_input_sides_are_multiples_of_32():

@@ -44,7 +44,7 @@ def test_xml_beyond_the_limits_is_refused(tmp_path, text, cause):
         owseg.check(write(tmp_path / "annotations.xml", text))
 
 
-HUGE = 20_000
+HUGE = 50_000
 
 
 @pytest.mark.parametrize(
@@ -60,7 +60,7 @@ HUGE = 20_000
     ],
 )
 def test_a_stated_size_has_the_limit_of_a_photo(tmp_path, content):
-    with pytest.raises(InputError, match="178 megapixels"):
+    with pytest.raises(InputError, match="2,000 megapixels"):
         read_dataset(write_json(tmp_path / "a.json", content))
 
 

@@ -65,12 +65,13 @@ def test_examples_select_and_name_and_leave_the_original_alone(tiny_model, mine,
     assert [each.masks for each in batched.predict_batch([photo] * 2)] == [found.masks] * 2
 
 
-def test_tiles_are_encoded_once_and_their_objects_are_chosen(mine, samples, monkeypatch):
+def test_tiles_are_encoded_to_find_and_to_describe_their_objects(mine, samples, monkeypatch):
     photo, truth, inputs = samples[3].photo(), samples[3].objects, []
     encode = mine.runner.encode
     monkeypatch.setattr(mine.runner, "encode", lambda x: inputs.extend(x) or encode(x))
     found = mine.predict(photo, tile=112)
-    assert len(inputs) == 1 + len(tile_windows(truth.masks.size, 112)) > 2
+    tiles = len(tile_windows(truth.masks.size, 112))
+    assert 2 < 1 + tiles < len(inputs) <= 1 + 2 * tiles
     assert found.categories.tolist() == ["disc"]
     assert found.masks.iou(truth.masks)[0, 1] > 0.5
 

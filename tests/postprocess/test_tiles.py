@@ -1,5 +1,5 @@
 from dataclasses import replace
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
 import pytest
@@ -12,7 +12,7 @@ from builders import instances, rectangles
 from owseg import UsageError
 from owseg.core.regions import Candidates
 from owseg.postprocess.settings import ImageSettings
-from owseg.postprocess.tiles import stitched, tile_windows
+from owseg.postprocess.tiles import stitched, tile_windows, without_crowds
 from runners import FakeRunner
 
 
@@ -69,7 +69,7 @@ def test_a_small_or_blank_photo_and_wrong_sizes():
     with pytest.raises(UsageError, match="at least 64"):
         MODEL.predict(photo, tile=0)
     with pytest.raises(UsageError, match=r"`tile=64` would cut .* larger size"):
-        MODEL.predict(np.zeros((900, 900), np.uint8), tile=64)
+        tile_windows((20_000, 20_000), 64)
 
 
 def test_with_one_owner_a_tie_is_cut_out_of_its_person():
@@ -81,3 +81,70 @@ def test_with_one_owner_a_tie_is_cut_out_of_its_person():
     model, photo = replace(MODEL, runner=FakeRunner(dressed)), np.zeros((96, 128), np.uint8)
     assert model.predict(photo).masks.areas().tolist() == [4000, 300]
     assert model.predict(photo, one_owner=True).masks.areas().tolist() == [3700, 300]
+
+
+def dots(size, step=40, side=12, box=None):
+    left, top, right, bottom = box or (0, 0, size[1], size[0])
+    corners = product(range(left + 9, right - side, step), range(top + 9, bottom - side, step))
+    return [(x, y, x + side, y + side) for x, y in corners]
+
+
+def painted(boxes, size):
+    photo = np.zeros(size, bool)
+    for left, top, right, bottom in boxes:
+        photo[top:bottom, left:right] = True
+    return photo
+
+
+def coarse_model(batch_size=1):
+    return owseg.Model("blobs", ImageSettings(image_size=256), FakeRunner(blobs, batch_size))
+
+
+def test_a_photo_of_small_objects_is_tiled_unless_that_is_refused():
+    boxes, model = dots((300, 1100)), coarse_model()
+    photo = painted(boxes, (300, 1100))
+    assert len(model.predict(photo, tile=False)) == 0
+    found = model.predict(photo)
+    assert np.abs(np.array(sorted(found.boxes.tolist())) - boxes).max() <= 1
+    assert len(model.predict(photo, 300)) >= len(boxes)
+
+
+def test_a_subject_keeps_its_photo_to_a_probe_and_a_small_photo_gets_none():
+    size, model = (800, 1100), coarse_model()
+    subject = (0, 700, 900, 800)
+    background = dots(size, step=50, box=(0, 0, 1100, 690))
+    assert model.encode(painted(background, size)).tiles(None)
+    model.runner.batches.clear()
+    assert len(model.predict(painted([subject, *background], size))) == 1
+    assert len(model.runner.batches) == 2
+    model.predict(painted(dots((800, 1024)), (800, 1024)))
+    assert len(model.runner.batches) == 3
+
+
+def test_a_batch_keeps_its_order_around_a_tiled_photo():
+    small, boxes = painted([(10, 10, 50, 50)], (96, 128)), dots((200, 1100))
+    found = coarse_model(4).predict_batch([small, painted(boxes, (200, 1100)), small])
+    assert list(map(len, found)) == [1, len(boxes), 1]
+
+
+def test_a_crowd_goes_and_an_object_with_a_few_parts_stays():
+    size, crowd, dog = (200, 400), (0, 0, 200, 200), (210, 0, 400, 200)
+    small = [*dots(size, box=crowd), *dots(size, step=70, box=dog)]
+    found = instances([crowd, dog, *small], size, scores=[0.9] * (2 + len(small)))
+    kept = without_crowds(found, (0, 0, 200, 150), ImageSettings())
+    assert kept.masks == found[1:].masks
+
+
+def test_small_masks_are_described_by_the_tile_around_them():
+    def describe(pixels, masks):
+        cover = masks.coverage(pixels.shape[1:3])
+        light = (cover * pixels[0, ..., 0]).sum(axis=(1, 2)) / cover.sum(axis=(1, 2))
+        return np.column_stack([light, np.full(len(masks), masks.size[1])])
+
+    model, size = coarse_model(), (600, 900)
+    model.runner.describe = describe
+    boxes = [(20, 20, 26, 26), (0, 300, 900, 400), (700, 500, 706, 506), (500, 50, 506, 56)]
+    photo = painted(boxes[:3], size)
+    described = model.encode(photo).describe(instances(boxes, size), tile=256)
+    assert described[:, 0] == pytest.approx([255, 255, 255, 0], abs=5)
+    assert described[:, 1].tolist() == [256, 900, 256, 256]

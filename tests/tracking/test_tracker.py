@@ -237,7 +237,7 @@ def test_lost_objects_and_old_frames_are_forgotten(model):
 def test_a_name_changes_only_when_another_keeps_winning(model):
     given = iter(["nut", "bolt", "nut", "bolt", "bolt", "bolt"])
     examples = SimpleNamespace(
-        selects=False, name_masks=lambda _, rows: np.full(len(rows), next(given))
+        selects=False, name_masks=lambda _, rows, tile: np.full(len(rows), next(given))
     )
     results = replace(model, examples=examples).track([shot(red=RED).pixels] * 6, key_every=1)
     assert [each.categories.item() for each in results] == ["nut"] * 4 + ["bolt"] * 2

@@ -25,6 +25,7 @@ def migrate_journal(journal: Journal) -> None:
             with replacing(path) as scratch, scratch.open("w", encoding="utf-8") as file:
                 file.writelines(json.dumps(_upgraded(line)) + "\n" for _, line in whole_lines(path))
     options |= {"tolerance": 0, "track": False}  # Its polygons were exact, and it had no tracking.
+    options.setdefault("tile", False)
     root = None
     if dataset := _adopt_instances(output, masks):
         options["label"] = dataset["categories"][0]["name"]

@@ -42,7 +42,12 @@ def predict(
         str | None, Option(metavar="NAME", help="One category for every mask, named or not.")
     ] = None,
     tile: Annotated[
-        bool | None, Option("--tile", help="Also segment overlapping tiles, to find small objects.")
+        bool | None,
+        Option(
+            "--tile/--no-tile",
+            help="Always or never segment overlapping tiles too. By default a large photo gets "
+            "them if it is full of small objects.",
+        ),
     ] = None,
     tile_size: Annotated[
         int | None, Option(metavar="PX", help="The tiles' long side. It implies --tile.")

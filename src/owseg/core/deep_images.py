@@ -21,7 +21,7 @@ LARGEST_VALUE = 1e37
 MOST_FAULTY = 0.001
 """The largest share of an image that may be taken for hot or dead pixels."""
 
-MOST_TIFF_BYTES = 4 * 10**9
+MOST_TIFF_BYTES = 8 * 10**9
 """Of one page, once it is decoded."""
 
 PILLOW_COMPRESSIONS = (1, 2, 3, 4, 5, 6, 7, 8, 32773, 32946)

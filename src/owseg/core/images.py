@@ -3,8 +3,9 @@
 import io
 import os
 import struct
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -36,8 +37,14 @@ RAW_SUFFIXES = {
 
 HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 SIDE_MULTIPLE = 32
-MOST_PIXELS = 178_956_970
-"""Pillow's own limit."""
+MOST_PIXELS = 2 * 10**9
+"""Of a photo, which takes 4 bytes for each. pycocotools counts pixels in 32 bits."""
+
+MOST_ARRAY_PIXELS = 178_956_970
+"""Of a video's frame, or of a mask that is stored or written as a picture. It is Pillow's limit."""
+
+MOST_COPIED_PIXELS = 10**7
+"""A larger image is used where it lies. A smaller one is copied, in case its owner draws on it."""
 
 NARROWEST_UNIT_RANGE = 1 / 8
 """An array of floats from 0 to 1 that spans less than this would have under 32 grey levels."""
@@ -46,6 +53,7 @@ _DECODER_FAULTS = (
     OSError, SyntaxError, ValueError, EOFError, RuntimeError, LookupError, TypeError,
     ArithmeticError, struct.error,
 )  # fmt: skip
+_pillow_limit_lock = threading.RLock()
 
 
 def read_image(source: ImageLike, upright: bool = True, tell: Tell = log.warning) -> Image.Image:
@@ -96,7 +104,7 @@ def is_image(path: PathLike) -> bool:
                 return True
             if _is_heif(path) or deep_images.tiff_header(path):
                 return True
-            with Image.open(path) as image:
+            with _open(path) as image:
                 return image.format != "MPEG"  # Pillow knows these videos, but cannot decode them.
     except InputError:
         return False
@@ -122,10 +130,10 @@ def stated_format(content: bytes) -> tuple[str | None, Size]:
             return image.format, size_of(image)
 
 
-def check_pixels(size: Size, name: str) -> None:
-    """Refuse to build an array that is larger than any photo which can be read."""
-    if size[0] * size[1] > MOST_PIXELS:
-        raise InputError(f"{name} has over {MOST_PIXELS // 10**6} megapixels. Shrink or split it.")
+def check_pixels(size: Size, name: str, most: int = MOST_ARRAY_PIXELS) -> None:
+    """Refuse an image that is too large to hold, before it is decoded or drawn."""
+    if size[0] * size[1] > most:
+        raise InputError(f"{name} has over {most // 10**6:,} megapixels. Shrink or split it.")
 
 
 def input_size(size: Size, long_side: float) -> Size:
@@ -169,7 +177,7 @@ def naming(name: PathLike) -> Iterator[None]:
         yield
     except Image.DecompressionBombError as error:
         limit = 2 * (Image.MAX_IMAGE_PIXELS or 0) // 10**6
-        raise InputError(f"{name} has over {limit} megapixels. Shrink or split it.") from error
+        raise InputError(f"{name} has over {limit:,} megapixels. Shrink or split it.") from error
     except UnidentifiedImageError as error:
         raise InputError(f"{name} is not an image that owseg reads. Save it as JPEG.") from error
     except _DECODER_FAULTS as error:
@@ -189,11 +197,25 @@ def _open(path: FileLike) -> ImageFile.ImageFile:
     file = io.BytesIO(path) if isinstance(path, bytes) else path
     try:
         return Image.open(file)
+    except Image.DecompressionBombError:
+        with _without_pillow_limit():
+            return Image.open(file)
     except UnidentifiedImageError:
         if not _is_heif(path):
             raise
     _register_heif_decoder()
     return Image.open(file)
+
+
+@contextmanager
+def _without_pillow_limit() -> Iterator[None]:
+    """Lift a limit that the whole program shares, for one large file. `MOST_PIXELS` still holds."""
+    with _pillow_limit_lock:
+        before, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+        try:
+            yield
+        finally:
+            Image.MAX_IMAGE_PIXELS = before
 
 
 def _is_heif(path: FileLike) -> bool:
@@ -213,7 +235,7 @@ def _register_heif_decoder() -> None:
 
 
 def _read_tiff(path: FileLike, header: deep_images.TiffHeader, tell: Tell) -> Image.Image:
-    check_pixels(header.size, _name(path))
+    check_pixels(header.size, _name(path), MOST_PIXELS)
     if tell and header.pages > 1:
         tell(f"{_name(path)} has {header.pages} pages. Only the first is read.")
     if tell and header.bands > header.colours:
@@ -222,12 +244,16 @@ def _read_tiff(path: FileLike, header: deep_images.TiffHeader, tell: Tell) -> Im
     if header.needs_tifffile:
         return _to_rgb(_from_bytes(deep_images.stretched_tiff(path, header)))
     # Given a path, Pillow maps an uncompressed file to memory, and garbles it if it lies sideways.
-    with deep_images.opened(path) as file, Image.open(file) as image:
+    # It checks a TIFF's size again when it decodes it.
+    is_large = header.size[0] * header.size[1] > MOST_ARRAY_PIXELS
+    limit = _without_pillow_limit() if is_large else nullcontext()
+    with limit, deep_images.opened(path) as file, Image.open(file) as image:
         return _to_rgb(image)
 
 
 def _read_other(path: FileLike, upright: bool, tell: Tell) -> Image.Image:
     with _open(path) as image:
+        check_pixels(size_of(image), _name(path), MOST_PIXELS)
         if not upright:
             image.getexif().pop(ExifTags.Base.Orientation, None)
         # A camera's MPO file holds a preview or a depth map beside its one photo.
@@ -266,7 +292,8 @@ def _from_bytes(pixels: NDArray[np.uint8]) -> Image.Image:
 
 def _to_rgb(image: Image.Image, in_place: bool = False) -> Image.Image:
     """With `in_place` the image is not copied, which takes as long as decoding a JPEG does."""
-    if in_place:
+    is_upright = image.getexif().get(ExifTags.Base.Orientation, 1) == 1
+    if in_place or (is_upright and image.width * image.height > MOST_COPIED_PIXELS):
         ImageOps.exif_transpose(image, in_place=True)
     else:
         image = ImageOps.exif_transpose(image)

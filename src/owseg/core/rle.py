@@ -11,6 +11,14 @@ from owseg.core.types import Size
 _DIGITS = np.r_[0:16, -16:0, 0:32]
 """What each character adds to a number. The first 32 end a number, and so carry its sign."""
 
+LONGEST_GAP = 2**29
+"""pycocotools misreads a string in which a run is this much shorter than the one two before it."""
+
+
+def is_readable(boxes: NDArray[np.floating], size: Size) -> NDArray[np.bool_]:
+    """Say for (N, 4) boxes whether every mask within can be read. Up to 536 megapixels, all can."""
+    return (boxes[:, 2] - boxes[:, 0]) * size[0] <= LONGEST_GAP
+
 
 def compress(runs: NDArray[np.int64], size: Size) -> bytes:
     """Pack run lengths into COCO's compressed string."""

@@ -185,7 +185,7 @@ def image_size(height: Any, width: Any) -> Size:
     if min(size) < 1 or size[0] * size[1] > MOST_PIXELS:
         limit = MOST_PIXELS // 10**6
         raise ValueError(
-            f"its size, {size[1]}x{size[0]}, is not from 1 pixel to {limit} megapixels"
+            f"its size, {size[1]}x{size[0]}, is not from 1 pixel to {limit:,} megapixels"
         )
     return size
 

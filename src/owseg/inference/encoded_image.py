@@ -1,5 +1,8 @@
 """One photo's features, from which every answer about that photo comes."""
 
+import math
+from functools import cached_property
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image
@@ -10,13 +13,14 @@ from owseg.core.instances import Instances
 from owseg.core.masks import Masks
 from owseg.core.regions import Candidates
 from owseg.inference.pipeline import draw_candidates, views_of
+from owseg.inference.probing import needed_tile_side
 from owseg.inference.prompts import Prompter
 from owseg.inference.runner import Runner
-from owseg.inference.tiling import tiled_candidates, tiles_for
+from owseg.inference.tiling import Tile, describe_in_tiles, tiled_candidates
 from owseg.postprocess.answers import MOST_PROPOSALS, Answer, answer_for, as_instances
 from owseg.postprocess.selection import with_one_owner
 from owseg.postprocess.settings import ImageSettings
-from owseg.postprocess.tiles import Window
+from owseg.postprocess.tiles import Window, tile_windows
 
 MOST_TILED_PROPOSALS = 5000
 SMALLEST_TILE = 64
@@ -43,7 +47,7 @@ class EncodedImage:
         return self._runner.threads
 
     def objects(
-        self, min_score: float | None = None, *, tile: bool | int = False, one_owner: bool = False
+        self, min_score: float | None = None, *, tile: Tile = None, one_owner: bool = False
     ) -> Instances:
         """Find the confident, distinct, whole objects. The arguments are `Model.predict`'s."""
         return self.answer(None, min_score, tile=tile, one_owner=one_owner)
@@ -53,7 +57,7 @@ class EncodedImage:
         proposals: int,
         min_score: float | None = None,
         *,
-        tile: bool | int = False,
+        tile: Tile = None,
         one_owner: bool = False,
     ) -> Instances:
         """Find this many best-ranked masks, overlapping and doubtful ones included."""
@@ -64,7 +68,7 @@ class EncodedImage:
         proposals: int | None = None,
         min_score: float | None = None,
         *,
-        tile: bool | int = False,
+        tile: Tile = None,
         one_owner: bool = False,
     ) -> Instances:
         """Do the rest of `Model.predict`. Tiles are encoded now, and their features not kept."""
@@ -72,15 +76,20 @@ class EncodedImage:
         chosen = self._chosen(proposals, min_score, tile)
         return with_one_owner(chosen) if one_owner else chosen
 
-    def candidates(self, *answers: Answer, tile: bool | int = False) -> list[Instances]:
+    def candidates(self, *answers: Answer, tile: Tile = None) -> list[Instances]:
         """Return, for each of `answers`, the network's masks that it chooses among."""
         if tiles := self.tiles(tile):
             return tiled_candidates(self._runner, self.photo, self._views, tiles, answers)
         return [draw_candidates(self._runner, [self._views], each)[0] for each in answers]
 
-    def tiles(self, tile: bool | int) -> list[Window]:
+    def tiles(self, tile: Tile) -> list[Window]:
         """Return the windows that `tile` cuts this photo into, if any."""
-        return tiles_for(tile, self.size, self.settings)
+        if tile is None:
+            tile = self._needed_tile_side
+        elif tile is True:
+            quarter = max(self.settings.image_size, math.ceil(max(self.size) / 4))
+            tile = self._needed_tile_side or quarter
+        return tile_windows(self.size, tile) if tile else []
 
     def stages(self, proposals: int | None = None) -> dict[str, Instances | NDArray[np.float32]]:
         """Return, each under a title, the masks that an answer passes through on its way.
@@ -127,8 +136,11 @@ class EncodedImage:
         """Return one of the encoders' maps as an (h, w, C) array that spans the photo."""
         return self._runner.maps(self._views[0].encoded, name)
 
-    def describe(self, objects: Instances | Masks) -> NDArray[np.float32]:
+    def describe(self, objects: Instances | Masks, *, tile: Tile = None) -> NDArray[np.float32]:
         """Average the encoders' features under each of N masks of this photo, found or drawn.
+
+        Args:
+            tile: as for `Model.predict`. A small mask gets the features of its tile.
 
         Returns:
             (N, D) descriptors of unit length, so that a dot product is a cosine similarity.
@@ -142,28 +154,31 @@ class EncodedImage:
                 f"`objects` are masks of a {masks.size[1]}x{masks.size[0]} image, "
                 f"but this photo is {self.size[1]}x{self.size[0]}."
             )
-        return self._runner.describe(self._views[0].encoded, masks)
+        whole = self._views[0]
+        if tiles := self.tiles(tile):
+            return describe_in_tiles(self._runner, self.photo, self.settings, whole, tiles, masks)
+        return self._runner.describe(whole.encoded, masks)
 
-    def _chosen(
-        self, proposals: int | None, min_score: float | None, tile: bool | int
-    ) -> Instances:
+    @cached_property
+    def _needed_tile_side(self) -> int | None:
+        return needed_tile_side(self._runner, self.photo, self._views, self.settings)
+
+    def _chosen(self, proposals: int | None, min_score: float | None, tile: Tile) -> Instances:
         answer = answer_for(proposals, min_score, self.settings)
         return answer.select(*self.candidates(answer, tile=tile))
 
-    def _named(self, objects: Instances) -> Instances:
+    def _named(self, objects: Instances, tile: Tile = None) -> Instances:
         """The network names nothing. A subclass that has examples does."""
         return objects
 
 
-def check_request(
-    proposals: int | None, min_score: float | None = None, tile: bool | int = False
-) -> None:
+def check_request(proposals: int | None, min_score: float | None = None, tile: Tile = None) -> None:
     most = MOST_TILED_PROPOSALS if tile else MOST_PROPOSALS
     if proposals is not None and not (isinstance(proposals, int) and 1 <= proposals <= most):
         raise UsageError(f"`proposals` must be an int from 1 to {most}, not {proposals!r}.")
     if min_score is not None and not 0 <= min_score <= 1:
         raise UsageError(f"`min_score` must be from 0 to 1, not {min_score}.")
-    if not isinstance(tile, bool) and not (isinstance(tile, int) and tile >= SMALLEST_TILE):
+    if not isinstance(tile, bool | None) and not (isinstance(tile, int) and tile >= SMALLEST_TILE):
         raise UsageError(
             f"`tile={tile!r}` is no tile size. Give an int of at least {SMALLEST_TILE} pixels."
         )

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from owseg.core import rle
 from owseg.core.images import box_scale, network_input, size_of
 from owseg.core.instances import Instances
 from owseg.core.regions import Candidates
@@ -43,14 +44,18 @@ class View:
     pixels: NDArray[np.uint8] | None = None
     encoded: Any = None
 
+    @property
+    def extent(self) -> Size:
+        """The window's (height, width) in the photo."""
+        left, top, right, bottom = self.window
+        return bottom - top, right - left
+
     def encoded_by(self, runner: Runner) -> "View":
         return View(self.window, self.size, encoded=_encode(runner, [self]))
 
     def in_photo(self, found: Candidates) -> Candidates:
         """Take masks from the frame of the input to that of the photo."""
-        left, top, right, bottom = self.window
-        scale = box_scale(self.size, (bottom - top, right - left))
-        shift = (left, top, left, top)
+        scale, shift = box_scale(self.size, self.extent), self.window[:2] * 2
         boxes = None if found.head_boxes is None else found.head_boxes * scale + shift
         return replace(found, regions=found.regions * scale + shift, head_boxes=boxes)
 
@@ -67,8 +72,7 @@ def draw_candidates(
 ) -> list[Instances]:
     """Return the masks that `answer` chooses among, given the views of each whole photo."""
     found = find_masks(runner, photos, answer, answer.candidate_count(1))
-    sizes = [(views[0].window[3], views[0].window[2]) for views in photos]
-    return list(map(answer.merge_scales, found, sizes))
+    return list(map(answer.merge_scales, found, [views[0].extent for views in photos]))
 
 
 def find_masks(
@@ -79,7 +83,9 @@ def find_masks(
     for batch in _batches([view for views in windows for view in views], runner.batch_size):
         encoded = _encode(runner, batch) if batch[0].encoded is None else batch[0].encoded
         results = _masks(runner, encoded, answer, count)
-        found |= {view: view.in_photo(own) for view, own in zip(batch, results, strict=True)}
+        for view, own in zip(batch, results, strict=True):
+            placed = view.in_photo(own)
+            found[view] = placed.where(rle.is_readable(placed.regions, view.extent))
     return [[found[view] for view in views] for views in windows]
 
 

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from owseg.core.instances import Instances
 from owseg.inference.encoded_image import EncodedImage
+from owseg.inference.tiling import Tile
 from owseg.naming.described import DescribedMasks
 from owseg.postprocess.selection import rank_proposals
 
@@ -42,16 +43,18 @@ class Chooser(ABC):
 
     @abstractmethod
     def find(
-        self, image: EncodedImage, min_score: float, lowest_score: float, tile: bool | int
+        self, image: EncodedImage, min_score: float, lowest_score: float, tile: Tile
     ) -> tuple[Instances, DescribedMasks]:
         """Return a photo's `objects`, and choices that hold the masks down to `lowest_score`."""
 
     @abstractmethod
-    def describe_best(self, image: EncodedImage, count: int, tile: bool | int) -> DescribedMasks:
+    def describe_best(self, image: EncodedImage, count: int, tile: Tile) -> DescribedMasks:
         """Return the choices from which `proposals` can give `count`."""
 
     @abstractmethod
-    def name_masks(self, image: EncodedImage, objects: Instances) -> NDArray[np.str_]:
+    def name_masks(
+        self, image: EncodedImage, objects: Instances, tile: Tile = None
+    ) -> NDArray[np.str_]:
         """Name masks that it did not choose, such as prompted ones."""
 
     @abstractmethod

@@ -11,6 +11,7 @@ from owseg.core.instances import Instances
 from owseg.core.masks import Index, Masks, positions
 from owseg.formats.annotations import UNNAMED
 from owseg.inference.encoded_image import EncodedImage
+from owseg.inference.tiling import Tile
 from owseg.postprocess.answers import answer_for
 
 PROPOSALS = 300
@@ -88,7 +89,7 @@ def described(image: EncodedImage, objects: Instances) -> DescribedMasks:
 
 
 def described_proposals(
-    image: EncodedImage, count: int = PROPOSALS, tile: bool | int = False
+    image: EncodedImage, count: int = PROPOSALS, tile: Tile = None
 ) -> DescribedMasks:
     """Describe the network's own objects, and the others among its best `count` proposals.
 
@@ -97,14 +98,16 @@ def described_proposals(
     ranking, own = (answer_for(each, None, image.settings) for each in (count, None))
     proposals, objects = image.candidates(ranking, own, tile=tile)
     joined, is_object = objects_then_proposals(own.select(objects), ranking.select(proposals))
-    return DescribedMasks(joined, image.describe(joined), is_object)
+    return DescribedMasks(joined, image.describe(joined, tile=tile), is_object)
 
 
 def objects_then_proposals(
     objects: Instances, proposals: Instances
 ) -> tuple[Instances, NDArray[np.bool_]]:
     """Join a network's objects and the proposals that repeat none of them, and flag the objects."""
-    others = proposals[proposals.masks.iou(objects.masks).max(axis=1, initial=0) < REPEAT_IOU]
+    pairs, first = (objects.masks + proposals.masks).overlaps(), len(objects)
+    repeats = pairs.later[(pairs.earlier < first) & (pairs.iou >= REPEAT_IOU)] - first
+    others = proposals[~np.isin(np.arange(len(proposals)), repeats)]
     assert objects.scores is not None
     assert others.scores is not None
     scores = np.concatenate([objects.scores, others.scores])

@@ -11,6 +11,7 @@ from owseg.core.errors import UsageError
 from owseg.core.instances import Instances
 from owseg.formats.annotations import UNNAMED
 from owseg.inference.encoded_image import EncodedImage
+from owseg.inference.tiling import Tile
 from owseg.naming.chooser import MIN_SCORE, Chooser
 from owseg.naming.described import PROPOSALS, DescribedMasks, ExamplePhoto, described_proposals
 from owseg.naming.namer import Namer
@@ -52,7 +53,7 @@ class Examples(Chooser):
         return self.selector is not None
 
     def find(
-        self, image: EncodedImage, min_score: float, lowest_score: float, tile: bool | int
+        self, image: EncodedImage, min_score: float, lowest_score: float, tile: Tile
     ) -> tuple[Instances, DescribedMasks]:
         for count in [MOST_PROPOSALS] if image.tiles(tile) else [PROPOSALS, MOST_PROPOSALS]:
             choices = described_proposals(image, count, tile)
@@ -63,14 +64,16 @@ class Examples(Chooser):
                 break
         return objects, choices
 
-    def describe_best(self, image: EncodedImage, count: int, tile: bool | int) -> DescribedMasks:
+    def describe_best(self, image: EncodedImage, count: int, tile: Tile) -> DescribedMasks:
         least = MOST_PROPOSALS if image.tiles(tile) else PROPOSALS
         return described_proposals(image, max(least, count), tile)
 
-    def name_masks(self, image: EncodedImage, objects: Instances) -> NDArray[np.str_]:
+    def name_masks(
+        self, image: EncodedImage, objects: Instances, tile: Tile = None
+    ) -> NDArray[np.str_]:
         # Examples have no class for other kinds, so a mask that a user prompts gets the nearest.
         name = self.namer if self.selector else self.names
-        return name(image.describe(objects))
+        return name(image.describe(objects, tile=tile))
 
     def names(self, descriptors: NDArray[np.float32]) -> NDArray[np.str_]:
         """Name any masks by their (N, D) descriptors. One unlike all labels is an "object"."""

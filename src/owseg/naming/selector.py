@@ -100,16 +100,14 @@ class Selector:
         If the network's own objects were nearly all right in the examples, they may nest.
         """
         ranked = scored[np.argsort(-_scores(scored), kind="stable")]
-        masks = ranked.instances.masks
-        iou, areas = masks.iou(masks), masks.areas()
-        shared = iou / (1 + iou) * (areas[:, None] + areas)
-        is_nested = shared > NESTED_SHARE * np.minimum(areas[:, None], areas)
-        conflicts = is_nested | (iou > DISTINCT_IOU)
+        pairs = ranked.instances.masks.overlaps()
+        smaller_areas = np.minimum(pairs.areas[pairs.later], pairs.areas[pairs.earlier])
+        conflicts = (pairs.shared() > NESTED_SHARE * smaller_areas) | (pairs.iou > DISTINCT_IOU)
         if self.margin >= MOST_MARGIN:
-            conflicts[np.ix_(ranked.is_object, ranked.is_object)] = False
+            conflicts &= ~(ranked.is_object[pairs.later] & ranked.is_object[pairs.earlier])
         is_kept = np.zeros(len(ranked), bool)
-        for i in range(len(ranked)):
-            is_kept[i] = not (conflicts[i] & is_kept).any()
+        for i, own in enumerate(pairs.by_later()):
+            is_kept[i] = not (conflicts[own] & is_kept[pairs.earlier[own]]).any()
         return ranked.instances[is_kept]
 
 

@@ -20,6 +20,7 @@ from safetensors.numpy import load_file
 from owseg.core.instances import Instances
 from owseg.formats.annotations import UNNAMED
 from owseg.inference.encoded_image import EncodedImage
+from owseg.inference.tiling import Tile
 from owseg.naming import siglip
 from owseg.naming.chooser import MIN_SCORE, Chooser
 from owseg.naming.described import PROPOSALS, DescribedMasks, objects_then_proposals
@@ -41,7 +42,7 @@ PATCHES, PATCHES_OF_SMALL_MODELS, LARGE_IMAGE_SIZE = 576, 256, 768
 
 MOST_BLOCKS = 6
 
-_patch_maps: WeakKeyDictionary[EncodedImage, Floats] = WeakKeyDictionary()
+_patch_maps: WeakKeyDictionary[EncodedImage, dict[tuple[int, int], Floats]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +99,7 @@ class Words(Chooser):
         return np.array([*self.class_ids])[nearest], 1 / (1 + np.exp(-margins / MARGIN_SCALE))
 
     def find(
-        self, image: EncodedImage, min_score: float, lowest_score: float, tile: bool | int
+        self, image: EncodedImage, min_score: float, lowest_score: float, tile: Tile
     ) -> tuple[Instances, DescribedMasks]:
         own, lowest = (
             answer_for(None, image.settings.min_score * min(each / MIN_SCORE, 1), image.settings)
@@ -109,17 +110,19 @@ class Words(Chooser):
         choices = self._choices(image, own.select(found), others, tile)
         return self.objects(choices, min_score), choices
 
-    def describe_best(self, image: EncodedImage, count: int, tile: bool | int) -> DescribedMasks:
+    def describe_best(self, image: EncodedImage, count: int, tile: Tile) -> DescribedMasks:
         ranking = answer_for(max(count, PROPOSALS), None, image.settings)
         proposals = ranking.select(*image.candidates(ranking, tile=tile))
         return self._choices(image, proposals[:0], proposals, tile)
 
-    def name_masks(self, image: EncodedImage, objects: Instances) -> NDArray[np.str_]:
-        names, scores = self.match(self._embed(image, objects, tile=False))
+    def name_masks(
+        self, image: EncodedImage, objects: Instances, tile: Tile = None
+    ) -> NDArray[np.str_]:
+        names, scores = self.match(self._embed(image, objects, tile))
         return np.where(scores >= MIN_SCORE, names, UNNAMED)
 
     def _choices(
-        self, image: EncodedImage, objects: Instances, others: Instances, tile: bool | int
+        self, image: EncodedImage, objects: Instances, others: Instances, tile: Tile
     ) -> DescribedMasks:
         """Embed masks, and scale the network's scores so that its threshold is `MIN_SCORE`."""
         joined, is_object = objects_then_proposals(objects, others)
@@ -128,17 +131,19 @@ class Words(Chooser):
         embeddings = self._embed(image, joined, tile)
         return DescribedMasks(replace(joined, scores=scores), embeddings, is_object)
 
-    def _embed(self, image: EncodedImage, objects: Instances, tile: bool | int) -> Floats:
+    def _embed(self, image: EncodedImage, objects: Instances, tile: Tile) -> Floats:
         """Embed masks in one pass. With tiles, small masks come from blocks of about their size."""
         is_large = image.settings.image_size >= LARGE_IMAGE_SIZE
         patches = PATCHES if is_large else PATCHES_OF_SMALL_MODELS
 
         def map_of(blocks: tuple[int, int]) -> Floats:
-            return siglip.embed_patches(image.photo, self.tower, patches, blocks, image.threads)
+            if blocks not in (maps := _patch_maps.setdefault(image, {})):
+                maps[blocks] = siglip.embed_patches(
+                    image.photo, self.tower, patches, blocks, image.threads
+                )
+            return maps[blocks]
 
-        if image not in _patch_maps:
-            _patch_maps[image] = map_of((1, 1))
-        embeddings = siglip.embed_masks(_patch_maps[image], objects.masks)
+        embeddings = siglip.embed_masks(map_of((1, 1)), objects.masks)
         if tiles := image.tiles(tile):
             left, top, right, bottom = tiles[0]
             side = max(right - left, bottom - top, max(image.size) / MOST_BLOCKS)

@@ -1,9 +1,9 @@
 """A large photo as overlapping tiles, and their masks as one set again."""
 
-import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from functools import cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,19 +14,26 @@ from owseg.core.errors import UsageError
 from owseg.core.instances import Instances
 from owseg.core.masks import Masks
 from owseg.core.types import Size
+from owseg.postprocess.selection import whole_objects
+from owseg.postprocess.settings import ImageSettings
 
 Window = tuple[int, int, int, int]
 """xyxy pixels of the photo."""
 
 OVERLAP = 0.25
-MOST_TILES = 64
-"""Their masks are compared in pairs, so memory grows with the square of this."""
+MOST_TILES = 100_000
 
 EDGE_SHARE = 0.006
 """A mask this near to its tile's edge, as a share of the tile's long side, is cut off by it."""
 
 SEAM_IOU = 0.5
 CUT_SCORE = 0.3
+
+CROWD_DENSITY = 8
+"""So many objects in the area of a tile are a crowd. The parts of a person or a dog are fewer."""
+
+FINER_AREA = 1 / 16
+FEWEST_IN_A_SURE_MASK, FEWEST_IN_A_DOUBTFUL_MASK = 20, 4
 
 
 def tile_windows(size: Size, side: int) -> list[Window]:
@@ -38,8 +45,8 @@ def tile_windows(size: Size, side: int) -> list[Window]:
     rows, columns = map(_spans, size, extents)
     if len(rows) * len(columns) > MOST_TILES:
         raise UsageError(
-            f"`tile={side}` would cut a {size[1]}x{size[0]} photo into over {MOST_TILES} tiles. "
-            "Give a larger size."
+            f"`tile={side}` would cut a {size[1]}x{size[0]} photo into over {MOST_TILES:,} "
+            "tiles. Give a larger size."
         )
     return [(left, top, right, bottom) for top, bottom in rows for left, right in columns]
 
@@ -63,22 +70,48 @@ def stitched(windows: Sequence[Window], found: Sequence[Instances]) -> Instances
     scores = np.concatenate([each.scores for each in found if each.scores is not None])
     tiles = np.repeat(np.arange(len(windows)), [len(each) for each in found])
     boxes, frames = masks.boxes(), np.array(windows)[tiles]
-    is_cut = _cut_sides(boxes, frames, size).any(axis=1)
-    overlap = OVERLAP * (frames[:, 2:] - frames[:, :2]).min(axis=0, initial=max(size))
-    is_small = (boxes[:, 2:] - boxes[:, :2] < overlap).all(axis=1)
-    scores[is_small & (frames == (0, 0, size[1], size[0])).all(axis=1)] *= CUT_SCORE
+    cuts = _cut_sides(boxes, frames, size)
+    is_cut = cuts.any(axis=1)
+    overlap = OVERLAP * np.diff(np.reshape(windows, (-1, 2, 2)), axis=1).min(axis=0)
+    is_short = boxes[:, 2:] - boxes[:, :2] < overlap
+    scores[is_short.all(axis=1) & (frames == (0, 0, size[1], size[0])).all(axis=1)] *= CUT_SCORE
+    # The tile beyond the seam sees all of a piece that ends within their overlap.
+    pieces = np.flatnonzero(is_cut & ~(cuts & np.tile(is_short, 2)).any(axis=1))
 
-    links = np.array(list(_links(windows, masks, scores, np.where(is_cut, tiles, -1))), int)
-    groups = connected_groups(len(masks), links.reshape(-1, 2))
-    counts, merged_scores, areas = [], [], masks.areas()
-    for members in (np.flatnonzero(groups == group) for group in np.unique(groups)):
-        union = masks[members] if len(members) == 1 else masks[members].union()
-        span = np.concatenate([frames[members, :2].min(axis=0), frames[members, 2:].max(axis=0)])
-        is_whole = not _cut_sides(union.boxes(), span[None], size).any()
-        score = np.average(scores[members], weights=areas[members] + 1)
-        counts.append(union.counts[0])
-        merged_scores.append(score * (1 if is_whole else CUT_SCORE))
-    return replace(Instances.from_masks(Masks(tuple(counts), size)), scores=np.array(merged_scores))
+    links = list(_links(masks[pieces], scores[pieces], tiles[pieces], frames[pieces]))
+    groups = connected_groups(len(pieces), np.array(links, int).reshape(-1, 2))
+    order, areas = np.argsort(groups, kind="stable"), masks.areas()
+    counts, kept_scores = list(masks[~is_cut].counts), scores[~is_cut].tolist()
+    for members in np.split(pieces[order], np.flatnonzero(np.diff(groups[order], prepend=-1)))[1:]:
+        box, span = _hull(boxes[members]), _hull(frames[members])
+        if rle.is_readable(box, size)[0]:
+            score = np.average(scores[members], weights=areas[members] + 1)
+            counts += Masks(tuple(masks.counts[i] for i in members), size).union().counts
+            kept_scores.append(score * (CUT_SCORE if _cut_sides(box, span, size).any() else 1))
+    return Instances.from_masks(Masks(tuple(counts), size), scores=kept_scores)
+
+
+def without_crowds(candidates: Instances, tile: Window, settings: ImageSettings) -> Instances:
+    """Drop the masks that are only a crowd of much smaller objects, or the ground between them.
+
+    Either kind shares pixels with many objects for its area, since a coarse outline is loose.
+    """
+    assert candidates.scores is not None
+    is_sure = candidates.scores >= settings.sure_factor * settings.min_score
+    # Taking all masks as sure keeps the small ones that lie within a crowd's mask.
+    objects = whole_objects(candidates[candidates.scores >= settings.min_score], sure_score=0)
+    pairs, first = (objects.masks + candidates.masks).overlaps(), len(objects)
+    is_finer = pairs.areas[pairs.earlier] <= FINER_AREA * pairs.areas[pairs.later]
+    touching = pairs.later[is_finer & (pairs.earlier < first)]
+    counts = np.bincount(touching, minlength=len(pairs.areas))[first:]
+    tile_areas = pairs.areas[first:] / ((tile[2] - tile[0]) * (tile[3] - tile[1]))
+    fewest = np.where(is_sure, FEWEST_IN_A_SURE_MASK, FEWEST_IN_A_DOUBTFUL_MASK)
+    return candidates[counts < np.maximum(fewest, CROWD_DENSITY * tile_areas)]
+
+
+def _hull(boxes: NDArray[Any]) -> NDArray[Any]:
+    """Return the (1, 4) box around (N, 4) boxes."""
+    return np.concatenate([boxes[:, :2].min(axis=0), boxes[:, 2:].max(axis=0)])[None]
 
 
 def _cut_sides(
@@ -90,20 +123,24 @@ def _cut_sides(
 
 
 def _links(
-    windows: Sequence[Window], masks: Masks, scores: NDArray[np.float64], tiles: NDArray[np.int64]
+    pieces: Masks, scores: NDArray[np.float64], tiles: NDArray[np.int64], frames: NDArray[np.int64]
 ) -> Iterator[tuple[int, int]]:
-    """Pair the masks of two tiles that are each other's best match where the tiles overlap."""
-    for (a, one), (b, other) in itertools.combinations(enumerate(windows), 2):
-        (left, top), (right, bottom) = np.maximum(one, other)[:2], np.minimum(one, other)[2:]
-        if left >= right or top >= bottom:
-            continue
-        ours, theirs = np.flatnonzero(tiles == a), np.flatnonzero(tiles == b)
-        if not len(ours) or not len(theirs):
-            continue
-        pixels = np.ones((bottom - top, right - left), bool)
-        shared = Masks((rle.encode_crop(pixels, top, left, masks.size),), masks.size)
-        iou = masks[ours].within(shared).iou(masks[theirs].within(shared))
-        merit = np.where(iou >= SEAM_IOU, iou * np.sqrt(np.outer(scores[ours], scores[theirs])), 0)
-        for i, j in enumerate(merit.argmax(axis=1)):
-            if merit[i, j] and merit[:, j].argmax() == i:
-                yield ours[i], theirs[j]
+    """Pair the pieces of two tiles that match best where the tiles overlap, each at most once."""
+
+    @cache
+    def area_in(piece: int, window: Window) -> int:
+        return np.count_nonzero(rle.decode_crop(pieces.counts[piece], window, pieces.size))
+
+    pairs, matches = pieces.overlaps(), []
+    # The pixels that two pieces share all lie in the overlap, so only their areas are cut to it.
+    for i, j, shared in zip(pairs.later, pairs.earlier, pairs.shared(), strict=True):
+        if tiles[i] != tiles[j]:
+            window = (*np.maximum(frames[i], frames[j])[:2], *np.minimum(frames[i], frames[j])[2:])
+            iou = shared / max(area_in(i, window) + area_in(j, window) - shared, 1)
+            if iou >= SEAM_IOU:
+                matches.append((iou * math.sqrt(scores[i] * scores[j]), i, j))
+    linked: set[tuple[int, int]] = set()
+    for _, i, j in sorted(matches, reverse=True):
+        if linked.isdisjoint(ends := {(i, tiles[j]), (j, tiles[i])}):
+            linked |= ends
+            yield i, j

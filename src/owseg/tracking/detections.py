@@ -44,9 +44,9 @@ class _FewerCandidates(Objects):
 def detect(image: EncodedImage, min_score: float | None, tile: bool | int) -> Detections:
     objects, candidates = _objects_and_candidates(image, min_score, tile)
     found = without_repeats(objects, candidates)
-    descriptors = image.describe(found)
+    descriptors = image.describe(found, tile=False)
     if isinstance(image, NamedImage) and found.categories is None:
-        found = replace(found, categories=image.chooser.name_masks(image, found))
+        found = replace(found, categories=image.chooser.name_masks(image, found, tile))
     return Detections(found, descriptors, len(objects))
 
 

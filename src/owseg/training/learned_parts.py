@@ -53,7 +53,9 @@ def model_source(folder: Path, settings: PartSettings, device: torch.device) -> 
     """Make a source of a model's best `part_limit` proposals."""
     model, count = load(folder, device=str(device)), min(settings.part_limit, MOST_PROPOSALS)
     key = f"{model.digest}-{count}"
-    return PartSource("model", key, settings, model=lambda s: model.predict(s.photo(), count).masks)
+    return PartSource(
+        "model", key, settings, model=lambda s: model.predict(s.photo(), count, tile=False).masks
+    )
 
 
 def sam_source(settings: PartSettings, device: torch.device) -> PartSource:

@@ -39,6 +39,6 @@ def draw_samples(folder: Path, samples: Sequence[Sample], models: Mapping[str, M
     """Draw the annotations of the first few samples beside the objects that each model finds."""
     for number, sample in enumerate(samples[:SAMPLES], start=1):
         photo = sample.photo()
-        found = {title: model.predict(photo) for title, model in models.items()}
+        found = {title: model.predict(photo, tile=False) for title, model in models.items()}
         sheet = draw_panels(photo, {"Annotations": sample.objects} | found)
         sheet.save(marked(folder) / f"{number}.jpg", quality=90)

@@ -236,7 +236,9 @@ class Trainer:
                 splits.labelled[:THRESHOLD_TRAINING_PHOTOS],
                 self._model(self.state.result),
             )
-            found = shared_map(lambda sample: model.predict(sample.photo(), min_score=0), samples)
+            found = shared_map(
+                lambda sample: model.predict(sample.photo(), min_score=0, tile=False), samples
+            )
             pairs = list(zip((sample.objects for sample in samples), found, strict=True))
         chosen = best_threshold(pairs, loop.labels == "complete")
         if chosen is None:

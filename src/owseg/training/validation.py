@@ -55,8 +55,8 @@ def answers_of(
 
     def answer(position: int) -> tuple[Instances, Instances | None]:
         image = model.encode(samples[position].photo())
-        objects = image.objects(min_score=0) if position < for_threshold else None
-        return image.proposals(USUAL_PROPOSALS), objects
+        objects = image.objects(min_score=0, tile=False) if position < for_threshold else None
+        return image.proposals(USUAL_PROPOSALS, tile=False), objects
 
     results = shared_map(answer, range(len(samples)))
     both = [next(results) for _ in track(samples, "Scoring")]

@@ -39,7 +39,7 @@ class Options:
 
     proposals: int | None = None
     min_score: float | None = None
-    tile: bool | int = False
+    tile: bool | int | None = None
     one_owner: bool = False
     stages: bool = False
     label: str | None = None

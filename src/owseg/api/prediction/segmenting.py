@@ -139,7 +139,7 @@ class Segmenter:
                 options.min_score,
                 follow=Instances.empty((1, 1)) if self._followed else None,
                 key_every=options.key_every,
-                tile=options.tile,
+                tile=options.tile or False,
                 one_owner=options.one_owner,
             )
             is_first = True
