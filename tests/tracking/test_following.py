@@ -116,6 +116,9 @@ def test_the_shipped_encoder_follows_a_box_through_a_change_of_shape():
     ("objects", "ids", "cause"),
     [
         ([(90, 110)], None, "For a click or a box"),
+        ([np.ones(SIZE), np.ones((9, 9))], None, "one Instances, or masks"),
+        (np.eye(*SIZE) * 8 - 4, None, "several values"),
+        (np.eye(*SIZE, dtype=int) + 2 * np.eye(*SIZE, 9, dtype=int), None, "several values"),
         (np.zeros(SIZE), None, "Mask 0 of `follow` is empty"),
         (np.ones((9, 9)), None, "are 9x9, but the frame is 192x128"),
         (np.ones((2, *SIZE)), [3, 3], "2 distinct whole numbers"),

@@ -19,17 +19,7 @@ LONGEST_PROMPT = 4
 def objects_to_follow(objects: Given, track_ids: ArrayLike | None) -> Instances:
     """Check the objects to follow, and give `UNTRACKED` to those that have no id."""
     if not isinstance(objects, Instances | Masks):
-        dense = np.asarray(objects)
-        if (
-            dense.ndim not in (2, 3)
-            or dense.dtype.kind not in "buif"
-            or dense.shape[-1] <= LONGEST_PROMPT
-        ):
-            raise UsageError(
-                "`follow` takes Instances, or masks of shape (H, W) or (N, H, W). "
-                "For a click or a box, pass `model.encode(frame).prompt(...)[:1]`."
-            )
-        objects = Masks.from_dense(dense.reshape(-1, *dense.shape[-2:]))
+        objects = _from_array(objects)
     if isinstance(objects, Masks):
         objects = Instances.from_masks(objects)
     if len(empty := np.flatnonzero(objects.masks.areas() == 0)):
@@ -41,6 +31,26 @@ def objects_to_follow(objects: Given, track_ids: ArrayLike | None) -> Instances:
     if not is_whole or (given < 0).any() or len(set(given)) < len(given):
         raise UsageError(f"`track_ids` must be {len(objects)} distinct whole numbers from 0.")
     return replace(objects, track_ids=ids.astype(np.int64))
+
+
+def _from_array(masks: ArrayLike) -> Masks:
+    try:
+        dense = np.asarray(masks)
+    except ValueError:  # A list of Instances, or of masks of several sizes.
+        dense = np.zeros(0)
+    is_numeric = dense.dtype.kind in "buif"
+    if dense.ndim not in (2, 3) or not is_numeric or dense.shape[-1] <= LONGEST_PROMPT:
+        raise UsageError(
+            "`follow` takes one Instances, or masks of shape (H, W) or (N, H, W). "
+            "For a click or a box, pass `model.encode(frame).prompt(...)[:1]`."
+        )
+    dense = dense.reshape(-1, *dense.shape[-2:])
+    if any(((mask != 0) & (mask != mask.max())).any() for mask in dense):
+        raise UsageError(
+            "A mask of `follow` has several values besides 0. Threshold scores first, "
+            "and split a map of ids, as in `[ids == 1, ids == 2]`."
+        )
+    return Masks.from_dense(dense)
 
 
 def check_size(objects: Instances, size: Size) -> None:

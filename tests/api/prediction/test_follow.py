@@ -64,6 +64,41 @@ def test_davis_gives_each_object_where_it_first_appears_and_gets_its_ids_back():
         assert (maps[3][30, 58], maps[3][30, 24]) == (2, 0)
 
 
+@pytest.mark.parametrize(("red", "blue", "ids"), [(3, 1, (3, 1)), (255, 128, (2, 1))])
+def test_a_picture_of_the_first_frames_masks_is_followed(video, red, blue, ids):
+    values = red * SHOTS[0].masks["red"] + blue * SHOTS[0].masks["blue"]
+    save(Path("first.png"), values.astype(np.uint8))
+    run = owseg.predict(video, "out", model=colour_model(), follow="first.png")
+    assert set(found(run)[-2:]) == {("object", ids[0], 32), ("object", ids[1], 120)}
+
+
+def test_the_labels_of_one_folder_are_not_followed_in_another_with_the_same_names():
+    for clip, colour in (("a", "red"), ("b", "blue")):
+        for t, each in enumerate(SHOTS[:2]):
+            save(Path(f"clips/{clip}/{t}.png"), each.pixels)
+        data = json.loads(labels("0.png").read_bytes())
+        data["annotations"][0]["segmentation"] = coco_rle(SHOTS[0].masks[colour])
+        write_json(Path(f"clips/{clip}/first.json"), data)
+    both = ["clips/a/first.json", "clips/b/first.json"]
+    run = owseg.predict("clips", "out", model=colour_model(), follow=both)
+    assert found(run) == [("cup", 1, 20), ("cup", 1, 24), ("cup", 2, 120), ("cup", 2, 120)]
+    with pytest.raises(InputError, match=r"no mask on b/0\.png"):
+        owseg.predict("clips", "other", model=colour_model(), follow=both[0])
+    with pytest.raises(InputError, match="a frame in several sequences"):
+        owseg.predict("clips", "other", model=colour_model(), follow=labels("0.png"))
+
+
+def test_a_track_that_starts_later_does_not_replace_an_object_without_an_id(video):
+    data = json.loads(labels("a.mov/000002.jpg").read_bytes())
+    data["annotations"][0] |= {"track_id": 1, "segmentation": coco_rle(SHOTS[2].masks["red"])}
+    later = write_json(Path("later.json"), data)
+    first = Instances.from_masks(Masks.from_dense([SHOTS[0].masks["blue"]]))
+    run = owseg.predict(video, "out", model=colour_model(), follow=[first, later])
+    assert found(run)[-2:] == [("cup", 1, 32), ("object", 2, 120)]
+    with pytest.raises(InputError, match="has no mask on"):  # Its frame is dropped.
+        owseg.predict(video, "other", model=colour_model(), follow=later, every=3)
+
+
 def test_points_and_boxes_are_followed(video):
     fast = owseg.load("fast", settings={"image_size": 256})
     run = owseg.predict(video, "out", model=fast, follow=["132, 82", (20, 20, 50, 50)], every=3)
@@ -78,7 +113,10 @@ def test_points_and_boxes_are_followed(video):
 
 
 def test_mistakes_are_named(video):
+    save(Path("maps/soft.png"), np.indices((128, 192))[0].astype(np.uint8))
     for follow, error, cause in [
+        ("maps/soft.png", InputError, "has 127 values besides 0"),
+        ("maps", InputError, "an option of `owseg convert`"),
         ("1,2,3", UsageError, "takes a point X,Y or a box"),
         ("gone.json", InputError, "neither a dataset nor a point"),
         (labels("x.png", "y.png"), InputError, "has no mask on a.mov/000000.jpg"),

@@ -1,22 +1,19 @@
 """The examples or words of `predict`, which are prepared once and then kept in its journal."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 
 from owseg.api.prediction.journal import Journal
 from owseg.api.prediction.options import Options
+from owseg.api.prediction.reading import advising_convert
 from owseg.core.distributed import on_rank_zero
-from owseg.core.errors import OwsegError, UsageError
-from owseg.core.sample import Dataset
+from owseg.core.errors import UsageError
 from owseg.core.types import PathLike
 from owseg.model import Model
 from owseg.naming.chooser import Chooser
 from owseg.naming.from_data import choose_examples, digest_of, fit_examples
 from owseg.naming.storage import read_examples
 from owseg.naming.words import Words, digest_of_words
-
-READING_ARGUMENT = re.compile(r"`(images|split|exif|crowds)\b")
 
 
 def with_examples(
@@ -30,7 +27,8 @@ def with_examples(
     """Give the model the examples of `data`, or `words`, or those of the earlier calls, if any."""
 
     def fitted() -> Chooser | None:
-        dataset = None if data is None else _read(data)
+        with advising_convert("examples"):
+            dataset = None if data is None else choose_examples(data, {})
         if not is_resumed:
             if words:
                 return Words.embed(words, model.threads)
@@ -48,15 +46,3 @@ def with_examples(
     if examples := on_rank_zero(fitted):
         return replace(options, examples=examples.digest), model.with_fitted(examples)
     return options, model
-
-
-def _read(data: PathLike) -> Dataset:
-    try:
-        return choose_examples(data, {})
-    except OwsegError as error:
-        if not READING_ARGUMENT.search(str(error)):
-            raise
-        raise type(error)(
-            f"{str(error).splitlines()[0]}\n"
-            "That is an option of `owseg convert`, whose output can then be given as `examples`."
-        ) from error

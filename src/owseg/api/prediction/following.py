@@ -1,9 +1,11 @@
-"""The objects that `predict` follows: clicks and boxes on a first frame, or a dataset's masks."""
+"""The objects that `predict` follows: clicks and boxes on a first frame, or drawn masks."""
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -11,22 +13,31 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from owseg.api.prediction.reading import advising_convert
 from owseg.core.errors import InputError, UsageError
 from owseg.core.images import size_of
 from owseg.core.instances import UNTRACKED, Instances
 from owseg.core.masks import Masks
-from owseg.core.sample import Dataset
+from owseg.core.sample import Dataset, Sample
 from owseg.core.storage.files import relative_path
 from owseg.core.types import PathLike
-from owseg.datasets.loading import read_dataset
+from owseg.datasets.loading import inspect, read_dataset
 from owseg.datasets.photo_paths import SamplesByName
-from owseg.datasets.sequences import sequences
+from owseg.datasets.sequences import sequence_of, sequences
 from owseg.formats.annotations import UNNAMED
+from owseg.formats.benchmarks.davis import VOID
+from owseg.formats.label_maps import read_labels, regions
+from owseg.formats.tools.id_maps import LOSSLESS
 from owseg.inference.encoded_image import EncodedImage
 from owseg.model import Model
 from owseg.tracking.given import check_size
 
 Choice = Instances | PathLike | Sequence[float]
+Start = tuple[str, Instances]
+"""A frame's name, and the objects that are followed from there on."""
+
+MOST_IN_A_MAP = 64
+"""A picture with more values is a photo, or a mask with soft edges."""
 
 NUMBERS = re.compile(r"[-+\d.\s]+(,[-+\d.\s]+)+")
 
@@ -67,10 +78,12 @@ class Followed:
 
     Attributes:
         prompts: the points and boxes, which hold for the first frame of each sequence.
+        first_prompt_ids: in each sequence, the first id that no drawn object has.
         masks: the drawn objects, by the name of the frame in which each is first labelled.
     """
 
     prompts: list[list[float]]
+    first_prompt_ids: dict[str, int]
     masks: dict[str, list[Instances]]
 
     def classes(self, model: Model) -> dict[str, int]:
@@ -89,7 +102,8 @@ class Followed:
         found = list(self.masks.get(name, ()))
         if is_first and self.prompts:
             image = model.encode(photo)
-            found += [_prompted(image, numbers, name) for numbers in self.prompts]
+            for i, numbers in enumerate(self.prompts, self.first_prompt_ids[sequence_of(name)]):
+                found.append(replace(_prompted(image, numbers, name), track_ids=np.array([i])))
         for objects in found:
             check_size(objects, size_of(photo))
         if not found:
@@ -124,20 +138,58 @@ def read_followed(
     choices: list[Any], output: Path, names: list[str], root: Path | None
 ) -> Followed:
     """Read what `stored_choices` gave, for the frames of these names."""
+    prompts = [each for each in choices if isinstance(each, list)]
+    drawn = [_drawn(each, output, names, root) for each in choices if not isinstance(each, list)]
     masks: dict[str, list[Instances]] = {}
-    for choice in choices:
-        if isinstance(choice, list):
-            continue
-        dataset = (
-            read_dataset(os.path.normpath(output.resolve() / choice))
-            if isinstance(choice, str)
-            else None
+    first_prompt_ids = {}
+    for sequence, frames in sequences(names).items():
+        starts = [start for each in drawn for start in each[sequence]]
+        if not starts and not prompts:
+            raise InputError(
+                f"`follow` has no mask on {frames[0]} or a frame after it.\n"
+                "Label that sequence too, or leave it out."
+            )
+        # A stated id is kept if it is free, since to use one twice would correct the first track.
+        highest = max((int(_ids(objects).max()) for _, objects in starts), default=0)
+        free, taken = count(max(highest, 0) + 1), {UNTRACKED}
+        for name, objects in starts:
+            ids = [next(free) if each in taken else each for each in _ids(objects).tolist()]
+            taken.update(ids)
+            masks.setdefault(name, []).append(replace(objects, track_ids=np.array(ids)))
+        first_prompt_ids[sequence] = next(free)
+    return Followed(prompts, first_prompt_ids, masks)
+
+
+def _drawn(
+    choice: str | dict[str, Any], output: Path, names: list[str], root: Path | None
+) -> dict[str, list[Start]]:
+    """Return what a dataset, a map or stored `Instances` start in each sequence."""
+    if isinstance(choice, dict):
+        first = _restored(choice)
+    elif (path := Path(os.path.normpath(output.resolve() / choice))).suffix.lower() in LOSSLESS:
+        first = _read_map(path)
+    else:
+        with advising_convert("follow"):
+            dataset = read_dataset(path)
+        return _starts_in(dataset, path, names, root)
+    return {key: [(own[0], first)] if len(first) else [] for key, own in sequences(names).items()}
+
+
+def _read_map(path: Path) -> Instances:
+    """Read a picture in which each value but 0 is one object, as in DAVIS."""
+    try:
+        labels = read_labels(path)
+    except ValueError as error:
+        raise InputError(f"{path} is no map of objects: {error}.") from None
+    values = np.unique(labels[labels > 0])
+    if not 1 <= len(values) <= MOST_IN_A_MAP:
+        raise InputError(
+            f"{path} has {len(values)} values besides 0, and `follow` takes 1 to {MOST_IN_A_MAP}.\n"
+            "Paint each object in one colour, with hard edges, on black."
         )
-        for frames in sequences(names).values():
-            starts = _starts(dataset, frames, root) if dataset else [(frames[0], _restored(choice))]
-            for name, objects in starts:
-                masks.setdefault(name, []).append(objects)
-    return Followed([each for each in choices if isinstance(each, list)], masks)
+    counts = tuple(regions(labels, lambda value: value > 0).values())
+    ids = values if values.max() < VOID else np.full(len(values), UNTRACKED)
+    return Instances.from_masks(Masks(counts, (labels.shape[0], labels.shape[1])), track_ids=ids)
 
 
 def _restored(stored: dict[str, Any]) -> Instances:
@@ -148,27 +200,59 @@ def _restored(stored: dict[str, Any]) -> Instances:
     )
 
 
-def _starts(
-    dataset: Dataset, frames: list[str], root: Path | None
-) -> Iterable[tuple[str, Instances]]:
-    """Yield the objects of the first labelled frame, and each later track where it first appears.
-
-    A dataset of one image labels the first frame, unless it names another.
-    """
-    by_name, labelled = SamplesByName(dataset.samples), []
-    for name in frames:
-        matches = by_name.matching(Path(os.path.normpath((root or Path()) / name)).as_posix())
-        labelled += [(name, matches[0])] if len(matches) == 1 else []
+def _starts_in(
+    dataset: Dataset, path: Path, names: list[str], root: Path | None
+) -> dict[str, list[Start]]:
+    """Match a dataset to the frames. One of one image labels the first, unless it names another."""
+    labelled = _labelled_frames(dataset, path, names, root)
+    groups = sequences(names)
     if not labelled and len(dataset.samples) == 1:
-        labelled = [(frames[0], dataset.samples[0])]
+        (only,) = dataset.samples
+        if not (only.frame and only.frame.number):
+            labelled = {frames[0]: only for frames in groups.values()}
+    starts = {key: list(_first_appearances(frames, labelled)) for key, frames in groups.items()}
+    if not any(starts.values()):
+        raise InputError(
+            f"{dataset.source} has no mask on {names[0]} or a frame after it.\n"
+            "Its images must have the frames' names, or it must hold only the first frame."
+        )
+    return starts
+
+
+def _labelled_frames(
+    dataset: Dataset, path: Path, names: list[str], root: Path | None
+) -> dict[str, Sample]:
+    """Return the sample of each frame that has one. `path` is where the dataset was read from."""
+    files = {name: Path(os.path.normpath((root or Path()) / name)) for name in names}
+    by_name, labelled = SamplesByName(dataset.samples), {}
+    for name, file in files.items():
+        if len(matches := by_name.matching(file.as_posix())) == 1:
+            labelled[name] = matches[0]
+    # The frames of two folders often have the same names. A sample's photo then tells which it is.
+    uses = Counter(sample.id for sample in labelled.values())
+    if shared := {each for each, number in uses.items() if number > 1}:
+        found = inspect(path, photos=True, only=shared).dataset.samples
+        photos = {sample.id: sample.path.resolve() for sample in found if sample.path}
+        labelled = {
+            name: sample
+            for name, sample in labelled.items()
+            if sample.id not in shared or photos.get(sample.id) == files[name].resolve()
+        }
+        if unplaced := shared - {sample.id for sample in labelled.values()}:
+            name = next(each.names[0] for each in dataset.samples if each.id in unplaced)
+            raise InputError(
+                f"{dataset.source} labels {name}, which is a frame in several sequences.\n"
+                "Give one sequence at a time, or put its folder into the image's name."
+            )
+    return labelled
+
+
+def _first_appearances(frames: list[str], labelled: dict[str, Sample]) -> Iterable[Start]:
+    """Yield the objects of the first labelled frame, and each later track where it first shows."""
     seen: set[int] = set()
-    for name, sample in labelled:
-        objects = sample.objects[~sample.objects.is_crowd & (sample.objects.masks.areas() > 0)]
+    for name in filter(labelled.__contains__, frames):
+        objects = labelled[name].objects
+        objects = objects[~objects.is_crowd & (objects.masks.areas() > 0)]
         if len(new := objects[~np.isin(_ids(objects), list(seen))]):
             yield name, new
             seen |= {*_ids(new).tolist(), UNTRACKED}
-    if not seen:
-        raise InputError(
-            f"{dataset.source} has no mask on {frames[0]} or a frame after it.\n"
-            "Its images must have the frames' names, or it must hold only the first frame."
-        )
