@@ -105,10 +105,11 @@ def test_an_exports_copy_of_the_image_tower_is_kept_and_used(tiny_model, tmp_pat
     assert load_file(path)["vision_model.weight"].tolist() == [1, 2]
 
 
-def test_the_command_writes_the_names_and_resumes_with_them(tiny_run, shapes, tmp_path):
+@pytest.mark.parametrize("find", ["bus,cat", "bus --find cat"])
+def test_the_command_writes_the_names_and_resumes_with_them(tiny_run, shapes, tmp_path, find):
     out, first, second = tmp_path / "out", *(shapes.parent / f"train/{i}.png" for i in (2, 3))
     with pytest.raises(SystemExit, match="0"):
-        main(f"predict {first} -o {out} --model {tiny_run.model} --find bus,cat".split())
+        main(f"predict {first} -o {out} --model {tiny_run.model} --find {find}".split())
     with pytest.raises(UsageError, match="it had other examples or words"):
         owseg.predict(second, out, find=["cat"], resume=True)
     owseg.predict(first, out, find=["bus", "cat"], resume=True)

@@ -24,10 +24,22 @@ Examples = Annotated[
     Path | None,
     Option(metavar="DATA", help="Labelled photos. Find only such objects, and name them."),
 ]
+
+
+def _all_words(given: list[str] | None) -> list[str] | None:
+    """Join the words of each `--find`, so that a second one does not replace the first."""
+    if not given:
+        return None
+    from owseg.naming.vocabulary import read_words  # It is slow to import.
+
+    return [word for each in given for word in read_words(each, "find")]
+
+
 Find = Annotated[
-    str | None,
+    list[str] | None,
     Option(
         metavar="WORD,...",
+        callback=_all_words,
         help="Find only these, and name them. A .txt file may list them. Downloads 815 MB once.",
     ),
 ]
