@@ -24,7 +24,7 @@ from owseg.naming.fitted import MOST_PHOTOS, Examples, photos_to_fit
 CACHE = ".cache"
 CACHED_FILES = f"[0-9]*-{'[0-9a-f]' * 64}.npz"
 MOST_NEW = 5
-"""How many photos that were just finished or edited are sure to become examples."""
+"""How many photos that were just finished or edited always become examples."""
 
 Encoder = Callable[[int], tuple[EncodedImage, DescribedMasks]]
 """Returns the features and the described proposals of the photo with an id."""
@@ -32,7 +32,7 @@ Encoder = Callable[[int], tuple[EncodedImage, DescribedMasks]]
 
 @dataclass(frozen=True)
 class Fit:
-    """What the finished photos teach.
+    """The examples that were fitted to the finished photos.
 
     Attributes:
         version: the project's `labels_version` that it was made for.
@@ -69,7 +69,7 @@ class Teacher:
                 self._examples[missing[0]] = self._describe(missing[0][0])
             except InputError as error:
                 self._examples[missing[0]] = None
-                log.warning(f"{error} It is no example for now.")
+                log.warning(f"{error} It is left out of the examples.")
             return
         self._examples = {each: self._examples[each] for each in self._chosen}
         photos = [each for each in self._examples.values() if each]
@@ -78,7 +78,7 @@ class Teacher:
         self._prune()
 
     def _choose(self) -> list[tuple[int, int]]:
-        """Return the examples' ids and revisions. Few change at a time, as each costs encoding."""
+        """Return the examples' ids and revisions. Cached photos are preferred, to save encoding."""
         finished = self._project.finished()
         revisions = {photo: revision for photo, revision, _ in finished}
         names = {photo: list(map(_name, classes)) for photo, _, classes in finished}
@@ -112,7 +112,7 @@ class Teacher:
             for path, content in zip(paths, (proposals, labelled), strict=True):
                 with suppress(OSError), replacing(path) as scratch:
                     scratch.write_bytes(content.to_bytes())
-        # A crowd holds objects without labels, so a mask there is no example of an unwanted one.
+        # A crowd holds objects without labels, so the masks in it must not count as unwanted.
         crowds = Masks(tuple(label.counts for label in present if label.is_crowd), file.size)
         named = replace(labelled, instances=labels)
         return ExamplePhoto(proposals.outside(crowds), named, is_complete=True)

@@ -33,7 +33,7 @@ MOST_PHOTOS_FOR_NAMES = 200
 
 
 def choose_examples(data: PathLike, reading: Reading) -> Dataset:
-    """Read the photos of a dataset that will be fitted. The others need not even exist."""
+    """Read the photos of a dataset that will be fitted. The other photos' files are not read."""
     listed = inspect(data, False, "train", **reading).checked().samples
     # A photo without labels says that nothing in it is wanted only if someone has finished it.
     usable = [each for each in listed if each.is_finished or _label_names(each)]
@@ -64,7 +64,7 @@ def fit_examples(encode: Encode, dataset: Dataset) -> Examples:
 
 
 def fit_names(encode: Encode, dataset: Dataset, expects_others: bool) -> Examples | None:
-    """Learn only the names of a training set's masks, unless it has none but "object"."""
+    """Learn only the names of a training set's masks, or return None if all are "object"."""
     samples = [replace(each, objects=_masks(each)) for each in dataset.samples]
     samples = [each for each in samples if len(each.objects)]
     names = [_names(each.objects) for each in samples]
@@ -107,7 +107,7 @@ def _masks(sample: Sample) -> Instances:
 
 
 def _boxes(sample: Sample) -> Instances:
-    """Return the objects that have a box alone, which readers flag as regions to ignore."""
+    """Return the objects that have a box and no mask, which readers flag as regions to ignore."""
     objects = sample.objects
     objects = objects[objects.is_crowd & (objects.masks.areas() == 0)]
     boxes = objects.boxes.clip(0, sample.size[::-1] * 2)

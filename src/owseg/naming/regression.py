@@ -41,7 +41,7 @@ def squared_distances(a: Floats, b: Floats) -> Floats:
 
 
 def centred(descriptors: Floats, centre: Floats) -> Floats:
-    """Subtract what all descriptors share, and scale the rest to unit length."""
+    """Subtract the mean descriptor, and scale the result to unit length."""
     rest = descriptors - centre
     return rest / np.linalg.norm(rest, axis=1, keepdims=True).clip(1e-6)
 
@@ -52,7 +52,7 @@ def spread(mean: Floats) -> float:
 
 
 def in_turns(groups: NDArray[np.generic]) -> NDArray[np.int64]:
-    """Order positions so that every prefix draws evenly on the groups, at random within each."""
+    """Return indices that take one member of each group in turn, at random within each group."""
     order, turns = np.random.default_rng(0).permutation(len(groups)), np.zeros(len(groups), int)
     for group in np.unique(groups):
         members = order[groups[order] == group]

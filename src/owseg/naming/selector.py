@@ -64,7 +64,7 @@ class Selector:
     def fit(cls, photos: Sequence[ExamplePhoto]) -> "Selector":
         every = [photo.proposals for photo in photos if len(photo.proposals)]
         centre = np.concatenate([each.descriptors for each in every]).mean(axis=0)
-        top_score = float(np.mean([_best(_scores(each)) for each in every]))
+        top_score = float(np.mean([_mean_of_best(_scores(each)) for each in every]))
         rows = np.concatenate([_features(each, centre, top_score) for each in every])
         scores = np.concatenate([_scores(each) for each in every]) / top_score
         ious = [
@@ -76,8 +76,8 @@ class Selector:
         # A random sample that favours high scores, since those proposals are the ones in question.
         keys = np.random.default_rng(0).exponential(size=len(known)) / scores[known] ** 2
         chosen = known[np.argsort(keys)[:MOST_ROWS]]
-        reach = _reach(scores[chosen])
-        corrections = KernelRidge.fit(rows[chosen], errors[chosen] / reach, RIDGE / reach**2)
+        scale = _correction_scale(scores[chosen])
+        corrections = KernelRidge.fit(rows[chosen], errors[chosen] / scale, RIDGE / scale**2)
         is_object = np.concatenate([each.is_object for each in every])
         margin = _margin(targets[known][is_object[known]])
         return cls(centre, top_score, corrections, margin)
@@ -88,9 +88,9 @@ class Selector:
             return np.zeros(0)
         scores = _scores(proposals) / self.top_score
         corrections = self.corrections(_features(proposals, self.centre, self.top_score))
-        ious = FIRST_GUESS * scores + _reach(scores) * corrections
+        ious = FIRST_GUESS * scores + _correction_scale(scores) * corrections
         # All estimates are lower in a photo that is unlike the examples, so its threshold is too.
-        threshold = THRESHOLD * np.sqrt(np.clip(_best(ious), LOWEST_BEST, 1))
+        threshold = THRESHOLD * np.sqrt(np.clip(_mean_of_best(ious), LOWEST_BEST, 1))
         ious += np.where(proposals.is_object, self.margin, -self.margin)
         return np.interp(ious, [0, threshold, 1.2], [0, MIN_SCORE, 1])
 
@@ -174,11 +174,11 @@ def _scores(proposals: DescribedMasks) -> NDArray[np.float64]:
     return proposals.instances.scores.clip(1e-4)
 
 
-def _best(values: NDArray[np.float64]) -> float:
+def _mean_of_best(values: NDArray[np.float64]) -> float:
     """Average the three highest values, which is steadier than the maximum."""
     return float(np.sort(values)[-3:].mean())
 
 
-def _reach(scores: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Scale the correction, so that a poor mask does not rise far by resembling an example."""
+def _correction_scale(scores: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Scale the correction by the score, so that similarity alone cannot lift a poor mask."""
     return np.sqrt(2 * scores)
