@@ -59,7 +59,9 @@ def test_a_recipe_finds_the_encoder_of_fast_without_an_initial_model(shapes, tmp
     assert (run.model / "encoders/owseg-conv/model.safetensors").is_file()
 
 
-def test_a_trained_encoder_becomes_the_models_own_frozen_one(student, shapes, tmp_path):
+def test_a_trained_encoder_becomes_the_models_own_frozen_one(
+    student, shapes, tmp_path, monkeypatch
+):
     settings = QUICK | {"trained_stages": 4, "pretrained_rate": 10, "names": False}
     run = owseg.train(shapes, tmp_path, init=student, steps=4, settings=settings)
     steps = list(map(json.loads, (tmp_path / "metrics.jsonl").read_text().splitlines()))
@@ -74,3 +76,8 @@ def test_a_trained_encoder_becomes_the_models_own_frozen_one(student, shapes, tm
     assert kept.settings.trained_stages == 0
     np.testing.assert_allclose(kept.predict(photo, 5).scores, last.predict(photo, 5).scores, 1e-4)
     assert len(kept.encode(photo).prompt(points=[(20, 20)]))
+
+    # Scoring it on another device gives other int8 ranges, as other photos do here.
+    monkeypatch.setattr("owseg.training.trained_encoder.CALIBRATION_PHOTOS", 1)
+    owseg.train(shapes, tmp_path, val=shapes, resume=True)
+    assert owseg.load(run.model, precision="float32").digest == kept.digest

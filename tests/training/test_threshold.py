@@ -36,6 +36,15 @@ def test_a_stated_threshold_is_kept(tiny_run, tiny_settings, shapes, tmp_path, i
     assert owseg.load(run.model).settings.min_score == 0.99
 
 
+@pytest.mark.parametrize("parts", ["none", "sam"])
+def test_partial_labels_never_raise_it(tiny_run, tiny_model, shapes, tmp_path, monkeypatch, parts):
+    monkeypatch.setattr("owseg.training.trainer.best_threshold", lambda *_: 0.999)
+    monkeypatch.setattr("owseg.training.preparation._part_store", lambda *_: None)
+    settings = {"parts": parts, "keep_better": False, "names": False, "holdout": 0}
+    run = owseg.train(shapes, tmp_path, init=tiny_run.model, steps=1, settings=settings)
+    assert owseg.load(run.model).settings.min_score == tiny_model.settings.min_score
+
+
 def test_a_trained_model_stores_its_own_and_answers_by_it(tiny_run, tiny_model, shapes):
     stored = json.loads((tiny_run.model / "model.json").read_text())["settings"]["min_score"]
     assert stored != 0.42

@@ -102,7 +102,8 @@ class Trainer:
             changes = {"settings": self.record.settings, "has_examples": False}
             first = first.model_copy(update=changes)
             on_rank_zero(lambda: save_model(run.first, network, first))
-        if self._ignores_unlabelled:
+        # SAM's parts make targets of those same objects.
+        if self._keeps_unlabelled and self.recipe.loop.parts != SAM:
             boxes = unlabelled_objects(self._model(network), self.splits.labelled, self._cache)
             on_rank_zero(lambda: write_json(run.ignore_boxes, [each.tolist() for each in boxes]))
 
@@ -244,7 +245,7 @@ class Trainer:
         if chosen is None:
             return stated
         # A higher one would drop the kinds that the initial model finds and nobody labelled.
-        return min(chosen, stated) if self._ignores_unlabelled else chosen
+        return min(chosen, stated) if self._keeps_unlabelled else chosen
 
     def _keep(self, outcome: Outcome, first: Network | None, min_score: float) -> None:
         run, splits = self.run, self.splits
@@ -265,7 +266,9 @@ class Trainer:
         scores = {"data": splits.scored_name, **asdict(scoring.scores)} if scoring else None
         # The same weights in a newer format, or under another threshold, would get another digest.
         if is_kept and holds_tensors(run.model / WEIGHTS, network.trained_weights()):
-            write_record(run.model, read_record(run.model).model_copy(update={"scores": scores}))
+            # A trained encoder was calibrated again, which on another device changes its hash.
+            changes = {"scores": scores, "encoders": record.encoders}
+            write_record(run.model, read_record(run.model).model_copy(update=changes))
         else:
             update = {
                 "scores": scores,
@@ -300,10 +303,9 @@ class Trainer:
         return Model(self.run.path.name, self.recipe.network, runner)
 
     @property
-    def _ignores_unlabelled(self) -> bool:
-        loop = self.recipe.loop
-        # SAM's parts make targets of those same objects.
-        return self._has_first and loop.labels == "partial" and loop.parts != SAM
+    def _keeps_unlabelled(self) -> bool:
+        """Whether the objects that the initial model finds beside the labels must stay findable."""
+        return self._has_first and self.recipe.loop.labels == "partial"
 
     @property
     def _has_first(self) -> bool:
