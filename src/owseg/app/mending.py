@@ -4,7 +4,7 @@ The model answers a click with a whole new mask. Of the difference, only the par
 used, so that nothing changes elsewhere.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -49,8 +49,10 @@ def trimmed(image: EncodedImage, mask: Masks, click: Point, painted: Masks) -> M
     removed = lost[:1] + image.prompt(points=[click]).masks.within(mask) + lost[1:]
     removed = minus(removed, _apart_from(painted, click))
     removed = removed[removed.areas() <= MOST_TRIMMED * mask.areas()[0]]
+    half = mask.areas()[0] / 2
     rests = [minus(mask, removed[i]) for i in range(len(removed))]
-    parts = _clicked_parts(removed, rests, click)
+    # Taking most of a mask is seldom meant, so such an offer comes after the others.
+    parts = sorted(_clicked_parts(removed, rests, click), key=lambda part: part.areas()[0] > half)
     return Masks(tuple(minus(mask, part).counts[0] for part in _few(parts, mask)), mask.size)
 
 
@@ -105,6 +107,6 @@ def _anchor(mask: Masks, click: Point) -> Point:
     return float(xs.flat[best]), float(ys.flat[best])
 
 
-def _few(parts: Iterator[Masks], mask: Masks) -> list[Masks]:
+def _few(parts: Iterable[Masks], mask: Masks) -> list[Masks]:
     joined = sum(parts, Masks((), mask.size))
     return [joined[i] for i in distinct(joined.iou(joined), range(len(joined)))[:MOST_OFFERED]]
