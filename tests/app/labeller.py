@@ -66,6 +66,32 @@ class Labeller:
         self.page.mouse.up()
         self.settle()
 
+    def hold(self, part):
+        """Keep the next request whose address has this part from leaving, until `release`.
+
+        Playwright's own interception now and then misses a request that comes right after it.
+        """
+        self.page.evaluate(
+            """(part) => {
+              const send = fetch;
+              window.fetch = async (url, options) => {
+                if (url.includes(part) && !window.release)
+                  await new Promise((resolve) => (window.release = resolve));
+                return send(url, options);
+              };
+            }""",
+            part,
+        )
+
+    def is_held(self):
+        self.page.evaluate(
+            "async () => { while (!window.release) await new Promise((go) => setTimeout(go, 5)); }"
+        )
+
+    def release(self):
+        self.is_held()
+        self.page.evaluate("window.release()")
+
     def sees(self, accepted, suggested=()):
         """Wait until the list of the photo's objects has these names."""
         self.expect("#object-list .accepted .cut").to_have_text(list(accepted))

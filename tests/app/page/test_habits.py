@@ -204,12 +204,11 @@ def test_another_projects_link_in_the_same_tab_starts_afresh(serve, shapes, cont
         for name in "abcdef":  # This project has seen more changes than the next.
             first.call("POST", "/classes", {"name": name})
         user = Labeller(context, first.link)
-        held = []
-        user.page.route("**/edits", lambda route: held.append(route), times=1)
-        with user.page.expect_request("**/edits"):
-            user.page.keyboard.press("Shift+X")
+        user.hold("/edits")
+        user.page.keyboard.press("Shift+X")
+        user.is_held()
     user.page.on("dialog", lambda leaving: leaving.accept())
-    held[0].continue_()
+    user.release()
     options = {"classes": "person,dog", "port": port_of(first)}
     with serve(tmp_path / "others", tmp_path / "second", **options) as api:
         user.page.evaluate("(link) => { location.href = link; }", api.link)
@@ -227,14 +226,11 @@ def test_changes_made_while_the_server_is_away_arrive_in_order(serve, shapes, co
         user.page.keyboard.press("Tab")
     user.expect("#saved").to_have_text("Not saved")
     # The first request is slow, so that one which is sent beside it overtakes it.
-    held = []
-    user.page.route("**/classes/*", lambda route: held.append(route), times=1)
+    user.hold("/classes/")
     with serve() as api:
         Labeller(context, api.link).page.close()
         user.expect("#connection").to_be_hidden()
-        while not held:
-            user.page.wait_for_event("request")
-        held[0].continue_()
+        user.release()
         user.expect("#saved").to_have_text("Saved")
         assert list(api.classes()) == ["third"]
 
@@ -245,14 +241,13 @@ def test_an_export_waits_for_the_edit_that_is_being_saved(user, api):
     user.press(",")
     user.is_on("000.png")
     user.click(RED)
-    held = []
-    user.page.route("**/edits", lambda route: held.append(route), times=1)
-    with user.page.expect_request("**/edits"):
-        user.page.keyboard.press("x")
+    user.hold("/edits")
+    user.page.keyboard.press("x")
+    user.is_held()
     for name in ("Export", "Write the files"):
         user.page.get_by_role("button", name=name).first.click()
     api.call("POST", "/export", {"format": "coco"})  # An export that the page has sent comes first.
-    held[0].continue_()
+    user.release()
     user.expect("#exported").to_contain_text("Wrote 1 object in")
 
 
@@ -286,12 +281,11 @@ def test_naming_several_masks_ends_their_selection(user, api):
 
 def test_undo_straight_after_a_finish_is_not_lost(user, api):
     user.press("Control+a", "1")
-    held = []
-    user.page.route("**/edits", lambda route: held.append(route), times=1)
-    with user.page.expect_request("**/edits"):
-        user.page.keyboard.press("f")
+    user.hold("/edits")
+    user.page.keyboard.press("f")
+    user.is_held()
     user.page.keyboard.press("Control+z")
-    held[0].continue_()
+    user.release()
     user.settle()
     assert api.get("/project")["finished"] == 0
     user.is_on("000.png")

@@ -15,6 +15,7 @@ import fake_model
 from browsers import on_screen, window
 from fake_model import centres, draw_photos
 from labeller import NAMELESS, Fingers, Labeller, assert_is_labelled, label_first_photo
+from owseg.app import history
 from owseg.app.class_words import ClassWords
 from owseg.core.errors import InputError
 from owseg.core.masks import Masks
@@ -50,12 +51,11 @@ def test_from_an_empty_project_to_yolo_with_a_killed_server(context, tmp_path):
             user.page.get_by_label("Class name", exact=True).fill(name)
             user.press("Enter")
         user.push("Add")
-        held = []
-        user.page.route("**/edits", lambda route: held.append(route), times=1)
-        with user.page.expect_request("**/edits"):
-            user.page.mouse.click(*on_screen(user.stage, *GREEN))
+        user.hold("/edits")
+        user.page.mouse.click(*on_screen(user.stage, *GREEN))
+        user.is_held()
         user.expect("#saved").to_have_text("Saving…")
-    held[0].continue_()
+    user.release()
     user.expect("#saved").to_have_text("Not saved")
     user.expect("#connection").to_contain_text("not answering")
     user.sees(["disc", "square"])
@@ -142,7 +142,9 @@ def test_drawing_with_the_mouse(user, api):
     user.expect("#stage").to_have_attribute("data-tool", "select")
 
 
-@pytest.mark.parametrize("width", [390, 768, pytest.param(None, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "width", [390, *(pytest.param(each, marks=pytest.mark.slow) for each in (768, None))]
+)
 def test_a_whole_photo_by_mouse_or_touch(browser, api, width):
     screen = {"viewport": {"width": width, "height": 800}, "has_touch": True} if width else {}
     with window(browser, **screen) as context:
@@ -197,10 +199,13 @@ def test_undo_repeats_while_held_and_in_a_russian_layout(user, api):
     assert stored(api) == before
 
 
-def test_a_failed_write_and_a_changed_photo_are_shown(user, api, shapes):
-    failure = {"status": 422, "json": {"error": "The disk is full."}}
-    user.page.route("**/edits", lambda route: route.fulfill(**failure), times=1)
-    user.press("j", "1")
+def test_a_failed_write_and_a_changed_photo_are_shown(user, api, shapes, monkeypatch):
+    def full_disk(*_):
+        raise InputError("The disk is full.")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(history, "record", full_disk)
+        user.press("j", "1")
     user.expect("#saved").to_have_text("Not saved")
     user.press("1")
     user.expect("#saved").to_have_text("Saved")
@@ -237,8 +242,8 @@ def test_two_tabs(user, api, context):
     other.sees(["disc"], [NAMELESS])
 
     # With its polling stalled, the other tab edits a photo that has changed since it saw it.
-    other.page.route("**/ping*", lambda route: None)
-    other.page.wait_for_event("request", lambda sent: sent.url.endswith("/ping?"))
+    other.hold("/ping")
+    other.is_held()
     user.press("j", "2")
     other.press("Shift+X")
     other.expect("#toast").to_contain_text("tab")
