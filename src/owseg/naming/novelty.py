@@ -27,6 +27,9 @@ DENSITY_POWER = 0.06
 NEIGHBOUR_FACTOR = 2.5
 """The narrowing stops at this many times the usual distance between neighbouring labels."""
 
+ROUNDING = 1e-4
+"""Descriptors that are equal but for rounding must match, however small the spread is."""
+
 SAME_SETTING = 0.4
 """A photo is of the examples' setting if its mean proposal is within this share of the spread."""
 
@@ -73,7 +76,7 @@ def _against_proposals(descriptors: Floats, namer: Namer, proposal_mean: Floats)
     limits = widest * min(spread(proposal_mean) / WIDE_SPREAD, 1) ** SPREAD_POWER
     limits *= (namer.distinct_labels**-DENSITY_POWER * np.sqrt(_rarity(namer))).clip(max=1)
     # On a full tray all proposals are of the labels' kind, and the spread is that kind's own.
-    least = min(NEIGHBOUR_FACTOR * namer.neighbour_distance, widest)
+    least = max(min(NEIGHBOUR_FACTOR * namer.neighbour_distance, widest), ROUNDING)
     return (1 - descriptors @ namer.labels.T) / np.maximum(limits, least)
 
 
