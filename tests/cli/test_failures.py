@@ -110,3 +110,7 @@ def test_a_deeply_nested_recipe_gets_one_line(failure, tmp_path, shapes, recipe,
 def test_a_deeply_nested_setting_gets_one_line(failure, shapes):
     said = failure("train", shapes, "-o", "out", "--set", "seed=" + "[" * DEEP + "]" * DEEP)
     assert said.startswith("owseg: --set seed: write a list")
+
+
+def test_a_tile_size_does_not_silently_overrule_no_tile(failure, photo):
+    assert "not both" in failure("predict", photo, "-o", "out", "--no-tile", "--tile-size", 512)

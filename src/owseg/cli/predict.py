@@ -6,6 +6,7 @@ from typer import Argument, Exit, Option
 
 import owseg
 from owseg.cli import options
+from owseg.core.errors import UsageError
 
 
 def predict(
@@ -93,6 +94,8 @@ def predict(
     settings: options.Changes = None,
 ) -> None:
     """Segment photos, and write instances.json, overlays and a page to browse them."""
+    if tile is False and tile_size is not None:
+        raise UsageError("Give --no-tile or --tile-size, not both.")
     run = owseg.predict(
         **options.forwarded(locals(), tile=tile if tile_size is None else tile_size)
     )
