@@ -1,9 +1,9 @@
 """Time each verb and Python entry point against a peer or a baseline, on small and large inputs.
 
-    python benchmarks/interfaces/run.py WORK [PART...] [--only TEXT] [--update docs/speed.md]
+    python benchmarks/interfaces/run.py WORK [PART...] [--only TEXT]
 
 WORK is a folder for the generated inputs, which later runs reuse. A PART is `data`, `models`, or
-one of the names that --help lists. The output is the table of docs/speed.md, in CPU time on one
+one of the names that --help lists. The output is a Markdown table, in CPU time on one
 thread, without Python's start-up.
 """
 
@@ -36,17 +36,11 @@ def rows(cases: Iterable[Case], only: str) -> list[str]:
     return [f"| {' | '.join([*names, *own])} |" for names, own in cells.items()]
 
 
-def update(page: Path, row: str) -> None:
-    start, lines = row.split(" | ")[0] + " | ", page.read_text().splitlines()
-    page.write_text("".join(f"{row if line.startswith(start) else line}\n" for line in lines))
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("work", type=Path)
     parser.add_argument("parts", nargs="*", help=", ".join([*GROUPS, *PARTS]))
     parser.add_argument("--only", default="", help="time only the interfaces with this text")
-    parser.add_argument("--update", type=Path, help="a page in which to replace these rows")
     options = parser.parse_args()
     names = [name for each in options.parts or GROUPS for name in GROUPS.get(each, [each])]
     if unknown := set(names) - set(PARTS):
@@ -55,8 +49,6 @@ def main() -> None:
     for name in names:
         for row in rows(PARTS[name](options.work), options.only):
             print(row, flush=True)
-            if options.update:
-                update(options.update, row)
 
 
 if __name__ == "__main__":
