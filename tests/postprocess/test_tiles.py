@@ -12,7 +12,7 @@ from builders import instances, rectangles
 from owseg import UsageError
 from owseg.core.regions import Candidates
 from owseg.postprocess.settings import ImageSettings
-from owseg.postprocess.tiles import stitched, tile_windows, without_crowds
+from owseg.postprocess.tiles import stitched, tile_windows, without_clutter
 from runners import FakeRunner
 
 
@@ -131,8 +131,21 @@ def test_a_crowd_goes_and_an_object_with_a_few_parts_stays():
     size, crowd, dog = (200, 400), (0, 0, 200, 200), (210, 0, 400, 200)
     small = [*dots(size, box=crowd), *dots(size, step=70, box=dog)]
     found = instances([crowd, dog, *small], size, scores=[0.9] * (2 + len(small)))
-    kept = without_crowds(found, (0, 0, 200, 150), ImageSettings())
+    kept = without_clutter(found, (0, 0, 200, 150), ImageSettings())
     assert kept.masks == found[1:].masks
+
+
+@pytest.mark.parametrize(
+    ("usual", "specks", "are_kept"), [(0.9, 20, False), (0.9, 1, True), (0.55, 20, True)]
+)
+def test_specks_sink_only_if_they_are_many_among_clear_objects(usual, specks, are_kept):
+    size, blank = (200, 400), (250, 0, 400, 150)
+    small = dots(size, step=30, box=(0, 0, 240, 200))
+    doubtful = [(10 * i, 195, 10 * i + 4, 199) for i in range(specks)]
+    scores = [0.5] + [usual] * len(small) + [0.46] * specks
+    found = instances([blank, *small, *doubtful], size, scores=scores)
+    kept = without_clutter(found, (0, 0, 200, 150), ImageSettings(min_score=0.45))
+    assert kept[kept.scores >= 0.45].masks == found[1 : None if are_kept else -specks].masks
 
 
 def test_small_masks_are_described_by_the_tile_around_them():

@@ -37,7 +37,7 @@ Small things are then mostly its background, unless a probe finds very many.
 """
 
 TILE_IN_OBJECTS = 16
-"""A tile is at most so many of the median object long, unless it would have to be enlarged."""
+"""A tile is at most so many of the median object long, unless the network would enlarge it."""
 
 
 def is_probed(size: Size, settings: ImageSettings) -> bool:
@@ -66,8 +66,9 @@ def needed_tile_side(
         fewest = CROWD_AROUND_A_SUBJECT if _has_subject(seen, settings) else CROWD_DENSITY
         if weights[is_missed].sum() >= fewest:
             # Sides double, so that similar photos get the same tiles and comparable counts.
-            most = TILE_IN_OBJECTS * np.median(lengths[is_missed]) / settings.image_size
-            return min(side, settings.image_size << max(0, math.floor(math.log2(most))))
+            native = round(settings.image_size * settings.predict_zoom)
+            most = TILE_IN_OBJECTS * np.median(lengths[is_missed]) / native
+            return max(native, min(side, native << max(0, math.floor(math.log2(most)))))
     return None
 
 

@@ -14,7 +14,7 @@ from owseg.inference.pipeline import View, find_masks, views_of
 from owseg.inference.runner import Runner
 from owseg.postprocess.answers import Answer
 from owseg.postprocess.settings import ImageSettings
-from owseg.postprocess.tiles import Window, stitched, without_crowds
+from owseg.postprocess.tiles import Window, stitched, without_clutter
 
 Tile = bool | int | None
 """`Model.predict`'s argument: as the photo needs, always, never, or the tiles' long side."""
@@ -46,7 +46,7 @@ def tiled_candidates(
             batch = [[view.encoded_by(runner) for view in views] for views in batch]
         add(batch)
     joined = (stitched([whole[0].window, *tiles], own) for own in found)
-    return [without_crowds(each, tiles[0], settings) for each in joined]
+    return [without_clutter(each, tiles[0], settings) for each in joined]
 
 
 def describe_in_tiles(

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -34,6 +35,15 @@ CROWD_DENSITY = 8
 
 FINER_AREA = 1 / 16
 FEWEST_IN_A_SURE_MASK, FEWEST_IN_A_DOUBTFUL_MASK = 20, 4
+
+BLANK_AREA = 0.25
+"""Among many small objects, a doubtful mask that fills this share of a tile is empty ground."""
+
+CLEAR_SHARE = 0.63
+"""An object may be clutter if it has less than this share of the upper quartile's score."""
+
+CLUTTER_SHARES = 0.05, 0.2
+"""So few such objects are taken for real ones, and so many for clutter."""
 
 
 def tile_windows(size: Size, side: int) -> list[Window]:
@@ -91,22 +101,41 @@ def stitched(windows: Sequence[Window], found: Sequence[Instances]) -> Instances
     return Instances.from_masks(Masks(tuple(counts), size), scores=kept_scores)
 
 
-def without_crowds(candidates: Instances, tile: Window, settings: ImageSettings) -> Instances:
+def without_clutter(candidates: Instances, tile: Window, settings: ImageSettings) -> Instances:
     """Drop the masks that are only a crowd of much smaller objects, or the ground between them.
 
-    Either kind shares pixels with many objects for its area, since a coarse outline is loose.
+    In a photo that is full of clear objects, a mass of doubtful masks also loses score. They are
+    mostly specks and gaps, to which each overlapping tile gave another chance to pass.
     """
     assert candidates.scores is not None
-    is_sure = candidates.scores >= settings.sure_factor * settings.min_score
+    scores, least = candidates.scores, settings.min_score
     # Taking all masks as sure keeps the small ones that lie within a crowd's mask.
-    objects = whole_objects(candidates[candidates.scores >= settings.min_score], sure_score=0)
-    pairs, first = (objects.masks + candidates.masks).overlaps(), len(objects)
-    is_finer = pairs.areas[pairs.earlier] <= FINER_AREA * pairs.areas[pairs.later]
-    touching = pairs.later[is_finer & (pairs.earlier < first)]
-    counts = np.bincount(touching, minlength=len(pairs.areas))[first:]
-    tile_areas = pairs.areas[first:] / ((tile[2] - tile[0]) * (tile[3] - tile[1]))
+    objects = whole_objects(candidates[scores >= least], sure_score=0)
+    assert objects.scores is not None
+    tile_area = (tile[2] - tile[0]) * (tile[3] - tile[1])
+    is_full = len(objects) >= CROWD_DENSITY * math.prod(objects.masks.size) / tile_area
+    if is_full:
+        scores = np.interp(scores, [0, _raised(least, objects.scores), 1], [0, least, 1])
+    is_sure, areas = scores >= settings.sure_factor * least, candidates.masks.areas() / tile_area
+    # A coarse outline is loose, so the ground between objects shares pixels with them too.
     fewest = np.where(is_sure, FEWEST_IN_A_SURE_MASK, FEWEST_IN_A_DOUBTFUL_MASK)
-    return candidates[counts < np.maximum(fewest, CROWD_DENSITY * tile_areas)]
+    is_crowd = _count_finer(candidates.masks, objects.masks) >= fewest.clip(CROWD_DENSITY * areas)
+    is_blank = is_full & ~is_sure & (areas >= BLANK_AREA)
+    return replace(candidates, scores=scores)[~(is_crowd | is_blank)]
+
+
+def _raised(threshold: float, scores: NDArray[np.float64]) -> float:
+    """Raise the threshold if many of the objects score far less than the clear ones do."""
+    highest = max(threshold, CLEAR_SHARE * np.quantile(scores, 0.75))
+    return float(np.interp((scores < highest).mean(), CLUTTER_SHARES, (threshold, highest)))
+
+
+def _count_finer(masks: Masks, objects: Masks) -> NDArray[np.int64]:
+    """Count, for each mask, the much smaller objects that it shares pixels with."""
+    pairs = (objects + masks).overlaps()
+    is_finer = pairs.areas[pairs.earlier] <= FINER_AREA * pairs.areas[pairs.later]
+    holders = pairs.later[is_finer & (pairs.earlier < len(objects))]
+    return np.bincount(holders, minlength=len(pairs.areas))[len(objects) :]
 
 
 def _hull(boxes: NDArray[Any]) -> NDArray[Any]:
