@@ -62,7 +62,8 @@ def j_of(results: list[Instances], truth: Masks) -> float:
 def memory(model: owseg.Model, clips: list[Path], count: int) -> None:
     """Play the clips forwards and backwards in turn, and print the peak memory as it goes."""
     paths = [sorted((clip / "frames").iterdir()) for clip in clips]
-    endless = itertools.cycle(path for own in paths for path in own + own[::-1])
+    looped = itertools.cycle(path for own in paths for path in own + own[::-1])
+    endless = (Image.open(path).reduce(2) for path in looped)
     for done, _ in enumerate(model.track(itertools.islice(endless, count)), start=1):
         if done % (count // 8) == 0:
             peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
@@ -114,9 +115,11 @@ def main() -> None:
     parser.add_argument("--fastsam", type=Path, help="a Python with ultralytics")
     parser.add_argument("--memory", type=int, metavar="FRAMES")
     options = parser.parse_args()
-    model, clips = owseg.load(options.model, threads=1), sorted(options.clips.glob("*/"))
-    if options.memory:
-        return memory(model, clips, options.memory)
+    clips = sorted(options.clips.glob("*/"))
+    if options.memory:  # Small frames leak as surely as large ones, and in less time.
+        small = owseg.load(options.model, threads=1, settings={"image_size": 256})
+        return memory(small, clips, options.memory)
+    model = owseg.load(options.model, threads=1)
     if not options.sam2:  # The first calls open the networks.
         frames, truth = read_clip(clips[0], 1)
         list(followed(model, frames[:2], truth.boxes()[0])), model.predict(frames[0])
