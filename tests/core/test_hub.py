@@ -55,6 +55,12 @@ def test_the_encoders_of_the_shipped_models_are_pinned():
         assert {name: PINS[name].sha256 for name in fetched} == fetched
 
 
+def test_the_encoder_that_fast_brings_is_the_one_that_its_record_names():
+    ((name, sha256),) = read_record(SHIPPED / "fast").encoders.items()
+    weights = SHIPPED / "fast/encoders" / name / "model.safetensors"
+    assert hashlib.sha256(weights.read_bytes()).hexdigest() == sha256
+
+
 @pytest.mark.parametrize("recorded", [None, {"a/net": Pin(sha256=OLD_HASH)}])
 def test_a_pinned_commit_is_downloaded_once_whatever_is_latest(requests, monkeypatch, recorded):
     monkeypatch.setitem(PINS, "a/net", Pin(OLD, OLD_HASH))

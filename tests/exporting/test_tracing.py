@@ -1,6 +1,7 @@
 """Exports of networks that the package has no graphs for. Tracing one takes half a minute."""
 
 import numpy as np
+import onnx
 import pytest
 import torch
 from scipy.cluster.hierarchy import fcluster, linkage
@@ -11,9 +12,13 @@ from owseg.inference.graphs.session import Graph
 from owseg.inference.model_folder import read_record
 from owseg.methods.udos.grouping import cluster, part_affinity
 
-pytestmark = pytest.mark.slow
+
+def assert_is_standard_onnx_that_names_no_file(path):
+    assert [each.domain for each in onnx.load(path, load_external_data=False).opset_import] == [""]
+    assert b"site-packages" not in path.read_bytes()
 
 
+@pytest.mark.slow
 def test_it_scores_as_its_original_does(tiny_run, tiny_model, shapes, tmp_path):
     exported = owseg.export(tmp_path, model=tiny_run.model).model
     assert read_record(exported).graphs.int8.keys() == {
@@ -23,12 +28,16 @@ def test_it_scores_as_its_original_does(tiny_run, tiny_model, shapes, tmp_path):
         "network",
         "masks",
     }
+    for name in read_record(exported).graphs.float32.values():
+        onnx.checker.check_model(exported / name)
+        assert_is_standard_onnx_that_names_no_file(exported / name)
     exported = owseg.load(exported, precision="float32")
     ours, theirs = (owseg.evaluate(shapes, model=each) for each in (exported, tiny_model))
     assert ours.mask["AP"] > 50
     assert ours.mask == pytest.approx(theirs.mask, abs=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("recipe", "steps", "changes"),
     [
@@ -59,6 +68,7 @@ def test_every_network_agrees_with_its_original(
         assert distances.min(axis=1).max() < 0.1
 
 
+@pytest.mark.slow
 def test_the_roi_mask_head_agrees_with_its_original(shapes, tiny_settings, tmp_path):
     run = owseg.train(
         shapes, tmp_path / "run", steps=4, settings=tiny_settings | {"mask_head": "roi"}
@@ -78,6 +88,7 @@ def test_onnxs_loop_clusters_as_scipy_does(tmp_path):
 
     piece = Piece(torch.nn.Module(), clusters, {"points": torch.eye(3, 4)}, {"points": 0})
     write_graph(piece, tmp_path / "cluster.onnx", {})
+    assert_is_standard_onnx_that_names_no_file(tmp_path / "cluster.onnx")
     graph, random = Graph(tmp_path / "cluster.onnx", "cpu"), np.random.default_rng(0)
     for count in (2, 3, 30, 200):
         points = random.normal(size=(count, 4)).astype(np.float32)

@@ -175,3 +175,12 @@ def test_what_an_old_export_cannot_do_is_named(tmp_path):
     ]:
         with pytest.raises(owseg.UsageError, match="an earlier release"):
             attempt()
+
+
+def test_an_old_exports_setting_of_the_wrong_type_is_named(tmp_path):
+    folder = shutil.copytree("exports/udos-sam", tmp_path / "export")
+    record = read(folder / "model.json")
+    record["settings"]["predict_zoom"] = None
+    (folder / "model.json").write_text(json.dumps(record))
+    with pytest.raises(owseg.InputError, match=r"model\.json: predict_zoom: .* number"):
+        owseg.load(folder)

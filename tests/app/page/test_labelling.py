@@ -143,7 +143,7 @@ def test_drawing_with_the_mouse(user, api):
 
 
 @pytest.mark.parametrize(
-    "width", [390, *(pytest.param(each, marks=pytest.mark.slow) for each in (768, None))]
+    "width", [360, *(pytest.param(each, marks=pytest.mark.slow) for each in (768, None))]
 )
 def test_a_whole_photo_by_mouse_or_touch(browser, api, width):
     screen = {"viewport": {"width": width, "height": 800}, "has_touch": True} if width else {}

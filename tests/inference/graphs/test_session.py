@@ -24,6 +24,11 @@ def test_thread_limits_reach_onnx_runtime(monkeypatch, threads, stated, cores, u
             )
 
 
+def test_a_device_that_onnx_runtime_lacks_is_named():
+    with pytest.raises(UsageError, match="no device 'mps'"):
+        owseg.load("fast", device="mps", runtime="onnx").encode(PHOTO)
+
+
 @pytest.fixture
 def broken_cuda(monkeypatch):
     """List a CUDA provider that fails to start, and collect what each session was asked for."""

@@ -181,6 +181,8 @@ def test_the_graphs_take_the_finest_weights_that_this_cpu_multiplies_rightly(mod
     )
     is_finest_better = (finest * reference).sum() > (coarser * reference).sum()
     assert np.array_equal(own, finest if is_finest_better else coarser)
+    if is_finest_better:
+        assert 0.99 < (finest * coarser).sum(axis=1).min() < 0.99999
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (20, 900), (700, 30)])
