@@ -1,6 +1,7 @@
 """Fitting and applying examples, on proposals whose descriptors are made up."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -160,3 +161,16 @@ def test_stored_examples_answer_alike(tmp_path):
     path.write_bytes(path.read_bytes()[:50])
     with pytest.raises(InputError, match="damaged"):
         read_examples(path)
+
+
+def test_examples_of_another_descriptor_width_are_refused():
+    examples, wider = fit(TRAY != "crumb"), in_other_space(tray(9), 1)
+    image = SimpleNamespace(describe=lambda *_, tile: wider.descriptors)
+    for attempt in (
+        lambda: examples.objects(wider),
+        lambda: examples.proposals(wider, 5),
+        lambda: examples.names(wider.descriptors),
+        lambda: examples.name_masks(image, wider.instances),
+    ):
+        with pytest.raises(InputError, match="have 16 values, and its own have 17"):
+            attempt()

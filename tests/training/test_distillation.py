@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from PIL import ExifTags, Image
 from safetensors.torch import load_file, save_file
 
 import owseg
@@ -51,6 +52,36 @@ def test_a_new_run_takes_no_labels_from_a_stopped_one(student, tiny_run, shapes,
         owseg.train(shapes.parent / "train", tmp_path, **options)
     with pytest.raises(owseg.UsageError, match="takes a folder of photos"):
         owseg.train(shapes, tmp_path / "other", **options)
+
+
+def test_the_teachers_labels_are_upright_whatever_exif_says(student, tiny_run, shapes, tmp_path):
+    (tmp_path / "photos").mkdir()
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    turned = Image.open(shapes.parent / "train/0.png").transpose(Image.Transpose.ROTATE_90)
+    turned.save(tmp_path / "photos/0.png", exif=exif)
+    options = {"distil": tiny_run.model, "init": student, "steps": 1, "settings": QUICK}
+    run = owseg.train(tmp_path / "photos", tmp_path / "run", exif="ignore", **options)
+    # Resuming refuses labels or photos that are read otherwise than before.
+    assert owseg.train(tmp_path / "photos", tmp_path / "run", resume=True) == run
+
+
+def test_resuming_refuses_other_photos(student, tiny_run, shapes, tmp_path):
+    photos, output = shutil.copytree(shapes.parent / "train", tmp_path / "p"), tmp_path / "run"
+    (photos / "damaged.png").write_bytes(b"no photo")
+    options = {"distil": tiny_run.model, "init": student, "steps": 1, "settings": QUICK}
+    run = owseg.train(photos, output, **options)
+    assert owseg.train(photos, output, resume=True) == run
+    with pytest.raises(owseg.UsageError, match=r"cannot be resumed with .* it lacks 0\.png"):
+        owseg.train(shapes.parent / "train", output, resume=True)
+    shutil.copy(photos / "0.png", photos / "9.png")
+    with pytest.raises(owseg.UsageError, match=r"9\.png is new"):
+        owseg.train(photos, output, resume=True)
+
+    # A run that stopped before its first checkpoint would otherwise learn from both folders.
+    stopped = shutil.copytree(output / "labels", tmp_path / "stopped/labels").parent
+    with pytest.raises(owseg.UsageError, match=r"it lacks 0\.png"):
+        owseg.train(shapes.parent / "train", stopped, resume=True, **options)
 
 
 def test_a_recipe_finds_the_encoder_of_fast_without_an_initial_model(shapes, tmp_path):

@@ -5,16 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Unpack
 
-from owseg.api.predict import predict
+from owseg.api.distillation import teacher_labels
 from owseg.api.seen import warn_of_learned_classes
 from owseg.core.distributed import check_same_job, on_rank_zero
 from owseg.core.errors import UsageError
 from owseg.core.storage.files import remove_partial_files, write_json
-from owseg.core.storage.layout import INSTANCES
 from owseg.core.storage.output import OutputFolder
 from owseg.core.types import PathLike
 from owseg.datasets.loading import Reading
-from owseg.datasets.video import is_video
 from owseg.evaluation.metrics import Scores
 from owseg.inference.model_folder import read_record
 from owseg.nn.devices import pick_training_device
@@ -127,12 +125,9 @@ def train(
         job = (data, seen, val, unlabelled, reading, plan.init_name, plan.recipe.values())
         check_same_job(list(map(str, job)), "the same data and settings")
         if teacher := plan.recipe.loop.distil:
-            # A resumed run keeps the labels that it has, even if the teacher is gone.
-            if not earlier:
-                if Path(data).expanduser().is_file() and not is_video(Path(data).expanduser()):
-                    raise UsageError(f"`distil` takes a folder of photos or a video, not {data}.")
-                predict(data, run.labels, model=teacher, resume=resume, device=str(target))
-            data = run.labels / INSTANCES
+            data = teacher_labels(
+                data, run, teacher, str(target), resume=resume, has_checkpoint=bool(earlier)
+            )
         # Reading decodes every photo, which need not be done once for each process.
         splits = on_rank_zero(
             lambda: read_splits(data, seen, val, unlabelled, reading, plan.recipe.loop)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from owseg.core.errors import UsageError
+from owseg.core.errors import InputError, UsageError
 from owseg.core.instances import Instances
 from owseg.formats.annotations import UNNAMED
 from owseg.inference.encoded_image import EncodedImage
@@ -73,21 +73,30 @@ class Examples(Chooser):
     ) -> NDArray[np.str_]:
         # Examples have no class for other kinds, so a mask that a user prompts gets the nearest.
         name = self.namer if self.selector else self.names
-        return name(image.describe(objects, tile=tile))
+        return name(self._comparable(image.describe(objects, tile=tile)))
 
     def names(self, descriptors: NDArray[np.float32]) -> NDArray[np.str_]:
         """Name any masks by their (N, D) descriptors. One unlike all labels is an "object"."""
-        names = self.namer(descriptors)
+        names = self.namer(self._comparable(descriptors))
         if self.namer.least_kernel:  # Training on partial labels has measured a limit of its own.
             return names
         return np.where(self._novelty(descriptors) > 1, UNNAMED, names)
+
+    def _comparable(self, descriptors: NDArray[np.float32]) -> NDArray[np.float32]:
+        if descriptors.shape[1] != len(self.namer.centre):
+            raise InputError(
+                "The stored examples were made with other encoders than this model's: their "
+                f"descriptors have {len(self.namer.centre)} values, and its own have "
+                f"{descriptors.shape[1]}.\nMake them again with this model, from their dataset."
+            )
+        return descriptors
 
     def _novelty(self, descriptors: NDArray[np.float32]) -> NDArray[np.float32]:
         return novelty(descriptors, self.namer, self.selector.centre if self.selector else None)
 
     def _rescored(self, choices: DescribedMasks, min_score: float) -> DescribedMasks:
         assert self.selector is not None
-        selector, descriptors = self.selector, choices.descriptors
+        selector, descriptors = self.selector, self._comparable(choices.descriptors)
         scores, distances = selector(choices), self._novelty(descriptors)
         if len(choices):
             distances /= allowance(descriptors, selector.centre)

@@ -52,7 +52,9 @@ def read_splits(
     settings: LoopSettings,
 ) -> Splits:
     """Read and check the images that the arguments of `train` name."""
-    dataset = read_dataset(data, True, "train", **reading)
+    # A teacher labels photos upright, so in a distillation `exif` describes only `val`.
+    upright: Reading = {"exif": "apply"} if settings.distil else {}
+    dataset = read_dataset(data, True, "train", **reading | upright)
     classes = seen_classes(seen, dataset)
     kept, held_out = split(dataset.samples, settings, classes)
     labelled = training_samples(
