@@ -7,7 +7,9 @@ from PIL import Image, ImageDraw
 from safetensors.numpy import load_file
 
 import owseg
+from owseg.core.masks import Masks
 from owseg.core.storage.hub import PINS
+from owseg.inference.graphs.session import Graph
 from owseg.naming import siglip
 from owseg.naming.vocabulary import EMBEDDED
 
@@ -47,8 +49,15 @@ def test_each_patch_is_embedded_as_if_the_head_saw_it_alone(reference, photo):
     for layer in tower.encoder.layers[:11]:
         tokens = layer(tokens, None)
     expected = tower.head(tower.post_layernorm(tokens).transpose(0, 1))
-    ours = siglip.embed_patches(photo, siglip.checkpoint()[1], 196, (1, 1), 1).reshape(196, -1)
-    assert torch.cosine_similarity(torch.tensor(ours), expected).mean() > 0.95
+    weights = siglip.checkpoint()[1]
+    graph = Graph(siglip.IMAGE_GRAPH, "cpu", {siglip.SOURCE: weights})
+    exact = graph.run({"pixels": np.array(photo)}, 1)["embeddings"]
+    assert torch.cosine_similarity(torch.tensor(exact).flatten(0, 1), expected).mean() > 0.999
+    # In int8, single patches of a flat colour are noisy. What is used is their mean under a mask.
+    masks = Masks.from_dense([np.all(np.array(photo) == c, 2) for c in ((255, 0, 0), (0, 0, 255))])
+    rounded = siglip.embed_patches(photo, weights, 196, (1, 1), 1)
+    cosines = (siglip.embed_masks(exact, masks) * siglip.embed_masks(rounded, masks)).sum(axis=1)
+    assert cosines.min() > 0.95
 
 
 def test_a_shipped_model_tells_two_shapes_apart_by_phrases(photo):
