@@ -116,9 +116,9 @@ def test_a_subject_keeps_its_photo_to_a_probe_and_a_small_photo_gets_none():
     assert model.encode(painted(background, size)).tiles(None)
     model.runner.batches.clear()
     assert len(model.predict(painted([subject, *background], size))) == 1
-    assert len(model.runner.batches) == 2
+    assert len(model.runner.batches) == 3  # The photo, and both halves of a probe.
     model.predict(painted(dots((800, 1024)), (800, 1024)))
-    assert len(model.runner.batches) == 3
+    assert len(model.runner.batches) == 4
 
 
 def test_a_batch_keeps_its_order_around_a_tiled_photo():
@@ -131,8 +131,15 @@ def test_a_crowd_goes_and_an_object_with_a_few_parts_stays():
     size, crowd, dog = (200, 400), (0, 0, 200, 200), (210, 0, 400, 200)
     small = [*dots(size, box=crowd), *dots(size, step=70, box=dog)]
     found = instances([crowd, dog, *small], size, scores=[0.9] * (2 + len(small)))
-    kept = without_clutter(found, (0, 0, 200, 150), ImageSettings())
+    kept = without_clutter(found, 2, (0, 0, 200, 150), ImageSettings())
     assert kept.masks == found[1:].masks
+
+
+def test_among_many_objects_the_whole_view_keeps_only_its_subject():
+    size, subject, patch = (200, 400), (250, 0, 400, 100), (250, 150, 280, 180)
+    small = dots(size, step=30, box=(0, 0, 240, 200))
+    found = instances([patch, subject, *small], size, scores=[0.9] * (2 + len(small)))
+    assert without_clutter(found, 2, (0, 0, 200, 150), ImageSettings()).masks == found[1:].masks
 
 
 @pytest.mark.parametrize(
@@ -144,7 +151,7 @@ def test_specks_sink_only_if_they_are_many_among_clear_objects(usual, specks, ar
     doubtful = [(10 * i, 195, 10 * i + 4, 199) for i in range(specks)]
     scores = [0.5] + [usual] * len(small) + [0.46] * specks
     found = instances([blank, *small, *doubtful], size, scores=scores)
-    kept = without_clutter(found, (0, 0, 200, 150), ImageSettings(min_score=0.45))
+    kept = without_clutter(found, 0, (0, 0, 200, 150), ImageSettings(min_score=0.45))
     assert kept[kept.scores >= 0.45].masks == found[1 : None if are_kept else -specks].masks
 
 

@@ -1,7 +1,6 @@
 """One photo's features, from which every answer about that photo comes."""
 
 import math
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -40,6 +39,9 @@ class EncodedImage:
         self._runner = runner
         self._views = [view.encoded_by(runner) for view in views_of(photo, settings)]
         self._prompter = Prompter(runner, self._views[0])
+        # Before Python 3.12, `cached_property` would make all threads' photos wait for each other.
+        self._probed: int | None = None
+        self._usual_candidates: Instances | None = None
 
     @property
     def threads(self) -> int:
@@ -80,15 +82,17 @@ class EncodedImage:
         """Return, for each of `answers`, the network's masks that it chooses among."""
         if tiles := self.tiles(tile):
             return tiled_candidates(self._runner, self.photo, self._views, tiles, answers)
+        if answers == (answer_for(None, None, self.settings),):
+            return [self._usual(answers[0])]
         return [draw_candidates(self._runner, [self._views], each)[0] for each in answers]
 
     def tiles(self, tile: Tile) -> list[Window]:
         """Return the windows that `tile` cuts this photo into, if any."""
         if tile is None:
-            tile = self._needed_tile_side
+            tile = self._needed_tile_side()
         elif tile is True:
             quarter = max(self.settings.image_size, math.ceil(max(self.size) / 4))
-            tile = self._needed_tile_side or quarter
+            tile = self._needed_tile_side() or quarter
         return tile_windows(self.size, tile) if tile else []
 
     def stages(self, proposals: int | None = None) -> dict[str, Instances | NDArray[np.float32]]:
@@ -159,9 +163,21 @@ class EncodedImage:
             return describe_in_tiles(self._runner, self.photo, self.settings, whole, tiles, masks)
         return self._runner.describe(whole.encoded, masks)
 
-    @cached_property
-    def _needed_tile_side(self) -> int | None:
-        return needed_tile_side(self._runner, self.photo, self._views, self.settings)
+    def _needed_tile_side(self) -> int:
+        """Probe the photo once, and return 0 if it needs no tiles."""
+        if self._probed is None:
+            answer = answer_for(None, None, self.settings)
+            side = needed_tile_side(
+                self._runner, self.photo, self.settings, lambda: answer.select(self._usual(answer))
+            )
+            self._probed = side or 0
+        return self._probed
+
+    def _usual(self, answer: Answer) -> Instances:
+        """Return the whole photo's candidates for the default answer, which a probe needs too."""
+        if self._usual_candidates is None:
+            (self._usual_candidates,) = draw_candidates(self._runner, [self._views], answer)
+        return self._usual_candidates
 
     def _chosen(self, proposals: int | None, min_score: float | None, tile: Tile) -> Instances:
         answer = answer_for(proposals, min_score, self.settings)

@@ -10,6 +10,7 @@ from owseg.core import rle
 from owseg.core.images import size_of
 from owseg.core.instances import Instances
 from owseg.core.masks import Masks
+from owseg.core.progress import log
 from owseg.inference.pipeline import View, find_masks, views_of
 from owseg.inference.runner import Runner
 from owseg.postprocess.answers import Answer
@@ -18,6 +19,8 @@ from owseg.postprocess.tiles import Window, stitched, without_clutter
 
 Tile = bool | int | None
 """`Model.predict`'s argument: as the photo needs, always, never, or the tiles' long side."""
+
+ANNOUNCED_TILES = 50
 
 
 def tiled_candidates(
@@ -39,14 +42,18 @@ def tiled_candidates(
             masks = find_masks(runner, windows, answer, answer.candidate_count(1 + len(tiles)))
             own += [answer.merge_scales(scales, size_of(photo)) for scales in masks]
 
+    if len(tiles) >= ANNOUNCED_TILES:
+        log.info(f"Segmenting a {photo.width}x{photo.height} photo in {len(tiles):,} tiles.")
     add([whole])
     for start in range(0, len(tiles), step):
         batch = [views_of(photo, settings, tile) for tile in tiles[start : start + step]]
         if len(answers) > 1:
             batch = [[view.encoded_by(runner) for view in views] for views in batch]
         add(batch)
-    joined = (stitched([whole[0].window, *tiles], own) for own in found)
-    return [without_clutter(each, tiles[0], settings) for each in joined]
+    windows = [whole[0].window, *tiles]
+    return [
+        without_clutter(stitched(windows, own), len(own[0]), tiles[0], settings) for own in found
+    ]
 
 
 def describe_in_tiles(

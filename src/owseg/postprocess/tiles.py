@@ -33,6 +33,12 @@ CUT_SCORE = 0.3
 CROWD_DENSITY = 8
 """So many objects in the area of a tile are a crowd. The parts of a person or a dog are fewer."""
 
+SUBJECT_FACTOR, SUBJECT_SHARE = 1.5, 0.02
+"""A photo's subject scores this multiple of the threshold, and fills this share of the photo."""
+
+MOST_TILES_IN_A_SCENE = 100
+"""In a larger photo, a subject's share is taken of so many tiles."""
+
 FINER_AREA = 1 / 16
 FEWEST_IN_A_SURE_MASK, FEWEST_IN_A_DOUBTFUL_MASK = 20, 4
 
@@ -74,6 +80,8 @@ def stitched(windows: Sequence[Window], found: Sequence[Instances]) -> Instances
     Masks that a seam cuts off become one where they agree on the pixels that their tiles share.
     One that stays cut off loses most of its score. So does a mask from the whole photo that is
     small enough for some tile to have seen all of it, and more sharply.
+
+    The masks that no seam cuts come first, in the order in which they were given.
     """
     size = found[0].masks.size
     masks = Masks(tuple(counts for each in found for counts in each.masks.counts), size)
@@ -101,11 +109,24 @@ def stitched(windows: Sequence[Window], found: Sequence[Instances]) -> Instances
     return Instances.from_masks(Masks(tuple(counts), size), scores=kept_scores)
 
 
-def without_clutter(candidates: Instances, tile: Window, settings: ImageSettings) -> Instances:
+def are_subjects(objects: Instances, scene_area: int, settings: ImageSettings) -> NDArray[np.bool_]:
+    """Say which masks are so large and clear that a photo may have been taken of them."""
+    assert objects.scores is not None
+    is_large = objects.masks.areas() >= SUBJECT_SHARE * scene_area
+    return is_large & (objects.scores >= SUBJECT_FACTOR * settings.min_score)
+
+
+def without_clutter(
+    candidates: Instances, coarse: int, tile: Window, settings: ImageSettings
+) -> Instances:
     """Drop the masks that are only a crowd of much smaller objects, or the ground between them.
 
     In a photo that is full of clear objects, a mass of doubtful masks also loses score. They are
     mostly specks and gaps, to which each overlapping tile gave another chance to pass.
+
+    Args:
+        coarse: the first so many candidates came from the whole photo. To that view many small
+            objects are a texture, so among them only its subjects are believed.
     """
     assert candidates.scores is not None
     scores, least = candidates.scores, settings.min_score
@@ -113,15 +134,19 @@ def without_clutter(candidates: Instances, tile: Window, settings: ImageSettings
     objects = whole_objects(candidates[scores >= least], sure_score=0)
     assert objects.scores is not None
     tile_area = (tile[2] - tile[0]) * (tile[3] - tile[1])
-    is_full = len(objects) >= CROWD_DENSITY * math.prod(objects.masks.size) / tile_area
+    photo_area = math.prod(objects.masks.size)
+    is_full = len(objects) >= CROWD_DENSITY * photo_area / tile_area
     if is_full:
         scores = np.interp(scores, [0, _raised(least, objects.scores), 1], [0, least, 1])
     is_sure, areas = scores >= settings.sure_factor * least, candidates.masks.areas() / tile_area
     # A coarse outline is loose, so the ground between objects shares pixels with them too.
     fewest = np.where(is_sure, FEWEST_IN_A_SURE_MASK, FEWEST_IN_A_DOUBTFUL_MASK)
     is_crowd = _count_finer(candidates.masks, objects.masks) >= fewest.clip(CROWD_DENSITY * areas)
-    is_blank = is_full & ~is_sure & (areas >= BLANK_AREA)
-    return replace(candidates, scores=scores)[~(is_crowd | is_blank)]
+    is_coarse = np.arange(len(candidates)) < coarse
+    scene_area = min(photo_area, MOST_TILES_IN_A_SCENE * tile_area)
+    is_texture = is_coarse & ~are_subjects(candidates, scene_area, settings)
+    is_ground = is_full & (is_texture | (~is_sure & (areas >= BLANK_AREA)))
+    return replace(candidates, scores=scores)[~(is_crowd | is_ground)]
 
 
 def _raised(threshold: float, scores: NDArray[np.float64]) -> float:

@@ -44,7 +44,7 @@ class Writing(BaseModel):
 class Predicting(Writing):
     proposals: int | None = Field(None, description="Give this many best masks, overlaps and all.")
     min_score: float | None = Field(None, description="Drop masks that score less, from 0 to 1.")
-    tile: bool | int | None = Field(None, description="Also segment tiles, to find small objects.")
+    tile: bool | int | None = Field(None, description="Always or never segment tiles too.")
     tile_size: int | None = Field(None, description="The tiles' long side. It implies `tile`.")
     one_owner: bool | None = Field(None, description="Give each pixel to its smallest mask.")
     min_area: float | None = Field(None, description="Drop objects with fewer pixels.")
