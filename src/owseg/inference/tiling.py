@@ -71,7 +71,7 @@ def describe_in_tiles(
     boxes, windows = masks.boxes(), np.array(tiles)
     left, top, right, bottom = tiles[0]
     size, sides = (bottom - top, right - left), boxes[:, 2:] - boxes[:, :2]
-    is_small = ((sides > 0) & (2 * sides <= size[::-1])).all(axis=1)
+    is_small = (sides.min(axis=1) > 0) & ((sides / size[::-1]).max(axis=1) <= 0.5)
     middles = (windows[:, :2] + windows[:, 2:]) / 2
     xs, ys = (np.unique(each) for each in middles.T)
     column, row = (

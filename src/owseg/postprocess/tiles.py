@@ -89,7 +89,7 @@ def stitched(windows: Sequence[Window], found: Sequence[Instances]) -> Instances
     tiles = np.repeat(np.arange(len(windows)), [len(each) for each in found])
     boxes, frames = masks.boxes(), np.array(windows)[tiles]
     cuts = _cut_sides(boxes, frames, size)
-    is_cut = cuts.any(axis=1)
+    is_cut = np.asarray(cuts.any(axis=1))
     overlap = OVERLAP * np.diff(np.reshape(windows, (-1, 2, 2)), axis=1).min(axis=0)
     is_short = boxes[:, 2:] - boxes[:, :2] < overlap
     scores[is_short.all(axis=1) & (frames == (0, 0, size[1], size[0])).all(axis=1)] *= CUT_SCORE
@@ -183,7 +183,7 @@ def _links(
 
     @cache
     def area_in(piece: int, window: Window) -> int:
-        return np.count_nonzero(rle.decode_crop(pieces.counts[piece], window, pieces.size))
+        return int(np.count_nonzero(rle.decode_crop(pieces.counts[piece], window, pieces.size)))
 
     pairs, matches = pieces.overlaps(), []
     # The pixels that two pieces share all lie in the overlap, so only their areas are cut to it.
