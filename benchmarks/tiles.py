@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import cycle, islice
 from pathlib import Path
 
@@ -21,6 +22,7 @@ from PIL import Image
 
 import owseg
 from owseg.core import rle
+from owseg.core.measuring import ObjectFilter
 from owseg.core.sample import Sample
 from owseg.datasets.loading import read_dataset
 
@@ -31,13 +33,13 @@ def mosaic_of(
     """Return a mosaic, its annotations and the sample in each cell.
 
     Args:
-        seamless: mirror the first photo again and again, so that no edge shows between cells.
+        seamless: mirror every other row and column, so that no edge shows between equal photos.
     """
     height, width = samples[0].objects.masks.size
     across = round(math.sqrt(1.5e6 * megapixels) / width)
     down = round(1e6 * megapixels / (across * width * height))
     size = (down * height, across * width)
-    cells = list(islice(cycle(samples[:1] if seamless else samples), down * across))
+    cells = list(islice(cycle(samples), down * across))
     mosaic, counts = Image.new("RGB", size[::-1]), []
     for i, sample in enumerate(cells):
         row, column = divmod(i, across)
@@ -76,6 +78,10 @@ def main() -> None:
     options = parser.parse_args()
     samples = read_dataset(options.data, photos=True).samples
     samples = samples[slice(*map(int, options.photos.split(":")))]
+    if options.seamless:
+        # An object at the border fuses with its mirror image, so its annotation is left out.
+        inner = ObjectFilter(None, None, drop_border=True).keeps(samples[0].objects.masks)
+        samples = [replace(samples[0], objects=samples[0].objects[inner])]
     mosaic, truth, cells = mosaic_of(samples, options.megapixels, options.seamless)
 
     # This comes before the model is loaded here, since a child's peak starts at its parent's size.

@@ -29,6 +29,9 @@ FIRST_ZOOM, FURTHER_ZOOM, COARSEST_LAST_PROBE = 5, 3, 2
 
 SEAM_MARGIN = 2
 
+SMALLEST_SEEN = 0.02
+"""The whole view finds objects below this share of its long side only here and there."""
+
 DOUBTFUL_WEIGHT = 0.25
 """Any texture yields some objects that barely pass the threshold, so those count for less."""
 
@@ -62,7 +65,7 @@ def needed_tile_side(
         boxes, weights = map(np.concatenate, zip((boxes, weights), look(patches[2:]), strict=True))
         seen, lengths = whole(), (boxes[:, 2:] - boxes[:, :2]).max(axis=1)
         offsets = np.abs(boxes[:, None] - seen.boxes).max(axis=2).min(axis=1, initial=np.inf)
-        is_missed = offsets > lengths / 4
+        is_missed = (offsets > lengths / 4) | (lengths < SMALLEST_SEEN * max(photo.size))
         has_subject = are_subjects(seen, photo.width * photo.height, settings).any()
         fewest = CROWD_AROUND_A_SUBJECT if has_subject else CROWD_DENSITY
         if weights[is_missed].sum() >= fewest:
