@@ -55,7 +55,8 @@ def needed_tile_side(
     Args:
         whole: finds the objects of the whole view.
     """
-    for side in _probed_sides(size_of(photo), settings):
+    # The finest comes first, since a coarser one would take clumps of small objects for objects.
+    for side in sorted(_probed_sides(size_of(photo), settings)):
         patches = sorted(_patches(photo, side), key=partial(_detail, photo), reverse=True)
         look = partial(_look, runner, photo, settings, settings.image_size / side)
         boxes, weights = look(patches[:2])
