@@ -6,6 +6,7 @@ for where the outline crosses each column of pixels, which is done for many mask
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +22,11 @@ OUTSIDE = -4.0
 SPECK_SHARE = 0.05
 """A detached piece below this share of a mask's largest piece is noise, and would spoil its box."""
 
-MASKS_AT_ONCE = 64
+LEAST_SOLVED_ZOOM = 2
+"""With fewer pixels to a cell, the pixels are few and may average cells, so Pillow draws them."""
+
+COLUMNS_AT_ONCE, LEAST_WIDTH = 8192, 128
+"""Memory grows with the columns of pixels that are drawn together, so wide masks go in few."""
 
 Logits = NDArray[np.float32]
 
@@ -30,16 +35,19 @@ def draw_masks(
     grids: Sequence[Logits], regions: NDArray[np.floating], size: Size
 ) -> Iterator[bytes]:
     """Encode the mask of each grid, which spans one of (N, 4) xyxy regions, without its specks."""
-    for start in range(0, len(grids), MASKS_AT_ONCE):
-        some = slice(start, start + MASKS_AT_ONCE)
+    batches = np.maximum(regions[:, 2] - regions[:, 0], LEAST_WIDTH).cumsum() // COLUMNS_AT_ONCE
+    starts = np.unique(batches, return_index=True)[1].tolist()
+    for start, stop in pairwise([*starts, len(grids)]):
+        some = slice(start, stop)
         packed = _PackedGrids(grids[some])
         packed.remove_specks()
         flips = packed.flips(regions[some].astype(np.float64), size)
         for i, (region, own) in enumerate(zip(regions[some], flips, strict=True)):
             grid = packed.grid(i)
-            if region[2] - region[0] >= grid.shape[1] and region[3] - region[1] >= grid.shape[0]:
+            width, height = region[2] - region[0], region[3] - region[1]
+            if min(width / grid.shape[1], height / grid.shape[0]) >= LEAST_SOLVED_ZOOM:
                 yield rle.encode_edges(own, size)
-            else:  # In a small photo a pixel averages several cells.
+            else:
                 top, left, pixels = enlarged_region(grid, region, size)
                 yield rle.encode_crop(pixels > 0, top, left, size)
 
