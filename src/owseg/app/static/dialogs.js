@@ -69,7 +69,9 @@ function classRow(id) {
     input.onchange = async () => {
       const { value } = input;
       await changeClasses("PATCH", `classes/${id}`, { [key]: value });
-      if (input.value === value) row.reset();
+      // Meanwhile the user may have typed on, in either field. That edit resets the row in turn.
+      const isEdited = (each) => each.value !== (each === input ? value : each.defaultValue);
+      if (![...row.querySelectorAll("input")].some(isEdited)) row.reset();
     };
     return input;
   };
