@@ -55,7 +55,8 @@ def test_the_tutorials_commands(shapes, tiny_run, tmp_path, monkeypatch, capsys,
             main(command + ["--steps", "6"] * (command[0] == "train"))
     assert yaml.safe_load(Path("dataset/yolo/data.yaml").read_bytes())["names"] == {0: "shape"}
     assert yaml.safe_load(Path("named/yolo/data.yaml").read_bytes())["names"] == {0: "shape"}
-    assert re.search(r"before +after\nAP +\d+\.\d+ +\d+\.\d+", capsys.readouterr().out)
+    report = r"before +after\n(.+\n){3}Mask AP, out of 100 +\d+\.\d+ +\d+\.\d+"
+    assert re.search(report, capsys.readouterr().out)
     training = json.loads(Path("run/last/model.json").read_bytes())["training"]
     assert (training["init"], training["images"], training["steps"]) == ("default", 3, 6)
     assert len(json.loads(Path("found/instances.json").read_bytes())["annotations"]) == 8

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from owseg import UsageError
-from owseg.nn import precision
+from owseg.nn import devices
 from owseg.nn.devices import pick_device, pick_training_device
 from owseg.nn.precision import reduced_precision, without_tf32
 
@@ -73,10 +73,10 @@ def test_processes_train_on_a_gpu_each(machine, monkeypatch):
     machine(gpus=1, local_rank=1)
     monkeypatch.setattr(torch.cuda, "set_device", Mock())
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(uuid="b"))
-    monkeypatch.setattr(precision, "gathered", lambda own: ["a", own, "c", "d"])
+    monkeypatch.setattr(devices, "gathered", lambda own: ["a", own, "c", "d"])
     device = pick_training_device(None)
     torch.cuda.set_device.assert_called_once_with(device)
-    monkeypatch.setattr(precision, "gathered", lambda own: [own] * 4)
+    monkeypatch.setattr(devices, "gathered", lambda own: [own] * 4)
     with pytest.raises(UsageError, match="4 processes would train on 1 GPU"):
         pick_training_device("cuda:0")
 

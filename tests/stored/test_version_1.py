@@ -82,7 +82,9 @@ def values_by_role(run):
     """Return the checkpoint's tensors without their names, which a migration may change."""
     values = defaultdict(list)
     for key, tensor in load_file(run / "last/training.safetensors").items():
-        values[key.partition("/")[0]].append(tensor.tobytes())
+        # Version 1 also watched for a collapse, which today's one-sided loss cannot cause.
+        if key != "objective/watch":
+            values[key.partition("/")[0]].append(tensor.tobytes())
     return {role: sorted(tensors) for role, tensors in values.items()}
 
 

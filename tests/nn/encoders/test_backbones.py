@@ -68,7 +68,7 @@ def test_a_swin_equals_transformers_where_windows_do_not_tile_the_image(
 
 
 def test_only_a_resnet_or_swin_has_stages_that_train(tiny_dino):
-    with pytest.raises(UsageError, match="ResNet or Swin"):
+    with pytest.raises(UsageError, match="a ResNet, a Swin"):
         FrozenEncoder([tiny_dino], 96, trained_stages=1)
 
 
