@@ -4,7 +4,7 @@ from pathlib import Path
 import owseg
 from owseg.methods.registry import METHODS, Method
 
-PAGE = Path(__file__).parents[1] / "docs/adding-a-method.md"
+PAGE = Path(__file__).parents[1] / "CONTRIBUTING.md"
 
 
 def test_the_pages_method_learns(shapes, random_resnet, tmp_path, monkeypatch):
