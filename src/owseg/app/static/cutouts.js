@@ -28,10 +28,12 @@ async function show() {
   if (page && !answer.objects.length) return goTo({ page: page - 1 }, true);
   // The address names the class, so that the grid stays with it when its last object goes.
   if (!shown && id) history.replaceState(null, "", linkTo({ screen: "objects", class: id }));
+  // A click is lost if its card is replaced between the press and the release.
+  if (JSON.stringify(answer.objects) !== JSON.stringify(objects))
+    fill(byId("cutout-grid"), answer.objects.map(card));
   objects = answer.objects;
   byId("cutout-undo").disabled = !nextAction("undo", "objects");
   showTallies(byId("cutout-classes"), id, (id) => goTo({ class: keyOf(id) }));
-  fill(byId("cutout-grid"), objects.map(card));
   const pages = Math.ceil(answer.total / PER_PAGE);
   showPager(byId("cutout-pager"), page, pages, (page) => goTo({ page }));
   select(objects.map(({ id }) => id).filter((id) => selected.has(id)));
