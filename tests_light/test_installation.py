@@ -35,7 +35,7 @@ for verb in get_group(app).commands:
         main([verb, "--help"])
 """
     out, _ = light.run("python", "-c", script, environment={"TERM": "dumb"})
-    verbs = "predict label evaluate train parts check convert view export"
+    verbs = "predict label serve evaluate train parts check convert view export"
     assert re.findall(r"Usage: owseg (\w+)", out) == verbs.split()
 
 

@@ -128,6 +128,8 @@ class Fingers(Labeller):
         screen = self.page.context.new_cdp_session(self.page)
         for kind, points in [("touchStart", [start]), ("touchMove", [end]), ("touchEnd", [])]:
             places = [dict(zip("xy", on_screen(self.stage, *each), strict=True)) for each in points]
+            # A finger that lifts in full motion starts a fling, which swallows the next tap.
+            self.page.wait_for_timeout(0 if points else 100)
             screen.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": places})
         self.settle()
 

@@ -143,7 +143,7 @@ def test_drawing_with_the_mouse(user, api):
 
 
 @pytest.mark.parametrize(
-    "width", [360, *(pytest.param(each, marks=pytest.mark.slow) for each in (768, None))]
+    "width", [360, *(pytest.param(each, marks=pytest.mark.slow) for each in (390, 768, None))]
 )
 def test_a_whole_photo_by_mouse_or_touch(browser, api, width):
     screen = {"viewport": {"width": width, "height": 800}, "has_touch": True} if width else {}
@@ -369,8 +369,12 @@ def test_zoom_and_pan_on_a_large_photo(context, serve, tmp_path):
         user.page.keyboard.down("Space")
         user.drag(dot, (dot[0] - 50, dot[1]))
         user.page.keyboard.up("Space")
+        # Playwright does not wait for a wheel's event to reach the page.
+        user.page.evaluate("addEventListener('wheel', () => (window.wheeled = true), true)")
         user.page.mouse.wheel(79, -158)  # Two fingers on a touchpad.
-        user.settle()
+        user.page.evaluate(
+            "async () => { do await new Promise(requestAnimationFrame); while (!window.wheeled) }"
+        )
         assert on_screen(user.stage, *dot) == pytest.approx(before, abs=6)
         assert api.get("/photos/1")["undo"] is None
         user.press("a")
