@@ -44,8 +44,15 @@ class Labeller:
         self.press("Enter")
 
     def push(self, name, role="button"):
-        self.page.get_by_role(role, name=name).first.click()
+        self.operate(self.page.get_by_role(role, name=name).first)
+        if role == "link":
+            # The address changes in a later task, and the screen that it names must then load.
+            self.page.evaluate("new Promise((go) => requestAnimationFrame(() => setTimeout(go)))")
+            self.expect("main[aria-busy]").to_have_count(0)
         self.settle()
+
+    def operate(self, control):
+        control.click()
 
     def click(self, point, **options):
         self.page.mouse.click(*on_screen(self.stage, *point), **options)
@@ -114,9 +121,8 @@ class Labeller:
 class Fingers(Labeller):
     """Uses a touch screen, and neither mouse nor keys."""
 
-    def push(self, name, role="button"):
-        self.page.get_by_role(role, name=name).first.tap()
-        self.settle()
+    def operate(self, control):
+        control.tap()
 
     def click(self, point):
         self.stage.scroll_into_view_if_needed()

@@ -31,7 +31,12 @@ async function route(event) {
     link.setAttribute("aria-current", screen === name ? "page" : "false");
     byId(screen).hidden = screen !== name;
   }
-  await SCREENS[name].open(address());
+  byId(name).ariaBusy = "true";
+  try {
+    await SCREENS[name].open(address());
+  } finally {
+    byId(name).ariaBusy = null;
+  }
   return scrollTo(0, scrolled.get(hash) ?? 0);
 }
 
