@@ -91,7 +91,7 @@ def fetch(
 def download_again(name: str, file: Path, damage: str) -> None:
     """Replace a damaged file that `fetch` found for `name`, or say how to.
 
-    Deleting it would not help: it is a link, which the Hub's client points at the same data again.
+    Deleting a link would not help, since the Hub's client points it at the same data again.
     """
     from huggingface_hub import hf_hub_download
 
@@ -100,6 +100,9 @@ def download_again(name: str, file: Path, damage: str) -> None:
         raise InputError(f"{fault} Copy it again.")
     log.warning(f"{fault} Downloading it again.")
     try:
+        # In a cache without links, older clients leave a file that exists in place.
+        if not file.is_symlink():
+            file.unlink()
         hf_hub_download(_repository(name), file.name, revision=revision, force_download=True)
     except Exception as error:  # What the client raises depends on its HTTP library.
         raise InputError(
