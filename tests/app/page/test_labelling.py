@@ -369,6 +369,8 @@ def test_zoom_and_pan_on_a_large_photo(context, serve, tmp_path):
         user.page.keyboard.down("Space")
         user.drag(dot, (dot[0] - 50, dot[1]))
         user.page.keyboard.up("Space")
+        # Within 200 ms of the mouse's wheel, the page would take this for the same gesture.
+        user.page.wait_for_timeout(300)
         # Playwright does not wait for a wheel's event to reach the page.
         user.page.evaluate("addEventListener('wheel', () => (window.wheeled = true), true)")
         user.page.mouse.wheel(79, -158)  # Two fingers on a touchpad.
