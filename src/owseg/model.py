@@ -45,7 +45,7 @@ from owseg.naming.words import Words
 from owseg.postprocess.answers import answer_for
 from owseg.postprocess.selection import with_one_owner
 from owseg.postprocess.settings import ImageSettings
-from owseg.tracking.given import Given
+from owseg.tracking.given import Given, check_following
 from owseg.tracking.observing import observe
 
 if TYPE_CHECKING:
@@ -227,7 +227,7 @@ class Model:
         min_score: float | None = None,
         *,
         follow: Given | None = None,
-        key_every: int = KEY_EVERY,
+        key_every: int | None = None,
         tile: bool | int = False,
         one_owner: bool = False,
     ) -> Iterator[Instances]:
@@ -237,9 +237,9 @@ class Model:
             frames: any iterable of images, which may be endless, or the path of a video file.
             min_score: an object enters at this score, and stays until it falls under 0.6 of it.
             follow: objects of the first frame, or their masks. Only those are followed, and no
-                frame is segmented.
-            key_every: segment every n-th frame, and move and reshape the masks between them. A
-                cut, or objects that vanish, bring a key frame sooner.
+                frame is segmented, so `min_score`, `key_every` and `tile` are refused.
+            key_every: segment every n-th frame, by default every 8th, and move and reshape the
+                masks between them. A cut, or objects that vanish, bring a key frame sooner.
             tile: as for `predict`, in each key frame, but off unless it is asked for.
             one_owner: as for `predict`.
 
@@ -262,13 +262,15 @@ class Model:
         min_score: float | None = None,
         *,
         follow: Given | None = None,
-        key_every: int = KEY_EVERY,
+        key_every: int | None = None,
         tile: bool | int = False,
         one_owner: bool = False,
     ) -> "Tracker":
         """Start to `track` frames that arrive in a callback: pass each to the result's `update`."""
         check_request(None, min_score, tile)
-        check_tracking(key_every)
+        if follow is not None:
+            check_following(min_score, key_every, tile)
+        check_tracking(key_every := KEY_EVERY if key_every is None else key_every)
         from owseg.tracking.tracker import Tracker
 
         fast = self.load_fast().with_threads(self.threads).encode if self.load_fast else None

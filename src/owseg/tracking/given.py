@@ -16,6 +16,16 @@ LONGEST_PROMPT = 4
 """An array that is no wider than this is a list of points or boxes, and no mask."""
 
 
+def check_following(min_score: float | None, key_every: int | None, tile: int | None) -> None:
+    """Refuse the options of key frames, which would have no effect beside `follow`."""
+    for name, value in [("min_score", min_score), ("key_every", key_every), ("tile", tile or None)]:
+        if value is not None:
+            raise UsageError(
+                f"`{name}` is for finding objects, and `follow` tracks only those that you give. "
+                "Leave out one of them."
+            )
+
+
 def objects_to_follow(objects: Given, track_ids: ArrayLike | None) -> Instances:
     """Check the objects to follow, and give `UNTRACKED` to those that have no id."""
     if not isinstance(objects, Instances | Masks):

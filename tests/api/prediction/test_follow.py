@@ -123,3 +123,12 @@ def test_mistakes_are_named(video):
     ]:
         with pytest.raises(error, match=cause):
             owseg.predict(video, "out", model=colour_model(), follow=follow)
+
+
+@pytest.mark.parametrize("option", [{"min_score": 0}, {"key_every": 8}, {"tile": True}])
+def test_options_of_key_frames_are_refused(video, option):
+    cause = f"`{next(iter(option))}` is for finding objects"
+    with pytest.raises(UsageError, match=cause):
+        owseg.predict(video, "out", model=colour_model(), follow=(30, 30), **option)
+    with pytest.raises(UsageError, match=cause):
+        colour_model().track(video, follow=SHOTS[0].masks["red"], **option)

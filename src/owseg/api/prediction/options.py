@@ -16,6 +16,7 @@ from owseg.formats.writing import LOCAL_FILES, Export
 from owseg.inference.model_folder import RECORD, SHIPPED, preset_of
 from owseg.loading import as_model, load
 from owseg.model import KEY_EVERY, Model, check_request, check_tracking
+from owseg.tracking.given import check_following
 
 FIXED = (
     "proposals", "min_score", "tile", "one_owner", "stages", "label", "track", "key_every",
@@ -83,6 +84,8 @@ def merged(earlier: Mapping[str, Any], given: Mapping[str, Any], folder: Path) -
     for name in FIXED if earlier else ():
         if (before := getattr(Options(**earlier), name)) != getattr(options, name):
             raise _cannot_resume(folder, name, before, getattr(options, name))
+    if options.follow:
+        check_following(given.get("min_score"), given.get("key_every"), given.get("tile"))
     if options.track:
         _check_tracking(options)
     elif "key_every" in given:

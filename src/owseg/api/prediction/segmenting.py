@@ -12,7 +12,7 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import chain, groupby, islice
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from joblib import Parallel, cpu_count, delayed
 from PIL import Image
@@ -39,6 +39,9 @@ from owseg.model import Model
 from owseg.viewer.page import draw_pictures, save_files
 from owseg.viewer.panels import Panels
 from owseg.viewer.sheets import as_jpeg
+
+if TYPE_CHECKING:
+    from owseg.tracking.tracker import Tracker
 
 MOST_WORKERS = 4
 """Each holds a photo in memory. Further cores go to the threads within each network call."""
@@ -130,18 +133,22 @@ class Segmenter:
             for results in pool(delayed(_in_a_process)(packed, group) for group in groups):
                 yield from results
 
+    def _new_tracker(self) -> "Tracker":
+        model, options = self._model, self._options
+        if self._followed:
+            return model.tracker(follow=Instances.empty((1, 1)), one_owner=options.one_owner)
+        return model.tracker(
+            options.min_score,
+            key_every=options.key_every,
+            tile=options.tile or False,
+            one_owner=options.one_owner,
+        )
+
     def _tracked(self) -> Iterator[TrackedFrame]:
-        options = self._options
         for tasks in _sequences(self._tasks):
             # Ids go on counting from one sequence to the next, and each rank takes every n-th.
             used = -(-self._last_track_id // world_size())
-            tracker = self._model.tracker(
-                options.min_score,
-                follow=Instances.empty((1, 1)) if self._followed else None,
-                key_every=options.key_every,
-                tile=options.tile or False,
-                one_owner=options.one_owner,
-            )
+            tracker = self._new_tracker()
             is_first = True
             for task in tasks:
                 version, photo = _version(self._sources[task.name]), _read(self._decoded(task))
