@@ -21,6 +21,16 @@ from owseg.datasets.sequences import in_natural_order, with_frame_positions
         "0.050.png 0.100.png 1.000.png",
         "f2.80_0.25.png f2.80_0.5.png",
         "1.png a.png",
+        "-10.png -2.png -0.5.png 0.png 1.png",
+        "t-1.5s.png t-0.25s.png t0.0s.png t0.25s.png",
+        "t-2.png t-1.png t+0.png t+1.png",
+        "shot_-20ms.png shot_-10ms.png",
+        "frame-1.png frame-2.png frame-10.png",
+        "2024-01-09.png 2024-01-10.png 2024-02-01.png",
+        "1.png 1-1.png 1-2.png 2.png",
+        "-0,5.png -0,25.png 0,125.png 0,25.png 0,5.png 1,0.png",
+        "1,2.png 1,9.png 1,10.png",
+        "1,0.25.png 1,0.5.png",
     ],
 )
 def test_frames_are_ordered_by_the_numbers_in_their_names(names):

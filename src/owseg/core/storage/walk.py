@@ -11,8 +11,11 @@ from pathlib import Path, PurePosixPath
 from owseg.core.storage.layout import MARKER, OVERLAYS, PAGE, PAGE_FILES, STATE
 from owseg.core.storage.output import read_hashes
 
-NUMBER = re.compile(r"((?<!\d)(?<!\d\.)\d+\.\d+(?!\.?\d)|\d+)", re.ASCII)
-"""A number with or without decimals. In a date such as 2024.1.10, each part is a whole number."""
+NUMBER = re.compile(r"([-+]?)((?<!\d\.)\d+\.\d+(?!\.?\d)|(?<!\d,)\d+,\d+(?![.,]?\d)|\d+)", re.ASCII)
+"""A number with or without decimals, after any sign or hyphen.
+
+In a date such as 2024.1.10, each part is a whole number.
+"""
 
 
 def files_under(
@@ -48,18 +51,33 @@ def files_under(
 
 def naturally_sorted(names: list[str]) -> list[str]:
     """Sort file names by the numbers in them, so that 2.png comes before 10.png."""
-    parts = {name: NUMBER.split(name.removesuffix(PurePosixPath(name).suffix)) for name in names}
+    stems = {name: name.removesuffix(PurePosixPath(name).suffix) for name in names}
+    parts = {name: NUMBER.split(stem) for name, stem in stems.items()}
+    numbers = {name: [each.replace(",", ".") for each in own[2::3]] for name, own in parts.items()}
     # In take1.9 and take1.10 the point is a separator: times end in 0 only if all are padded.
-    counts = Counter(number for own in parts.values() for number in set(own[1::2]))
+    counts = Counter(number for own in numbers.values() for number in set(own))
     varying = (number for number, count in counts.items() if count < len(parts))
     tails = {number.partition(".")[2] for number in varying} - {"", "0"}
     is_counter = len(set(map(len, tails))) > 1 and any(tail.endswith("0") for tail in tails)
+    before_positive = {
+        stem[: match.start()]
+        for stem in stems.values()
+        for match in NUMBER.finditer(stem)
+        if match[1] != "-"
+    }
 
-    def value(number: str) -> tuple[Decimal, ...]:
-        return tuple(map(Decimal, number.split(".") if is_counter else [number]))
-
-    def key(name: str) -> list[str | tuple[Decimal, ...]]:
-        return [value(part) if i % 2 else part for i, part in enumerate(parts[name])]
+    def key(name: str) -> list[str | list[Decimal]]:
+        stem, texts = stems[name], parts[name][::3]
+        pieces: list[str | list[Decimal]] = []
+        for match, text, number in zip(NUMBER.finditer(stem), texts, numbers[name], strict=False):
+            # In frame-2 the minus is a hyphen. In t-2 beside t2, and in t_-2, it is a sign.
+            before = stem[: match.start()]
+            is_sign = before in before_positive or before[-1:] in ("", "/", "_", "=")
+            is_hyphen = match[1] == "-" and not is_sign
+            sign = "" if is_hyphen else match[1]
+            values = number.split(".") if is_counter else [number]
+            pieces += [text + "-" if is_hyphen else text, [Decimal(sign + each) for each in values]]
+        return [*pieces, texts[-1]]
 
     return sorted(names, key=key)
 
