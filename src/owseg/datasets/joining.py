@@ -1,8 +1,9 @@
 """Joining datasets into one: their classes by name, and their images under distinct ids."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
+from itertools import chain, count
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from owseg.core.errors import UsageError
 from owseg.core.progress import log
 from owseg.core.sample import Dataset, Sample
-from owseg.formats.annotations import UNNAMED
+from owseg.formats.annotations import UNNAMED, stated_track_ids
 from owseg.formats.split_files import split_of_file
 from owseg.formats.tools.labelme import IGNORE
 
@@ -19,6 +20,8 @@ STAND_INS = (UNNAMED, IGNORE)
 
 HELD_OUT_FIRST = ("val", "test", "train", "")
 
+SAME_TRACK_IOU = 0.5
+
 
 def join_samples(datasets: Sequence[Dataset]) -> list[Sample]:
     """List the images of all datasets, each with its labels, split and state filled in."""
@@ -26,6 +29,7 @@ def join_samples(datasets: Sequence[Dataset]) -> list[Sample]:
     if not are_dividing(named_splits):
         named_splits = [""] * len(datasets)
     groups = [_completed(*pair) for pair in zip(datasets, named_splits, strict=True)]
+    groups = _with_tracks_apart(groups)
     samples = _with_each_file_in_one_split(_with_copies_in_one_split(groups))
     if len({sample.id for sample in samples}) < len(samples):
         samples = [replace(sample, id=str(i)) for i, sample in enumerate(samples, start=1)]
@@ -116,6 +120,55 @@ def _completed(dataset: Dataset, split: str) -> list[Sample]:
             )
         )
     return samples
+
+
+def _with_tracks_apart(groups: list[list[Sample]]) -> list[list[Sample]]:
+    """Give a track a new id if an earlier dataset of the same frames has that id for another.
+
+    Datasets that share no frame are parts of one labelling, such as its splits, and keep their ids.
+    """
+    free = count(max(_track_ids(chain.from_iterable(groups)), default=0) + 1)
+    earlier: dict[tuple[str, Path], list[Sample]] = defaultdict(list)
+    groups = [list(group) for group in groups]
+    for group in groups:
+        videos = defaultdict(list)
+        for i, sample in enumerate(group):
+            if sample.frame and sample.objects.track_ids is not None:
+                videos[sample.frame.video, _file_of(sample).parent].append(i)
+        for video, indices in videos.items():
+            clashing = _clashing_ids(earlier[video], [group[i] for i in indices])
+            new = {each: next(free) for each in sorted(clashing)}
+            for i in indices:
+                group[i] = _renumbered(group[i], new)
+                earlier[video].append(group[i])
+    return groups
+
+
+def _file_of(sample: Sample) -> Path:
+    return sample.path.resolve() if sample.path else Path(next(iter(sample.names), sample.id))
+
+
+def _track_ids(samples: Iterable[Sample]) -> set[int]:
+    return {each for s in samples for each in stated_track_ids(s.objects) if each is not None}
+
+
+def _clashing_ids(earlier: list[Sample], later: list[Sample]) -> set[int]:
+    """Return the ids that both use, unless a frame of both shows that they mean one object."""
+    by_file = {_file_of(sample): sample.objects for sample in earlier}
+    pairs = [(by_file[file], s.objects) for s in later if (file := _file_of(s)) in by_file]
+    clashing = _track_ids(earlier) & _track_ids(later) if pairs else set()
+    for old, new in pairs:
+        if old.masks.size == new.masks.size:
+            old_ids, new_ids = stated_track_ids(old), stated_track_ids(new)
+            same = np.argwhere(old.masks.iou(new.masks) >= SAME_TRACK_IOU).tolist()
+            clashing -= {old_ids[i] for i, j in same if old_ids[i] == new_ids[j]}
+    return clashing
+
+
+def _renumbered(sample: Sample, new: dict[int, int]) -> Sample:
+    assert sample.objects.track_ids is not None
+    ids = np.array([new.get(each, each) for each in sample.objects.track_ids.tolist()], np.int64)
+    return replace(sample, objects=replace(sample.objects, track_ids=ids))
 
 
 def _with_copies_in_one_split(groups: list[list[Sample]]) -> list[Sample]:

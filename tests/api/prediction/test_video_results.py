@@ -84,6 +84,29 @@ def test_joined_runs_keep_videos_of_one_name_apart():
     assert ids_by_video(content("both/instances.json")) == {(1, 1), (2, 2)}
 
 
+@pytest.mark.parametrize("photos", [True, False])
+@pytest.mark.parametrize(
+    ("frames", "colour", "ids"),
+    [((0, 1), "blue", [1, 1, 2, 2]), ((1, 2), "red", [1] * 4), ((2, 3), "red", [1] * 4)],
+)
+def test_joined_labels_of_one_clip_share_an_id_only_for_one_object(frames, colour, ids, photos):
+    each = shot(red=(20, 20, 30), blue=(120, 70, 24))
+    for t in range(4):
+        save(Path(f"clip/{t}.png"), each.pixels)
+
+    def labels(name, frames, colour):
+        images = [
+            {"id": t, "file_name": f"clip/{t}.png", "height": 128, "width": 192} for t in frames
+        ]
+        mask = coco_rle(each.masks[colour])
+        annotations = [{"image_id": t, "segmentation": mask, "track_id": 1} for t in frames]
+        return write_json(Path(name), {"images": images, "annotations": annotations})
+
+    both = [labels("a.json", (0, 1), "red"), labels("b.json", frames, colour)]
+    owseg.convert(both, "out", formats="coco", photos=photos)
+    assert [each["track_id"] for each in content()["annotations"]] == ids
+
+
 def test_a_file_without_video_ids_has_a_video_in_each_folder():
     names = ["a/1.png", "a/2.png", "b/1.png", "b/2.png"]
     mask = coco_rle(np.ones((4, 4), bool))
