@@ -41,6 +41,19 @@ def test_bad_packets_cost_only_their_own_frames(tmp_path, caplog, bad):
     assert caplog.text.count(f"{len(bad)} packets are passed over") == 1
 
 
+@pytest.mark.parametrize("bad", [1, 5, 18])
+def test_frames_that_a_bad_block_of_an_mkv_takes_along_are_warned_of(tmp_path, caplog, bad):
+    path = record(tmp_path / "a.mkv", FRAMES, "mpeg4")
+    assert (len(Video(path).frames(1)), caplog.text) == (20, "")
+    start = packet_starts(path)[bad]
+    with path.open("r+b") as file:
+        file.seek(start)
+        file.write(bytes(4))
+    assert len(Video(path).frames(1)) == len(list(Video(path).photos())) < 20
+    assert caplog.text.count("a.mkv is damaged") == 2
+    assert av.logging.get_level() is None
+
+
 @pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.avi", "a.ts", "a.flv"])
 def test_a_recording_that_is_cut_off_gives_the_frames_before_the_cut(tmp_path, name):
     path = record(tmp_path / name, FRAMES, "h264", movflags="faststart")

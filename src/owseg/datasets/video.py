@@ -3,6 +3,7 @@
 import errno
 import math
 import struct
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from functools import cache
 from importlib import import_module
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from PIL import Image
@@ -55,6 +56,8 @@ BT709 = 1
 
 LIMITED_RANGE = 1
 
+_LOG_SETTINGS = threading.Lock()
+
 
 def is_video(path: Path, with_gifs: bool = False) -> bool:
     """Tell from a file's content whether it is a video.
@@ -73,9 +76,9 @@ def is_video(path: Path, with_gifs: bool = False) -> bool:
     if suffix in (".mjpeg", ".mjpg") or (suffix in SUFFIXES and not is_picture):
         return True
     try:
-        with _reading(path), _open(path) as container:
-            is_picture |= container.format.name.endswith("_pipe")
-            sizes = [(each.width, each.height) for each in islice(_Decoder(container), 2)]
+        with _reading(path), _open(path) as decoder:
+            is_picture |= decoder.container.format.name.endswith("_pipe")
+            sizes = [(each.width, each.height) for each in islice(decoder, 2)]
     except (InputError, UsageError):
         return False
     return len(sizes) == 2 and sizes[0] == sizes[1] if is_picture else bool(sizes)
@@ -124,32 +127,56 @@ def _picture(frame: Any) -> Image.Image:
 
 
 class _Decoder:
-    """Iterates over the frames of a container, and passes over damage as a player does.
+    """Opens a container, iterates over its frames, and passes over damage as a player does.
 
     Attributes:
         stream: the first video stream that is not cover art, if there is one.
-        damaged: how many packets could not be read so far.
+        damaged: at how many places it could not be read so far.
     """
 
-    def __init__(self, container: Any) -> None:
-        self._container, self.damaged = container, 0
+    def __init__(self, file: BinaryIO, **options: Any) -> None:
+        self.damaged = 0
+        with self._counting_skips():  # Opening already reads the first packets.
+            self.container = _av().open(file, **options)
         cover = _av().stream.Disposition.attached_pic
-        streams = (each for each in container.streams.video if not each.disposition & cover)
+        streams = (each for each in self.container.streams.video if not each.disposition & cover)
         self.stream = next(streams, None)
 
     def __iter__(self) -> Iterator[Any]:
         if self.stream is None or self.stream.codec_context is None:
             return
-        end = 0
+        end, packets = 0, self.container.demux(self.stream)
         try:
-            for packet in self._container.demux(self.stream):
+            while (packet := self._next_of(packets)) is not None:
                 end = (packet.pos or 0) + packet.size
                 yield from self._decoded(packet)
         except MemoryError:
             raise
         except _av().FFmpegError:  # The rest is unreadable, but the codec may still hold frames.
-            self.damaged += self._container.size - end > LONGEST_TRAILER
+            self.damaged += self.container.size - end > LONGEST_TRAILER
             yield from self._decoded(None)
+
+    def _next_of(self, packets: Iterator[Any]) -> Any:
+        with self._counting_skips():
+            return next(packets, None)
+
+    @contextmanager
+    def _counting_skips(self) -> Iterator[None]:
+        """At a bad block of MKV or WebM, FFmpeg skips to the next cluster, and only logs that.
+
+        PyAV's log is off by default, and its settings are the whole process's.
+        """
+        logging = _av().logging
+        with _LOG_SETTINGS, logging.Capture() as errors:
+            level, skips_repeats = logging.get_level(), logging.get_skip_repeated()
+            logging.set_level(logging.ERROR)
+            logging.set_skip_repeated(False)
+            try:
+                yield
+            finally:
+                logging.set_level(level)
+                logging.set_skip_repeated(skips_repeats)
+        self.damaged += any(source.startswith("matroska") for _, source, _ in errors)
 
     def _decoded(self, packet: Any) -> list[Any]:
         assert self.stream is not None
@@ -198,8 +225,8 @@ class Video:
         self._frames, self._next = iter(()), None
 
     def _decoded(self, warns: bool) -> Iterator[tuple[Any, Display]]:
-        with _open(self.path) as container:
-            decoder, display, count = _Decoder(container), None, 0
+        with _open(self.path) as decoder:
+            display, count = None, 0
             for frame in decoder:
                 display, count = display or Display.of(decoder.stream, frame), count + 1
                 yield frame, display
@@ -207,8 +234,8 @@ class Video:
             raise InputError(f"{self.path} has no frames that can be decoded.")
         if warns and decoder.damaged:
             log.warning(
-                f"{self.path} is damaged or cut off. {decoder.damaged} packets are passed over, "
-                f"and {count} frames are read."
+                f"{self.path} is damaged or cut off. At least {decoder.damaged} packets are "
+                f"passed over, and {count} frames are read."
             )
 
 
@@ -259,14 +286,16 @@ def write_video(path: Path, pictures: Iterable[tuple[float, Path]]) -> None:
 
 
 @contextmanager
-def _open(path: Path) -> Iterator[Any]:
+def _open(path: Path) -> Iterator[_Decoder]:
     """Give FFmpeg the open file and no protocol, so that it can reach nothing but that file."""
     av = _av()
     options = {"format_whitelist": _input_formats(), "protocol_whitelist": "none"}
     # Before version 19, PyAV fails on a title that is not UTF-8 unless it is told otherwise.
     lenient = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
-    with path.open("rb") as file, av.open(file, container_options=options, **lenient) as container:
-        yield container
+    with path.open("rb") as file:
+        decoder = _Decoder(file, container_options=options, **lenient)
+        with decoder.container:
+            yield decoder
 
 
 @cache
