@@ -67,6 +67,12 @@ def test_unlabelled_objects_are_still_found_unless_the_labels_are_complete(
     ] == [1] * 4
 
 
+def test_without_keep_unlabelled_nothing_is_ignored(tiny_run, squares, tmp_path):
+    settings = {"keep_unlabelled": False, "holdout": 0, "names": False}
+    owseg.train(squares, tmp_path / "run", init=tiny_run.model, steps=1, settings=settings)
+    assert not (tmp_path / "run/ignore_boxes.json").exists()
+
+
 def test_no_photo_is_encoded_for_its_unlabelled_objects_or_the_threshold(
     tiny_run, squares, tmp_path, monkeypatch
 ):

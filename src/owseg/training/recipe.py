@@ -47,6 +47,7 @@ class LoopSettings(BaseModel):
     largest_gradient: float = Field(5, ge=0)
     ema: Annotated[float, Field(ge=0, lt=1)] | Literal["rate"] = 0.0
     precision: Literal["float32", "bfloat16", "auto"] = "float32"
+    int8_features: bool = False
 
     flip: bool = False
     crop: int = Field(0, ge=0, multiple_of=SIDE_MULTIPLE)
@@ -57,6 +58,7 @@ class LoopSettings(BaseModel):
 
     distil: str | None = None
     labels: Literal["partial", "complete"] = "partial"
+    keep_unlabelled: bool = True
     unlabelled_after: float = Field(0.3, ge=0, lt=1)
     unlabelled_batch: int | None = Field(None, ge=1)
     parts: str = NO_PARTS

@@ -39,6 +39,7 @@ from owseg.scenes.library import Library
 from owseg.scenes.store import SceneStore
 from owseg.training.data.dataset import TrainingDataset
 from owseg.training.data.feature_cache import FeatureCache, remove_cache
+from owseg.training.data.int8_encoder import Int8Encoder
 from owseg.training.data.loader import load_steps
 from owseg.training.data.sampler import StepSampler
 from owseg.training.data.splits import Splits, digest, learned_objects
@@ -192,7 +193,9 @@ class Trainer:
     def _cache(self) -> FeatureCache:
         folder, unread = self._cache_folder, self.state.network.unread_features()
         gigabytes, config = self.recipe.loop.cache_gb, self.recipe.network
-        return FeatureCache(folder, gigabytes, self.encoder, config, self.device, unread)
+        in_int8 = self.recipe.loop.int8_features
+        encoder = Int8Encoder(self.encoder, self.record) if in_int8 else self.encoder
+        return FeatureCache(folder, gigabytes, encoder, config, self.device, unread)
 
     @property
     def _cache_folder(self) -> Path:
@@ -305,7 +308,8 @@ class Trainer:
     @property
     def _keeps_unlabelled(self) -> bool:
         """Whether the objects that the initial model finds beside the labels must stay findable."""
-        return self._has_first and self.recipe.loop.labels == "partial"
+        loop = self.recipe.loop
+        return self._has_first and loop.labels == "partial" and loop.keep_unlabelled
 
     @property
     def _has_first(self) -> bool:

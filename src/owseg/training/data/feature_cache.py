@@ -23,6 +23,7 @@ from owseg.nn.config import NetworkConfig
 from owseg.nn.encoders.frozen import FrozenEncoder
 from owseg.nn.features import Features
 from owseg.nn.precision import as_float32, has_fast_bfloat16, reduced_precision, upload
+from owseg.training.data.int8_encoder import Int8Encoder
 
 LAYOUT_VERSION = 2
 """Raise it when an encoder's maps, or how images are prepared for it, change."""
@@ -72,7 +73,7 @@ class FeatureCache:
         self,
         root: Path,
         gigabytes: float,
-        encoder: FrozenEncoder,
+        encoder: FrozenEncoder | Int8Encoder,
         config: NetworkConfig,
         device: torch.device,
         unread: Collection[str] = (),
