@@ -72,5 +72,5 @@ def test_corrected_parts_are_not_taken_over():
 
 
 def test_an_older_run_cannot_turn_into_a_tracked_one():
-    with pytest.raises(UsageError, match="`track` was False"):
+    with pytest.raises(UsageError, match="`track=True`, since it was begun without"):
         owseg.predict("data/train", "predicted", resume=True, track=True)

@@ -47,7 +47,7 @@ def test_a_killed_predict_goes_on_to_the_same_files(tiny_run, photos, tmp_path, 
         file.write('{"name": "2/3.png", "sta')
     with pytest.raises(UsageError, match="Pass `resume=True`"):
         owseg.predict(photos, out, **asked)
-    with pytest.raises(UsageError, match="`proposals` was None and is now 5"):
+    with pytest.raises(UsageError, match="`proposals=5`, since it was begun without that option"):
         owseg.predict(photos, out, resume=True, proposals=5, **asked)
     with pytest.raises(UsageError, match="`model` was"):
         owseg.predict(photos, out, resume=True, settings={"grouping": False}, **asked)

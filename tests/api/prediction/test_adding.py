@@ -118,7 +118,7 @@ def test_options_are_kept_and_formats_can_be_added(model):
     assert (list(run.outputs), owseg.check("out").classes) == (["label-studio", "yolo"], {"nut": 2})
     tasks = json.loads(Path("out/label-studio/tasks.json").read_bytes())
     assert [task["data"]["image"] for task in tasks] == ["/p/a.png", "/p/b.png"]
-    with pytest.raises(UsageError, match="`label` was 'nut' and is now 'bolt'"):
+    with pytest.raises(UsageError, match="`label='bolt'`, since it was begun with `label='nut'`"):
         owseg.predict("photos", "out", model=model, label="bolt", resume=True)
     Path("out/cvat").mkdir()
     with pytest.raises(UsageError, match="already holds cvat"):

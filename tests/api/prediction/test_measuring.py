@@ -33,5 +33,5 @@ def test_filters_and_ids_agree_in_every_output_and_after_resuming(model):
     index = json.loads(re.search(r'"application/json">(.*?)</script>', run.page.read_text())[1])
     shown = [(each["firstId"], each["areas"], each["pixelArea"]) for each in index["images"]]
     assert shown == [(1, [[100]], 4), (2, [[200]], 4), (3, [[300]], 4)]
-    with pytest.raises(UsageError, match="`max_area` was None"):
+    with pytest.raises(UsageError, match=r"with `max_area=\d+`, since it was begun without"):
         owseg.predict("photos", "out", model=model, resume=True, max_area=150)

@@ -83,7 +83,13 @@ def merged(earlier: Mapping[str, Any], given: Mapping[str, Any], folder: Path) -
     Export({}, tolerance=options.tolerance, pixel_size=options.pixel_size)
     for name in FIXED if earlier else ():
         if (before := getattr(Options(**earlier), name)) != getattr(options, name):
-            raise _cannot_resume(folder, name, before, getattr(options, name))
+            is_unset = before is getattr(Options(), name)
+            began = "without that option" if is_unset else f"with `{name}={before!r}`"
+            raise UsageError(
+                f"{folder} cannot be resumed with `{name}={getattr(options, name)!r}`, "
+                f"since it was begun {began}.\n"
+                "Leave the option out, or give `output` another folder."
+            )
     if options.follow:
         check_following(given.get("min_score"), given.get("key_every"), given.get("tile"))
     if options.track:
@@ -129,7 +135,10 @@ def with_model(
     identity = f"{loaded.name} {loaded.digest}"
     # A model whose folder was renamed is still the same model.
     if options.model and options.model.split()[-1] != identity.split()[-1]:
-        raise _cannot_resume(folder, "model", options.model, identity)
+        raise UsageError(
+            f"{folder} cannot be resumed: `model` was {options.model!r} and is now {identity!r}.\n"
+            "Give the earlier value, or give `output` another folder."
+        )
     return replace(options, model=identity), loaded
 
 
@@ -143,10 +152,3 @@ def _earlier_model(options: Options, folder: Path) -> PathLike | None:
 def _is_shipped(model: PathLike) -> bool:
     names = [path.parent.name for path in SHIPPED.glob(f"*/{RECORD}")]
     return bool(preset_of(model)) or model in names
-
-
-def _cannot_resume(folder: Path, name: str, before: object, now: object) -> UsageError:
-    return UsageError(
-        f"{folder} cannot be resumed: `{name}` was {before!r} and is now {now!r}.\n"
-        "Give the earlier value, or give `output` another folder."
-    )
