@@ -56,6 +56,9 @@ class FakeImage:
         found = Instances.from_masks(self._masks, scores=np.where(is_large, 0.9, 0.2))
         return [found.ranked()] * len(answers)
 
+    def tiles(self, tile):
+        return []
+
     def describe(self, objects, tile=None):
         colours = [
             self._pixels[top : top + len(crop), left : left + crop.shape[1]][crop].mean(axis=0)

@@ -22,7 +22,7 @@ from owseg.naming.vocabulary import EMBEDDED
 def test_class_names_suggest_names_on_request_until_there_are_examples(tmp_path, monkeypatch):
     (path,), rows = draw_photos(tmp_path / "photos", 1), load_file(EMBEDDED)
     image = FakeModel().encode(path)
-    image.photo, image.threads, image.tiles = Image.open(path), 1, lambda _: []
+    image.photo, image.threads = Image.open(path), 1
     patches = np.asarray(image.photo) @ np.float32([rows["apple"], rows["wall"], rows["bus"]])
     monkeypatch.setattr(siglip, "embed_patches", lambda *_: patches)
     monkeypatch.setattr(siglip, "checkpoint", lambda: ("tokens", "weights"))

@@ -55,7 +55,7 @@ def test_each_patch_is_embedded_as_if_the_head_saw_it_alone(reference, photo):
     assert torch.cosine_similarity(torch.tensor(exact).flatten(0, 1), expected).mean() > 0.999
     # In int8, single patches of a flat colour are noisy. What is used is their mean under a mask.
     masks = Masks.from_dense([np.all(np.array(photo) == c, 2) for c in ((255, 0, 0), (0, 0, 255))])
-    rounded = siglip.embed_patches(photo, weights, 196, (1, 1), 1)
+    rounded = siglip.embed_patches(photo, weights, 196, 1)
     cosines = (siglip.embed_masks(exact, masks) * siglip.embed_masks(rounded, masks)).sum(axis=1)
     assert cosines.min() > 0.95
 

@@ -9,6 +9,7 @@ from PIL import Image
 from safetensors.numpy import load_file
 
 import owseg
+from builders import instances
 from owseg import InputError, UsageError
 from owseg.cli.main import main
 from owseg.datasets.loading import read_dataset
@@ -19,12 +20,12 @@ from owseg.naming.vocabulary import EMBEDDED, MEAN_MASK, Vocabulary, read_words
 
 @pytest.fixture(autouse=True)
 def passes(monkeypatch):
-    """Replace both towers, and list the blocks of each pass of the image tower."""
+    """Replace both towers, and list the picture's size in each pass of the image tower."""
     rows, passes = load_file(EMBEDDED), []
     channels = np.float32([rows["apple"], rows["cat"], rows["wall"]])
 
-    def embed_patches(photo, weights, patches, blocks, threads):
-        passes.append(blocks)
+    def embed_patches(photo, weights, patches, threads):
+        passes.append(photo.size)
         return np.asarray(photo.resize((32, 24)), np.float32) @ channels
 
     monkeypatch.setattr(siglip, "embed_patches", embed_patches)
@@ -58,7 +59,7 @@ def test_words_give_their_own_kinds_and_nothing_else(tiny_model, sample, passes,
     found = tiny_model.with_words(words).predict(sample.photo())
     assert shapes_by_name(found, sample) == expected
     assert (found.scores >= 0.5).all()
-    assert passes == [(1, 1)]
+    assert passes == [sample.size[::-1]]
 
 
 def test_every_question_about_a_photo_shares_one_pass(tiny_model, sample, passes):
@@ -69,10 +70,18 @@ def test_every_question_about_a_photo_shares_one_pass(tiny_model, sample, passes
     assert len(passes) == 1
 
 
-def test_tiles_bring_a_finer_map_and_a_blank_photo_gives_nothing(tiny_model, sample, passes):
+def test_a_small_mask_in_a_large_photo_is_named_from_its_own_tile(tiny_model, passes):
+    photo = Image.new("RGB", (2400, 1800), (255, 0, 0))
+    photo.paste((0, 255, 0), box := (1000, 900, 1008, 908))
+    image, speck = tiny_model.with_words(["cat"]).encode(photo), instances([box], (1800, 2400))
+    names = [image.chooser.name_masks(image, speck, tile)[0] for tile in (False, 64, 64)]
+    assert names == ["object", "cat", "cat"]
+    assert passes == [(2400, 1800), (64, 48)]
+
+
+def test_tiles_keep_the_words_and_a_blank_photo_gives_nothing(tiny_model, sample):
     model = tiny_model.with_words(["cat"])
     assert shapes_by_name(model.predict(sample.photo(), tile=112), sample) == [("cat", "disc")]
-    assert passes == [(1, 1), (1, 2)]
     assert model.predict(Image.new("RGB", (64, 48), (0, 0, 30))).categories.tolist() == []
 
 

@@ -1,16 +1,24 @@
+from contextlib import closing
 from dataclasses import replace
 from itertools import pairwise, product
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 from scipy import ndimage
 
 import owseg
 from builders import instances, rectangles
 from owseg import UsageError
+from owseg.app.assistant import Assistant
+from owseg.app.importing import add_photos
+from owseg.app.project import Project
+from owseg.app.sources import read_sources
 from owseg.core.regions import Candidates
+from owseg.naming.described import described_proposals
 from owseg.postprocess.settings import ImageSettings
 from owseg.postprocess.tiles import stitched, tile_windows, without_clutter
 from runners import FakeRunner
@@ -155,16 +163,58 @@ def test_specks_sink_only_if_they_are_many_among_clear_objects(usual, specks, ar
     assert kept[kept.scores >= 0.45].masks == found[1 : None if are_kept else -specks].masks
 
 
-def test_small_masks_are_described_by_the_tile_around_them():
+def test_a_mask_is_described_by_a_tile_that_suits_its_size():
     def describe(pixels, masks):
         cover = masks.coverage(pixels.shape[1:3])
         light = (cover * pixels[0, ..., 0]).sum(axis=(1, 2)) / cover.sum(axis=(1, 2))
         return np.column_stack([light, np.full(len(masks), masks.size[1])])
 
-    model, size = coarse_model(), (600, 900)
+    model, size = coarse_model(), (600, 1100)
     model.runner.describe = describe
     boxes = [(20, 20, 26, 26), (0, 300, 900, 400), (700, 500, 706, 506), (500, 50, 506, 56)]
-    photo = painted(boxes[:3], size)
+    boxes.append((800, 50, 1000, 200))
+    photo = painted(boxes[:3] + boxes[4:], size)
     described = model.encode(photo).describe(instances(boxes, size), tile=256)
-    assert described[:, 0] == pytest.approx([255, 255, 255, 0], abs=5)
-    assert described[:, 1].tolist() == [256, 900, 256, 256]
+    assert described[:, 0] == pytest.approx([255, 255, 255, 0, 255], abs=5)
+    assert described[:, 1].tolist() == [256, 1100, 256, 256, 512]
+
+
+def describing_model():
+    model = coarse_model()
+    model.runner.describe = lambda _, masks: np.ones((len(masks), 2), np.float32)
+    return model
+
+
+def test_examples_have_more_than_the_objects_to_choose_from(monkeypatch):
+    def bright_and_faint(pixels, count):
+        bright, faint = blobs(pixels, count), blobs((pixels == 90) * 255, count)
+        return Candidates.joined([bright, replace(faint, scores=faint.scores / 3)])
+
+    monkeypatch.setattr("owseg.naming.described.MOST_PROPOSALS", 1)
+    monkeypatch.setattr("owseg.naming.described.USUAL_PROPOSALS", 1)
+    size, model = (320, 340), describing_model()
+    model.runner.find = bright_and_faint
+    boxes = dots(size, step=20, side=8)
+    photo = np.uint8(255 * painted(boxes[1:], size) + 90 * painted(boxes[:1], size))
+    choices = described_proposals(model.encode(photo), 1, tile=256)
+    assert choices.is_object.sum() == len(boxes) - 1
+    assert choices.instances.masks.iou(instances(boxes[:1], size).masks).max() == 1
+
+
+def test_the_app_encodes_a_tile_once_to_find_and_once_to_describe(tmp_path):
+    size, model = (200, 1100), describing_model()
+    Image.fromarray(painted(dots(size), size)).save(tmp_path / "dots.png")
+    model.runner.prompt = Mock(side_effect=UsageError("This model takes no clicks."))
+    with closing(Project(tmp_path)) as project:
+        with project.transaction():
+            add_photos(project, read_sources([tmp_path / "dots.png"], tmp_path, {}))
+        assistant = Assistant(project, model)
+        try:
+            prepared = assistant.wait_for(1)
+        finally:
+            assistant.stop()
+    assert len(prepared.objects) == len(dots(size))
+    passes = 3 + 2 * len(prepared.image.tiles(None))  # With the photo and both halves of a probe.
+    assert len(model.runner.batches) == passes
+    prepared.image.describe(prepared.objects)  # The user accepts them, and they become examples.
+    assert len(model.runner.batches) == passes

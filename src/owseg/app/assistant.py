@@ -173,10 +173,11 @@ class Assistant:
             with suppress(UsageError):
                 image.prompt(points=[(0, 0)], labels=[1])
         screen = jpeg(pixels, LONG_SIDES["screen"])
-        objects = image.objects()
+        # In this order, one pass over a photo's tiles finds both.
+        proposals, objects = described_proposals(image), image.objects()
         if self.class_words.is_on and not self.fit.examples:
             self.class_words.classes(image, objects)  # The image keeps what is costly about this.
-        return Prepared(image, objects, described_proposals(image), screen)
+        return Prepared(image, objects, proposals, screen)
 
     def _encoded(self, photo: int) -> tuple[EncodedImage, DescribedMasks]:
         if prepared := self.prepared(photo):

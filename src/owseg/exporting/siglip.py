@@ -43,7 +43,7 @@ def _trace(tower: nn.Module, inputs: Tensors, prefix: str, path: Path, int8: boo
 def _mean_mask(photos: Sequence[str]) -> Floats:
     model, weights, embeddings = load(), siglip.checkpoint()[1], []
     for image in map(model.encode, photos):
-        patches = siglip.embed_patches(image.photo, weights, PATCHES, (1, 1), model.threads)
+        patches = siglip.embed_patches(image.photo, weights, PATCHES, model.threads)
         embeddings.append(siglip.embed_masks(patches, image.objects().masks))
     return np.concatenate(embeddings).mean(axis=0)
 

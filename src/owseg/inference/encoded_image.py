@@ -15,7 +15,7 @@ from owseg.inference.pipeline import draw_candidates, views_of
 from owseg.inference.probing import needed_tile_side
 from owseg.inference.prompts import Prompter
 from owseg.inference.runner import Runner
-from owseg.inference.tiling import Tile, describe_in_tiles, tiled_candidates
+from owseg.inference.tiling import KnownDescriptors, Tile, describe_in_tiles, tiled_candidates
 from owseg.postprocess.answers import MOST_PROPOSALS, Answer, answer_for, as_instances
 from owseg.postprocess.selection import with_one_owner
 from owseg.postprocess.settings import ImageSettings
@@ -42,6 +42,8 @@ class EncodedImage:
         # Before Python 3.12, `cached_property` would make all threads' photos wait for each other.
         self._probed: int | None = None
         self._usual_candidates: Instances | None = None
+        self._tiled_candidates: dict[tuple[Window, Answer], Instances] = {}
+        self._descriptors: KnownDescriptors = {}
 
     @property
     def threads(self) -> int:
@@ -73,7 +75,7 @@ class EncodedImage:
         tile: Tile = None,
         one_owner: bool = False,
     ) -> Instances:
-        """Do the rest of `Model.predict`. Tiles are encoded now, and their features not kept."""
+        """Do the rest of `Model.predict`. Tiles are encoded now, and only their masks kept."""
         check_request(proposals, min_score, tile)
         chosen = self._chosen(proposals, min_score, tile)
         return with_one_owner(chosen) if one_owner else chosen
@@ -81,10 +83,13 @@ class EncodedImage:
     def candidates(self, *answers: Answer, tile: Tile = None) -> list[Instances]:
         """Return, for each of `answers`, the network's masks that it chooses among."""
         if tiles := self.tiles(tile):
-            return tiled_candidates(self._runner, self.photo, self._views, tiles, answers)
-        if answers == (answer_for(None, None, self.settings),):
-            return [self._usual(answers[0])]
-        return [draw_candidates(self._runner, [self._views], each)[0] for each in answers]
+            kept = self._tiled_candidates
+            if new := [each for each in answers if (tiles[0], each) not in kept]:
+                found = tiled_candidates(self._runner, self.photo, self._views, tiles, new)
+                kept.update(zip(((tiles[0], each) for each in new), found, strict=True))
+            return [kept[tiles[0], each] for each in answers]
+        usual = answer_for(None, None, self.settings)
+        return [self._usual(each) if each == usual else self._untiled(each) for each in answers]
 
     def tiles(self, tile: Tile) -> list[Window]:
         """Return the windows that `tile` cuts this photo into, if any."""
@@ -158,10 +163,15 @@ class EncodedImage:
                 f"`objects` are masks of a {masks.size[1]}x{masks.size[0]} image, "
                 f"but this photo is {self.size[1]}x{self.size[0]}."
             )
-        whole = self._views[0]
         if tiles := self.tiles(tile):
-            return describe_in_tiles(self._runner, self.photo, self.settings, whole, tiles, masks)
-        return self._runner.describe(whole.encoded, masks)
+            return describe_in_tiles(masks, tiles, self._describe, self._descriptors)
+        return self._describe(masks, None)
+
+    def _describe(self, masks: Masks, tile: Window | None) -> NDArray[np.float32]:
+        view = self._views[0]
+        if tile:
+            view = views_of(self.photo, self.settings, tile)[0].encoded_by(self._runner)
+        return self._runner.describe(view.encoded, masks)
 
     def _needed_tile_side(self) -> int:
         """Probe the photo once, and return 0 if it needs no tiles."""
@@ -176,8 +186,11 @@ class EncodedImage:
     def _usual(self, answer: Answer) -> Instances:
         """Return the whole photo's candidates for the default answer, which a probe needs too."""
         if self._usual_candidates is None:
-            (self._usual_candidates,) = draw_candidates(self._runner, [self._views], answer)
+            self._usual_candidates = self._untiled(answer)
         return self._usual_candidates
+
+    def _untiled(self, answer: Answer) -> Instances:
+        return draw_candidates(self._runner, [self._views], answer)[0]
 
     def _chosen(self, proposals: int | None, min_score: float | None, tile: Tile) -> Instances:
         answer = answer_for(proposals, min_score, self.settings)

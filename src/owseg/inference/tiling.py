@@ -1,6 +1,6 @@
 """Segmenting a large photo tile by tile. postprocess/tiles.py lays the tiles out and joins them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,11 +14,14 @@ from owseg.core.progress import log
 from owseg.inference.pipeline import View, find_masks, views_of
 from owseg.inference.runner import Runner
 from owseg.postprocess.answers import Answer
-from owseg.postprocess.settings import ImageSettings
-from owseg.postprocess.tiles import Window, stitched, without_clutter
+from owseg.postprocess.tiles import Window, stitched, tile_windows, without_clutter
 
 Tile = bool | int | None
 """`Model.predict`'s argument: as the photo needs, always, never, or the tiles' long side."""
+
+Descriptors = NDArray[np.float32]
+KnownDescriptors = dict[tuple[Window, bytes], Descriptors]
+"""The descriptor that a tile gave to a mask, by that mask's run-length code."""
 
 ANNOUNCED_TILES = 50
 
@@ -57,34 +60,51 @@ def tiled_candidates(
 
 
 def describe_in_tiles(
-    runner: Runner,
-    photo: Image.Image,
-    settings: ImageSettings,
-    whole: View,
-    tiles: Sequence[Window],
     masks: Masks,
-) -> NDArray[np.float32]:
-    """Describe small masks by the features of the nearest tile, and others by the whole photo's.
+    tiles: Sequence[Window],
+    describe: Callable[[Masks, Window | None], Descriptors],
+    known: KnownDescriptors,
+) -> Descriptors:
+    """Describe each mask by the features of the nearest tile that is twice as large as it.
 
-    Each tile that has a mask is encoded again, since features would take too much memory to keep.
+    Tiles double in size until the whole photo is about as good, which describes the other masks.
+
+    Args:
+        describe: encodes a tile, or takes the whole photo, and describes masks in its frame.
+        known: this photo's earlier results, to which the new ones are added. The tiles' features
+            would take too much memory to keep, so a tile is encoded again if it has a new mask.
     """
-    boxes, windows = masks.boxes(), np.array(tiles)
-    left, top, right, bottom = tiles[0]
-    size, sides = (bottom - top, right - left), boxes[:, 2:] - boxes[:, :2]
-    is_small = (sides.min(axis=1) > 0) & ((sides / size[::-1]).max(axis=1) <= 0.5)
-    middles = (windows[:, :2] + windows[:, 2:]) / 2
-    xs, ys = (np.unique(each) for each in middles.T)
-    column, row = (
-        np.searchsorted((own[1:] + own[:-1]) / 2, centres)
-        for own, centres in zip((xs, ys), (boxes[:, :2] + sides / 2).T, strict=True)
-    )
-    nearest = np.where(is_small, row * len(xs) + column, -1)
-    large = runner.describe(whole.encoded, masks[~is_small])
+    boxes = masks.boxes()
+    sides, centres = boxes[:, 2:] - boxes[:, :2], (boxes[:, :2] + boxes[:, 2:]) / 2
+    is_left, members = sides.min(axis=1) > 0, {}
+    while tiles:
+        extent = np.subtract(tiles[0][2:], tiles[0][:2])
+        fitting = np.flatnonzero(is_left & (sides <= extent / 2).all(axis=1))
+        is_left[fitting] = False
+        nearest = _nearest_tiles(tiles, centres[fitting])
+        members |= {tiles[index]: fitting[nearest == index] for index in np.unique(nearest)}
+        side = 2 * int(extent.max())
+        tiles = tile_windows(masks.size, side) if 2 * side <= max(masks.size) else []
+    is_left |= sides.min(axis=1) == 0
+    large = describe(masks[is_left], None)
     descriptors = np.zeros((len(masks), large.shape[1]), np.float32)
-    descriptors[~is_small] = large
-    for index in np.unique(nearest[is_small]):
-        view, own = views_of(photo, settings, tiles[index])[0].encoded_by(runner), nearest == index
-        crops = (rle.decode_crop(each, view.window, masks.size) for each in masks[own].counts)
-        inside = Masks(tuple(rle.encode_crop(crop, 0, 0, size) for crop in crops), size)
-        descriptors[own] = runner.describe(view.encoded, inside)
+    descriptors[is_left] = large
+    for tile, own in members.items():
+        keys = [(tile, masks.counts[i]) for i in own]
+        if new := [key for key in keys if key not in known]:
+            size = (tile[3] - tile[1], tile[2] - tile[0])
+            crops = (rle.decode_crop(counts, tile, masks.size) for _, counts in new)
+            inside = Masks(tuple(rle.encode_crop(crop, 0, 0, size) for crop in crops), size)
+            known.update(zip(new, describe(inside, tile), strict=True))
+        descriptors[own] = [known[key] for key in keys]
     return descriptors
+
+
+def _nearest_tiles(tiles: Sequence[Window], points: NDArray[np.float64]) -> NDArray[np.int64]:
+    """Return the index of the tile whose middle is nearest to each of (N, 2) xy points."""
+    xs, ys = map(np.unique, np.reshape(tiles, (-1, 2, 2)).mean(axis=1).T)
+    column, row = (
+        np.searchsorted((middles[1:] + middles[:-1]) / 2, own)
+        for middles, own in zip((xs, ys), points.T, strict=True)
+    )
+    return row * len(xs) + column

@@ -12,10 +12,13 @@ from owseg.core.masks import Index, Masks, positions
 from owseg.formats.annotations import UNNAMED
 from owseg.inference.encoded_image import EncodedImage
 from owseg.inference.tiling import Tile
-from owseg.postprocess.answers import answer_for
+from owseg.postprocess.answers import MOST_PROPOSALS, USUAL_PROPOSALS, answer_for
 
 PROPOSALS = 300
 """How many of a photo's proposals the examples choose from, besides the network's own objects."""
+
+MOST_FROM_TILES = 30_000
+"""A tiled photo has more, in proportion to its tiles. Their descriptors take memory."""
 
 REPEAT_IOU = 0.8
 IGNORED_SHARE = 0.5
@@ -93,11 +96,18 @@ def described_proposals(
 ) -> DescribedMasks:
     """Describe the network's own objects, and the others among its best `count` proposals.
 
-    Examples learn from these, and choose among them.
+    Examples learn from these, and choose among them. Tiles raise `count`, which then leaves out
+    the repeats of objects, since overlapping tiles give so many.
     """
+    if tiles := image.tiles(tile):
+        count = max(count, MOST_PROPOSALS, min(USUAL_PROPOSALS * len(tiles), MOST_FROM_TILES))
     ranking, own = (answer_for(each, None, image.settings) for each in (count, None))
     proposals, objects = image.candidates(ranking, own, tile=tile)
+    if tiles:
+        ranking = answer_for(len(proposals), None, image.settings)
     joined, is_object = objects_then_proposals(own.select(objects), ranking.select(proposals))
+    most = is_object.sum() + count
+    joined, is_object = joined[:most], is_object[:most]
     return DescribedMasks(joined, image.describe(joined, tile=tile), is_object)
 
 

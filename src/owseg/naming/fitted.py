@@ -16,6 +16,7 @@ from owseg.naming.chooser import MIN_SCORE, Chooser
 from owseg.naming.described import PROPOSALS, DescribedMasks, ExamplePhoto, described_proposals
 from owseg.naming.namer import Namer
 from owseg.naming.novelty import allowance, novelty
+from owseg.naming.regression import in_batches
 from owseg.naming.selector import Selector
 from owseg.postprocess.answers import MOST_PROPOSALS
 
@@ -55,7 +56,7 @@ class Examples(Chooser):
     def find(
         self, image: EncodedImage, min_score: float, lowest_score: float, tile: Tile
     ) -> tuple[Instances, DescribedMasks]:
-        for count in [MOST_PROPOSALS] if image.tiles(tile) else [PROPOSALS, MOST_PROPOSALS]:
+        for count in [PROPOSALS] if image.tiles(tile) else [PROPOSALS, MOST_PROPOSALS]:
             choices = described_proposals(image, count, tile)
             objects = self.objects(choices, min_score)
             # More proposals help only if the examples chose nearly all of these, and chose more
@@ -65,8 +66,7 @@ class Examples(Chooser):
         return objects, choices
 
     def describe_best(self, image: EncodedImage, count: int, tile: Tile) -> DescribedMasks:
-        least = MOST_PROPOSALS if image.tiles(tile) else PROPOSALS
-        return described_proposals(image, max(least, count), tile)
+        return described_proposals(image, max(PROPOSALS, count), tile)
 
     def name_masks(
         self, image: EncodedImage, objects: Instances, tile: Tile = None
@@ -92,7 +92,8 @@ class Examples(Chooser):
         return descriptors
 
     def _novelty(self, descriptors: NDArray[np.float32]) -> NDArray[np.float32]:
-        return novelty(descriptors, self.namer, self.selector.centre if self.selector else None)
+        centre = self.selector.centre if self.selector else None
+        return in_batches(lambda some: novelty(some, self.namer, centre), descriptors)
 
     def _rescored(self, choices: DescribedMasks, min_score: float) -> DescribedMasks:
         assert self.selector is not None

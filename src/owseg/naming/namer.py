@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from owseg.formats.annotations import UNNAMED
 from owseg.naming.described import DescribedMasks
-from owseg.naming.regression import MOST_ROWS, Floats, KernelRidge, in_turns, kernel
+from owseg.naming.regression import MOST_ROWS, Floats, KernelRidge, in_batches, in_turns, kernel
 
 RADIUS = 0.5
 """The root mean square distance of the labels from their centre, once they are scaled."""
@@ -69,6 +69,9 @@ class Namer:
         return float(np.median(np.partition(1 - self.labels @ self.labels.T, 1)[:, 1]))
 
     def __call__(self, descriptors: Floats) -> NDArray[np.str_]:
+        return in_batches(self._names, descriptors)
+
+    def _names(self, descriptors: Floats) -> NDArray[np.str_]:
         alike = kernel((descriptors - self.centre) * self.scale, self.votes.rows)
         names = np.array(self.classes)[(alike @ self.votes.weights).argmax(axis=1)]
         return np.where(alike.max(axis=1) >= self.least_kernel, names, UNNAMED)

@@ -1,6 +1,8 @@
 """Kernel ridge regression, which is fitted by solving one linear system."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,7 +30,13 @@ class KernelRidge:
         return cls(rows, np.linalg.solve(system, targets.astype(np.float32)))
 
     def __call__(self, features: Floats) -> Floats:
-        return kernel(features, self.rows) @ self.weights
+        return in_batches(lambda some: kernel(some, self.rows) @ self.weights, features)
+
+
+def in_batches(function: Callable[[Floats], NDArray[Any]], rows: Floats) -> NDArray[Any]:
+    """Apply a function to a few rows at a time, since a tiled photo's kernel takes gigabytes."""
+    batches = np.split(rows, range(MOST_ROWS, len(rows), MOST_ROWS))
+    return np.concatenate(list(map(function, batches)))
 
 
 def kernel(a: Floats, b: Floats) -> Floats:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from functools import cache
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -31,7 +30,6 @@ SOURCE = "siglip"
 PHRASING = "a close-up photo of the {}."
 TEXT_LENGTH, END_TOKEN = 64, 1
 PATCH = 16
-BATCH = 256
 
 
 def checkpoint() -> tuple[Path, Path]:
@@ -54,33 +52,19 @@ def embed_words(words: Sequence[str], threads: int) -> Floats:
     return rows / np.linalg.norm(rows, axis=1, keepdims=True)
 
 
-def embed_patches(
-    photo: Image.Image, weights: Path, patches: int, blocks: tuple[int, int], threads: int
-) -> Floats:
-    """Return an (h, w, D) map of the photo, made in (rows, columns) blocks of about `patches`."""
-    xs, ys = np.linspace(0, photo.width, blocks[1] + 1), np.linspace(0, photo.height, blocks[0] + 1)
+def embed_patches(photo: Image.Image, weights: Path, patches: int, threads: int) -> Floats:
+    """Return an (h, w, D) map of the photo, with about so many `patches`."""
     # The graph takes sides that are multiples of two patches.
     pairs = patches / 4
-    across = min(max(round(math.sqrt(pairs * xs[1] / ys[1])), 1), round(pairs))
+    across = min(max(round(math.sqrt(pairs * photo.width / photo.height)), 1), round(pairs))
     size = (2 * PATCH * across, 2 * PATCH * round(pairs / across))
-
-    def embed(box: tuple[float, float, float, float]) -> Floats:
-        pixels = np.asarray(photo.resize(size, Image.Resampling.BICUBIC, box, reducing_gap=3))
-        return _image_graph(weights).run({"pixels": pixels}, threads)["embeddings"]
-
-    return np.vstack(
-        [
-            np.hstack([embed((left, top, right, bottom)) for left, right in pairwise(xs)])
-            for top, bottom in pairwise(ys)
-        ]
-    )
+    pixels = np.asarray(photo.resize(size, Image.Resampling.BICUBIC, reducing_gap=3))
+    return _image_graph(weights).run({"pixels": pixels}, threads)["embeddings"]
 
 
 def embed_masks(patches: Floats, masks: Masks) -> Floats:
     """Average an (h, w, D) map under N masks, to (N, D) embeddings of unit length."""
-    # The coverage of a tiled photo's map takes 80 kB for each mask, so they are done in batches.
-    batches = [masks[start : start + BATCH] for start in range(0, max(len(masks), 1), BATCH)]
-    return np.concatenate([describe_masks([SOURCE], lambda _: patches, each) for each in batches])
+    return describe_masks([SOURCE], lambda _: patches, masks)
 
 
 def image_tower(weights: Path) -> dict[str, Floats]:

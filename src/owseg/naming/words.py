@@ -6,7 +6,6 @@ word for something that a photo lacks loses to the words for what is there, and 
 
 import hashlib
 import json
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -18,15 +17,17 @@ from numpy.typing import NDArray
 from safetensors.numpy import load_file
 
 from owseg.core.instances import Instances
+from owseg.core.masks import Masks
 from owseg.formats.annotations import UNNAMED
 from owseg.inference.encoded_image import EncodedImage
-from owseg.inference.tiling import Tile
+from owseg.inference.tiling import KnownDescriptors, Tile, describe_in_tiles
 from owseg.naming import siglip
 from owseg.naming.chooser import MIN_SCORE, Chooser
 from owseg.naming.described import PROPOSALS, DescribedMasks, objects_then_proposals
 from owseg.naming.regression import Floats
 from owseg.naming.vocabulary import EMBEDDED, MEAN_MASK, Vocabulary, plain
 from owseg.postprocess.answers import answer_for
+from owseg.postprocess.tiles import Window
 
 NEAREST_THINGS = 3
 """A word is held against the mean of this many common things, since one may be its synonym."""
@@ -40,9 +41,8 @@ MEAN_SHARE = 0.5
 PATCHES, PATCHES_OF_SMALL_MODELS, LARGE_IMAGE_SIZE = 576, 256, 768
 """A network with a smaller `image_size` is chosen for speed, so SigLIP gets fewer patches too."""
 
-MOST_BLOCKS = 6
-
-_patch_maps: WeakKeyDictionary[EncodedImage, dict[tuple[int, int], Floats]] = WeakKeyDictionary()
+_patch_maps: WeakKeyDictionary[EncodedImage, Floats] = WeakKeyDictionary()
+_tile_embeddings: WeakKeyDictionary[EncodedImage, KnownDescriptors] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,27 +132,24 @@ class Words(Chooser):
         return DescribedMasks(replace(joined, scores=scores), embeddings, is_object)
 
     def _embed(self, image: EncodedImage, objects: Instances, tile: Tile) -> Floats:
-        """Embed masks in one pass. With tiles, small masks come from blocks of about their size."""
+        """Embed masks in one pass. With tiles, each that has a small mask takes another."""
         is_large = image.settings.image_size >= LARGE_IMAGE_SIZE
         patches = PATCHES if is_large else PATCHES_OF_SMALL_MODELS
-
-        def map_of(blocks: tuple[int, int]) -> Floats:
-            if blocks not in (maps := _patch_maps.setdefault(image, {})):
-                maps[blocks] = siglip.embed_patches(
-                    image.photo, self.tower, patches, blocks, image.threads
-                )
-            return maps[blocks]
-
-        embeddings = siglip.embed_masks(map_of((1, 1)), objects.masks)
-        if tiles := image.tiles(tile):
-            left, top, right, bottom = tiles[0]
-            side = max(right - left, bottom - top, max(image.size) / MOST_BLOCKS)
-            rows, columns = (math.ceil(each / side) for each in image.size)
-            is_small = (objects.boxes[:, 2:] - objects.boxes[:, :2]).max(axis=1) <= side / 2
-            embeddings[is_small] = siglip.embed_masks(
-                map_of((rows, columns)), objects.masks[is_small]
+        if image not in _patch_maps:
+            _patch_maps[image] = siglip.embed_patches(
+                image.photo, self.tower, patches, image.threads
             )
-        return embeddings
+
+        def embed(masks: Masks, window: Window | None) -> Floats:
+            if not window:
+                return siglip.embed_masks(_patch_maps[image], masks)
+            own = siglip.embed_patches(image.photo.crop(window), self.tower, patches, image.threads)
+            return siglip.embed_masks(own, masks)
+
+        if tiles := image.tiles(tile):
+            known = _tile_embeddings.setdefault(image, {})
+            return describe_in_tiles(objects.masks, tiles, embed, known)
+        return embed(objects.masks, None)
 
     def _rescored(self, choices: DescribedMasks, min_score: float) -> DescribedMasks:
         names, fits = self.match(choices.descriptors)
