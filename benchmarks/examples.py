@@ -19,7 +19,7 @@ import owseg
 from owseg import Instances
 from owseg.core.sample import Sample
 from owseg.datasets.loading import read_dataset
-from owseg.evaluation.matching import THRESHOLDS, assign
+from owseg.evaluation.matching import matched_masks
 from owseg.naming.described import DescribedMasks, ExamplePhoto, described_proposals
 from owseg.naming.fitted import Examples
 from owseg.naming.from_data import example_photo
@@ -32,8 +32,7 @@ def compare(found: Sequence[Instances], truths: Sequence[Instances]) -> tuple[fl
     """Return the F1 over all photos, and the true and the given name of each object found."""
     names = []
     for objects, truth in zip(found, truths, strict=True):
-        nowhere = np.zeros(len(truth), bool)
-        taken = assign(objects.masks.iou(truth.masks), nowhere, nowhere, THRESHOLDS[:1])[0]
+        taken = matched_masks(objects.masks, truth.masks)
         given = [None] * len(objects) if objects.categories is None else objects.categories
         pairs = zip(taken, given, strict=True)
         names += [(truth.categories[i], name) for i, name in pairs if i < len(truth)]

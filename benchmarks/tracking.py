@@ -18,7 +18,7 @@ from clips import CUTOUTS, FRAMES, Clip, make_clip
 import owseg
 from owseg import Instances, Masks
 from owseg.datasets.loading import read_dataset
-from owseg.evaluation.matching import THRESHOLDS, assign
+from owseg.evaluation.matching import matched_masks
 
 SCORED, CHOOSING = slice(12), slice(12, None)
 WINDOW = 10
@@ -42,8 +42,8 @@ COLUMNS = {
 
 def matches(found: Instances, truth: Masks) -> np.ndarray:
     """Return for each true mask the row that matches it at an IoU of 0.5, or -1."""
-    nowhere, rows = np.zeros(len(truth), bool), np.full(len(truth) + 1, -1)
-    taken = assign(found.masks.iou(truth), nowhere, nowhere, THRESHOLDS[:1])[0]
+    rows = np.full(len(truth) + 1, -1)
+    taken = matched_masks(found.masks, truth)
     rows[taken] = np.arange(len(found))
     return rows[:-1]
 

@@ -23,7 +23,7 @@ import owseg
 from owseg import Instances
 from owseg.core.sample import Sample
 from owseg.datasets.loading import read_dataset
-from owseg.evaluation.matching import THRESHOLDS, assign
+from owseg.evaluation.matching import matched_masks
 from owseg.naming.chooser import MIN_SCORE
 from owseg.naming.vocabulary import Vocabulary, plain
 from owseg.naming.words import Words
@@ -85,8 +85,7 @@ def measure(model: owseg.Model, samples: Sequence[Sample]) -> None:
             drawn = random.choice(others, 3, replace=False).tolist()
             absent.append(len(subset(words, drawn).objects(choices)))
         truth = truth[~truth.is_crowd & (truth.masks.areas() >= LEAST_AREA)]
-        nowhere = np.zeros(len(truth), bool)
-        taken = assign(objects.masks.iou(truth.masks), nowhere, nowhere, THRESHOLDS[:1])[0]
+        taken = matched_masks(objects.masks, truth.masks)
         given = dict(zip(taken.tolist(), objects.categories, strict=True))
         rows += [(name, given.get(i)) for i, name in enumerate(truth.categories)]
     vocabulary = Vocabulary.shipped()

@@ -90,7 +90,7 @@ def test_one_owner_a_pixel_is_painting_from_large_to_small(dense):
 
 
 @pytest.mark.parametrize("count", [0, 1, 700])
-def test_overlaps_are_the_lower_triangle_of_the_ious(count):
+def test_overlaps_and_pairs_are_the_ious_that_are_not_zero(count):
     random = np.random.default_rng(0)
     corners = random.integers(0, 120, (count, 2))
     sides = random.choice([0, 3, 9, 80], (count, 2), p=[0.02, 0.48, 0.45, 0.05])
@@ -100,3 +100,9 @@ def test_overlaps_are_the_lower_triangle_of_the_ious(count):
         row[pairs.earlier[own]] = pairs.iou[own]
     assert np.array_equal(iou, np.tril(masks.iou(masks), -1))
     assert len(pairs.iou) == np.count_nonzero(iou)
+
+    others, crowd = masks[::-2], random.random((count + 1) // 2) < 0.3
+    across, iou = masks.pairs(others, crowd), masks.iou(others, crowd)
+    assert np.array_equal([across.rows, across.columns], iou.nonzero())
+    assert np.array_equal(across.iou, iou[iou > 0])
+    assert np.array_equal(across.best(), iou.max(axis=1, initial=0))

@@ -2,10 +2,12 @@
 
 import json
 
+import numpy as np
 import pytest
 
 import owseg
 from builders import SHARED, instances, needs_shared, write_json
+from owseg.evaluation.matching import box_iou
 from owseg.evaluation.metrics import score
 from owseg.evaluation.protocols import PROTOCOLS
 
@@ -16,6 +18,11 @@ NOWHERE = (80, 80, 90, 90)
 def scored(truth, boxes, protocol="oln", seen=()):
     """Score one image's predictions, which are given best first."""
     return score([(truth, instances(boxes))], PROTOCOLS[protocol], seen).mask
+
+
+def test_boxes_that_were_stacked_by_column_have_the_same_ious():
+    boxes = np.array([(0, 5, 40), (0, 0, 0), (10, 15, 50), (10, 10, 10)], float).T
+    assert box_iou(boxes, boxes)[0] == pytest.approx([1, 1 / 3, 0])
 
 
 def test_a_seen_object_frees_one_place_in_the_budget():

@@ -4,7 +4,6 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from owseg.app.history import SAME_OBJECT_IOU, Change, Label
 from owseg.app.project import Conflict
@@ -89,14 +88,16 @@ class Canvas:
             if each.is_accepted and (is_finish or not self._stands(each))
         ]
         masks = self.masks(labels)
-        is_same = masks[rows].iou(masks) >= SAME_OBJECT_IOU
+        near, is_row = masks[rows].pairs(masks), np.isin(np.arange(len(labels)), rows)
+        own, others = np.array(rows, int)[near.rows], near.columns
+        is_same = near.iou >= SAME_OBJECT_IOU
         if is_finish:
-            is_same |= _is_nested(labels, masks)
-        pairs = [
-            (labels[rows[i]], labels[j])
-            for i, j in np.argwhere(is_same)
-            if rows[i] < j or j not in rows
-        ]
+            areas, classes = masks.areas(), np.array([each.class_id or 0 for each in labels])
+            shared = (near.iou / (1 + near.iou) * (areas[own] + areas[others])).round()
+            is_nested = shared / np.minimum(areas[own], areas[others]) >= NESTED_SHARE
+            is_same |= is_nested & (classes[own] == classes[others])
+        is_same &= (own < others) | ~is_row[others]
+        pairs = [(labels[i], labels[j]) for i, j in np.column_stack([own, others])[is_same]]
         dropped = [other for _, other in pairs if not other.is_accepted]
         stacked = [
             pair
@@ -135,11 +136,3 @@ def without(change: Change, labels: Sequence[Label]) -> Change:
     """Make a change delete these objects as well."""
     stored = [each for each in change.stored if each not in labels]
     return replace(change, stored=stored, deleted=[*change.deleted, *(each.id for each in labels)])
-
-
-def _is_nested(labels: list[Label], masks: Masks) -> NDArray[np.bool_]:
-    """Flag the (N, N) pairs of one class in which one mask lies within the other."""
-    is_inside = masks.share_inside(masks) >= NESTED_SHARE
-    classes = np.array([each.class_id or 0 for each in labels])
-    is_nested: NDArray[np.bool_] = (is_inside | is_inside.T) & (classes[:, None] == classes)
-    return is_nested

@@ -311,7 +311,7 @@ class Suggest(Edit):
 
     def outcome(self, canvas: Canvas) -> EditResult:
         found, drawn = canvas.suggester.suggestions(), canvas.masks(canvas.accepted)
-        is_new = canvas.masks(found).iou(drawn).max(axis=1, initial=0) < SAME_OBJECT_IOU
+        is_new = canvas.masks(found).pairs(drawn).best() < SAME_OBJECT_IOU
         old = {each.counts: each.id for each in canvas.labels.values() if not each.is_accepted}
         fresh = [replace(found[i], id=old.get(found[i].counts, 0)) for i in np.flatnonzero(is_new)]
         kept = {each.id for each in fresh}

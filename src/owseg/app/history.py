@@ -120,8 +120,8 @@ def suggest(project: Project, photo: int, suggestions: Sequence[Label]) -> None:
         row, present = project.photo(photo), list(labels_of(project, photo).values())
         size = (row["height"], row["width"])
         drawn = Masks(tuple(label.counts for label in present if label.is_accepted), size)
-        ious = Masks(tuple(label.counts for label in suggestions), size).iou(drawn)
-        pairs = zip(suggestions, ious.max(axis=1, initial=0), strict=True)
+        ious = Masks(tuple(label.counts for label in suggestions), size).pairs(drawn)
+        pairs = zip(suggestions, ious.best(), strict=True)
         wanted = [label for label, iou in pairs if iou < SAME_OBJECT_IOU]
         # Equal suggestions keep their ids, which another tab may be showing.
         if _content(wanted) != _content(present):

@@ -10,12 +10,11 @@ from numpy.typing import ArrayLike, NDArray
 from pycocotools import mask as coco_mask
 
 from owseg.core import rle
+from owseg.core.pairs import Pairs
 from owseg.core.types import Size
 
 Index = int | slice | Sequence[int] | NDArray[Any]
 """A position, a slice, positions or a boolean array."""
-
-NEARBY_MASKS, COMPARED_AT_ONCE = 256, 32
 
 
 def positions(index: Index, length: int) -> NDArray[np.int64]:
@@ -47,26 +46,6 @@ def _rebinned(values: NDArray[np.float64], edges: NDArray[np.float64]) -> NDArra
     row = np.minimum(edges.astype(int), len(values) - 1)
     before = (values.cumsum(axis=0) - values)[row] + (edges - row)[:, None] * values[row]
     return before[1:] - before[:-1]
-
-
-def _nearby(
-    boxes: NDArray[np.float64], rows: NDArray[np.int64], columns: NDArray[np.int64]
-) -> Iterator[tuple[NDArray[np.int64], NDArray[np.int64]]]:
-    """Yield a few of the ascending `rows` at a time, with the earlier `columns` near their boxes.
-
-    Many rows are first halved again and again by position, as in a k-d tree.
-    """
-    own, others = boxes[rows], boxes[columns]
-    if len(rows) > NEARBY_MASKS:
-        for half in np.array_split(own[:, np.ptp(own, axis=0).argmax()].argsort(), 2):
-            low, high = own[half, :2].min(axis=0), own[half, 2:].max(axis=0)
-            is_near = ((others[:, :2] < high) & (others[:, 2:] > low)).all(axis=1)
-            yield from _nearby(boxes, np.sort(rows[half]), columns[is_near])
-        return
-    for start in range(0, len(rows), COMPARED_AT_ONCE):
-        some = rows[start : start + COMPARED_AT_ONCE]
-        meets = (others[:, :2] < boxes[some, None, 2:]) & (others[:, 2:] > boxes[some, None, :2])
-        yield some, columns[(meets.all(axis=2) & (columns < some[:, None])).any(axis=0)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,24 +151,29 @@ class Masks:
 
         Where `crowd` marks one of `other`, the union is replaced by the area of the row's mask.
         """
-        if other.size != self.size:
-            raise ValueError(f"Masks of size {self.size} and {other.size} cannot be compared.")
+        self._check_size(other)
         if not len(self) or not len(other):
             return np.zeros((len(self), len(other)))
         flags = np.broadcast_to(np.asarray(crowd, np.uint8), len(other)).tolist()
         return coco_mask.iou(self.to_coco(), other.to_coco(), flags)
 
+    def pairs(self, other: "Masks", crowd: ArrayLike = False) -> Pairs:
+        """Return the entries of `iou` that are not zero. Unlike it, this suits 100,000 masks."""
+        self._check_size(other)
+        flags = np.broadcast_to(crowd, len(other))
+        return Pairs.among(
+            self.boxes(), other.boxes(), lambda i, j: self[i].iou(other[j], flags[j])
+        )
+
     def overlaps(self) -> "Overlaps":
-        """List the pairs of masks that share pixels. Unlike `iou`, this suits 100,000 masks."""
-        everyone = np.arange(len(self))
-        blocks = [(everyone[:0], everyone[:0], np.zeros(0))]
-        for rows, columns in _nearby(self.boxes(), everyone, everyone):
-            iou = self[rows].iou(self[columns])
-            i, j = np.nonzero(iou * (columns < rows[:, None]))
-            blocks.append((rows[i], columns[j], iou[i, j]))
-        later, earlier, iou = map(np.concatenate, zip(*blocks, strict=True))
-        order = np.argsort(later, kind="stable")
-        return Overlaps(later[order], earlier[order], iou[order], self.areas())
+        """List the `pairs` among these masks, each once."""
+        boxes = self.boxes()
+        pairs = Pairs.among(boxes, boxes, lambda i, j: self[i].iou(self[j]), only_earlier=True)
+        return Overlaps(pairs.rows, pairs.columns, pairs.iou, self.areas())
+
+    def _check_size(self, other: "Masks") -> None:
+        if other.size != self.size:
+            raise ValueError(f"Masks of size {self.size} and {other.size} cannot be compared.")
 
     def share_inside(self, other: "Masks") -> NDArray[np.float64]:
         """Return the (N, M) share of each of these masks that lies inside each of `other`."""

@@ -206,8 +206,8 @@ def _without(samples: list[Sample], other: Dataset, listing: Listing) -> list[Sa
         objects = sample.objects
         for match in matches:
             with listing.problems.reading(other.source, f"image {match.names[0]}"):
-                iou = objects.masks.iou(match.objects.masks[~match.objects.is_crowd])
-                objects = objects[iou.max(axis=1, initial=0) <= SAME_OBJECT_IOU]
+                iou = objects.masks.pairs(match.objects.masks[~match.objects.is_crowd])
+                objects = objects[iou.best() <= SAME_OBJECT_IOU]
         shared += bool(matches)
         kept.append(replace(sample, objects=objects))
     if not shared:

@@ -6,6 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from pycocotools import mask as coco_mask
 
+from owseg.core.masks import Masks
+from owseg.core.pairs import Pairs
+
 THRESHOLDS = np.linspace(0.5, 0.95, 10)
 
 
@@ -25,7 +28,7 @@ class Matches:
 
 
 def match(
-    iou: NDArray[np.float64],
+    iou: Pairs,
     ignored: NDArray[np.bool_],
     crowd: NDArray[np.bool_],
     seen: NDArray[np.bool_],
@@ -48,7 +51,7 @@ def match(
 
 
 def assign(
-    iou: NDArray[np.float64],
+    iou: Pairs,
     ignored: NDArray[np.bool_],
     crowd: NDArray[np.bool_],
     thresholds: NDArray[np.float64],
@@ -56,8 +59,8 @@ def assign(
     """Return the (T, D) object that each prediction matches at T rising thresholds. G is none."""
     predictions, objects = iou.shape
     matched = np.full((len(thresholds), predictions), objects)
-    rows, columns = np.nonzero(iou >= thresholds[0])
-    overlaps = iou[rows, columns]
+    is_close = iou.iou >= thresholds[0]
+    rows, columns, overlaps = iou.rows[is_close], iou.columns[is_close], iou.iou[is_close]
     # Each prediction's objects, the preferred first. Of equals, pycocotools takes the last.
     order = np.lexsort((-columns, -overlaps, ignored[columns], rows))
     pairs = list(zip(*(each[order].tolist() for each in (rows, columns, overlaps)), strict=True))
@@ -72,10 +75,25 @@ def assign(
     return matched
 
 
+def matched_masks(ranked: Masks, objects: Masks) -> NDArray[np.int64]:
+    """Return the one of G objects that each ranked mask matches at an IoU of 0.5. G is none."""
+    nowhere = np.zeros(len(objects), bool)
+    return assign(ranked.pairs(objects), nowhere, nowhere, THRESHOLDS[:1])[0]
+
+
+def box_pairs(
+    boxes: NDArray[np.float64], others: NDArray[np.float64], crowd: NDArray[np.bool_]
+) -> Pairs:
+    """Return the entries of `box_iou` that are not zero."""
+    return Pairs.among(boxes, others, lambda i, j: box_iou(boxes[i], others[j], crowd[j]))
+
+
 def box_iou(
     boxes: NDArray[np.float64], others: NDArray[np.float64], crowd: ArrayLike = False
 ) -> NDArray[np.float64]:
     """Return the (N, M) IoUs of xyxy boxes. `crowd` is as in `Masks.iou`."""
     xywh = [np.hstack([each[:, :2], each[:, 2:] - each[:, :2]]) for each in (boxes, others)]
     flags = np.broadcast_to(np.asarray(crowd, np.uint8), len(others)).tolist()
-    return np.reshape(coco_mask.iou(*xywh, flags), (len(boxes), len(others)))
+    # pycocotools reads an array's memory row by row, whatever its strides are.
+    iou = coco_mask.iou(*map(np.ascontiguousarray, xywh), flags)
+    return np.reshape(iou, (len(boxes), len(others)))

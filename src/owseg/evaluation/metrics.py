@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from owseg.core.instances import Instances
-from owseg.evaluation.matching import THRESHOLDS, Matches, assign, box_iou, match
+from owseg.core.pairs import Pairs
+from owseg.evaluation.matching import THRESHOLDS, Matches, assign, box_pairs, match
 from owseg.evaluation.protocols import Protocol
 
 REPORTED = (1, 10, 100, 300, 1000)
@@ -82,9 +83,9 @@ def tallies(
         truth = truth if protocol.keeps_crowds else truth[~truth.is_crowd]
         ranked = predicted.ranked()[: protocol.largest_budget]
         if has_masks:
-            masks.add(ranked.masks.iou(truth.masks, truth.is_crowd), truth, ranked)
+            masks.add(ranked.masks.pairs(truth.masks, truth.is_crowd), truth, ranked)
         scored = ranked.boxes if ranked.head_boxes is None else ranked.head_boxes
-        boxes.add(box_iou(scored, truth.boxes, truth.is_crowd), truth, ranked)
+        boxes.add(box_pairs(scored, truth.boxes, truth.is_crowd), truth, ranked)
     return masks, boxes
 
 
@@ -103,7 +104,7 @@ class Tally:
         self._scores: list[NDArray[np.float64]] = []
         self.matches: list[Matches] = []
 
-    def add(self, iou: NDArray[np.float64], truth: Instances, ranked: Instances) -> None:
+    def add(self, iou: Pairs, truth: Instances, ranked: Instances) -> None:
         """Count one image, given the (predictions, objects) overlaps."""
         categories = np.full(len(truth), "") if truth.categories is None else truth.categories
         areas = truth.masks.areas() if truth.stated_areas is None else truth.stated_areas
@@ -113,7 +114,7 @@ class Tally:
             ignored = crowd | seen | (areas < low) | (areas > high)
             for group in np.unique(groups[~ignored]):
                 own = groups == group
-                matches = match(iou[:, own], ignored[own], crowd[own], seen[own])
+                matches = match(iou.of_columns(own), ignored[own], crowd[own], seen[own])
                 self._totals[size][group] += int((own & ~ignored).sum())
                 self._found[size, group] += _hits_within(matches.hit)
         matches = match(iou, crowd | seen, crowd, seen)
@@ -127,14 +128,14 @@ class Tally:
 
     def _add_names(
         self,
-        iou: NDArray[np.float64],
+        iou: Pairs,
         ignored: NDArray[np.bool_],
         truth: Instances,
         names: NDArray[np.str_],
     ) -> None:
         if truth.categories is None:
             return
-        taken = assign(iou[:AP_BUDGET], ignored, truth.is_crowd, THRESHOLDS[:1])[0]
+        taken = assign(iou, ignored, truth.is_crowd, THRESHOLDS[:1])[0, :AP_BUDGET]
         hits = np.flatnonzero(np.append(~ignored, False)[taken])
         self.names = self.names or {"found": 0, "right": 0}
         self.names["found"] += len(hits)

@@ -12,7 +12,7 @@ from PIL import Image
 from owseg.core.instances import Instances
 from owseg.core.overlay import shown_crops, shrunk
 from owseg.core.storage.layout import MARKER, PAGE_FILES
-from owseg.evaluation.matching import THRESHOLDS, assign
+from owseg.evaluation.matching import matched_masks
 from owseg.formats.annotations import stated_track_ids
 from owseg.formats.polygons import trace
 
@@ -96,8 +96,7 @@ def _scores(objects: Instances) -> list[float]:
 
 def _found(objects: Instances, ranked: Instances) -> list[float | None]:
     """Better predictions match first, so raising the threshold never changes a match that stays."""
-    nowhere = np.zeros(len(objects), bool)
-    taken = assign(ranked.masks.iou(objects.masks), nowhere, nowhere, THRESHOLDS[:1])[0]
+    taken = matched_masks(ranked.masks, objects.masks)
     scores = dict(zip(taken.tolist(), _scores(ranked), strict=True))
     return [scores.get(i) for i in range(len(objects))]
 
