@@ -45,9 +45,15 @@ class Appearance:
         """Rate the cells of a window. Above 0, a cell is more likely on the object than off it."""
         total, start = self.weights[-1], 0
         for maps in frame.maps:
-            own = maps @ self.weights[start : start + maps.shape[2]]
-            total = total + cv2.resize(own, frame.grid_shape[::-1])[window]
-            start += maps.shape[2]
+            weights, start = self.weights[start : start + maps.shape[2]], start + maps.shape[2]
+            # Only the cells under the window are rated, and those next to them for interpolating.
+            near = tuple(
+                slice(max(span.start * own // cells - 1, 0), span.stop * own // cells + 2)
+                for span, own, cells in zip(window, maps.shape, frame.grid_shape, strict=False)
+            )
+            rated = np.zeros(maps.shape[:2], np.float32)
+            rated[near] = maps[near] @ weights
+            total = total + cv2.resize(rated, frame.grid_shape[::-1])[window]
         return total
 
 
@@ -61,7 +67,7 @@ def learn(
     moments += RING_WEIGHT * _moments(frame, ~mask & ~is_far, is_object=False)
     # Few samples fall on another object of the same kind, so those that score high count again.
     known = earlier or _fitted(moments, moments, frame)
-    rivals = is_far & (known.scores(frame, np.s_[:, :]) > 0)
+    rivals = is_far & (known.scores(frame, frame.whole_grid) > 0)
     weight = RIVAL_WEIGHT * min(np.count_nonzero(rivals) / np.count_nonzero(mask), 1)
     moments += weight * _moments(frame, rivals, is_object=False)
     if not earlier:

@@ -22,16 +22,22 @@ SURPRISE_PIXELS = 8
 LEARNING_RATE = 0.5
 """How far a step changes the velocity of an object in full view. A covered one changes it less."""
 
-
 POOR_FIT = 0.85
 LARGEST_SOUGHT = 64
 """The flow misses small, fast objects. So one of at most this side, in thumbnail pixels, is also
-sought at the shifts below if no step fits it better than `POOR_FIT`."""
+sought at the shifts and turns below if no step fits it better than `POOR_FIT`."""
 
-SHIFTS = [
-    (axis + 1j * axis[:, None]).reshape(-1, 1, 1)
-    for axis in (np.arange(-18, 19, 3), np.arange(-2, 3), np.arange(-1, 2) / 2)
-]
+FOUND_FIT = 0.5
+"""A place that fits worse is ignored, or an object that is gone would slide onto its neighbour."""
+
+COARSE_SHIFTS = np.arange(-18, 19, 3) + 1j * np.arange(-18, 19, 3)[:, None]
+COARSE_STRIDE = 2
+"""Only every n-th point of a template is compared at the coarse shifts, which are many."""
+
+FINE_STEPS = [(1, 0.04), (1, 0.02), (0.5, 0.01)]
+"""Then it is shifted by so many pixels, and turned by such an angle, either way or not at all."""
+
+_X, _Y, _TURN = np.mgrid[-1:2, -1:2, -1:2].reshape(3, -1, 1, 1)
 
 
 @dataclass(frozen=True)
@@ -51,9 +57,12 @@ class _Search:
     expected: Points
     surprise: NDArray[np.float64]
 
-    def __getitem__(self, rows: slice) -> "_Search":
-        starts, colours = self.starts[rows], self.colours[rows]
-        return _Search(self.frame, starts, colours, self.expected[rows], self.surprise[rows])
+    def part(self, rows: NDArray[np.bool_] | slice, stride: int = 1) -> "_Search":
+        """Return the search for some of the templates, by every n-th of their points."""
+        starts, colours, expected = (
+            each[rows, ::stride] for each in (self.starts, self.colours, self.expected)
+        )
+        return _Search(self.frame, starts, colours, expected, self.surprise[rows])
 
     def likeness(self, ends: Points) -> NDArray[np.floating]:
         """Rate each of the (..., N, P) points from 0 to 1. One outside the frame gets 0."""
@@ -74,10 +83,15 @@ class _Search:
         return options[chosen], fits[chosen]
 
     def best_near(self, steps: Motion) -> tuple[Motion, NDArray[np.float64]]:
-        """Try ever finer shifts on each step."""
-        for shifts in SHIFTS:
-            shifted = steps.shift + self.frame.pixel * shifts
-            steps, fits = self.best(Motion(np.broadcast_to(steps.factor, shifted.shape), shifted))
+        """Try ever finer shifts and turns on each step."""
+        shifted = steps.shift + self.frame.pixel * COARSE_SHIFTS.reshape(-1, 1, 1)
+        options = Motion(np.broadcast_to(steps.factor, shifted.shape), shifted)
+        steps, fits = self.part(slice(None), COARSE_STRIDE).best(options)
+        for pixels, angle in FINE_STEPS:
+            centres = steps(self.starts.mean(axis=1, keepdims=True))
+            shifts = pixels * self.frame.pixel * (_X + 1j * _Y)
+            changes = Motion.about(centres, np.exp(1j * angle * _TURN), shifts)
+            steps, fits = self.best(steps.then(changes))
         return steps, fits
 
 
@@ -100,10 +114,13 @@ def move(templates: Sequence[Template], flow: Flow) -> None:
     flowed = fit_motion(starts, ends, weights, steady, frame.pixel)
     resting = Motion.about(centres, np.ones(1, complex), np.zeros(1, complex)).then(camera)
     steps, fits = search.best(Motion.stacked([steady, resting, flowed]))
-    for i, each in enumerate(templates):
-        if fits[i] < POOR_FIT and each.area < (LARGEST_SOUGHT * frame.pixel) ** 2:
-            better, fits[i : i + 1] = search[i : i + 1].best_near(steps[i : i + 1])
-            steps.shift[i : i + 1] = better.shift
+    is_small = np.array([each.area < (LARGEST_SOUGHT * frame.pixel) ** 2 for each in templates])
+    if (is_sought := is_small & (fits < POOR_FIT)).any():
+        near, near_fits = search.part(is_sought).best_near(steps[is_sought])
+        is_found = near_fits >= FOUND_FIT
+        rows, near = np.flatnonzero(is_sought)[is_found], near[is_found]
+        steps.factor[rows], steps.shift[rows] = near.factor, near.shift
+        fits[rows] = near_fits[is_found]
 
     poses, own = poses.then(steps), steps.then(camera.inverse())
     moves, turns = own(centres) - centres, np.angle(own.factor)

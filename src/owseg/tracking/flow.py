@@ -22,6 +22,9 @@ warn_if_overwritten("opencv-python-headless", "opencv-contrib-python")
 
 LONG_SIDE = 640
 
+FLOW_SIDE = 320
+"""The flow only suggests each object's step, so it is found in still smaller copies."""
+
 SHORTEST_SIDE = 64
 """DIS needs a few of its patches at each scale."""
 
@@ -68,9 +71,9 @@ class Thumbnail:
 
     @classmethod
     def of(cls, photo: Image.Image, maps: Sequence[NDArray[np.float32]]) -> "Thumbnail":
-        shrinking = max(1, max(photo.size) / LONG_SIDE)
-        width, height = (max(SHORTEST_SIDE, round(side / shrinking)) for side in photo.size)
-        small = photo.reduce(int(shrinking)).resize((width, height), Image.Resampling.BILINEAR)
+        size = _shrunken(photo.size, LONG_SIDE)
+        small = photo.reduce(max(1, max(photo.size) // LONG_SIDE))
+        small = small.resize(size, Image.Resampling.BILINEAR)
         pixels = np.asarray(cv2.GaussianBlur(np.asarray(small), (0, 0), BLUR), np.uint8)
         return cls(pixels, size_of(photo), maps)
 
@@ -82,6 +85,10 @@ class Thumbnail:
     @property
     def grid_shape(self) -> Size:
         return self.maps[-1].shape[0], self.maps[-1].shape[1]
+
+    @property
+    def whole_grid(self) -> Window:
+        return slice(0, self.grid_shape[0]), slice(0, self.grid_shape[1])
 
     @property
     def cell_area(self) -> float:
@@ -174,11 +181,19 @@ def likeness(colours: NDArray[np.floating], others: NDArray[np.floating]) -> NDA
     return (1 - difference / TOLERANCE).clip(0)
 
 
+def _shrunken(sides: Sequence[int], long_side: int) -> tuple[int, int]:
+    shrinking = max(1, max(sides) / long_side)
+    first, second = (max(SHORTEST_SIDE, round(side / shrinking)) for side in sides)
+    return first, second
+
+
 def _dense_flow(before: Thumbnail, after: Thumbnail) -> NDArray[np.float32]:
-    """Run dense inverse search (Kroeger et al., 2016), down to half of the thumbnails' size."""
+    """Run dense inverse search (Kroeger et al., 2016), down to half of `FLOW_SIDE`."""
     search = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_ULTRAFAST)
     search.setFinestScale(1)
-    old, new = (cv2.cvtColor(each.pixels, cv2.COLOR_RGB2GRAY) for each in (before, after))
+    size = _shrunken(after.pixels.shape[1::-1], FLOW_SIDE)
+    greys = (cv2.cvtColor(each.pixels, cv2.COLOR_RGB2GRAY) for each in (before, after))
+    old, new = (cv2.resize(each, size, interpolation=cv2.INTER_AREA) for each in greys)
     field = search.calc(old, new, None)  # type: ignore[call-overload]
     height, width = np.divide(after.size, new.shape).tolist()
     return field * np.array([width, height], np.float32)
