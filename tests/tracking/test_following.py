@@ -59,13 +59,48 @@ def test_an_object_has_no_mask_while_it_is_hidden_and_then_gets_its_id_back(mode
     assert ious[-4:].min() > 0.75
 
 
-@pytest.mark.parametrize("gap", [4, 30])
+@pytest.mark.parametrize("gap", [2, 4, 30])
 def test_an_object_that_is_gone_does_not_jump_to_its_twin(model, gap):
     twin = shot(red=(100 + gap, 40, 30))
     both = shot(red=RED).pixels
     both[twin.masks["red"]] = twin.pixels[twin.masks["red"]]
     results = list(model.track([both] * 3 + [twin.pixels] * 50, follow=shot(red=RED).masks["red"]))
     assert [len(each) for each in results] == [1] * 3 + [0] * 50
+
+
+def test_a_chosen_object_is_found_again_after_any_number_of_cuts(model):
+    shots = [shot(red=RED, blue=BLUE)] * 2
+    shots += [shot(scene=scene, green=RED) for scene in (1, 2, 3)]
+    shots += [shot(scene=4, green=RED, red=(140 - 4 * t, 80, 40)) for t in range(4)]
+    first = Instances.from_masks(Masks.from_dense([shots[0].masks["red"]]), categories=["cup"])
+    results = list(model.track([each.pixels for each in shots], follow=first))
+    assert [each.track_ids.tolist() for each in results] == [[1]] * 2 + [[]] * 3 + [[1]] * 4
+    assert follow(results, shots, "red")[1][5:].min() > 0.8
+    assert results[-1].categories.tolist() == ["cup"]
+
+
+def test_a_chosen_object_that_left_the_frame_is_found_where_it_comes_back(model):
+    shots = [shot(red=(120 + 8 * t, 20, 24)) for t in range(28)] + [shot(red=(10, 90, 24))] * 2
+    results = chosen(model, shots, "red")
+    assert [each.track_ids.tolist() for each in results[10:]] == [[]] * 18 + [[1]] * 2
+    assert follow(results, shots, "red")[1][-2:].min() > 0.8
+
+
+def test_an_object_is_not_known_by_its_looks_once_a_twin_has_come(model):
+    alone, twin = shot(red=RED), shot(red=(150, 90, 30))
+    both = np.where(twin.masks["red"][..., None], twin.pixels, alone.pixels)
+    tracker = model.tracker(follow=alone.masks["red"])
+    frames = [alone.pixels] + [both] * 8 + [shot(scene=1, red=RED).pixels]
+    assert [len(tracker.update(each)) for each in frames] == [1] * 9 + [0]
+    tracker.follow(alone.masks["red"], track_ids=1)
+    assert tracker.update(shot(scene=2, red=RED).pixels).track_ids.tolist() == [1]
+
+
+def test_a_correction_that_comes_with_a_frame_replaces_the_old_mask(model):
+    each, tracker = shot(red=RED, blue=BLUE), model.tracker(follow=shot(red=RED).masks["red"])
+    tracker.update(each.pixels)
+    better = Instances.from_masks(Masks.from_dense([each.masks["blue"]]), track_ids=[1])
+    assert tracker.update(each.pixels, better).masks.counts == better.masks.counts
 
 
 def test_a_running_tracker_takes_a_further_object_and_a_correction(model):

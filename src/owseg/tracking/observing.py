@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from owseg.core.masks import Masks
 from owseg.inference.encoded_image import EncodedImage
 from owseg.tracking.detections import Detections, detect
 
@@ -14,13 +16,21 @@ MAPS = ("conv.stage8", "sam.skip4")
 """The convolutional encoder's maps at strides of 8 and 4. Coarser ones add nothing to these."""
 
 Encode = Callable[[Image.Image], EncodedImage]
+Describe = Callable[[Masks], NDArray[np.float32]]
 
 
 @dataclass(frozen=True)
 class Observation:
-    """A frame's maps, finest last, and a function that segments it if it becomes a key frame."""
+    """What the quick encoder has made of a frame.
+
+    Attributes:
+        maps: finest last.
+        describe: gives the descriptors of masks, from that encoder.
+        detect: segments the frame, if it becomes a key frame.
+    """
 
     maps: Sequence[NDArray[np.float32]]
+    describe: Describe
     detect: Callable[[], Detections]
 
 
@@ -35,5 +45,6 @@ def observe(
     image = (encode_quickly or encode)(photo)
     return Observation(
         [image.maps(name) for name in MAPS],
+        partial(image.describe, tile=False),
         lambda: detect(encode(photo) if encode_quickly else image, min_score, tile),
     )

@@ -114,16 +114,14 @@ def _reshaped(track: Track, frame: Thumbnail, others: Masks) -> bytes | None:
     if len(others):
         logits -= PASSING_PENALTY * others.union().coverage(frame.grid_shape)[0][window]
     if track.hidden_for:
-        logits = _best_piece(logits)
+        logits = best_piece(logits)
     inside = logits > 0
     track.in_view = min(float(inside.sum()) * frame.cell_area / track.full_area, 1)
     if track.in_view < (LEAST_TO_RETURN if track.hidden_for else LEAST_IN_VIEW):
         return None
     if track.hidden_for and logits[inside].mean() < RETURN_SCORE:
         return None
-    region = np.array([[window[1].start, window[0].start, window[1].stop, window[0].stop]], float)
-    found = Candidates([logits.astype(np.float32)], region, np.ones(1, np.float32))
-    mask = found.masks(frame.grid_shape, frame.size)
+    mask = drawn(logits, frame, window)
     if not mask.areas()[0]:
         return None
     if track.in_view >= LEAST_TO_RETURN:
@@ -131,6 +129,13 @@ def _reshaped(track: Track, frame: Thumbnail, others: Masks) -> bytes | None:
         if track.learned_ago >= LEARN_EVERY and track.in_view >= LEAST_TO_LEARN:
             track.to_learn = track.latest
     return mask.counts[0]
+
+
+def drawn(logits: NDArray[np.floating], frame: Thumbnail, window: Window) -> Masks:
+    """Enlarge the logits of a window's cells to a mask of the whole frame."""
+    region = np.array([[window[1].start, window[0].start, window[1].stop, window[0].stop]], float)
+    found = Candidates([logits.astype(np.float32)], region, np.ones(1, np.float32))
+    return found.masks(frame.grid_shape, frame.size)
 
 
 def _window(track: Track, frame: Thumbnail) -> Window:
@@ -164,7 +169,7 @@ def _prior(track: Track, frame: Thumbnail, window: Window) -> NDArray[np.floatin
     return np.sum(votes, axis=0) - SLOPE * (distances - reach).clip(0)
 
 
-def _best_piece(logits: NDArray[np.float32]) -> NDArray[np.float32]:
+def best_piece(logits: NDArray[np.float32]) -> NDArray[np.float32]:
     """Keep only the connected piece whose logits add up to most."""
     _, pieces = cv2.connectedComponents((logits > 0).astype(np.uint8))
     best = np.bincount(pieces.ravel(), logits.clip(0).ravel()).argmax()

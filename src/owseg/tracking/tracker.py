@@ -19,12 +19,19 @@ from owseg.tracking.flow import Flow, Thumbnail, thread_limit
 from owseg.tracking.given import Given, check_size, objects_to_follow
 from owseg.tracking.matching import match, merges
 from owseg.tracking.motion import STILL, Motion
-from owseg.tracking.observing import Observation
+from owseg.tracking.observing import Describe, Observation
+from owseg.tracking.recognising import Target
 from owseg.tracking.reshaping import visible_masks, whole_masks
 from owseg.tracking.track import Shown, Track
 
 MEMORY = 32
 """For how many frames an object that no key frame finds can still get its id back."""
+
+SOUGHT_AFTER = 16
+"""A chosen object that has been hidden for so many frames is also sought in the whole frame."""
+
+TWINS_EVERY = 8
+"""While it is in view, every n-th frame is searched for something that looks the same."""
 
 SCENES_KEPT = 2
 """A flash or a dropout looks like a cut, so the tracks of the last scenes wait for their return."""
@@ -56,10 +63,12 @@ class Tracker:
         """Without `key_every`, no frame is segmented, and only chosen objects are followed."""
         self._observe, self._key_every = observe, key_every
         self._one_owner, self._threads = one_owner, threads
-        self._last_id = 0
+        self._last_id = self._frame_count = 0
         self._tracks: list[Track] = []
         self._scenes = deque[tuple[Thumbnail, list[Track]]](maxlen=SCENES_KEPT)
         self._frame: Thumbnail | None = None
+        self._describe: Describe | None = None
+        self._targets: dict[int, Target] = {}
         self._waiting: list[Instances] = []
         self._has_names = False
         self._since_key, self._camera_since_key = 0, STILL
@@ -77,14 +86,17 @@ class Tracker:
         for objects in self._waiting:
             check_size(objects, (photo.height, photo.width))
         seen = self._observe(photo)
+        self._frame_count += 1
         with thread_limit(self._threads):
             frame = Thumbnail.of(photo, seen.maps)
             flow, is_cut = self._advance(frame)
             active = [track for track in self._tracks if not track.is_lost]
             shown = visible_masks(active, flow.after) if flow else {}
-        frame = self._frame = flow.after if flow else frame
-        while self._waiting:
-            shown |= self._take_up(self._waiting.pop(0), frame)
+            frame = flow.after if flow else frame
+            self._frame, self._describe = frame, seen.describe
+            while self._waiting:
+                shown = self._take_up(self._waiting.pop(0), frame, seen.describe, shown)
+            shown = self._with_recognised(frame, seen.describe, shown)
         if self._key_every and (is_cut or self._wants_key_frame(frame, shown, self._key_every)):
             shown = self._key_frame(seen.detect(), frame, shown)
         objects = self._instances(shown, frame)
@@ -103,9 +115,10 @@ class Tracker:
             The objects with their ids.
         """
         objects = self._numbered(objects, track_ids)
-        if self._frame:
+        if self._frame and self._describe:
             check_size(objects, self._frame.size)
-            self._take_up(objects, self._frame)
+            with thread_limit(self._threads):
+                self._take_up(objects, self._frame, self._describe, {})
         else:
             self._waiting.append(objects)
         return objects
@@ -122,10 +135,13 @@ class Tracker:
         self._last_id += 1
         return self._last_id
 
-    def _take_up(self, objects: Instances, frame: Thumbnail) -> Shown:
+    def _take_up(
+        self, objects: Instances, frame: Thumbnail, describe: Describe, shown: Shown
+    ) -> Shown:
         """Start a track for each of the user's objects, in place of any that has its id."""
         assert objects.track_ids is not None
-        earlier, shown = {track.id: track for track in self._tracks}, {}
+        earlier = {track.id: track for track in self._tracks}
+        shown = {track: shown[track] for track in shown if track.id not in objects.track_ids}
         for _, tracks in self._scenes:
             tracks[:] = [track for track in tracks if track.id not in objects.track_ids]
         for own, track_id in zip(objects, objects.track_ids.tolist(), strict=True):
@@ -140,6 +156,22 @@ class Tracker:
                 track.score = own.scores.item()
             self._tracks.append(track)
             shown[track] = own.masks.counts[0]
+            self._targets[track_id] = Target(track, describe)
+            self._targets[track_id].look_for_twin(frame, describe, own.masks)
+        return shown
+
+    def _with_recognised(self, frame: Thumbnail, describe: Describe, shown: Shown) -> Shown:
+        """Seek the chosen objects that this scene has not shown, or not for a long time."""
+        tracks, shown = {track.id: track for track in self._tracks}, dict(shown)
+        for track_id, target in self._targets.items():
+            track = tracks.get(track_id)
+            if track is None or track.hidden_for >= SOUGHT_AFTER:
+                others = Masks(tuple(shown[each] for each in shown if each.is_given), frame.size)
+                if found := target.recognised(frame, describe, others):
+                    self._tracks = [*(each for each in self._tracks if each is not track), found]
+                    shown[found] = found.latest.mask.counts[0]
+            elif track in shown and (self._frame_count + track_id) % TWINS_EVERY == 0:
+                target.look_for_twin(frame, describe, Masks((shown[track],), frame.size))
         return shown
 
     def _advance(self, frame: Thumbnail) -> tuple[Flow | None, bool]:
