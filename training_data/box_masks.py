@@ -1,6 +1,7 @@
 """Model-labelled boxes, and the masks that SAM makes of them."""
 
 import csv
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -41,6 +42,14 @@ def read_boxes(path: Path) -> dict[str, NamedBoxes]:
     }
 
 
+def behind_smaller(objects: Instances) -> Instances:
+    """Take what stands before a mirror or a picture out of its convex hull again."""
+    is_convex, own = np.isin(objects.categories, CONVEX), objects.masks.exclusive().counts
+    counts = (own[i] if is_convex[i] else each for i, each in enumerate(objects.masks.counts))
+    masks = Masks(tuple(counts), objects.masks.size)
+    return replace(objects, masks=masks)[masks.areas() > 0]
+
+
 class BoxMasks:
     """Prompts SAM with boxes. The features stay in a cache, from which training reads them too."""
 
@@ -68,7 +77,7 @@ class BoxMasks:
         is_sure = is_convex | (estimates >= LEAST_ESTIMATED_IOU)
         fits = box_iou(masks.boxes(), boxes).diagonal() >= LEAST_BOX_IOU
         found = Instances.from_masks(masks, categories=names, crowd=~(is_sure & fits))
-        return found[masks.areas() > 0]
+        return behind_smaller(found[masks.areas() > 0])
 
     @torch.no_grad()
     def _prompt(self, sample: Sample, boxes: np.ndarray) -> tuple[Masks, np.ndarray]:
