@@ -1,6 +1,7 @@
 """Measure tracking on real clips: J, and the time of a frame.
 
 python benchmarks/video.py CLIPS [--model M] [--follow | --sam2] [--every N] [--fastsam PYTHON]
+python benchmarks/video.py CLIPS --model fast --image-size 416
 python benchmarks/video.py CLIPS --memory 2000
 
 CLIPS holds NAME/frames/ and NAME/masks/, with one object in each clip. J is the mean IoU, over a
@@ -112,6 +113,7 @@ def main() -> None:
     parser.add_argument("--sam2", action="store_true")
     parser.add_argument("--every", type=int, default=1, help="take every N-th frame")
     parser.add_argument("--key-every", type=int, default=KEY_EVERY)
+    parser.add_argument("--image-size", type=int, help="by default the model's")
     parser.add_argument("--fastsam", type=Path, help="a Python with ultralytics")
     parser.add_argument("--memory", type=int, metavar="FRAMES")
     options = parser.parse_args()
@@ -119,7 +121,8 @@ def main() -> None:
     if options.memory:  # Small frames leak as surely as large ones, and in less time.
         small = owseg.load(options.model, threads=1, settings={"image_size": 256})
         return memory(small, clips, options.memory)
-    model = owseg.load(options.model, threads=1)
+    settings = {"image_size": options.image_size} if options.image_size else None
+    model = owseg.load(options.model, threads=1, settings=settings)
     if not options.sam2:  # The first calls open the networks.
         frames, truth = read_clip(clips[0], 1)
         list(followed(model, frames[:2], truth.boxes()[0])), model.predict(frames[0])
