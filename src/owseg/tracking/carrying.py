@@ -59,9 +59,8 @@ class _Search:
 
     def part(self, rows: NDArray[np.bool_] | slice, stride: int = 1) -> "_Search":
         """Return the search for some of the templates, by every n-th of their points."""
-        starts, colours, expected = (
-            each[rows, ::stride] for each in (self.starts, self.colours, self.expected)
-        )
+        own = np.s_[rows, ::stride]
+        starts, colours, expected = self.starts[own], self.colours[own], self.expected[own]
         return _Search(self.frame, starts, colours, expected, self.surprise[rows])
 
     def likeness(self, ends: Points) -> NDArray[np.floating]:
