@@ -70,6 +70,12 @@ def test_tiles_find_small_objects_once_and_keep_large_ones_whole():
     assert MODEL.predict(photo, 2000, tile=True).masks.iou(truth).max(axis=0).min() > 0.95
 
 
+def test_a_tile_may_be_larger_than_pillows_limit(monkeypatch):
+    photo = Image.fromarray(painted([(100, 50, 108, 58)], (200, 300))).convert("RGB")
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 1000)
+    assert MODEL.predict(photo, tile=128).boxes.tolist() == [[100, 50, 108, 58]]
+
+
 def test_a_small_or_blank_photo_and_wrong_sizes():
     photo = rectangles([(10, 10, 50, 50)], (96, 128))[0]
     assert MODEL.predict(photo, tile=True).masks == MODEL.predict(photo).masks

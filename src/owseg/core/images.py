@@ -150,6 +150,14 @@ def network_input(image: Image.Image, long_side: float) -> NDArray[np.uint8]:
     return np.array(image.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=1.5))
 
 
+def cropped(image: Image.Image, box: tuple[int, int, int, int]) -> Image.Image:
+    """Copy an xyxy box within an image. Pillow's `crop` would refuse one of 179 megapixels."""
+    left, top, right, bottom = box
+    crop = Image.new(image.mode, (right - left, bottom - top))
+    crop.paste(image, (-left, -top))
+    return crop
+
+
 def box_scale(source: Size, target: Size) -> NDArray[np.float64]:
     """Return the four factors that take xyxy boxes from an image of one size to another."""
     return np.tile(np.divide(target, source)[::-1], 2)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from owseg.core import rle
-from owseg.core.images import box_scale, network_input, size_of
+from owseg.core.images import box_scale, cropped, network_input, size_of
 from owseg.core.instances import Instances
 from owseg.core.regions import Candidates
 from owseg.core.types import Size
@@ -62,7 +62,7 @@ class View:
 
 def views_of(photo: Image.Image, settings: ImageSettings, tile: Window | None = None) -> list[View]:
     """Resize a photo, or one tile of it, to each of the scales that the settings ask for."""
-    crop, window = (photo.crop(tile), tile) if tile else (photo, (0, 0, *photo.size))
+    crop, window = (cropped(photo, tile), tile) if tile else (photo, (0, 0, *photo.size))
     inputs = [network_input(crop, side) for side in settings.predicting_sides(size_of(crop))]
     return [View(window, (pixels.shape[0], pixels.shape[1]), pixels) for pixels in inputs]
 

@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import load_file
 
+from owseg.core.images import cropped
 from owseg.core.instances import Instances
 from owseg.core.masks import Masks
 from owseg.formats.annotations import UNNAMED
@@ -143,7 +144,8 @@ class Words(Chooser):
         def embed(masks: Masks, window: Window | None) -> Floats:
             if not window:
                 return siglip.embed_masks(_patch_maps[image], masks)
-            own = siglip.embed_patches(image.photo.crop(window), self.tower, patches, image.threads)
+            crop = cropped(image.photo, window)
+            own = siglip.embed_patches(crop, self.tower, patches, image.threads)
             return siglip.embed_masks(own, masks)
 
         if tiles := image.tiles(tile):
