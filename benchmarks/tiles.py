@@ -1,6 +1,7 @@
 """Compare the default answer on a mosaic of annotated photos with those photos one by one.
 
     python benchmarks/tiles.py DATA [--model M] [--megapixels 25] [--photos 0:12] [--seamless]
+        [--min-area PX]
 
 The photos, which must be of one size, are repeated to fill the mosaic. The command segments it in a
 process of its own, for its time and memory. An object is found at a mask IoU of 0.5.
@@ -13,7 +14,6 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import cycle, islice
 from pathlib import Path
 
@@ -22,9 +22,10 @@ from PIL import Image
 
 import owseg
 from owseg.core import rle
-from owseg.core.measuring import ObjectFilter
 from owseg.core.sample import Sample
+from owseg.core.types import Size
 from owseg.datasets.loading import read_dataset
+from owseg.evaluation.matching import matched_masks
 
 
 def mosaic_of(
@@ -53,18 +54,26 @@ def mosaic_of(
     return mosaic, owseg.Masks(tuple(counts), size), cells
 
 
+def inner(masks: owseg.Masks, cell: Size) -> owseg.Masks:
+    """Leave out the masks at an edge of a mosaic's cell, which fuse with their mirror images."""
+    boxes, sides = masks.boxes(), cell[::-1]
+    return masks[((boxes[:, :2] - 1) // sides == boxes[:, 2:] // sides).all(axis=1)]
+
+
 def tally(truth: owseg.Masks, found: owseg.Masks) -> list[int]:
-    """Count the objects that were found, the annotations and the masks, and the pixels of both."""
-    pairs = (truth + found).overlaps()
-    is_match = (pairs.earlier < len(truth)) & (pairs.later >= len(truth)) & (pairs.iou >= 0.5)
-    hits = min(len(set(each[is_match])) for each in (pairs.earlier, pairs.later))
-    return [hits, len(truth), len(found), truth.areas().sum(), found.areas().sum()]
+    """Count objects, then their pixels: annotations, masks, and those of each that match."""
+    matches = matched_masks(found, truth)
+    is_hit = matches < len(truth)
+    groups = [truth, found, truth[matches[is_hit]], found[is_hit]]
+    return [*map(len, groups[:3]), *(each.areas().sum() for each in groups)]
 
 
-def report(name: str, hits: int, truth: int, found: int, true_area: int, area: int) -> None:
+def report(name: str, counts: Sequence[int]) -> None:
+    truth, found, hits, true_area, area, true_hit_area, hit_area = counts
     print(
         f"{name:<11}{found} masks for {truth} objects, recall {hits / truth:.1%}, precision "
-        f"{hits / found:.1%}, mean area {area / found / (true_area / truth) - 1:+.1%}"
+        f"{hits / found:.1%}, mean area {area / found / (true_area / truth) - 1:+.1%}, "
+        f"area of the matches {hit_area / true_hit_area - 1:+.1%}"
     )
 
 
@@ -75,14 +84,16 @@ def main() -> None:
     parser.add_argument("--megapixels", type=float, default=25)
     parser.add_argument("--photos", default="0:12")
     parser.add_argument("--seamless", action="store_true")
+    parser.add_argument("--min-area", type=int, default=0, help="of annotations and masks")
     options = parser.parse_args()
     samples = read_dataset(options.data, photos=True).samples
     samples = samples[slice(*map(int, options.photos.split(":")))]
-    if options.seamless:
-        # An object at the border fuses with its mirror image, so its annotation is left out.
-        inner = ObjectFilter(None, None, drop_border=True).keeps(samples[0].objects.masks)
-        samples = [replace(samples[0], objects=samples[0].objects[inner])]
+    samples = samples[:1] if options.seamless else samples
     mosaic, truth, cells = mosaic_of(samples, options.megapixels, options.seamless)
+
+    def counted(*both: owseg.Masks) -> list[int]:
+        kept = [inner(each, samples[0].size) if options.seamless else each for each in both]
+        return tally(*(each[each.areas() >= options.min_area] for each in kept))
 
     # This comes before the model is loaded here, since a child's peak starts at its parent's size.
     with tempfile.TemporaryDirectory() as scratch:
@@ -100,15 +111,15 @@ def main() -> None:
         (result,) = read_dataset(Path(scratch, "out/instances.json"), photos=False).samples
     seconds = (usage.ru_utime + usage.ru_stime) / math.prod(mosaic.size) * 1e6
     print(f"{mosaic.size}: {seconds:.2f} CPU s a megapixel, {usage.ru_maxrss * 1024 / 1e9:.2f} GB")
-    report("Mosaic", *tally(truth, result.objects.masks))
+    report("Mosaic", counted(truth, result.objects.masks))
 
     model, used = owseg.load(options.model), {each.id: each for each in cells}
     singles = {
-        key: tally(each.objects.masks, model.predict(each.photo()).masks)
+        key: counted(each.objects.masks, model.predict(each.photo()).masks)
         for key, each in used.items()
     }
-    report("One by one", *np.sum([singles[each.id] for each in cells], axis=0))
-    errors = [abs(found / true - 1) for _, true, found, *_ in singles.values() if true]
+    report("One by one", np.sum([singles[each.id] for each in cells], axis=0))
+    errors = [abs(found / true - 1) for true, found, *_ in singles.values() if true]
     print(f"A single photo's count is off by a median of {np.median(errors):.1%}")
 
 
