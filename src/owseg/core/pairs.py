@@ -45,7 +45,8 @@ class Pairs:
         blocks = [(rows[:0], columns[:0], np.zeros(0))]
         for some, near in _nearby(boxes, others, rows, columns):
             own, theirs = boxes[some, None], others[near]
-            meets = ((theirs[:, :2] < own[..., 2:]) & (theirs[:, 2:] > own[..., :2])).all(axis=2)
+            by_axis = (theirs[:, :2] < own[..., 2:]) & (theirs[:, 2:] > own[..., :2])
+            meets = by_axis[..., 0] & by_axis[..., 1]
             if only_earlier:
                 meets &= near < some[:, None]
             is_met = meets.any(axis=0)

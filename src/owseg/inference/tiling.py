@@ -76,7 +76,8 @@ def describe_in_tiles(
     """
     boxes = masks.boxes()
     sides, centres = boxes[:, 2:] - boxes[:, :2], (boxes[:, :2] + boxes[:, 2:]) / 2
-    is_left, members = sides.min(axis=1) > 0, {}
+    is_left = sides.min(axis=1) > 0
+    members: dict[Window, NDArray[np.intp]] = {}
     while tiles:
         extent = np.subtract(tiles[0][2:], tiles[0][:2])
         fitting = np.flatnonzero(is_left & (sides <= extent / 2).all(axis=1))
