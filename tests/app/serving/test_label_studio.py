@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from builders import rectangles
+from owseg.app.serving import label_studio_photos
 from owseg.formats.annotations import gather
 from owseg.formats.records import Problems
 from owseg.formats.tools.label_studio_regions import load_regions
@@ -110,6 +111,13 @@ def test_nothing_is_fetched_from_another_address(start, studio, photo, shapes, m
             assert ask(client, address).status_code == 422
         assert "`label_studio`" in ask(start(), f"http:{far}").json()["error"]
         assert not other.seen
+
+
+def test_a_fetched_photo_over_the_limit_is_too_large(start, studio, photo, monkeypatch):
+    client = start(label_studio=studio.address)
+    for limit, status in ((len(photo), 200), (len(photo) - 1, 413)):
+        monkeypatch.setattr(label_studio_photos, "MOST_BODY_BYTES", limit)
+        assert ask(client).status_code == status
 
 
 def test_both_kinds_of_token_are_sent_as_label_studio_wants_them(start, studio, monkeypatch):

@@ -9,6 +9,8 @@ from urllib.error import HTTPError
 from urllib.parse import quote, urlsplit
 from urllib.request import HTTPRedirectHandler, ProxyHandler, Request, build_opener
 
+from starlette.exceptions import HTTPException as Refusal
+
 from owseg.app.serving.workers import MOST_BODY_BYTES
 from owseg.core.errors import InputError, UsageError
 
@@ -72,7 +74,7 @@ class LabelStudio:
             )
             raise InputError(f"{request.full_url} cannot be fetched: {error}.{mend}") from error
         if len(content) > MOST_BODY_BYTES:
-            raise InputError(f"{request.full_url} has over {MOST_BODY_BYTES // 2**20} MB.")
+            raise Refusal(413, f"{request.full_url} has over {MOST_BODY_BYTES // 2**20} MB.")
         return content
 
 
