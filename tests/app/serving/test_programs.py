@@ -1,11 +1,14 @@
 """`serve` as other programs use it."""
 
+import asyncio
 import io
 import json
 import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
 
 import numpy as np
 import pytest
@@ -15,6 +18,9 @@ from pycocotools import mask as coco_mask
 import owseg
 from builders import rectangles
 from owseg.app.serving import routes, workers
+from owseg.core.regions import Candidates
+from owseg.postprocess.settings import ImageSettings
+from runners import FakeRunner
 
 (SQUARE,) = rectangles([(194, 42, 254, 102)], (240, 320))
 
@@ -78,6 +84,36 @@ def test_mistakes_and_excess_are_refused_before_the_model_runs(start, model, pho
         assert (answer.status_code, words in answer.json()["error"]) == (status, True), answer.text
     assert "as the body" in client.post("/v1/predict", files={"a": photo}).json()["error"]
     assert not model.encoded
+
+
+def test_photos_that_wait_for_a_gpu_share_a_batch(monkeypatch):
+    boxes, waiting, submit = [[i, 2, 20, 20] for i in range(4)], [], workers.Feeder.submit
+
+    def noted(feeder, job):
+        waiting.append(feeder._queue)
+        return submit(feeder, job)
+
+    def find(pixels, count):
+        # The first batch keeps the device busy until all other photos wait for it.
+        while sum(batch[0] for batch in runner.batches) + waiting[0].qsize() < len(boxes):
+            time.sleep(0.001)
+        logits = np.where(pixels[None, ..., 0] > 127, 5, -5).astype(np.float32)
+        return Candidates.from_grids(logits, 1, np.ones(1, np.float32))
+
+    async def ask_all():
+        photos = rectangles(boxes, (32, 64))
+        return await asyncio.gather(*(pool.run(partial(pool.model.predict, x)) for x in photos))
+
+    monkeypatch.setattr(workers.Feeder, "submit", noted)
+    runner = FakeRunner(find, batch_size=4)
+    model = owseg.Model("fake", ImageSettings(image_size=64), runner)
+    with closing(workers.Workers(model)) as pool, ThreadPoolExecutor(1) as loop:
+        found = loop.submit(asyncio.run, ask_all()).result()
+        assert [each.boxes.tolist() for each in found] == [[box] for box in boxes]
+        assert len(runner.batches) <= 2
+        before = len(runner.batches)
+        pool.keep("key", saved(Image.new("RGB", (64, 32)), "PNG"))
+        assert len(runner.batches) == before + 1  # A kept photo is encoded once, for all clicks.
 
 
 def test_a_full_queue_refuses_at_once_and_holds_up_no_click(start, model, photo, monkeypatch):

@@ -6,9 +6,10 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from itertools import count
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from PIL import Image
 from starlette.exceptions import HTTPException
@@ -18,6 +19,8 @@ from owseg.core.errors import InputError, UsageError, is_out_of_memory
 from owseg.core.images import SUFFIXES, read_image, stated_format
 from owseg.core.memory import trim_heap
 from owseg.inference.encoded_image import EncodedImage
+from owseg.inference.feeding import Feeder
+from owseg.inference.runner import Runner
 from owseg.model import Model
 
 T = TypeVar("T")
@@ -35,11 +38,16 @@ class Workers:
     """Runs the model side by side on several photos, as `predict` does.
 
     Attributes:
-        model: with the threads of one worker.
+        model: with the threads of one worker. On a GPU, the photos that wait for it share batches.
     """
 
     def __init__(self, model: Model) -> None:
         self.model, workers = shared_out(model, MOST_WORKERS)
+        # A fed model keeps no features, and clicks need them.
+        self._for_clicks, self._feeding = self.model, ExitStack()
+        if model.batch_size > 1:
+            fed = self._feeding.enter_context(Feeder(model.runner).running(for_processes=False))
+            self.model, workers = replace(model, runner=cast(Runner, fed)), model.batch_size
         # Clicks have threads of their own, so that none waits behind a queue of photos.
         self._pools = {False: ThreadPoolExecutor(workers), True: ThreadPoolExecutor(workers)}
         self._requests, self._done = 0, count(1)
@@ -48,7 +56,7 @@ class Workers:
 
     def warm_up(self) -> None:
         """Load all that the first requests need, so that they are as quick as the others."""
-        image = self.model.encode(Image.new("RGB", (64, 48)))
+        image = self._for_clicks.encode(Image.new("RGB", (64, 48)))
         image.objects()
         with suppress(UsageError):  # The model takes no prompts.
             image.prompt(points=[(8, 8)], labels=[1])
@@ -56,6 +64,7 @@ class Workers:
     def close(self) -> None:
         for pool in self._pools.values():
             pool.shutdown(cancel_futures=True)
+        self._feeding.close()
 
     @contextmanager
     def admitting(self) -> Iterator[None]:
@@ -92,7 +101,7 @@ class Workers:
 
     def keep(self, key: str, content: bytes) -> EncodedImage:
         """Encode a photo, and keep it in the place of the one that was used longest ago."""
-        image = self.model.encode(decoded(content))
+        image = self._for_clicks.encode(decoded(content))
         with self._keeping:
             self._kept[key] = image
             self._kept.move_to_end(key)
