@@ -6,7 +6,6 @@ import shutil
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -15,13 +14,14 @@ from numpy.typing import NDArray
 
 from owseg.core.errors import InputError, UsageError
 from owseg.core.extras import require
-from owseg.core.images import ImageLike, read_image, size_of
+from owseg.core.images import ImageLike, read_image
 from owseg.core.instances import Instances
 from owseg.core.storage.files import sha256_of
 from owseg.core.storage.output import OutputFolder
 from owseg.core.types import PathLike
 from owseg.datasets.loading import Reading
 from owseg.datasets.video import Video, is_video
+from owseg.inference.batching import answer_in_batches
 from owseg.inference.encoded_image import EncodedImage, check_request
 from owseg.inference.model_folder import (
     EXAMPLES,
@@ -32,8 +32,6 @@ from owseg.inference.model_folder import (
     trainable,
     write_record,
 )
-from owseg.inference.pipeline import View, draw_candidates, views_of
-from owseg.inference.probing import is_probed
 from owseg.inference.runner import Runner
 from owseg.inference.tiling import Tile
 from owseg.naming.chooser import Chooser
@@ -54,9 +52,6 @@ if TYPE_CHECKING:
 __all__ = ["KEY_EVERY", "Model", "check_request", "check_threads", "check_tracking"]
 
 KEY_EVERY = 8
-
-BATCHES_READ_AHEAD = 4
-"""`predict_batch` looks this far ahead for photos of equal input size."""
 
 
 @dataclass(frozen=True)
@@ -206,20 +201,8 @@ class Model:
         if tile or self.examples or self.batch_size == 1:
             return list(map(alone, photos))
         answer = answer_for(proposals, min_score, self.settings)
-        results: dict[int, Instances] = {}
-
-        def batchable() -> Iterator[tuple[int, list[View]]]:
-            for i, photo in enumerate(map(read_image, photos)):
-                if tile is None and is_probed(size_of(photo), self.settings):
-                    results[i] = alone(photo)
-                else:
-                    yield i, views_of(photo, self.settings)
-
-        rest = batchable()
-        while views := dict(islice(rest, BATCHES_READ_AHEAD * self.batch_size)):
-            found = map(answer.select, draw_candidates(self.runner, [*views.values()], answer))
-            results |= zip(views, map(with_one_owner, found) if one_owner else found, strict=True)
-        return [results[i] for i in range(len(results))]
+        found = answer_in_batches(self.runner, photos, answer, tile)
+        return [with_one_owner(each) if one_owner else each for each in found]
 
     def track(
         self,

@@ -69,6 +69,21 @@ def test_only_inputs_of_equal_size_share_a_batch():
     assert model.runner.batches == expected
 
 
+def test_an_iterator_may_overwrite_a_photo_once_the_next_is_asked_for(tiny_model, photos):
+    model = replace(tiny_model, runner=copy(tiny_model.runner))
+    model.runner.batch_size, expected = 2, tiny_model.predict(photos[0], 3)
+
+    def frames():
+        frame = photos[0].copy()
+        for _ in range(6):
+            frame.paste(photos[0])
+            yield frame
+            frame.paste(0, (0, 0, *frame.size))
+
+    for found in model.predict_batch(frames(), 3):
+        assert_alike(found, expected)
+
+
 def test_one_photo_is_not_taken_for_a_batch(tiny_model, photos, shapes):
     for photo in (photos[0], np.asarray(photos[0]), "a.jpg", shapes):
         with pytest.raises(UsageError, match="`photos` must be a list"):
