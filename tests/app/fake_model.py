@@ -93,7 +93,7 @@ class FakeImage:
 class FakeModel(Model):
     """`encoded` lists the size of each photo that it has encoded."""
 
-    threads = 1
+    threads, runner = 1, None
 
     def __init__(self):
         self.__dict__.update(name="fake", digest="fake", encoded=[])

@@ -8,6 +8,7 @@ KERNELS = 512
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 _glibc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+_is_tuned = False
 
 
 def tune_for_images() -> None:
@@ -15,6 +16,7 @@ def tune_for_images() -> None:
 
     Only the command calls this. The library leaves its host's settings alone.
     """
+    global _is_tuned
     # oneDNN keeps a kernel for each of the last 1024 shapes. Those of many photos fill 500 MB.
     for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(name, str(KERNELS))
@@ -22,6 +24,12 @@ def tune_for_images() -> None:
     if _glibc and not any(name.startswith("MALLOC_") for name in os.environ):
         _glibc.mallopt(M_MMAP_THRESHOLD, 32 * 2**20)
         _glibc.mallopt(M_TRIM_THRESHOLD, 2**30)
+        _is_tuned = True
+
+
+def keeps_freed_memory() -> bool:
+    """Tell whether the allocator reuses large blocks, so that libraries need no pools."""
+    return _is_tuned
 
 
 def trim_heap() -> None:

@@ -118,7 +118,10 @@ def _in_onnx(
     files = graphs.float32 | (graphs.int8 if int8 else {})
     # An export's graphs point at their weights themselves.
     bind = sources if home == SHIPPED_GRAPHS else None
-    bound = {role: Graph(home / name, target.device, bind) for role, name in files.items()}
+    bound = {
+        role: Graph(home / name, target.device, bind, is_encoder=role.startswith("encoder"))
+        for role, name in files.items()
+    }
     for needed in (graph.shapes.get(TRAINED, {}) for graph in bound.values()):
         check_shapes(folder, needed, {key: trained[key].shape for key in needed if key in trained})
     in_torch = _InTorch(

@@ -13,6 +13,7 @@ class BrightRegions(Model):
     """Finds the bright pixels of a photo's left and right half, and notes what it is asked."""
 
     batch_size = threads = 1
+    runner = None
 
     def __init__(self, **attributes):
         log = SimpleNamespace(photos=0, batches=[], threads=set(), before=lambda photo: None)

@@ -24,6 +24,14 @@ def test_thread_limits_reach_onnx_runtime(monkeypatch, threads, stated, cores, u
             )
 
 
+@pytest.mark.parametrize("is_tuned", [False, True])
+def test_only_encoders_keep_an_arena_if_the_allocator_is_tuned(monkeypatch, is_tuned):
+    monkeypatch.setattr(session, "keeps_freed_memory", lambda: is_tuned)
+    graphs = owseg.load("fast", device="cpu").runner.graphs
+    options = [graphs[role].session(1).get_session_options() for role in ("encoder0", "network")]
+    assert [each.enable_cpu_mem_arena for each in options] == [True, not is_tuned]
+
+
 def test_a_device_that_onnx_runtime_lacks_is_named():
     with pytest.raises(UsageError, match="no device 'mps'"):
         owseg.load("fast", device="mps", runtime="onnx").encode(PHOTO)

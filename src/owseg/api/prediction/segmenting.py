@@ -34,6 +34,7 @@ from owseg.datasets.media import ImageSource, Photos, content_hash, stamp_of
 from owseg.datasets.sequences import sequence_of
 from owseg.datasets.video import Frame
 from owseg.inference.feeding import Feeder
+from owseg.inference.graphs.runner import OnnxRunner
 from owseg.inference.runner import Runner
 from owseg.model import Model
 from owseg.viewer.page import draw_pictures, save_files
@@ -116,6 +117,8 @@ class Segmenter:
             return in_threads(self._draw_tracked, self._tracked(), self._workers)
         if self._model.batch_size > 1:
             return self._on_a_gpu()
+        if self._tasks and isinstance(self._model.runner, OnnxRunner):
+            self._model.runner.open_encoders()  # Large photos would add to that peak of memory.
         return in_threads(PhotoWork(self._model, self._options), self._inputs(), self._workers)
 
     def _on_a_gpu(self) -> Generator[Segmented | OwsegError, None, None]:

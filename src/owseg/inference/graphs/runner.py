@@ -38,9 +38,18 @@ class OnnxRunner:
     def with_threads(self, threads: int) -> Self:
         return replace(self, threads=usable_threads(threads))
 
+    @property
+    def _encoders(self) -> list[str]:
+        return [role for role in self.graphs if role.startswith("encoder")]
+
+    def open_encoders(self) -> None:
+        """Open them before their first use. That briefly takes three times their weights' memory."""
+        for role in self._encoders:
+            self.graphs[role].session(self.threads)
+
     def encode(self, pixels: NDArray[np.uint8]) -> Encoded:
         features: Arrays = {"pixels": pixels.squeeze(0)}
-        for role in [role for role in self.graphs if role.startswith("encoder")]:
+        for role in self._encoders:
             features |= self._run(role, features)
         return Encoded(features, (pixels.shape[1], pixels.shape[2]))
 

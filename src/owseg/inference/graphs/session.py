@@ -15,7 +15,7 @@ from safetensors import safe_open
 from owseg.core.distributed import world_size
 from owseg.core.errors import UsageError, unreadable
 from owseg.core.extras import warn_if_overwritten
-from owseg.core.memory import trim_heap
+from owseg.core.memory import keeps_freed_memory, trim_heap
 from owseg.core.progress import log
 from owseg.formats.records import read_json
 from owseg.inference.graphs.sets import weight_list
@@ -34,19 +34,25 @@ class Graph:
 
     Args:
         sources: a safetensors file or its tensors for each source in the graph's `weight_list`.
+        is_encoder: false for a graph that only follows an encoder, and so has small maps.
     """
 
     def __init__(
-        self, path: Path, device: str | None, sources: Mapping[str, Path | Arrays] | None = None
+        self,
+        path: Path,
+        device: str | None,
+        sources: Mapping[str, Path | Arrays] | None = None,
+        is_encoder: bool = True,
     ) -> None:
         self.path, self._named_device, self._sources = path.absolute(), device, sources or {}
         self.shapes = read_json(weight_list(path)) if sources else {}
+        self._is_encoder = is_encoder
         self._sessions: dict[int, Any] = {}
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A session cannot be pickled, so a copy opens its own."""
-        return Graph, (self.path, self._named_device, self._sources)
+        return Graph, (self.path, self._named_device, self._sources, self._is_encoder)
 
     def run(self, inputs: Mapping[str, Any], threads: int) -> Arrays:
         """Run the graph on those of `inputs` that it reads."""
@@ -82,6 +88,9 @@ class Graph:
             onnxruntime.preload_dlls()  # Without torch, nothing else loads pip's CUDA libraries.
             provider = (provider, {"device_id": index})
         options, weights = _options(threads), self._weights()
+        # An arena holds on to its session's peak, which nothing else can then use. An encoder
+        # still needs one, since its maps may be too large for the allocator to keep.
+        options.enable_cpu_mem_arena = self._is_encoder or not keeps_freed_memory()
         values = [onnxruntime.OrtValue.ortvalue_from_numpy(each) for each in weights.values()]
         if values:
             options.add_external_initializers(list(weights), values)
