@@ -51,9 +51,8 @@ def answer_in_batches(
         # A large photo is segmented at once, so that few are held in memory.
         rest = (each if isinstance(each, list) else alone(each) for each in inputs)
         while some := list(islice(rest, BATCHES_READ_AHEAD * runner.batch_size)):
-            found = iter(
-                find_masks(runner, [x for x in some if isinstance(x, list)], answer, count)
-            )
+            whole = [each for each in some if isinstance(each, list)]
+            found = iter(find_masks(runner, whole, answer, count))
             for each in some:
                 if isinstance(each, list):
                     yield partial(drawn, next(found), each[0].extent)

@@ -43,7 +43,7 @@ class OnnxRunner:
         return [role for role in self.graphs if role.startswith("encoder")]
 
     def open_encoders(self) -> None:
-        """Open them before their first use. That briefly takes three times their weights' memory."""
+        """Open them ahead of use, which briefly takes three times their weights' memory."""
         for role in self._encoders:
             self.graphs[role].session(self.threads)
 
