@@ -1,4 +1,4 @@
-"""Make the training set of `default` and `accurate`. Their card has the commands that follow.
+"""Make the training set of `default`'s last stage. Its card has the commands that follow.
 
     python training_data/build.py COCO_TRAIN CLONES OUT
 

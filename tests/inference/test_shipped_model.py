@@ -18,7 +18,7 @@ def model():
 
 
 @pytest.mark.parametrize(
-    ("name", "recipe"), [("default", "open-world"), ("tois", "tois-open-world")]
+    ("name", "recipe"), [("default", "more-objects"), ("tois", "tois-open-world")]
 )
 def test_each_is_small_and_has_its_recipes_network(name, recipe):
     assert (SHIPPED / name / WEIGHTS).stat().st_size <= 25 * 10**6

@@ -85,9 +85,17 @@ def test_a_killed_run_goes_on_from_its_checkpoint(name, tmp_path):
     assert len(owseg.load(run, device="cpu").predict(PHOTO, proposals=8))
 
 
-@pytest.mark.parametrize("name", ["default", "examples"])
-def test_an_unfinished_prediction_goes_on_with_its_own_model_and_formats(name):
-    folder = Path("predicted", name)
+def test_results_of_the_earlier_default_are_kept_and_not_mixed_with_todays():
+    folder = Path("predicted/default")
+    before = segmentations(folder)
+    with pytest.raises(owseg.UsageError, match="an upgrade replaced that model"):
+        owseg.predict("data/train", folder, resume=True)
+    assert segmentations(folder) == before
+    assert owseg.check(folder / "instances.json", images="data/train").instances == len(before) > 0
+
+
+def test_an_unfinished_prediction_goes_on_with_its_own_model_and_formats():
+    folder = Path("predicted/examples")
     before = segmentations(folder)
     finished = {path: path.stat().st_mtime_ns for path in (folder / "overlays").iterdir()}
     run = owseg.predict("data/train", folder, resume=True)

@@ -137,7 +137,8 @@ def with_model(
     if options.model and options.model.split()[-1] != identity.split()[-1]:
         raise UsageError(
             f"{folder} cannot be resumed: `model` was {options.model!r} and is now {identity!r}.\n"
-            "Give the earlier value, or give `output` another folder."
+            "Give `output` another folder, or use the earlier model and settings. "
+            "If an upgrade replaced that model, the changelog says where it is."
         )
     return replace(options, model=identity), loaded
 

@@ -1,4 +1,4 @@
-"""OwsegNet's settings, whose defaults are the `default` model's. See docs/training.md."""
+"""OwsegNet's settings. See docs/training.md."""
 
 from typing import Literal
 
