@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from skimage import data
 
 import owseg
 from films import SIZE, colour_model, follow, shot
@@ -165,3 +166,14 @@ def test_what_cannot_be_followed_is_refused(model, objects, ids, cause):
     tracker.update(shot().pixels)
     with pytest.raises(UsageError, match=cause):
         tracker.follow(objects, ids)
+
+
+def test_after_a_cut_a_coin_that_was_taken_away_is_not_found_among_the_others():
+    coins = np.dstack([data.coins()] * 3)
+    left = coins.copy()
+    left[160:230, 10:78] = coins[80:90, 70:80].mean()
+    fast = owseg.load("fast")
+    coin = fast.encode(coins).prompt(box=(22, 172, 68, 220))[:1]
+    tracker = fast.tracker(follow=coin)
+    frames = [coins, data.astronaut()[:303, :384], left[:, ::-1].copy()]
+    assert [len(tracker.update(each)) for each in frames] == [1, 0, 0]

@@ -17,9 +17,13 @@ from owseg.tracking.observing import Describe
 from owseg.tracking.reshaping import LEAST_TO_RETURN, best_piece, drawn
 from owseg.tracking.track import Template, Track
 
-SAME_COSINE = 0.97
-SAME_COLOURS = 0.9
+SAME = (0.97, 0.9)
 """The least cosine of two descriptors, and Bhattacharyya coefficient of two histograms."""
+
+ALIKE = (0.94, 0.75)
+"""The same for a twin. They are lower, since in another view it may look more like the object."""
+
+TWINS_TRIED = 3
 
 COLOUR_LEVELS = 6
 
@@ -40,31 +44,51 @@ class Target:
         self._share = given.area / math.prod(given.frame.size)
 
     def look_for_twin(self, frame: Thumbnail, describe: Describe, own: Masks) -> None:
-        self.has_twin = self.has_twin or self._search(frame, describe, own) is not None
+        """The classifier learned to reject what lay beside it, so rejected places are tried too."""
+        if self.has_twin:
+            return
+        logits = self._logits(frame, own)
+        logits -= min(0, np.quantile(logits, max(0.5, 1 - TWINS_TRIED * self._share)))
+        for _ in range(TWINS_TRIED):
+            piece = best_piece(logits)
+            self.has_twin |= self._passing(piece, frame, describe, ALIKE) is not None
+            logits[piece > 0] = -1
 
     def recognised(self, frame: Thumbnail, describe: Describe, others: Masks) -> Track | None:
         """Start its track anew if the frame shows it, apart from the masks of other objects."""
-        if self.has_twin or (mask := self._search(frame, describe, others)) is None:
+        if self.has_twin:
+            return None
+        piece = best_piece(self._logits(frame, others))
+        if (mask := self._passing(piece, frame, describe, SAME)) is None:
             return None
         track = Track(self._track.id, is_given=True, appearance=self._appearance)
         track.score, track.votes = self._track.score, self._track.votes
         track.take_mask(frame, mask, is_trusted=False)
         return track
 
-    def _search(self, frame: Thumbnail, describe: Describe, taken: Masks) -> Masks | None:
-        """Return the mask that looks most like it, if that passes for it and is not `taken`."""
+    def _logits(self, frame: Thumbnail, taken: Masks) -> NDArray[np.float32]:
         logits = self._appearance.scores(frame, frame.whole_grid)
         if len(taken):
-            logits[taken.union().coverage(frame.grid_shape)[0] > 0] = -1
-        logits = best_piece(logits)
+            logits[taken.union().coverage(frame.grid_shape)[0] > 0] = min(-1, logits.min())
+        return logits
+
+    def _passing(
+        self,
+        logits: NDArray[np.float32],
+        frame: Thumbnail,
+        describe: Describe,
+        least: tuple[float, float],
+    ) -> Masks | None:
+        """Return the mask of some logits, if its descriptor and colours are like the object's."""
+        least_cosine, least_colours = least
         if (logits > 0).mean() < LEAST_TO_RETURN * self._share:
             return None
         mask = drawn(logits, frame, frame.whole_grid)
         if not mask.areas()[0]:
             return None
-        if np.sqrt(_histogram(Template(frame, mask)) * self._histogram).sum() < SAME_COLOURS:
+        if np.sqrt(_histogram(Template(frame, mask)) * self._histogram).sum() < least_colours:
             return None
-        return mask if describe(mask)[0] @ self._descriptor >= SAME_COSINE else None
+        return mask if describe(mask)[0] @ self._descriptor >= least_cosine else None
 
 
 def _histogram(template: Template) -> NDArray[np.float64]:
