@@ -3,8 +3,8 @@
 import errno
 import os
 import re
-from collections import Counter
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
 from decimal import Decimal
 from pathlib import Path, PurePosixPath
 
@@ -59,27 +59,33 @@ def naturally_sorted(names: list[str]) -> list[str]:
     varying = (number for number, count in counts.items() if count < len(parts))
     tails = {number.partition(".")[2] for number in varying} - {"", "0"}
     is_counter = len(set(map(len, tails))) > 1 and any(tail.endswith("0") for tail in tails)
-    before_positive = {
-        stem[: match.start()]
-        for stem in stems.values()
-        for match in NUMBER.finditer(stem)
-        if match[1] != "-"
-    }
+    signed = _signed_prefixes(stems.values())
 
     def key(name: str) -> list[str | list[Decimal]]:
         stem, texts = stems[name], parts[name][::3]
         pieces: list[str | list[Decimal]] = []
         for match, text, number in zip(NUMBER.finditer(stem), texts, numbers[name], strict=False):
-            # In frame-2 the minus is a hyphen. In t-2 beside t2, and in t_-2, it is a sign.
-            before = stem[: match.start()]
-            is_sign = before in before_positive or before[-1:] in ("", "/", "_", "=")
-            is_hyphen = match[1] == "-" and not is_sign
+            is_hyphen = match[1] == "-" and stem[: match.start()] not in signed
             sign = "" if is_hyphen else match[1]
             values = number.split(".") if is_counter else [number]
             pieces += [text + "-" if is_hyphen else text, [Decimal(sign + each) for each in values]]
         return [*pieces, texts[-1]]
 
     return sorted(names, key=key)
+
+
+def _signed_prefixes(stems: Iterable[str]) -> set[str]:
+    """Return the texts after which a minus is a sign, since the numbers there pass through zero.
+
+    That is so in t-2, t-1 and t0, and not in frame-1, frame-2 and frame3.
+    """
+    negative: dict[str, list[float]] = defaultdict(list)
+    others: dict[str, list[float]] = defaultdict(list)
+    for stem in stems:
+        for match in NUMBER.finditer(stem):
+            side = negative if match[1] == "-" else others
+            side[stem[: match.start()]].append(float(match[2].replace(",", ".")))
+    return {text for text in negative.keys() & others if min(others[text]) <= min(negative[text])}
 
 
 def is_passed_over(folder: Path) -> bool:
