@@ -129,6 +129,7 @@ def _with_tracks_apart(groups: list[list[Sample]]) -> list[list[Sample]]:
     """
     free = count(max(_track_ids(chain.from_iterable(groups)), default=0) + 1)
     earlier: dict[tuple[str, Path], list[Sample]] = defaultdict(list)
+    renamed: dict[tuple[str, Path], dict[int, int]] = defaultdict(dict)
     groups = [list(group) for group in groups]
     for group in groups:
         videos = defaultdict(list)
@@ -136,8 +137,18 @@ def _with_tracks_apart(groups: list[list[Sample]]) -> list[list[Sample]]:
             if sample.frame and sample.objects.track_ids is not None:
                 videos[sample.frame.video, _file_of(sample).parent].append(i)
         for video, indices in videos.items():
-            clashing = _clashing_ids(earlier[video], [group[i] for i in indices])
-            new = {each: next(free) for each in sorted(clashing)}
+            later, stated = [group[i] for i in indices], renamed[video]
+            pairs = _on_same_frames(earlier[video], later)
+            used = _track_ids(earlier[video]) if pairs else set(stated.values())
+            new = _continued_ids(pairs, stated)
+            for each in sorted(used & _track_ids(later) - new.keys()):
+                new[each] = next(free)
+                if not pairs:
+                    log.warning(
+                        f"{video[0]}: several datasets have a track {each}, and no shared frame "
+                        f"shows which one the last continues. It becomes track {new[each]}."
+                    )
+            stated |= {now: before for before, now in new.items() if now != before}
             for i in indices:
                 group[i] = _renumbered(group[i], new)
                 earlier[video].append(group[i])
@@ -152,17 +163,28 @@ def _track_ids(samples: Iterable[Sample]) -> set[int]:
     return {each for s in samples for each in stated_track_ids(s.objects) if each is not None}
 
 
-def _clashing_ids(earlier: list[Sample], later: list[Sample]) -> set[int]:
-    """Return the ids that both use, unless a frame of both shows that they mean one object."""
-    by_file = {_file_of(sample): sample.objects for sample in earlier}
-    pairs = [(by_file[file], s.objects) for s in later if (file := _file_of(s)) in by_file]
-    clashing = _track_ids(earlier) & _track_ids(later) if pairs else set()
+def _on_same_frames(earlier: list[Sample], later: list[Sample]) -> list[tuple[Sample, Sample]]:
+    by_file = defaultdict(list)
+    for sample in earlier:
+        by_file[_file_of(sample)].append(sample)
+    return [(old, new) for new in later for old in by_file[_file_of(new)]]
+
+
+def _continued_ids(pairs: list[tuple[Sample, Sample]], stated: dict[int, int]) -> dict[int, int]:
+    """Map each later id to an earlier track that had that id, and has its mask in a shared frame.
+
+    Args:
+        stated: the id that each renumbered track had in its own dataset.
+    """
+    continued = {}
     for old, new in pairs:
-        if old.masks.size == new.masks.size:
-            old_ids, new_ids = stated_track_ids(old), stated_track_ids(new)
-            same = np.argwhere(old.masks.iou(new.masks) >= SAME_TRACK_IOU).tolist()
-            clashing -= {old_ids[i] for i, j in same if old_ids[i] == new_ids[j]}
-    return clashing
+        if old.size == new.size:
+            old_ids, new_ids = stated_track_ids(old.objects), stated_track_ids(new.objects)
+            for i, j in np.argwhere(old.objects.masks.iou(new.objects.masks) >= SAME_TRACK_IOU):
+                before, now = old_ids[i], new_ids[j]
+                if before is not None and now is not None and stated.get(before, before) == now:
+                    continued[now] = before
+    return continued
 
 
 def _renumbered(sample: Sample, new: dict[int, int]) -> Sample:

@@ -86,10 +86,17 @@ def test_joined_runs_keep_videos_of_one_name_apart():
 
 @pytest.mark.parametrize("photos", [True, False])
 @pytest.mark.parametrize(
-    ("frames", "colour", "ids"),
-    [((0, 1), "blue", [1, 1, 2, 2]), ((1, 2), "red", [1] * 4), ((2, 3), "red", [1] * 4)],
+    ("others", "ids"),
+    [
+        ([((0, 1), "blue")], [1, 1, 2, 2]),
+        ([((1, 2), "red")], [1] * 4),
+        ([((2, 3), "red")], [1] * 4),
+        ([((0, 1), "blue"), ((1, 2), "blue")], [1, 1, 2, 2, 2, 2]),
+        ([((0, 1), "blue"), ((1, 2), "red")], [1, 1, 2, 2, 1, 1]),
+        ([((0, 1), "blue"), ((2, 3), "blue")], [1, 1, 2, 2, 3, 3]),
+    ],
 )
-def test_joined_labels_of_one_clip_share_an_id_only_for_one_object(frames, colour, ids, photos):
+def test_joined_labels_of_one_clip_share_an_id_only_for_one_object(others, ids, photos):
     each = shot(red=(20, 20, 30), blue=(120, 70, 24))
     for t in range(4):
         save(Path(f"clip/{t}.png"), each.pixels)
@@ -102,8 +109,8 @@ def test_joined_labels_of_one_clip_share_an_id_only_for_one_object(frames, colou
         annotations = [{"image_id": t, "segmentation": mask, "track_id": 1} for t in frames]
         return write_json(Path(name), {"images": images, "annotations": annotations})
 
-    both = [labels("a.json", (0, 1), "red"), labels("b.json", frames, colour)]
-    owseg.convert(both, "out", formats="coco", photos=photos)
+    files = [labels(f"{i}.json", *own) for i, own in enumerate([((0, 1), "red"), *others])]
+    owseg.convert(files, "out", formats="coco", photos=photos)
     assert [each["track_id"] for each in content()["annotations"]] == ids
 
 
