@@ -8,14 +8,14 @@ import owseg
 from owseg.inference.model_folder import PRESETS, RECORD, SHIPPED
 
 FLOORS = {
-    "default": (81, 77, 79),
-    "accurate": (83, 80, 74),
+    "default": (82, 79, 79),
+    "accurate": (85, 82, 76),
     "fast": (79, 75, 67),
     "tois": (56, 53, 49),
 }
 """In percent: the average recall of 100 proposals, then the recall and precision of the objects.
 
-Each is the measured value, which `pytest -s` prints, less 3 and rounded down. The coarser int8
+Each is the measured value, which `pytest -s` prints, less at most 4. The coarser int8
 weights of a CPU without VNNI cost less than 1.
 """
 

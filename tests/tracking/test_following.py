@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import cv2
 import numpy as np
 import pytest
 from skimage import data
@@ -170,10 +171,11 @@ def test_what_cannot_be_followed_is_refused(model, objects, ids, cause):
 
 def test_after_a_cut_a_coin_that_was_taken_away_is_not_found_among_the_others():
     coins = np.dstack([data.coins()] * 3)
-    left = coins.copy()
-    left[160:230, 10:78] = coins[80:90, 70:80].mean()
     fast = owseg.load("fast")
-    coin = fast.encode(coins).prompt(box=(22, 172, 68, 220))[:1]
+    found = fast.predict(coins)
+    coin = found[np.abs(found.boxes - (22, 34, 67, 75)).sum(axis=1).argmin()]
+    hole = cv2.dilate(coin.masks.dense()[0].astype(np.uint8), np.ones((11, 11), np.uint8))
+    left = cv2.inpaint(coins, hole, 3, cv2.INPAINT_TELEA)
     tracker = fast.tracker(follow=coin)
     frames = [coins, data.astronaut()[:303, :384], left[:, ::-1].copy()]
     assert [len(tracker.update(each)) for each in frames] == [1, 0, 0]
