@@ -30,7 +30,9 @@ SHIPPED = Path(__file__).parent / "shipped"
 DEFAULT_MODEL = "default"
 FAST_ENCODER = "owseg-conv"
 
-PRESETS: dict[str, dict[str, Any]] = {"accurate": {"second_zoom": 1.8, "candidates": 2.5}}
+PRESETS: dict[str, dict[str, Any]] = {
+    "accurate": {"second_zoom": 1.8, "candidates": 2.5, "min_score": 0.48}
+}
 """Shipped models that are the default one's weights under other settings."""
 
 
