@@ -128,7 +128,7 @@ def test_they_are_small_and_name_no_file():
 
 def test_int8_finds_the_objects_that_float32_does():
     # The masks must be confident ones: any rounding can tip a doubtful mask into another shape.
-    photo, options = data.astronaut(), {"device": "cpu", "settings": {"image_size": 320}}
+    photo, options = data.astronaut(), {"device": "cpu", "settings": {"image_size": 384}}
     exact = owseg.load(precision="float32", **options).predict(photo, 3, min_score=0.5)
     rough = owseg.load(**options).predict(photo, 100)
     assert len(exact) == 3
