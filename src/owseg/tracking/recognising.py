@@ -48,7 +48,7 @@ class Target:
         if self.has_twin:
             return
         logits = self._logits(frame, own)
-        logits -= min(0, np.quantile(logits, max(0.5, 1 - TWINS_TRIED * self._share)))
+        logits -= min(0, float(np.quantile(logits, max(0.5, 1 - TWINS_TRIED * self._share))))
         for _ in range(TWINS_TRIED):
             piece = best_piece(logits)
             self.has_twin |= self._passing(piece, frame, describe, ALIKE) is not None
