@@ -79,9 +79,10 @@ def test_a_small_mask_in_a_large_photo_is_named_from_its_own_tile(tiny_model, pa
     assert passes == [(2400, 1800), (64, 48)]
 
 
-def test_tiles_keep_the_words_and_a_blank_photo_gives_nothing(tiny_model, sample):
+def test_tiles_keep_the_words_and_a_blank_photo_gives_nothing(tiny_model, sample, passes):
     model = tiny_model.with_words(["cat"])
     assert shapes_by_name(model.predict(sample.photo(), tile=112), sample) == [("cat", "disc")]
+    assert passes == [(128, 96), (112, 84), (112, 84)]
     assert model.predict(Image.new("RGB", (64, 48), (0, 0, 30))).categories.tolist() == []
 
 
