@@ -11,6 +11,7 @@ from owseg.app.questions import ask, counted
 from owseg.app.strokes import stroke_mask
 from owseg.app.suggester import Suggester
 from owseg.core.masks import Masks
+from owseg.core.pairs import shared_area
 from owseg.core.types import Size
 
 NESTED_SHARE = 0.9
@@ -93,7 +94,7 @@ class Canvas:
         is_same = near.iou >= SAME_OBJECT_IOU
         if is_finish:
             areas, classes = masks.areas(), np.array([each.class_id or 0 for each in labels])
-            shared = (near.iou / (1 + near.iou) * (areas[own] + areas[others])).round()
+            shared = shared_area(near.iou, areas[own] + areas[others]).round()
             is_nested = shared / np.minimum(areas[own], areas[others]) >= NESTED_SHARE
             is_same |= is_nested & (classes[own] == classes[others])
         is_same &= (own < others) | ~is_row[others]

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from pycocotools import mask as coco_mask
 
 from owseg.core import rle
-from owseg.core.pairs import Pairs
+from owseg.core.pairs import Pairs, shared_area
 from owseg.core.types import Size
 
 Index = int | slice | Sequence[int] | NDArray[Any]
@@ -66,7 +66,7 @@ class Overlaps:
 
     def shared(self) -> NDArray[np.float64]:
         """Count the pixels that both masks of each pair have."""
-        return self.iou / (1 + self.iou) * (self.areas[self.later] + self.areas[self.earlier])
+        return shared_area(self.iou, self.areas[self.later] + self.areas[self.earlier])
 
     def by_later(self) -> Iterator[slice]:
         """Yield, for each mask, the slice that holds its pairs with earlier ones."""

@@ -70,6 +70,11 @@ class Pairs:
         return best
 
 
+def shared_area(iou: NDArray[np.float64], summed_areas: NDArray[np.int64]) -> NDArray[np.float64]:
+    """Return the area of each pair's intersection, from its IoU and the sum of its two areas."""
+    return iou / (1 + iou) * summed_areas
+
+
 def _nearby(
     boxes: NDArray[np.float64], others: NDArray[np.float64], rows: Indices, columns: Indices
 ) -> Iterator[tuple[Indices, Indices]]:
