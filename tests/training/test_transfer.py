@@ -1,11 +1,14 @@
 """Starting from the weights of another network."""
 
+import shutil
+
 import pytest
 import torch
 from safetensors.torch import load_file
 
 import owseg
 from owseg.core.errors import UsageError
+from owseg.datasets.loading import read_dataset
 
 STILL = {"learning_rate": 1e-9, "choose_min_score": False}
 TOIS = {"scenes": 0, "heads": 2, "queries": 8, "precision": "float32"}
@@ -40,6 +43,20 @@ def test_an_encoder_is_left_out(tiny_run, tiny_settings, shapes, tmp_path):
     given = weights(tiny_run)
     assert given.keys() - taken.keys() == {"pyramid.laterals.5.weight", "pyramid.laterals.5.bias"}
     torch.testing.assert_close(taken, {name: given[name] for name in taken})
+
+
+def test_an_added_encoder_changes_nothing_until_it_is_learned(
+    tiny_run, tiny_model, tiny_settings, tiny_dino, shapes, tmp_path
+):
+    further = shutil.copytree(tiny_dino, tmp_path / "further")
+    settings = {"encoders": [*tiny_settings["encoders"], str(further)], "keep_better": False}
+    run = owseg.train(shapes, tmp_path / "run", init=tiny_run.model, steps=2, settings=settings)
+    photo = read_dataset(shapes, photos=True).samples[0].photo()
+    first = owseg.load(tmp_path / "run/first", device="cpu", precision="float32")
+    given, taken = (model.predict(photo, proposals=5) for model in (tiny_model, first))
+    assert taken.masks.counts == given.masks.counts
+    assert taken.scores == pytest.approx(given.scores)
+    assert weights(run)["pyramid.laterals.6.weight"].abs().min() > 0
 
 
 def test_weights_of_which_none_fit_are_refused(tiny_run, tiny_settings, shapes, tmp_path):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 import torch
@@ -34,6 +35,8 @@ from owseg.training.trainer import Trainer
 DENSE_HEADS = ("part_head.", "start.head.")
 """The names of the same dense box head in OwsegNet and in TOIS."""
 
+LATERALS = "pyramid.laterals."
+
 
 def prepare(run: RunFolder, plan: RunPlan, splits: Splits, device: torch.device) -> Trainer:
     """Build the network, refuse any change to an earlier run, and make the parts."""
@@ -45,8 +48,11 @@ def prepare(run: RunFolder, plan: RunPlan, splits: Splits, device: torch.device)
     torch.manual_seed(recipe.loop.seed)
     network = METHODS[recipe.method].network(recipe.network, encoder).to(device)
     if plan.start:
-        check_encoders(plan.start, read_record(plan.start), encoder.hashes)
+        start = read_record(plan.start)
+        check_encoders(plan.start, start, dict(islice(encoder.hashes.items(), len(start.encoders))))
         weights = read_tensors(plan.start / WEIGHTS)
+        if len(encoder.hashes) > len(start.encoders):
+            weights = _without_effect(network) | weights
         if plan.is_transfer:
             weights = _transferred(weights, network, plan.start)
         # Stages of the encoder that the initial model kept frozen start as the encoder has them.
@@ -72,6 +78,12 @@ def prepare(run: RunFolder, plan: RunPlan, splits: Splits, device: torch.device)
         for error in parts.fill(splits.labelled, splits.dataset).values():
             raise error
     return Trainer(run, recipe, record, splits, parts, encoder, network)
+
+
+def _without_effect(network: Network) -> dict[str, torch.Tensor]:
+    """Return zeros for the layers that read the encoders, so that an added one changes nothing."""
+    weights = network.trained_weights().items()
+    return {name: torch.zeros_like(each) for name, each in weights if name.startswith(LATERALS)}
 
 
 def _transferred(

@@ -100,8 +100,9 @@ class Trainer:
                 log.warning(
                     f"Training starts from the network of {init}, without its examples or names."
                 )
-            changes = {"settings": self.record.settings, "has_examples": False}
-            first = first.model_copy(update=changes)
+            # The run may have other settings than that model, and a further encoder.
+            own = self.record.model_dump(include={"settings", "encoders", "revisions", "graphs"})
+            first = first.model_copy(update=own | {"has_examples": False})
             on_rank_zero(lambda: save_model(run.first, network, first))
         # SAM's parts make targets of those same objects.
         if self._keeps_unlabelled and self.recipe.loop.parts != SAM:

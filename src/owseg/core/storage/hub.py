@@ -39,6 +39,11 @@ PINS = {
         "ed25f3a31f01632728cabb09d1542f84ab7b0056",
         "ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1",
     ),
+    "facebook/dinov2-base": Pin(
+        "f9e44c814b77203eaa57a6bdbbd535f21ede1415",
+        "d73036b56966966d07975d696bde331762f37297e2f095de8cea0040c3aa0841",
+        megabytes=346,
+    ),
     "google/siglip-base-patch16-224": Pin(
         "7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed",
         "2c63cb7d1f2e95ba501893cbb8faeb4ea9a3af295498d35097126228659c2af8",

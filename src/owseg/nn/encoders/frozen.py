@@ -75,7 +75,11 @@ class Dinov2Encoder(nn.Module):
         used = {name: weights[name] for name in self.trunk.state_dict()}
         self.trunk.load_state_dict(used, assign=True)
         self.patch_size: int = checkpoint.config["patch_size"]
-        self.taps = {"dino.patches": FeatureInfo(checkpoint.config["hidden_size"], 16)}
+        self.name, self.channels = "dino", checkpoint.config["hidden_size"]
+
+    @property
+    def taps(self) -> dict[str, FeatureInfo]:
+        return {f"{self.name}.patches": FeatureInfo(self.channels, 16)}
 
     def forward(self, pixels: Tensor) -> Features:
         # Rounded in whole numbers, which an exported graph can do for any size.
@@ -86,7 +90,7 @@ class Dinov2Encoder(nn.Module):
         size = (rows * self.patch_size, columns * self.patch_size)
         shrunk = F.interpolate(pixels, size, mode="bilinear", antialias=True)
         patches = self.trunk(shrunk)[:, 1:]
-        return {"dino.patches": patches.unflatten(1, (rows, columns)).permute(0, 3, 1, 2)}
+        return dict.fromkeys(self.taps, patches.unflatten(1, (rows, columns)).permute(0, 3, 1, 2))
 
 
 Encoder = Sam2Encoder | Dinov2Encoder | ConvEncoder | StagedEncoder
@@ -131,6 +135,9 @@ class FrozenEncoder(nn.Module):
                 "trained_stages needs a single encoder: a ResNet, a Swin, "
                 "or with the value 4 that of the fast model."
             )
+        dinos = [member for member in members if isinstance(member, Dinov2Encoder)]
+        for number, further in enumerate(dinos[1:], start=2):
+            further.name = f"dino{number}"
         self.trained_stages = trained_stages
         self.members = nn.ModuleList(members)
         self.taps = {name: info for member in members for name, info in member.taps.items()}
