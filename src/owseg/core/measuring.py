@@ -89,7 +89,9 @@ def mean_colours(masks: Masks, photo: Image.Image) -> Table:
     edges = np.append(np.arange(0, width, max(1, STRIP_PIXELS // height)), width)
     firsts = runs.column[order].searchsorted(edges)
     sums = np.zeros((len(masks), 3))
-    for (left, right), (first, last) in zip(pairwise(edges), pairwise(firsts), strict=True):
+    for (left, right), (first, last) in zip(
+        pairwise(edges.tolist()), pairwise(firsts), strict=True
+    ):
         if len(own := order[first:last]):
             # One more column keeps the end of the last run within the strip.
             strip = photo.crop((left, 0, right + 1, height)).transpose(Image.Transpose.TRANSPOSE)

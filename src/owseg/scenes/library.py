@@ -63,7 +63,8 @@ class Library:
             corner = random.integers(np.subtract(sample.size[::-1], side - 1))
             boxes = np.concatenate([sample.objects.boxes, self.parts(sample).boxes])
             if not ((boxes[:, :2] < corner + side) & (boxes[:, 2:] > corner)).all(axis=1).any():
-                return sample.photo().crop((*corner, *(corner + side)))
+                left, top = corner.tolist()
+                return sample.photo().crop((left, top, left + side, top + side))
         return None
 
     def texture(self, random: Generator, side: int) -> Image.Image:
