@@ -7,6 +7,7 @@ import torch
 from batches import make_batch, make_target
 from builders import rectangles
 from owseg.core.regions import Candidates
+from owseg.nn.batch import TeacherView
 from owseg.nn.config import NetworkConfig
 from owseg.nn.network import Network
 from owseg.nn.teacher import EmaTeacher
@@ -28,10 +29,10 @@ class Guessing(Network):
         return [Candidates.from_grids(logits, 1, scores)] * len(features["intact"])
 
 
-def labelled(*targets, progress=0.5, is_labelled=True, **settings):
+def labelled(*targets, progress=0.5, **settings):
     intact = {"intact": torch.zeros(len(targets))}
     batch = replace(
-        make_batch({}, *targets, is_labelled=is_labelled),
+        make_batch({}, *targets),
         progress=progress,
         encode_intact=lambda: intact,
     )
@@ -60,9 +61,24 @@ def test_labels_stay_off_the_padding_and_replace_the_parts_that_they_duplicate()
     assert metrics["pseudo_labels"].value() == (1 + 3) / 2
 
 
-def test_in_an_unlabelled_image_doubtful_masks_are_ignored_and_the_teacher_never_waits():
-    batch, _ = labelled(make_target([]), progress=0, is_labelled=False, pseudo_score=0.88)
-    (target,) = batch.targets
-    assert target.boxes.tolist() == [[*HALF_ON_IT], [*NEW]]
-    assert target.is_pseudo_label.all()
-    assert target.ignore_boxes.tolist() == [[*NEW_AGAIN], [*FAR_RIGHT]]
+def soft_labels(size, is_mirrored=False, likeness=None):
+    view = TeacherView({"intact": torch.zeros(1)}, (64, 96), is_mirrored)
+    batch = make_batch({}, make_target([], size), is_labelled=False, teacher_views=lambda: [view])
+    teacher = EmaTeacher(Guessing(NetworkConfig(pseudo_score=0.9)))
+    teacher.likeness = likeness
+    return teacher.label_softly(batch)[0].targets[0].soft_labels
+
+
+def test_soft_labels_are_distinct_and_as_certain_as_their_score_and_likeness():
+    labels = soft_labels((64, 96))
+    assert labels.objects.boxes.tolist() == [[*HALF_ON_IT], [*NEW], [*FAR_RIGHT]]
+    # The last score of 0.81 lies three quarters of the way from 0.54 to 0.9.
+    assert labels.certainty.tolist() == pytest.approx([1, 1, 0.75])
+    labels = soft_labels((64, 96), likeness=lambda features, masks: np.array([1, 0, 0.4]))
+    assert labels.certainty.tolist() == pytest.approx([1, 0, 0.3])
+
+
+def test_soft_labels_move_to_the_students_smaller_mirrored_view():
+    first = soft_labels((32, 48), is_mirrored=True).objects[:1]
+    assert first.boxes.tolist() == [[33, 0, 43, 10]]
+    assert first.masks.coverage(first.boxes, (1, 1)).item() == 1

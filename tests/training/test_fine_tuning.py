@@ -62,9 +62,10 @@ def test_unlabelled_objects_are_still_found_unless_the_labels_are_complete(
 
     assert found("partial") == ["disc", "square"]
     assert found("complete") == ["square"]
-    assert [
-        len(each) for each in json.loads((tmp_path / "partial/ignore_boxes.json").read_bytes())
-    ] == [1] * 4
+    # Each photo's disc resembles no square, so it is a soft label and is not ignored.
+    for name, count in (("other_kinds", 1), ("ignore_boxes", 0)):
+        stored = json.loads((tmp_path / f"partial/{name}.json").read_bytes())
+        assert list(map(len, stored)) == [count] * 4
 
 
 def test_without_keep_unlabelled_nothing_is_ignored(tiny_run, squares, tmp_path):
@@ -147,4 +148,28 @@ def test_a_teacher_labels_the_unlabelled_photos_alone(tiny_run, shapes, tmp_path
     first, second = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
     assert not any("pseudo_labels" in name for name in first)
     assert (second["unlabelled_pseudo_labels"], "pseudo_labels" in second) == (2, False)
-    assert second["unlabelled_mask"] > 0
+    losses = {name.removeprefix("unlabelled_") for name in second if "unlabelled" in name}
+    assert losses == {"part_object", "part_box", "object", "box", "pseudo_labels"}
+
+
+def test_a_run_with_unlabelled_photos_and_other_kinds_resumes_bit_identically(
+    tiny_run, squares, tmp_path, monkeypatch
+):
+    (folder := tmp_path / "photos").mkdir()
+    for name, size in (("a.png", (96, 64)), ("b.png", (64, 96))):
+        Image.open(squares.parent / "train/0.png").resize(size).save(folder / name)
+    settings = {"holdout": 0, "names": False, "checkpoint_every": 1, "unlabelled_batch": 2}
+    options = {"init": tiny_run.model, "unlabelled": folder, "steps": 4, "settings": settings}
+    whole = owseg.train(squares, tmp_path / "whole", **options)
+
+    def seed(self, step, original=Schedule.seed):
+        if step == 3:
+            raise MemoryError
+        return original(self, step)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Schedule, "seed", seed)
+        with pytest.raises(MemoryError):
+            owseg.train(squares, tmp_path / "cut", **options)
+    resumed = owseg.train(squares, tmp_path / "cut", resume=True)
+    assert weights(resumed.model) == weights(whole.model)

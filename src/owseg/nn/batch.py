@@ -43,6 +43,23 @@ class TargetObjects:
 
 
 @dataclass(frozen=True)
+class SoftLabels:
+    """Objects that nobody annotated, and (N,) from 0 to 1 how surely each is of a wanted kind."""
+
+    objects: TargetObjects
+    certainty: Tensor
+
+
+@dataclass(frozen=True)
+class TeacherView:
+    """One intact image, whose `size` may differ from the student's, and which may be mirrored."""
+
+    features: Features
+    size: Size
+    is_mirrored: bool = False
+
+
+@dataclass(frozen=True)
 class Target:
     """What is known of one image, in the frame of the input and on its device.
 
@@ -56,6 +73,7 @@ class Target:
         is_complete: whether everything but the objects is background.
         seed: decides all that is random about the image, whichever process trains on it.
         pseudo_labels: the indices of the objects that a teacher added.
+        soft_labels: further objects, from which OwsegNet learns boxes and objectness.
     """
 
     size: Size
@@ -67,6 +85,7 @@ class Target:
     is_complete: bool = False
     seed: int = 0
     pseudo_labels: range = range(0)
+    soft_labels: SoftLabels | None = None
 
     @property
     def boxes(self) -> Tensor:
@@ -123,6 +142,7 @@ class Batch:
         is_labelled: whether the images were annotated. If not, having no objects means nothing.
         progress: the share of the run's steps that are done.
         encode_intact: if a part of the input was erased, encodes it without the erasing.
+        teacher_views: encodes each image as the teacher of unlabelled images sees it.
     """
 
     features: Features
@@ -131,6 +151,7 @@ class Batch:
     is_labelled: bool = True
     progress: float = 0.0
     encode_intact: Callable[[], Features] | None = None
+    teacher_views: Callable[[], list[TeacherView]] = list
 
     def __len__(self) -> int:
         return len(self.targets)

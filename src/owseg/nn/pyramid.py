@@ -148,12 +148,13 @@ class Pyramid(nn.Module):
             nn.Sequential(*(Block(width) for _ in range(depth))) for depth in self.DEPTHS
         )
 
-    def forward(self, features: Features, size: Size) -> FeaturePyramid:
+    def forward(self, features: Features, size: Size, least_dropout: float = 0) -> FeaturePyramid:
+        dropout = max(self.dropout, least_dropout)
         features = self.pretrained(features)
         inputs: dict[int, list[Tensor]] = {stride: [] for stride in STRIDES}
         for (name, info), lateral in zip(self.taps.items(), self.laterals, strict=True):
             stride = info.stride * _fold(info)
-            projected = self._project(fold_cells(features[name], _fold(info)), lateral)
+            projected = self._project(fold_cells(features[name], _fold(info)), lateral, dropout)
             inputs[stride].append(_resized(projected, size, stride))
         # The coarsest level also sees the middle one, where the semantic encoder comes in.
         inputs[32] += [_resized(maps, size, 32) for maps in inputs[16]]
@@ -164,11 +165,11 @@ class Pyramid(nn.Module):
             levels.insert(0, normed(merged))
         return FeaturePyramid(features, [maps.permute(0, 3, 1, 2) for maps in levels], size)
 
-    def _project(self, maps: Tensor, lateral: nn.Module) -> Tensor:
+    def _project(self, maps: Tensor, lateral: nn.Module, dropout: float) -> Tensor:
         # Cached features cannot be augmented, so whole channels are dropped instead. Dropping the
         # weights that read them is the same for a whole batch, and far cheaper.
         assert isinstance(lateral, nn.Linear)
-        kept = F.dropout(maps.new_ones(lateral.in_features), self.dropout, self.training)
+        kept = F.dropout(maps.new_ones(lateral.in_features), dropout, self.training)
         return F.linear(normed(maps), lateral.weight * kept, lateral.bias)
 
 

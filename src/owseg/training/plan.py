@@ -21,14 +21,11 @@ AFRESH = {"udos": "udos-paper", "maskrcnn": "maskrcnn-paper", "mask2former": "ma
 SELF_TRAINING = {
     "pseudo_score": 0.85,
     "unlabelled_after": 0.5,
-    "teacher_decay": 0.99,
-    "cutout": "features",
+    "teacher_decay": 0.97,
+    "student_zoom": 0.8,
     "unlabelled_batch": 1,
 }
-"""How OwsegNet learns from unlabelled photos, in a run of a few hundred steps.
-
-Fine-tuning raises all scores, so that most masks between 0.6 and 0.8 are then wrong.
-"""
+"""How OwsegNet learns from unlabelled photos, in a run of a few hundred steps."""
 
 SHAPING = ("method", "encoders", "trained_stages", "mask_head", "width")
 """Settings that the shipped weights cannot follow."""

@@ -61,6 +61,7 @@ class LoopSettings(BaseModel):
     keep_unlabelled: bool = True
     unlabelled_after: float = Field(0.3, ge=0, lt=1)
     unlabelled_batch: int | None = Field(None, ge=1)
+    student_zoom: float = Field(0, ge=0, le=2)
     parts: str = NO_PARTS
     novel_parts: int | None = Field(None, ge=1)
     holdout: float = Field(0, ge=0, lt=1)

@@ -27,6 +27,7 @@ class RunFolder:
         self.features, self.parts = path / "features", path / "parts"
         in_version_2 = path / "spared.json"
         self.ignore_boxes = in_version_2 if in_version_2.exists() else path / "ignore_boxes.json"
+        self.other_kinds = path / "other_kinds.json"
         self.labels = path / "labels"
         self.part_model = path / "part-model"
         self.metrics, self.scores = path / "metrics.jsonl", path / "scores.json"
@@ -43,7 +44,7 @@ class RunFolder:
         used = [self.model, self.features, self.metrics, self.scores, self.curves, self.samples]
         if not resume:  # A run that was stopped before its first checkpoint has left these.
             used += [self.recipe, self.inputs, self.ignore_boxes, self.part_model]
-            used += [self.first, self.last]
+            used += [self.other_kinds, self.first, self.last]
         for path in filter(Path.exists, used):
             is_ours = self.inputs.exists() or self.part_model.exists()
             mend = "Pass `resume=True`, or give" if is_ours and not resume else "Give"

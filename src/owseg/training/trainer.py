@@ -15,6 +15,7 @@ from owseg.bottom_up.store import PartStore
 from owseg.core.distributed import is_rank_zero, on_rank_zero, shard, shared_map, together
 from owseg.core.images import input_size
 from owseg.core.instances import Instances
+from owseg.core.masks import Masks
 from owseg.core.progress import log, track
 from owseg.core.sample import Sample
 from owseg.core.storage.files import write_json
@@ -44,8 +45,9 @@ from owseg.training.data.loader import load_steps
 from owseg.training.data.sampler import StepSampler
 from owseg.training.data.splits import Splits, digest, learned_objects
 from owseg.training.loop import run_steps
+from owseg.training.other_kinds import Kinds, flag_other_kinds, read_other_kinds, write_other_kinds
 from owseg.training.pictures import draw_curves, draw_samples
-from owseg.training.recipe import Recipe
+from owseg.training.recipe import NO_PARTS, Recipe
 from owseg.training.run_folder import RunFolder
 from owseg.training.schedule import Schedule
 from owseg.training.state import TrainState, save_model
@@ -106,8 +108,20 @@ class Trainer:
             on_rank_zero(lambda: save_model(run.first, network, first))
         # SAM's parts make targets of those same objects.
         if self._keeps_unlabelled and self.recipe.loop.parts != SAM:
-            boxes = unlabelled_objects(self._model(network), self.splits.labelled, self._cache)
-            on_rank_zero(lambda: write_json(run.ignore_boxes, [each.tolist() for each in boxes]))
+            self._store_unlabelled_objects()
+
+    def _store_unlabelled_objects(self) -> None:
+        """Those that may be of a labelled kind are ignored, and the others become soft labels."""
+        run, samples, recipe = self.run, self.splits.labelled, self.recipe
+        found = unlabelled_objects(self._model(self.state.network), samples, self._cache)
+        # The maps that are cached ahead of trained stages say little about an object's kind.
+        is_plain = recipe.loop.parts == NO_PARTS and not recipe.network.trained_stages
+        if recipe.method == "owsegnet" and is_plain:
+            pairs = list(zip(found, flag_other_kinds(samples, found, self._cache), strict=True))
+            others = [own.masks[is_other] for own, is_other in pairs]
+            found = [own[~is_other] for own, is_other in pairs]
+            on_rank_zero(lambda: write_other_kinds(run.other_kinds, others))
+        on_rank_zero(lambda: write_json(run.ignore_boxes, [own.boxes.tolist() for own in found]))
 
     def resume(self) -> None:
         step = self.record.training.steps = self.state.load(self.run.last)
@@ -142,7 +156,10 @@ class Trainer:
         counts = self.record.training
         log.info(f"{counts.objects} objects in {counts.images} images, {steps} steps.")
         scored_steps = {steps * i // loop.scorings for i in range(1, loop.scorings)}
-        batches = load_steps(*self._data(first_step))
+        others = read_other_kinds(self.run.other_kinds, self.splits.labelled)
+        batches = load_steps(*self._data(first_step, others))
+        if others and self.splits.unlabelled and (teacher := self.state.objective.teacher):
+            teacher.likeness = Kinds.of(self.splits.labelled, others, self._cache).likeness
         with deferred_stops() as stop, closing(batches):
             for step, metrics in run_steps(self.state, self.schedule, batches, first_step):
                 if metrics and is_rank_zero():
@@ -158,18 +175,21 @@ class Trainer:
                 if step in scored_steps:
                     self._score(step, self.state.result)
 
-    def _data(self, first_step: int) -> tuple[TrainingDataset, StepSampler, FeatureCache]:
+    def _data(
+        self, first_step: int, other_kinds: list[Masks]
+    ) -> tuple[TrainingDataset, StepSampler, FeatureCache]:
         loop, config, splits, run = self.recipe.loop, self.recipe.network, self.splits, self.run
         scenes = self._scene_store.scenes(Library(splits.labelled, self._parts_of))
         labelled = [*splits.labelled, *(scene.sample for scene in scenes)]
 
-        def size(sample: Sample) -> Size:
+        def size(sample: Sample, zoom: float = 1) -> Size:
             if loop.crop:
                 return loop.crop, loop.crop
-            return input_size(sample.size, config.training_side(sample.size))
+            return input_size(sample.size, zoom * config.training_side(sample.size))
 
-        sizes = (list(map(size, samples)) for samples in (labelled, splits.unlabelled))
-        sampler = StepSampler(self.schedule, *sizes, first_step=first_step)
+        unlabelled = [size(each, loop.student_zoom or 1) for each in splits.unlabelled]
+        sizes = list(map(size, labelled))
+        sampler = StepSampler(self.schedule, sizes, unlabelled, first_step=first_step)
 
         def fill() -> None:
             for index in track(shard(sampler.samples_left()), "Encoding images"):
@@ -183,7 +203,14 @@ class Trainer:
         # Workers only read the parts, and need no copy of a model that made them.
         parts = self.parts and replace(self.parts, source=replace(self.parts.source, model=None))
         dataset = TrainingDataset(
-            splits.labelled, splits.unlabelled, parts, boxes, self._cache.files, loop, scenes
+            splits.labelled,
+            splits.unlabelled,
+            parts,
+            boxes,
+            self._cache.files,
+            loop,
+            scenes,
+            other_kinds,
         )
         return dataset, sampler, self._cache
 

@@ -3,9 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-from numpy.typing import NDArray
-
 from owseg.core.distributed import shared_map
 from owseg.core.images import input_size
 from owseg.core.instances import Instances
@@ -80,17 +77,17 @@ def scores_of(
 
 def unlabelled_objects(
     model: Model, samples: Sequence[Sample], cache: FeatureCache
-) -> list[NDArray[np.float64]]:
-    """Return, for each sample, the boxes of the objects that `model` finds and nobody labelled.
+) -> list[Instances]:
+    """Return, for each sample, the objects that `model` finds and nobody labelled.
 
     It sees the features that training will use, so that no photo is encoded for this alone.
     """
 
-    def find(sample: Sample) -> NDArray[np.float64]:
+    def find(sample: Sample) -> Instances:
         found, labelled = _objects_in_cache(model, sample, cache), sample.objects.masks
         is_apart = found.masks.iou(labelled).max(axis=1, initial=0) < LABELLED_IOU
         is_part = found.masks.share_inside(labelled.union())[:, 0] > 0.5
-        return found.boxes[is_apart & ~is_part]
+        return found[is_apart & ~is_part]
 
     results = shared_map(find, samples)
     return [next(results) for _ in track(samples, "Finding unlabelled objects")]

@@ -26,6 +26,15 @@ MOST_JITTERED_BOXES = 24
 PART_ODDS = 2.0
 """SAM's outlines are more exact than people's polygons, so the mask head sees parts more often."""
 
+LEAST_PART_OBJECTNESS, LEAST_REFINED_OBJECTNESS = 0.6, 0.2
+"""What the stages learn for a soft label of no certainty: it is found, but ranks low."""
+
+UNLABELLED_LOSSES = {"part_object": 2.0, "part_box": 2.0, "object": 2.0, "box": 2.0}
+"""Their weights. The mask and IoU heads would only learn that their own answers are right."""
+
+STUDENT_DROPOUT = 0.4
+"""The share of an unlabelled image's channels that the student does without."""
+
 
 class OwsegNetObjective(Objective[OwsegNet]):
     def __init__(self, network: OwsegNet) -> None:
@@ -40,28 +49,42 @@ class OwsegNetObjective(Objective[OwsegNet]):
         self.teacher = self.teacher or EmaTeacher(self.network)
 
     def forward(self, batch: Batch) -> Losses:
-        network, config = self.network, self.network.config
-        weight, annotated = config.unlabelled_weight, [len(t.objects) for t in batch.targets]
-        pyramid = network.pyramid(batch.features, batch.size)
-        cells, centres = network.part_head(pyramid), cell_centres(pyramid)[0]
-        with_parts, metrics = self.add_pseudo_labels_and_parts(batch)
         if not batch.is_labelled:
-            # The teacher's labels are all that these images have, and count as their annotations.
-            batch, annotated = with_parts, [len(t.objects) for t in with_parts.targets]
-        objectness = values_by_source(with_parts, annotated, config.part_objectness)
-        part_losses = dense_box_losses(cells, centres, with_parts.targets, weight, objectness)
-
+            return self._unlabelled_losses(batch)
+        annotated = [len(target.objects) for target in batch.targets]
+        pyramid = self.network.pyramid(batch.features, batch.size)
+        with_parts, metrics = self.add_pseudo_labels_and_parts(batch)
         # In the paper the refiner learns from annotations alone, since its parts are fragments.
-        batch = with_parts if config.refined_part_objectness else batch
-        proposals = self._proposals(pyramid, cells, centres, batch.targets)
-        refined = network.refine(pyramid, proposals)
-        objectness = values_by_source(batch, annotated, config.refined_part_objectness)
-        box_losses = refiner_losses(proposals, refined, batch.targets, weight, objectness)
-        boxes = [own.boxes.detach() for own in refined]
+        batch = with_parts if self.network.config.refined_part_objectness else batch
+        losses, boxes = self._box_losses(pyramid, with_parts, batch, annotated)
         odds = values_by_source(batch, annotated, PART_ODDS)
-        mask_losses = self._mask_losses(pyramid, boxes, batch, odds)
-        losses = prefixed("part", part_losses) | box_losses | mask_losses | metrics
+        losses |= self._mask_losses(pyramid, boxes, batch, odds) | metrics
         return losses | ({"imitation": self.imitation(pyramid.features)} if self.imitation else {})
+
+    def _unlabelled_losses(self, batch: Batch) -> Losses:
+        """Learn the intact images' labels from a harder view (TOIS, algorithm 1)."""
+        assert self.teacher
+        batch, metrics = self.teacher.label_softly(batch)
+        pyramid = self.network.pyramid(batch.features, batch.size, STUDENT_DROPOUT)
+        losses, _ = self._box_losses(pyramid, batch, batch, [0] * len(batch))
+        return {name: weight * losses[name] for name, weight in UNLABELLED_LOSSES.items()} | metrics
+
+    def _box_losses(
+        self, pyramid: FeaturePyramid, first: Batch, second: Batch, annotated: list[int]
+    ) -> tuple[Losses, list[Tensor]]:
+        """Train each stage toward its own batch's targets, and return the refined boxes too."""
+        network, config = self.network, self.network.config
+        cells, centres = network.part_head(pyramid), cell_centres(pyramid)[0]
+        values = values_by_source(first, annotated, config.part_objectness)
+        targets, values = with_soft_labels(first.targets, values, LEAST_PART_OBJECTNESS)
+        part_losses = dense_box_losses(cells, centres, targets, config.unlabelled_weight, values)
+
+        values = values_by_source(second, annotated, config.refined_part_objectness)
+        targets, values = with_soft_labels(second.targets, values, LEAST_REFINED_OBJECTNESS)
+        proposals = self._proposals(pyramid, cells, centres, targets)
+        refined = network.refine(pyramid, proposals)
+        losses = refiner_losses(proposals, refined, targets, config.unlabelled_weight, values)
+        return prefixed("part", part_losses) | losses, [own.boxes.detach() for own in refined]
 
     def _proposals(
         self, pyramid: FeaturePyramid, cells: ScoredBoxes, centres: Tensor, targets: list[Target]
@@ -104,6 +127,18 @@ def values_by_source(batch: Batch, annotated: list[int], of_parts: float) -> lis
         torch.where(torch.arange(len(target.boxes), device=target.boxes.device) < n, 1.0, of_parts)
         for target, n in zip(batch.targets, annotated, strict=True)
     ]
+
+
+def with_soft_labels(
+    targets: list[Target], objectness: list[Tensor], least: float
+) -> tuple[list[Target], list[Tensor]]:
+    """Add the soft labels to the objects. Their objectness runs from `least` to 1 by certainty."""
+    targets, objectness = list(targets), list(objectness)
+    for i, target in enumerate(targets):
+        if soft := target.soft_labels:
+            targets[i] = target.with_objects(soft.objects)
+            objectness[i] = torch.cat([objectness[i], least + (1 - least) * soft.certainty])
+    return targets, objectness
 
 
 def jittered_boxes(target: Target) -> Tensor:

@@ -12,12 +12,13 @@ from torch.utils.data import Dataset
 
 from owseg.bottom_up.store import PartStore
 from owseg.core.errors import OwsegError
-from owseg.core.images import box_scale
+from owseg.core.images import box_scale, input_size
 from owseg.core.instances import Instances
+from owseg.core.masks import Masks
 from owseg.core.sample import Sample
 from owseg.core.types import Size
 from owseg.methods.mask_rcnn.ldet import erase_background
-from owseg.nn.batch import DUPLICATE_IOU, Target, TargetObjects
+from owseg.nn.batch import DUPLICATE_IOU, SoftLabels, Target, TargetObjects
 from owseg.nn.features import Features
 from owseg.nn.target_masks import TargetMasks
 from owseg.scenes.store import StoredScene
@@ -42,6 +43,7 @@ class Example:
         pixels: the input, unless `stored` makes it needless.
         erased: the input with a part erased, if the network is to see that instead.
         cutout: a rectangle to erase from the features.
+        for_teacher: the same image as a teacher sees it, if that is at another zoom.
     """
 
     draw: Draw
@@ -51,6 +53,7 @@ class Example:
     pixels: Pixels | None
     erased: Pixels | None
     cutout: Cutout | None
+    for_teacher: "Example | None" = None
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,7 @@ class TrainingDataset(Dataset[Example | OwsegError]):
     Attributes:
         ignore_boxes: for each labelled sample, if given, the boxes of its unlabelled objects.
         scenes: further labelled images, whose indices follow those of `labelled`.
+        other_kinds: for each labelled sample, if given, its objects that resemble no label.
     """
 
     labelled: Sequence[Sample]
@@ -69,23 +73,43 @@ class TrainingDataset(Dataset[Example | OwsegError]):
     files: FeatureFiles
     settings: LoopSettings
     scenes: Sequence[StoredScene] = ()
+    other_kinds: Sequence[Masks] = ()
 
     def __getitem__(self, draw: Draw) -> Example | OwsegError:
         """Return a user's error and do not raise it, or the loader would add a traceback to it."""
         try:
-            return self._read(draw)
+            if draw.is_labelled or not self.settings.student_zoom or self.settings.crop:
+                return self._read(draw)
+            return self._read_both_views(draw)
         except OwsegError as error:
             return error
 
-    def _read(self, draw: Draw) -> Example:
+    def _read_both_views(self, draw: Draw) -> Example:
+        """The teacher sees a photo as prediction does, and the student after Cutout.
+
+        With `flip` the student's view is always the mirrored one, so that only two are encoded.
+        """
+        config, photo = self.files.config, self.unlabelled[draw.index].size
+        side = config.training_side(photo)
+        zoom = config.predicting_sides(photo)[0] / side
+        plain = replace(draw, is_flipped=False, size=input_size(photo, zoom * side))
+        mirrored = replace(draw, is_flipped=self.settings.flip)
+        student = self._read(mirrored, self.settings.student_zoom)
+        cutout = Cutout.drawn(np.random.default_rng(draw.seed))
+        return replace(student, cutout=cutout, for_teacher=self._read(plain, zoom))
+
+    def _read(self, draw: Draw, zoom: float = 1) -> Example:
         settings, random = self.settings, np.random.default_rng(draw.seed)
         parts, ignore_boxes, is_complete = None, NO_BOXES, settings.labels == "complete"
+        others = None
         if not draw.is_labelled:
             sample = self.unlabelled[draw.index]
         elif draw.index < len(self.labelled):
             sample = self.labelled[draw.index]
             parts = self._parts(sample)
             ignore_boxes = self.ignore_boxes[draw.index] if self.ignore_boxes else NO_BOXES
+            if self.other_kinds:
+                others = Instances.from_masks(self.other_kinds[draw.index])
         else:
             scene = self.scenes[draw.index - len(self.labelled)]
             sample, parts = scene.sample, scene.parts
@@ -97,13 +121,14 @@ class TrainingDataset(Dataset[Example | OwsegError]):
             jitter = Jitter.drawn(sample.size, settings.crop, settings.scale_range, random)
             objects, ignore_boxes = jitter.objects(objects), jitter.boxes(ignore_boxes)
             parts = None if parts is None else jitter.objects(parts)
+            others = jitter.objects(others) if others else None
             pixels = jitter.pixels(sample.photo())
             pixels = pixels[:, ::-1].copy() if draw.is_flipped else pixels
         else:
-            file = self.files.path(sample, draw.is_flipped)
+            file = self.files.path(sample, draw.is_flipped, zoom)
             stored = self.files.read(file)
             if stored is None or settings.erases_pixels:
-                pixels = self.files.pixels(sample, draw.is_flipped)
+                pixels = self.files.pixels(sample, draw.is_flipped, zoom)
 
         cutout, erased = Cutout.drawn(random), None
         if pixels is not None and settings.cutout == "image":
@@ -113,6 +138,9 @@ class TrainingDataset(Dataset[Example | OwsegError]):
         target = target_of(
             objects, draw.size, parts, ignore_boxes, draw.is_flipped, is_complete, draw.seed
         )
+        if others:
+            placed = target_of(others, draw.size, is_flipped=draw.is_flipped).objects
+            target = replace(target, soft_labels=SoftLabels(placed, torch.zeros(len(placed))))
         from_features = cutout if settings.cutout == "features" else None
         return Example(draw, target, file, stored, pixels, erased, from_features)
 

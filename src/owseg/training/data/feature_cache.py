@@ -42,10 +42,10 @@ class FeatureFiles:
     config: NetworkConfig
     _keys: dict[Path | None, str] = field(default_factory=dict)
 
-    def path(self, sample: Sample, is_flipped: bool) -> Path:
+    def path(self, sample: Sample, is_flipped: bool, zoom: float = 1) -> Path:
         if sample.path not in self._keys:
             self._keys[sample.path] = sample.photo_key()
-        suffix = "-flipped" if is_flipped else ""
+        suffix = ("-flipped" if is_flipped else "") + (f"-{zoom}" if zoom != 1 else "")
         return self.folder / f"{self._keys[sample.path]}{suffix}.safetensors"
 
     def read(self, path: Path) -> Features | None:
@@ -55,9 +55,9 @@ class FeatureFiles:
         except (FileNotFoundError, SafetensorError):
             return None
 
-    def pixels(self, sample: Sample, is_flipped: bool) -> Pixels:
+    def pixels(self, sample: Sample, is_flipped: bool, zoom: float = 1) -> Pixels:
         """Return the input that a sample's features are of."""
-        pixels = network_input(sample.photo(), self.config.training_side(sample.size))
+        pixels = network_input(sample.photo(), zoom * self.config.training_side(sample.size))
         return pixels[:, ::-1].copy() if is_flipped else pixels
 
 

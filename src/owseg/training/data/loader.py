@@ -15,8 +15,9 @@ from torch.utils.data import DataLoader
 
 from owseg.core.errors import OwsegError
 from owseg.core.types import Size
-from owseg.nn.batch import Batch, to_device
+from owseg.nn.batch import Batch, TeacherView, to_device
 from owseg.nn.features import Features
+from owseg.nn.precision import as_float32
 from owseg.training.data.dataset import Example, TrainingDataset
 from owseg.training.data.feature_cache import FeatureCache
 from owseg.training.data.sampler import StepSampler
@@ -100,12 +101,17 @@ def _shard(
 def _batch(examples: list[Example], encoder: FeatureCache, progress: float) -> Batch:
     first, sizes = examples[0].draw, [each.draw.size for each in examples]
 
-    @cache
-    def intact() -> list[Features]:
-        missing = [each for each in examples if each.stored is None]
-        pixels = [each.pixels for each in missing if each.pixels is not None]
-        new = iter(encoder.encode(pixels, [each.file for each in missing]))
-        return [encoder.unpacked(each.stored) if each.stored else next(new) for each in examples]
+    intact = cache(lambda: _intact_features(examples, encoder))
+
+    def teacher_views() -> list[TeacherView]:
+        views = [each.for_teacher for each in examples if each.for_teacher]
+        features = _intact_features(views, encoder) if views else intact()
+        return [
+            TeacherView(
+                as_float32(own), view.draw.size, view.draw.is_flipped != each.draw.is_flipped
+            )
+            for own, view, each in zip(features, views or examples, examples, strict=True)
+        ]
 
     encode_intact = cache(lambda: stack_features(intact(), sizes, first.padded))
     if erased := [each.erased for each in examples if each.erased is not None]:
@@ -122,7 +128,15 @@ def _batch(examples: list[Example], encoder: FeatureCache, progress: float) -> B
         first.is_labelled,
         progress,
         encode_intact,
+        cache(teacher_views),
     )
+
+
+def _intact_features(examples: list[Example], encoder: FeatureCache) -> list[Features]:
+    missing = [each for each in examples if each.stored is None]
+    pixels = [each.pixels for each in missing if each.pixels is not None]
+    new = iter(encoder.encode(pixels, [each.file for each in missing]))
+    return [encoder.unpacked(each.stored) if each.stored else next(new) for each in examples]
 
 
 def stack_features(
