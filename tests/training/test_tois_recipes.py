@@ -7,6 +7,7 @@ from PIL import Image
 import owseg
 from builders import SHARED, needs_shared
 from owseg import InputError, UsageError
+from owseg.datasets.loading import read_dataset
 from owseg.training.recipe import read_recipe, resolve
 from owseg.training.schedule import Schedule
 
@@ -25,16 +26,23 @@ def train(shapes, tiny_tois_settings, tmp_path):
     return run
 
 
-@pytest.mark.parametrize("start", ["learned", pytest.param("dense", marks=pytest.mark.slow)])
-def test_tois_overfits_with_its_teacher_on_and_its_stages_show_the_foreground(
-    train, shapes, tmp_path, start
+@pytest.mark.parametrize(
+    ("start", "after"), [("learned", 0), pytest.param("dense", 0.1, marks=pytest.mark.slow)]
+)
+def test_tois_overfits_with_a_teacher_that_cannot_run_away_and_its_stages_show_the_foreground(
+    train, shapes, tmp_path, start, after
 ):
     # The teacher starts while it is still poor, and is believed whatever its score.
-    eager = {"teacher_after": 0.1, "teacher_decay": 0.9, "pseudo_score": 0}
+    eager = {"teacher_after": after, "teacher_decay": 0.9, "pseudo_score": 0}
     run = train(steps=150, val=shapes, settings={"query_start": start} | eager)
     steps = map(json.loads, (tmp_path / "run/metrics.jsonl").read_text().splitlines())
     assert sum(step.get("pseudo_labels", 0) for step in steps) > 0
     assert run.scores.mask["AP"] > 70
+    # It has not run away: its wrong labels have gained no score, so only real objects are sure.
+    model = owseg.load(run.model)
+    for sample in read_dataset(shapes, photos=True).samples:
+        sure = model.predict(sample.photo(), min_score=0.5)
+        assert (sure.masks.iou(sample.objects.masks).max(axis=1) > 0.5).all()
     assert owseg.evaluate(shapes, model=run.model, proposals=100) == run.scores
 
     assert owseg.evaluate(shapes, model=owseg.load(run.model, precision="bfloat16")).mask["AP"] > 70

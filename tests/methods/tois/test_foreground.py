@@ -7,8 +7,14 @@ import torch.nn.functional as F
 from batches import make_batch, make_target
 from owseg.methods.mask2former.matcher import GridTargets
 from owseg.methods.mask2former.padding import Padding
+from owseg.methods.mask2former.query_masks import QueryMasks
 from owseg.methods.tois.foreground import DilatedBlock, OctaveConv
-from owseg.methods.tois.losses import consistency_loss, foreground_loss, merge_instances
+from owseg.methods.tois.losses import (
+    consistency_loss,
+    consistency_weights,
+    foreground_loss,
+    merge_instances,
+)
 
 NO_PADDING = Padding((64, 64), "cpu")
 
@@ -54,14 +60,27 @@ def test_merging_by_hand():
     assert merge_instances(masks, objects)[0, 0] == pytest.approx([1 - 0.75 * 0.25, 0], abs=1e-5)
 
 
-def test_the_consistency_loss_by_hand_and_it_never_shrinks_a_mask():
-    merged = torch.tensor([[[0.25, 0.9]]], requires_grad=True)
-    foreground = torch.tensor([[[0.5, 0.0]]], requires_grad=True)
-    loss = consistency_loss(merged, foreground, torch.ones(1, 1, 2)).value()
-    assert loss.item() == pytest.approx(0.5 * math.log(4) / 2, abs=1e-3)
+@pytest.mark.parametrize(("wanted", "sign"), [(1.0, -1), (0.0, 1)])
+def test_the_consistency_loss_by_hand_and_it_moves_only_the_objectness(wanted, sign):
+    # One mask fills the image. Its odds of 10 to 3 are 1 to 3 once they are calibrated.
+    maps, embeddings = torch.ones(1, 1, 8, 8), torch.full((1, 1, 1), 9.0)
+    objectness, foreground = torch.tensor([[math.log(10 / 3)]]), torch.full((1, 8, 8), wanted)
+    for each in (maps, embeddings, objectness, foreground):
+        each.requires_grad_()
+    queries = QueryMasks({8: maps}, NO_PADDING, embeddings, objectness, torch.ones(1, 1).bool())
+    loss = consistency_loss(queries, foreground, torch.ones(1, 16, 16)).value()
+    assert loss.item() == pytest.approx(-math.log(0.25 if wanted else 0.75), abs=1e-3)
     loss.backward()
-    assert merged.grad[0, 0].tolist() == pytest.approx([-1, 0], abs=1e-3)
-    assert foreground.grad is None
+    assert objectness.grad.sign() == sign
+    assert maps.grad is embeddings.grad is foreground.grad is None
+
+
+@pytest.mark.parametrize(("is_complete", "elsewhere"), [(True, 1), (False, 0.25)])
+def test_consistency_spares_what_may_be_an_unlabelled_object(is_complete, elsewhere):
+    ignore = [(0, 32, 32, 64)]
+    target = make_target([(0, 0, 64, 32)], (64, 64), ignore=ignore, is_complete=is_complete)
+    weights = consistency_weights(GridTargets(make_batch({}, target)), 0.25)
+    assert weights[0, 4::8, 4::8].tolist() == [[1, 1], [0, elsewhere]]
 
 
 def test_the_dilated_blocks_gradients_are_right_under_mixed_precision():

@@ -203,6 +203,13 @@ def test_an_unlabelled_image_trains_the_instances_by_consistency_alone(build):
     assert objective.network.decoder.class_head.weight.grad.any()
 
 
+def test_the_foreground_loss_trains_the_branch_alone(build):
+    objective, features = build()
+    objective(make_batch(features, make_target(GRID[:2])))["foreground"].value().backward()
+    weights = objective.network.named_parameters()
+    assert {name.split(".")[0] for name, each in weights if each.grad is not None} == {"foreground"}
+
+
 def test_the_papers_optimiser_decays_no_embedding(build):
     network = build()[0].network
     optimizer = make_optimizer(network, resolve(read_recipe("tois-paper")).loop)
@@ -268,10 +275,10 @@ def test_pseudo_labels_are_confident_and_new_and_train_masks_but_no_objectness(
     objective.teacher = None
     annotated = make_target([(0, 0, 20, 20), *(boxes[i] for i in kept)])
     losses = objective(make_batch(features, annotated))
-    for name in ("mask", "consistency"):
-        torch.testing.assert_close(taught[name].value(), losses[name].value())
+    torch.testing.assert_close(taught["mask"].value(), losses["mask"].value())
     plain = objective(make_batch(features, make_target([(0, 0, 20, 20)])))
-    torch.testing.assert_close(taught["foreground"].value(), plain["foreground"].value())
+    for name in ("foreground", "consistency"):
+        torch.testing.assert_close(taught[name].value(), plain[name].value())
     predictions = objective.network.config.decoder_layers + 1
     left_out = losses["object"].count - taught["object"].count
     assert left_out == pytest.approx(predictions * len(kept))

@@ -29,12 +29,15 @@ class Tois(Mask2Former):
         )
 
     def foreground_logits(self, prediction: Prediction) -> Tensor | None:
-        """Run the foreground branch, which only training and `stages` need."""
+        """Run the foreground branch, which only training and `stages` need.
+
+        Its gradient stops at the pyramid. It learns unannotated objects as background, and would
+        teach that to the features from which their masks are made.
+        """
         if self.foreground is None:
             return None
-        return self.foreground(
-            prediction.backbone[self.first_level :], prediction.layers[0].padding
-        )
+        levels = [maps.detach() for maps in prediction.backbone[self.first_level :]]
+        return self.foreground(levels, prediction.layers[0].padding)
 
     def stages(self, features: Features, size: Size, count: int) -> list[dict[str, Stage]]:
         prediction: Prediction = self(features, size, count)

@@ -3,9 +3,9 @@
 from torch import Tensor
 
 from owseg.methods.mask2former.losses import instance_losses
-from owseg.methods.mask2former.matcher import COARSE_STRIDE, GridTargets
+from owseg.methods.mask2former.matcher import GridTargets
 from owseg.methods.mask2former.model import Prediction
-from owseg.methods.tois.losses import consistency_loss, foreground_loss, merge_instances
+from owseg.methods.tois.losses import consistency_loss, consistency_weights, foreground_loss
 from owseg.methods.tois.model import Tois
 from owseg.nn.batch import Batch
 from owseg.nn.mean import Losses, Mean
@@ -38,12 +38,10 @@ class ToisObjective(Objective[Tois]):
                     foreground, targets
                 )
                 if config.consistency_weight:
-                    losses["consistency"] = self._consistency(
-                        prediction, foreground, targets.weights
-                    )
+                    weights = consistency_weights(targets, config.unlabelled_weight)
+                    losses["consistency"] = self._consistency(prediction, foreground, weights)
             return losses | metrics
 
     def _consistency(self, prediction: Prediction, foreground: Tensor, weights: Tensor) -> Mean:
         last, weight = prediction.layers[-1], self.network.config.consistency_weight
-        merged = merge_instances(last.logits(COARSE_STRIDE), last.object_logits)
-        return weight * consistency_loss(merged, foreground.sigmoid(), weights)
+        return weight * consistency_loss(last, foreground.sigmoid(), weights)
