@@ -1,6 +1,7 @@
 """The rows of the small benchmark. Each is one of its recipes with some switches."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,11 +23,13 @@ GGN = {"part_limit": 20, "novel_parts": 3, "anchor_aspects": [1], "part_nms": 0.
 REGIONS = {"regions": True, "affinity_width": 24}
 
 MASK2FORMER = {"foreground_weight": 0, "consistency_weight": 0}
-NO_CONSISTENCY = {"consistency_weight": 0}
-CUTOUT = {"cutout": "features"}
-# At the default threshold of 0.8, so small a teacher adds hardly any masks.
-TEACHER = CUTOUT | {"teacher": True, "teacher_decay": 0.99, "pseudo_score": 0.7}
-HALF_THE_STEPS = {"min_steps": 3351, "max_steps": 3351}
+# At the default threshold of 0.8, so small a teacher adds no masks.
+TOIS = {"cutout": "features", "teacher": True, "teacher_decay": 0.99, "pseudo_score": 0.4}
+# The branch alone teaches the instances nothing, so both methods can go on from this start.
+START = {"consistency_weight": 0, "image_size": 384, "min_steps": 2400, "max_steps": 2400}
+SHORT_START = START | {"min_steps": 1200, "max_steps": 1200}
+FURTHER = {"image_size": 384, "min_steps": 800, "max_steps": 800, "learning_rate": 0.0015}
+FURTHER_TOIS = FURTHER | TOIS | {"teacher_after": 0, "unlabelled_after": 0}
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,7 @@ class Training:
         instances: the share of their annotations that is kept.
         unlabelled: whether the other photos are used without labels.
         part_model: the training whose proposals are this one's parts.
+        start: the training whose weights this one starts from.
     """
 
     settings: dict[str, Any] = field(default_factory=dict)
@@ -46,7 +50,12 @@ class Training:
     instances: float = 1
     unlabelled: bool = False
     part_model: str | None = None
+    start: str | None = None
 
+
+# The other 15% of the photos serve for choosing.
+dropped = partial(Training, recipe="tois", photos=0.85, instances=0.7)
+few_photos = partial(Training, recipe="tois", photos=0.3)
 
 TRAININGS = {
     "maskrcnn": Training(ONE_STAGE | NO_IOU),
@@ -55,14 +64,14 @@ TRAININGS = {
     "udos": Training(SELECTIVE_SEARCH),
     "udos-mcg": Training(MCG),
     "mask2former": Training(MASK2FORMER, "tois"),
-    "foreground": Training(NO_CONSISTENCY | CUTOUT, "tois"),
-    "fixed-teacher": Training(TEACHER | {"teacher_decay": 1}, "tois"),
-    "teacher": Training(TEACHER, "tois"),
-    "dropped": Training(HALF_THE_STEPS | NO_CONSISTENCY, "tois", instances=0.7),
-    "dropped-consistency": Training(HALF_THE_STEPS, "tois", instances=0.7),
-    "labels-50": Training(HALF_THE_STEPS, "tois", photos=0.5),
-    "labels-30": Training(HALF_THE_STEPS, "tois", photos=0.3),
-    "labels-30-unlabelled": Training(HALF_THE_STEPS, "tois", photos=0.3, unlabelled=True),
+    "tois": Training(TOIS, "tois"),
+    "dropped-start": dropped(START),
+    "dropped-mask2former": dropped(FURTHER | MASK2FORMER, start="dropped-start"),
+    "dropped-tois": dropped(FURTHER_TOIS, start="dropped-start"),
+    "few-start": few_photos(SHORT_START),
+    "few-mask2former": few_photos(FURTHER | MASK2FORMER, start="few-start"),
+    "few-tois": few_photos(FURTHER_TOIS, start="few-start"),
+    "few-unlabelled": few_photos(FURTHER_TOIS, start="few-start", unlabelled=True),
     "affinity": Training({}, "affinity"),
     "oln": Training(ONE_STAGE | OLN),
     "ldet": Training(ONE_STAGE | NO_IOU | LDET),
@@ -99,7 +108,7 @@ METHOD_ROWS = {
     "ldet": Row("LDET", training="ldet", paper=(30.9, 26.7)),
     "ggn": Row("GGN", training="ggn", paper=(31.6, 28.7)),
     "mask2former": Row("Mask2Former", training="mask2former"),
-    "teacher": Row("TOIS", training="teacher"),
+    "tois": Row("TOIS", training="tois"),
     "udos": Row("UDOS", paper=(33.5, 31.6)),
     "mcg-parts": Row("UDOS on MCG", training="udos-mcg", paper=(32.4, 29.4)),
     "mcg-first-masks": Row(
@@ -125,14 +134,12 @@ TOIS_ROWS = {
     name: Row(title, training=name, against=against)
     for name, title, against in (
         ("mask2former", "Mask2Former", None),
-        ("teacher", "TOIS", "mask2former"),
-        ("fixed-teacher", "TOIS with a fixed teacher", "mask2former"),
-        ("foreground", "Foreground branch and Cutout alone", "mask2former"),
-        ("dropped", "Branch, 30% of instances dropped", None),
-        ("dropped-consistency", "The same, with consistency", "dropped"),
-        ("labels-50", "50% of the photos", None),
-        ("labels-30", "30% of the photos", "labels-50"),
-        ("labels-30-unlabelled", "30%, and the others unlabelled", "labels-50"),
+        ("tois", "TOIS", "mask2former"),
+        ("dropped-mask2former", "Dropped: Mask2Former", None),
+        ("dropped-tois", "Dropped: TOIS", "dropped-mask2former"),
+        ("few-mask2former", "Few: Mask2Former", None),
+        ("few-tois", "Few: TOIS", "few-mask2former"),
+        ("few-unlabelled", "Few: TOIS with unlabelled photos", "few-mask2former"),
     )
 }
 

@@ -16,7 +16,6 @@ from rows import (
     HEADLINE,
     METHOD_ROWS,
     RESULTS,
-    ROWS,
     TOIS_ROWS,
     UDOS_ROWS,
     Row,
@@ -25,6 +24,7 @@ from rows import (
 DRAWS = 10_000
 THRESHOLDS = 10
 MAIN = "mask AR@100"
+RESAMPLED = "resampled AP"
 FIGURES = ["box AR@100", MAIN, "mask AP"]
 
 Counts = NDArray[np.float64]
@@ -82,20 +82,33 @@ def unseen_table(
             yield [row.title, *cells, "{}/{}".format(*row.paper) if row.paper else ""]
 
 
+def ap_cell(seeds: Seeds) -> str:
+    each = ", ".join(f"{seeds[seed]['mask AP']:.1f}" for seed in sorted(seeds))
+    return figure_cell(seeds, "mask AP") + f" ({each})" * (len(seeds) > 1)
+
+
+def ap_change_cell(seeds: Seeds, others: Seeds) -> str:
+    """Give the interval only if every run stored its AP for each draw of the photos."""
+    pairs = [(seeds[seed], others[seed]) for seed in sorted(seeds.keys() & others.keys())]
+    if not pairs:
+        return ""
+    change = f"{np.mean([own['mask AP'] - other['mask AP'] for own, other in pairs]):+.1f}"
+    if not all(RESAMPLED in each for pair in pairs for each in pair):
+        return change
+    draws = np.mean([np.subtract(own[RESAMPLED], other[RESAMPLED]) for own, other in pairs], axis=0)
+    return "{} ({:+.1f} to {:+.1f})".format(change, *np.percentile(draws, [2.5, 97.5]))
+
+
 def tois_table(results: dict[str, Seeds]) -> Iterator[list[str]]:
-    """Its claims are about all objects, so it has those beside the unseen ones."""
-    kinds = ("Unseen", "All")
-    yield ["Row", "Against", *(f"{k}: {f}" for k in kinds for f in ("AR@100", "change", "AP"))]
+    """Its claims are about AP on all objects, so it has that beside the unseen recall."""
+    yield ["Row", "Unseen AR@100", "Change", "All-class AP", "Change"]
     for name, row in TOIS_ROWS.items():
         if name not in results:
             continue
         unseen = results[name], results.get(row.against or "", {})
         every = [{seed: each["all classes"] for seed, each in own.items()} for own in unseen]
-        line = [row.title, ROWS[row.against].title if row.against else ""]
-        for seeds, others in (unseen, every):
-            line += [figure_cell(seeds, MAIN), change_cell(seeds, others)]
-            line.append(figure_cell(seeds, "mask AP"))
-        yield line
+        recalls = figure_cell(unseen[0], MAIN), change_cell(*unseen)
+        yield [row.title, *recalls, ap_cell(every[0]), ap_change_cell(*every)]
 
 
 def main() -> None:
