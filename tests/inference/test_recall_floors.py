@@ -11,7 +11,7 @@ FLOORS = {
     "default": (82, 79, 79),
     "accurate": (85, 82, 76),
     "fast": (79, 75, 67),
-    "tois": (56, 53, 49),
+    "tois": (58, 55, 49),
 }
 """In percent: the average recall of 100 proposals, then the recall and precision of the objects.
 
