@@ -1,6 +1,6 @@
 """Average a model's weights with those that its training started from (WiSE-FT, Wortsman et al.).
 
-    python training_data/average.py START TRAINED OUT
+    python training_data/average.py START TRAINED OUT --share S [--float16]
 
 This keeps most of what the last stage taught, and restores some of what it made the model forget.
 """
@@ -8,24 +8,32 @@ This keeps most of what the last stage taught, and restores some of what it made
 import argparse
 from pathlib import Path
 
+import torch
+
 from owseg.inference.model_folder import WEIGHTS, find_model, read_record, write_record
 from owseg.inference.weights import read_tensors, write_tensors
-
-TRAINED_SHARE = 0.7
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    for name in ("start", "trained", "out"):
-        parser.add_argument(name, type=Path)
+    parser.add_argument("start")
+    parser.add_argument("trained")
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--share", type=float, required=True, help="That of the trained weights.")
+    parser.add_argument("--float16", action="store_true", help="Halve the file's size.")
     options = parser.parse_args()
     start, trained = (
         read_tensors(find_model(each) / WEIGHTS) for each in (options.start, options.trained)
     )
-    mean = {name: start[name].lerp(value, TRAINED_SHARE) for name, value in trained.items()}
+    # The layer that reads an added encoder started at zero.
+    mean = {
+        name: start.get(name, torch.zeros_like(value)).lerp(value, options.share)
+        for name, value in trained.items()
+    }
+    if options.float16:
+        mean = {name: value.half() for name, value in mean.items()}
     write_tensors(options.out / WEIGHTS, mean)
-    record = read_record(find_model(options.trained))
-    write_record(options.out, record)
+    write_record(options.out, read_record(find_model(options.trained)))
 
 
 if __name__ == "__main__":
