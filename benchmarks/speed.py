@@ -1,10 +1,10 @@
-"""Time our presets against FastSAM-s's network and one pass of SAM 2.1 tiny's encoder.
+"""Time our models against FastSAM-s's network and one pass of SAM 2.1 tiny's encoder.
 
     make .venv-fastsam
     python benchmarks/speed.py PHOTO... [--models M...] [--passes N] [--automatic N] [--device D]
 
 All run on one thread, warm, and interleaved photo by photo, so that a busy machine slows them
-alike. Times are CPU seconds, or on a GPU elapsed ones. A preset is timed from the file to its
+alike. Times are CPU seconds, or on a GPU elapsed ones. A model is timed from the file to its
 encoded masks: the default answer, and 100 proposals. FastSAM-s is its network alone, at 640 px in
 float32, with random weights: see `fastsam.py`. SAM's encoder runs at 1024 px in float32, beside the
 first few photos only. So does its automatic mode, which is transformers' `mask-generation` pipeline

@@ -18,7 +18,6 @@ from owseg.inference.model_folder import (
     Origin,
     find_model,
     is_old_export,
-    preset_of,
     read_record,
 )
 from owseg.inference.runtimes import PRECISIONS, RUNTIMES, RunOptions, choice, open_model
@@ -49,21 +48,20 @@ def load(
             model runs on a CPU and has graphs.
     """
     check_threads(threads)
-    folder, preset = find_model(model), preset_of(model)
+    folder = find_model(model)
     record = as_udos_if_asked(read_record(folder), settings or {})
     precision = choice("precision", precision, PRECISIONS)
     target = RunOptions(device, precision, choice("runtime", runtime, RUNTIMES), threads)
-    config, runner = open_model(record, {**preset, **(settings or {})}, target)
+    config, runner = open_model(record, settings or {}, target)
     # Stored parts and resuming rely on it, so a later release's new settings must not change it.
     digested = digested_settings(None if is_old_export(folder) else record, config)
     stated = json.dumps(digested, sort_keys=True)
     sha256 = sha256_of(folder / (OLD_GRAPH if is_old_export(folder) else WEIGHTS))
     digest = hashlib.sha256((sha256 + stated).encode()).hexdigest()[:12]
-    name = str(model) if preset else folder.resolve().name
     origin = Origin(folder.resolve(), record, sha256, digest)
     # Any other encoder is too slow for every frame of a video, so its model borrows `fast`'s.
     fast = None if FAST_ENCODER in record.encoders else partial(_fast, device)
-    loaded = Model(name, config, runner, digest, origin, load_fast=fast)
+    loaded = Model(origin.folder.name, config, runner, digest, origin, load_fast=fast)
     return loaded.with_fitted(read_examples(folder / EXAMPLES)) if record.has_examples else loaded
 
 

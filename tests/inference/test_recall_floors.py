@@ -5,7 +5,7 @@ import pytest
 from PIL import Image, ImageDraw, ImageFilter
 
 import owseg
-from owseg.inference.model_folder import PRESETS, RECORD, SHIPPED
+from owseg.inference.model_folder import shipped_models
 
 FLOORS = {
     "default": (82, 79, 79),
@@ -68,7 +68,7 @@ def scenes():
 
 
 def test_every_shipped_model_has_floors():
-    assert set(FLOORS) == {path.parent.name for path in SHIPPED.glob(f"*/{RECORD}")} | set(PRESETS)
+    assert sorted(FLOORS) == shipped_models()
 
 
 @pytest.mark.parametrize("name", FLOORS)

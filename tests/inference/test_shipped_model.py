@@ -18,7 +18,8 @@ def model():
 
 
 @pytest.mark.parametrize(
-    ("name", "recipe"), [("default", "more-objects"), ("tois", "tois-open-world")]
+    ("name", "recipe"),
+    [("default", "more-objects"), ("accurate", "accurate"), ("tois", "tois-open-world")],
 )
 def test_each_is_small_and_has_its_recipes_network(name, recipe):
     assert (SHIPPED / name / WEIGHTS).stat().st_size <= 25 * 10**6
@@ -84,6 +85,6 @@ def test_the_other_models_find_the_astronaut_and_nothing_on_a_blank(name):
     assert not len(model.predict(np.full((60, 320, 3), 128, np.uint8)))
 
 
-def test_fine_tuning_a_preset_keeps_its_settings():
+def test_fine_tuning_accurate_keeps_its_settings():
     plan = plan_new_run(None, "accurate", {}, has_val=False)
-    assert (plan.recipe.network.second_zoom, plan.start) == (1.8, SHIPPED / "default")
+    assert (plan.recipe.network.second_zoom, plan.start) == (1.8, SHIPPED / "accurate")

@@ -30,11 +30,6 @@ SHIPPED = Path(__file__).parent / "shipped"
 DEFAULT_MODEL = "default"
 FAST_ENCODER = "owseg-conv"
 
-PRESETS: dict[str, dict[str, Any]] = {
-    "accurate": {"second_zoom": 1.8, "candidates": 2.5, "min_score": 0.48}
-}
-"""Shipped models that are the default one's weights under other settings."""
-
 
 class TrainingRecord(BaseModel):
     """What a model learned from.
@@ -135,11 +130,14 @@ class Origin:
     digest: str
 
 
+def shipped_models() -> list[str]:
+    return sorted(path.parent.name for path in SHIPPED.glob(f"*/{RECORD}"))
+
+
 def find_model(model: PathLike | None) -> Path:
     """Resolve a shipped model's name, a model or run folder, or a Hub id with any `@revision`."""
-    name = DEFAULT_MODEL if model is None or preset_of(model) else model
-    shipped = sorted(path.parent.name for path in SHIPPED.glob(f"*/{RECORD}"))
-    if name in shipped:
+    name = DEFAULT_MODEL if model is None else model
+    if name in shipped_models():
         return SHIPPED / name
     path = Path(name)
     for folder in (path, path / "model"):
@@ -159,7 +157,7 @@ def find_model(model: PathLike | None) -> Path:
         return folder
     raise InputError(
         f"{name} is not a model. Give a folder that holds {RECORD}, a Hugging Face Hub id, "
-        f"or one of: {', '.join([*shipped, *PRESETS])}."
+        f"or one of: {', '.join(shipped_models())}."
     )
 
 
@@ -174,11 +172,6 @@ def trainable(folder: Path) -> Path:
             f"{folder} was exported by an earlier release, and can only predict. Give its original."
         )
     return folder
-
-
-def preset_of(model: PathLike | None) -> dict[str, Any]:
-    """Return the changes to the stored settings that a model's name stands for."""
-    return PRESETS.get(model, {}) if isinstance(model, str) else {}
 
 
 def check_version(path: Path, version: int) -> None:

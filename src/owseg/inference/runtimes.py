@@ -127,7 +127,8 @@ def _in_onnx(
     in_torch = _InTorch(
         record, dict(config), replace(target, precision="auto" if int8 else "float32")
     )
-    return OnnxRunner(bound, dict(config), usable_threads(target.threads), in_torch)
+    inputs = dict(config) | {"image_size": config.dinov2_side}
+    return OnnxRunner(bound, inputs, usable_threads(target.threads), in_torch)
 
 
 @dataclass

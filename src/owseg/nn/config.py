@@ -19,6 +19,7 @@ class NetworkConfig(ImageSettings):
         ("facebook/sam2.1-hiera-tiny", "facebook/dinov2-small"), min_length=1
     )
     trained_stages: int = Field(0, ge=0, le=4)
+    dinov2_zoom: float = Field(1, ge=1, le=3)
     # The papers rank masks by the network's score alone.
     demote_repeats: bool = False
 
@@ -27,6 +28,11 @@ class NetworkConfig(ImageSettings):
     teacher_decay: float = Field(0.999, ge=0, le=1)
     pseudo_score: float = Field(0.8, ge=0, le=1)
     pseudo_iou: float = Field(0.2, ge=0, le=1)
+
+    @property
+    def dinov2_side(self) -> int:
+        """The long side beyond which a larger input shows DINOv2 no more detail."""
+        return round(self.image_size * self.dinov2_zoom)
 
     @property
     def learns_unlabelled(self) -> bool:
@@ -41,4 +47,4 @@ class NetworkConfig(ImageSettings):
     def frozen_encoder(self, pins: Mapping[str, Pin] | None = None) -> "FrozenEncoder":
         from owseg.nn.encoders.frozen import FrozenEncoder
 
-        return FrozenEncoder(self.encoders, self.image_size, self.trained_stages, pins)
+        return FrozenEncoder(self.encoders, self.dinov2_side, self.trained_stages, pins)

@@ -7,7 +7,7 @@ from typing import Any
 
 from owseg.core.progress import log
 from owseg.core.types import PathLike
-from owseg.inference.model_folder import ModelRecord, find_model, preset_of, read_record, trainable
+from owseg.inference.model_folder import ModelRecord, find_model, read_record, trainable
 from owseg.training.recipe import NO_PARTS, Recipe, method_of, read_recipe, resolve
 from owseg.training.run_folder import RunFolder
 
@@ -79,7 +79,7 @@ def plan_new_run(
         init = init or STARTS[str(recipe)]
         start = trainable(find_model(init))
         record = read_record(start)
-        values = {"method": record.method} | record.settings | preset_of(init)
+        values = {"method": record.method} | record.settings
         if has_unlabelled and record.method == "owsegnet":
             values |= SELF_TRAINING
         values |= read_recipe(recipe) | ({"holdout": 0} if has_val else {})

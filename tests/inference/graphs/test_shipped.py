@@ -32,6 +32,7 @@ SMALL = {"image_size": 192}
 CHANGED = {
     "image_size": 160,
     "predict_zoom": 1.4,
+    "dinov2_zoom": 1.2,
     "grouping_growth": 1.5,
     "grouping_distance": 0.25,
     "part_nms": 0.4,
@@ -63,7 +64,13 @@ def model():
 
 @pytest.mark.parametrize(
     ("name", "change"),
-    [("default", {}), ("default", {"grouping": False}), ("fast", {}), ("tois", {})],
+    [
+        ("default", {}),
+        ("default", {"grouping": False}),
+        ("accurate", {}),
+        ("fast", {}),
+        ("tois", {}),
+    ],
 )
 def test_they_compute_what_torch_does_with_other_weights_and_settings(name, change, tmp_path):
     folder = fine_tuned(name, tmp_path / name)

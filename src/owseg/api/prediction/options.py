@@ -13,7 +13,7 @@ from owseg.core.storage.files import relative_path
 from owseg.core.types import PathLike
 from owseg.formats.writers import COCO, WRITERS, output_of
 from owseg.formats.writing import LOCAL_FILES, Export
-from owseg.inference.model_folder import RECORD, SHIPPED, preset_of
+from owseg.inference.model_folder import shipped_models
 from owseg.loading import as_model, load
 from owseg.model import KEY_EVERY, Model, check_request, check_tracking
 from owseg.tracking.given import check_following
@@ -123,7 +123,7 @@ def with_model(
         model = _earlier_model(options, folder)
     if not isinstance(model, Model):
         settings = {**(options.settings or {}), **(settings or {})}
-        is_folder = model is not None and not _is_shipped(model) and Path(model).exists()
+        is_folder = model is not None and model not in shipped_models() and Path(model).exists()
         path = relative_path(Path(model or "").resolve(), folder.resolve()) if is_folder else None
         name = None if is_folder or model is None else str(model)
         options = replace(options, settings=settings, model_name=name, model_folder=path)
@@ -147,9 +147,4 @@ def _earlier_model(options: Options, folder: Path) -> PathLike | None:
     if options.model_folder:
         return folder / options.model_folder
     name = options.model.rpartition(" ")[0]
-    return options.model_name or (name if name and _is_shipped(name) else None)
-
-
-def _is_shipped(model: PathLike) -> bool:
-    names = [path.parent.name for path in SHIPPED.glob(f"*/{RECORD}")]
-    return bool(preset_of(model)) or model in names
+    return options.model_name or (name if name in shipped_models() else None)

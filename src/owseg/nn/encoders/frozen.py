@@ -67,7 +67,7 @@ class Dinov2Encoder(nn.Module):
 
     def __init__(self, checkpoint: Pretrained, image_size: int, trained_stages: int) -> None:
         super().__init__()
-        # Zooming in beyond the training size is for outlines, which are not this encoder's job.
+        # A larger input is shrunk further, since zooming in is mostly for the sake of outlines.
         self.image_size = image_size
         with torch.device("meta"):
             self.trunk = Dinov2(checkpoint.config)
@@ -138,7 +138,7 @@ class FrozenEncoder(nn.Module):
         dinos = [member for member in members if isinstance(member, Dinov2Encoder)]
         for number, further in enumerate(dinos[1:], start=2):
             further.name = f"dino{number}"
-        self.trained_stages = trained_stages
+        self.image_size, self.trained_stages = image_size, trained_stages
         self.members = nn.ModuleList(members)
         self.taps = {name: info for member in members for name, info in member.taps.items()}
         self.mean = nn.Buffer(torch.tensor(MEAN), persistent=False)

@@ -78,7 +78,8 @@ class FeatureCache:
         device: torch.device,
         unread: Collection[str] = (),
     ) -> None:
-        others = config.model_dump(include={"short_side", "trained_stages"}, exclude_defaults=True)
+        shaping = {"short_side", "trained_stages", "dinov2_zoom"}
+        others = config.model_dump(include=shaping, exclude_defaults=True)
         hashes = list(encoder.hashes.values())
         identity = json.dumps([LAYOUT_VERSION, hashes, config.image_size, *others.items()])
         self.files = FeatureFiles(root / hashlib.sha256(identity.encode()).hexdigest()[:16], config)

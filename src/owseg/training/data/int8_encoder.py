@@ -20,7 +20,7 @@ class Int8Encoder:
         files = GraphSet.shipped(record.graphs).int8
         weights = {f"encoder{i}": c.folder / WEIGHTS for i, c in enumerate(encoder.checkpoints)}
         self._graphs = [Graph(SHIPPED_GRAPHS / files[role], "cpu", weights) for role in weights]
-        self._image_size = record.settings["image_size"]
+        self._image_size = encoder.image_size
         self.hashes = {name: f"{sha256}-int8" for name, sha256 in encoder.hashes.items()}
 
     def __call__(self, images: Tensor) -> Features:
