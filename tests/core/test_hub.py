@@ -71,6 +71,15 @@ def test_a_pinned_commit_is_downloaded_once_whatever_is_latest(requests, monkeyp
     assert requests == [OLD, OLD]
 
 
+def test_a_large_download_states_its_size_for_a_model_that_recorded_it(
+    requests, monkeypatch, caplog
+):
+    monkeypatch.setitem(PINS, "a/net", Pin(OLD, OLD_HASH, megabytes=346))
+    with caplog.at_level("INFO", "owseg"):
+        fetch(["a/net"], FILES, {"a/net": Pin(OLD, OLD_HASH)})
+    assert "Downloading a/net (346 MB)" in caplog.text
+
+
 def test_the_commit_that_a_model_recorded_comes_before_ours(requests, monkeypatch):
     monkeypatch.setitem(PINS, "a/net", Pin(OLD, OLD_HASH))
     (folder,) = fetch(["a/net"], FILES, {"a/net": Pin(NEW, "0" * 64)})

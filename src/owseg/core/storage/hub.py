@@ -128,7 +128,8 @@ def _pin_for(name: str, recorded: Mapping[str, Pin]) -> Pin:
     theirs = recorded.get(name, Pin())
     if theirs.folder:
         return theirs
-    return ours if theirs.revision is None and theirs.sha256 in (None, ours.sha256) else theirs
+    is_ours = theirs.revision in (None, ours.revision) and theirs.sha256 in (None, ours.sha256)
+    return ours if is_ours else theirs
 
 
 def _repository(name: str) -> str:
