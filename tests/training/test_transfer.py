@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
 import owseg
 from owseg.core.errors import UsageError
@@ -57,6 +57,24 @@ def test_an_added_encoder_changes_nothing_until_it_is_learned(
     assert taken.masks.counts == given.masks.counts
     assert taken.scores == pytest.approx(given.scores)
     assert weights(run)["pyramid.laterals.6.weight"].abs().min() > 0
+
+
+def test_a_second_sam_is_refused(tiny_run, tiny_settings, shapes, tmp_path):
+    further = shutil.copytree(tiny_settings["encoders"][0], tmp_path / "further")
+    settings = {"encoders": [*tiny_settings["encoders"], str(further)]}
+    with pytest.raises(UsageError, match="only DINOv2 may occur twice"):
+        owseg.train(shapes, tmp_path / "run", init=tiny_run.model, settings=settings)
+
+
+def test_another_encoder_in_place_of_a_learned_one_is_refused(
+    tiny_run, tiny_settings, tiny_dino, shapes, tmp_path
+):
+    other = shutil.copytree(tiny_dino, tmp_path / "other")
+    doubled = {name: 2 * each for name, each in load_file(other / "model.safetensors").items()}
+    save_file(doubled, other / "model.safetensors")
+    settings = {"encoders": [tiny_settings["encoders"][0], str(other)]}
+    with pytest.raises(UsageError, match=r"Keep that list, and add .*other after it"):
+        owseg.train(shapes, tmp_path / "run", init=tiny_run.model, settings=settings)
 
 
 def test_weights_of_which_none_fit_are_refused(tiny_run, tiny_settings, shapes, tmp_path):

@@ -45,11 +45,15 @@ def prepare(run: RunFolder, plan: RunPlan, splits: Splits, device: torch.device)
     if origin is None and FAST_ENCODER in recipe.network.encoders:
         origin = read_record(find_model("fast"))  # That encoder is in the package, not on the Hub.
     encoder = recipe.network.frozen_encoder(origin.pins if origin else None).to(device)
+    if not plan.earlier and len(encoder.taps) < sum(len(each.taps) for each in encoder.members):
+        raise UsageError(
+            "Of the encoders, only DINOv2 may occur twice. Keep one of each other kind."
+        )
     torch.manual_seed(recipe.loop.seed)
     network = METHODS[recipe.method].network(recipe.network, encoder).to(device)
     if plan.start:
         start = read_record(plan.start)
-        check_encoders(plan.start, start, dict(islice(encoder.hashes.items(), len(start.encoders))))
+        _check_kept_encoders(plan.start, start, encoder.hashes)
         weights = read_tensors(plan.start / WEIGHTS)
         if len(encoder.hashes) > len(start.encoders):
             weights = _without_effect(network) | weights
@@ -78,6 +82,18 @@ def prepare(run: RunFolder, plan: RunPlan, splits: Splits, device: torch.device)
         for error in parts.fill(splits.labelled, splits.dataset).values():
             raise error
     return Trainer(run, recipe, record, splits, parts, encoder, network)
+
+
+def _check_kept_encoders(folder: Path, start: ModelRecord, hashes: Mapping[str, str]) -> None:
+    """The first encoders must be the initial model's. A copy may have another name."""
+    kept = dict(islice(hashes.items(), len(start.encoders)))
+    for name, sha256 in kept.items():
+        if name not in start.encoders and sha256 not in start.encoders.values():
+            raise UsageError(
+                f"{folder.name} was trained on {' and '.join(start.encoders)}. "
+                f"Keep that list, and add {name} after it, or leave out `init`."
+            )
+    check_encoders(folder, start, kept)
 
 
 def _without_effect(network: Network) -> dict[str, torch.Tensor]:
