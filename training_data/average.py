@@ -12,6 +12,7 @@ import torch
 
 from owseg.inference.model_folder import WEIGHTS, find_model, read_record, write_record
 from owseg.inference.weights import read_tensors, write_tensors
+from owseg.training.preparation import LATERALS
 
 
 def main() -> None:
@@ -26,10 +27,9 @@ def main() -> None:
         read_tensors(find_model(each) / WEIGHTS) for each in (options.start, options.trained)
     )
     # The layer that reads an added encoder started at zero.
-    mean = {
-        name: start.get(name, torch.zeros_like(value)).lerp(value, options.share)
-        for name, value in trained.items()
-    }
+    added = {name: torch.zeros_like(trained[name]) for name in trained if name.startswith(LATERALS)}
+    start = added | start
+    mean = {name: start[name].lerp(value, options.share) for name, value in trained.items()}
     if options.float16:
         mean = {name: value.half() for name, value in mean.items()}
     write_tensors(options.out / WEIGHTS, mean)

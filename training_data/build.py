@@ -1,4 +1,4 @@
-"""Make the training set of `default`'s last stage. Its card has the commands that follow.
+"""Make the training set of `accurate` and of `default`'s last stage. The cards say what follows.
 
     python training_data/build.py COCO_TRAIN CLONES OUT
 

@@ -17,16 +17,11 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
-from pycocotools.mask import iou
 
 import owseg
+from owseg.evaluation.matching import box_iou
 
 LISTS = json.loads(Path(__file__).with_name("lists.json").read_bytes())
-
-
-def box_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    first, second = (np.c_[each[:, :2], each[:, 2:] - each[:, :2]] for each in (first, second))
-    return np.reshape(iou(first, second, [0] * len(second)), (len(first), len(second)))
 
 
 def errors(found: owseg.Instances, listed: dict[str, list]) -> tuple[list[str], list[str]]:

@@ -9,7 +9,7 @@ from owseg.inference.model_folder import shipped_models
 
 FLOORS = {
     "default": (82, 79, 79),
-    "accurate": (85, 82, 76),
+    "accurate": (85, 82, 79),
     "fast": (79, 75, 67),
     "tois": (58, 55, 49),
 }
