@@ -3,7 +3,8 @@
     python benchmarks/fine_tuning.py WORK DATA... [--runs NAME...] [--seed N] [--choosing]
 
 Each DATA is a COCO file in a folder of its own. Its first 12 photos are scored, the next 3 are
-learned with their labels, and the rest without. A run that WORK holds already is only scored again.
+learned with their labels, and the rest without. `all-labelled` learns the labels of the rest too,
+which shows how much they could teach. A run that WORK holds already is only scored again.
 
 --choosing scores the first 12 of the photos that were learned without labels. Choose settings by
 that, and not by the photos that are reported.
@@ -21,9 +22,14 @@ import owseg
 from owseg.core.storage.files import write_json
 from owseg.datasets.loading import read_dataset
 
-FILES = {"test.json": slice(12), "train.json": slice(12, 15), "choosing.json": slice(15, 27)}
+FILES = {
+    "test.json": slice(12),
+    "train.json": slice(12, 15),
+    "all.json": slice(12, None),
+    "choosing.json": slice(15, 27),
+}
 UNLABELLED = slice(15, None)
-RUNS = ("default", "labelled", "unlabelled", "fast", "distilled")
+RUNS = ("default", "labelled", "unlabelled", "all-labelled", "fast", "distilled")
 
 
 def split(data: Path, work: Path) -> None:
@@ -46,6 +52,7 @@ def measure(name: str, work: Path, options: argparse.Namespace) -> list[float]:
     trainings = {
         "labelled": {"data": work / "train.json"},
         "unlabelled": {"data": work / "train.json", "unlabelled": work / "photos"},
+        "all-labelled": {"data": work / "all.json"},
         "distilled": {"data": work / "photos", "distil": work / f"labelled-{seed}"},
     }
     run, start = work / f"{name}-{seed}", time.process_time()
