@@ -42,7 +42,9 @@ class Tois(Mask2Former):
     def stages(self, features: Features, size: Size, count: int) -> list[dict[str, Stage]]:
         prediction: Prediction = self(features, size, count)
         last = prediction.layers[-1]
-        maps = {"Instances, merged": merge_instances(last.logits(), last.object_logits)}
+        maps = {
+            "Instances, merged": merge_instances(last.logits(), last.calibrated().object_logits)
+        }
         if (logits := self.foreground_logits(prediction)) is not None:
             maps["Foreground map"] = logits.sigmoid()
         return [
