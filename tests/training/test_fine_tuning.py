@@ -7,6 +7,7 @@ from PIL import Image
 import owseg
 from builders import instances, write_json
 from owseg.core.sample import Sample
+from owseg.methods.owsegnet.objective import OwsegNetObjective
 from owseg.nn.encoders.frozen import FrozenEncoder
 from owseg.training.data.splits import split
 from owseg.training.plan import plan_new_run
@@ -150,6 +151,33 @@ def test_a_teacher_labels_the_unlabelled_photos_alone(tiny_run, shapes, tmp_path
     assert (second["unlabelled_pseudo_labels"], "pseudo_labels" in second) == (2, False)
     losses = {name.removeprefix("unlabelled_") for name in second if "unlabelled" in name}
     assert losses == {"part_object", "part_box", "object", "box", "pseudo_labels"}
+
+
+def test_soft_labels_lie_on_the_mirrored_objects_and_other_kinds_have_little_certainty(
+    tiny_run, shapes, squares, tmp_path, monkeypatch
+):
+    (folder := tmp_path / "photos").mkdir()
+    Image.open(shapes.parent / "train/0.png").point(lambda v: v * 0.98).save(folder / "a.png")
+    seen, losses = [], OwsegNetObjective._box_losses
+    monkeypatch.setattr(
+        OwsegNetObjective, "_box_losses", lambda *given: seen.append(given[2]) or losses(*given)
+    )
+    settings = {"pseudo_score": 0.6, "holdout": 0, "choose_min_score": False, "names": False}
+    options = {"init": tiny_run.model, "unlabelled": folder, "steps": 4, "settings": settings}
+    owseg.train(squares, tmp_path / "run", **options)
+
+    def is_left(boxes, target):
+        return (boxes[:, 0] + boxes[:, 2] < target.size[1]).tolist()
+
+    # Unless it is mirrored, a photo has its square on the left and its disc on the right.
+    labelled = [target for batch in seen if batch.is_labelled for target in batch.targets]
+    sides = {(*is_left(t.boxes, t), *is_left(t.soft_labels.objects.boxes, t)) for t in labelled}
+    assert sides == {(True, False), (False, True)}
+    (target,) = (last := seen[-1]).targets
+    soft = target.soft_labels
+    certainty = dict(zip(is_left(soft.objects.boxes, target), soft.certainty, strict=True))
+    assert certainty[True] < 0.1 < 0.9 < certainty[False]
+    assert any((maps != last.intact_features()[name]).any() for name, maps in last.features.items())
 
 
 def test_a_run_with_unlabelled_photos_and_other_kinds_resumes_bit_identically(

@@ -12,9 +12,18 @@ def directions(*degrees):
 
 
 def test_an_object_is_of_another_kind_if_it_is_farther_from_the_labels_than_they_are_apart():
-    found = directions(15, 28, 32, 90)
-    assert Kinds(directions(0, 10, 20), directions()).is_other(found).tolist() == [0, 0, 1, 1]
-    assert not Kinds(directions(0), directions()).is_other(found).any()
+    found, is_small = directions(30, 118, 122, 180), np.zeros(4, bool)
+    assert Kinds(directions(0, 60), directions()).is_other(found, is_small).tolist() == [0, 0, 1, 1]
+    assert not Kinds(directions(0), directions()).is_other(found, is_small).any()
+
+
+@pytest.mark.parametrize(("is_small", "flags"), [(False, [0, 1, 1, 1]), (True, [0, 0, 0, 1])])
+def test_labels_that_are_all_alike_do_not_narrow_their_kind_least_of_all_for_small_objects(
+    is_small, flags
+):
+    # The cosine distances 0.25 and 0.4 are angles of 41.4 and 53.1 degrees.
+    kinds, found = Kinds(directions(0, -1), directions()), directions(41, 42, 53, 54)
+    assert kinds.is_other(found, np.full(4, is_small)).tolist() == flags
 
 
 def test_likeness_compares_the_nearest_label_with_the_nearest_other_kind():

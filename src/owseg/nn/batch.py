@@ -7,8 +7,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
+from owseg.core.images import box_scale
+from owseg.core.instances import Instances
 from owseg.core.types import Size
 from owseg.nn.boxes import best_match, share_inside
 from owseg.nn.features import Features
@@ -29,6 +32,12 @@ class TargetObjects:
 
     boxes: Tensor
     masks: TargetMasks
+
+    @classmethod
+    def of(cls, objects: Instances, size: Size, is_flipped: bool = False) -> "TargetObjects":
+        """Stretch a photo's objects over an input of `size`, mirrored if `is_flipped`."""
+        boxes = boxes_in_input(objects.boxes, objects.masks.size, size, is_flipped)
+        return cls(boxes, TargetMasks.of(objects.masks, size, is_flipped))
 
     @classmethod
     def joined(cls, some: Sequence["TargetObjects"]) -> "TargetObjects":
@@ -187,6 +196,13 @@ class Batch:
                     numbers = torch.where(cells, number, numbers)
             maps.append(numbers)
         return torch.stack(maps)
+
+
+def boxes_in_input(boxes: NDArray[np.float64], photo: Size, size: Size, is_flipped: bool) -> Tensor:
+    boxes = boxes * box_scale(photo, size)
+    if is_flipped:
+        boxes[:, 0::2] = size[1] - boxes[:, 2::-2]
+    return torch.from_numpy(boxes).float()
 
 
 def to_device(value: T, device: torch.device) -> T:

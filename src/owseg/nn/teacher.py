@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from owseg.core.images import box_scale
+from owseg.core.instances import Instances
 from owseg.core.masks import Masks
 from owseg.core.regions import Candidates
 from owseg.nn.batch import (
@@ -90,11 +90,7 @@ class EmaTeacher(Ema[Network]):
         certainty = np.interp(found.scores, [least, config.pseudo_score], [0, 1])
         if self.likeness:
             certainty = certainty * self.likeness(view.features, found.masks)
-        boxes = found.boxes * box_scale(view.size, target.size)
-        if view.is_mirrored:
-            boxes[:, 0::2] = target.size[1] - boxes[:, 2::-2]
-        masks = TargetMasks.of(found.masks, target.size, view.is_mirrored)
-        objects = TargetObjects(torch.from_numpy(boxes).float(), masks)
+        objects = TargetObjects.of(found, target.size, view.is_mirrored)
         return to_device(SoftLabels(objects, torch.from_numpy(certainty).float()), device)
 
 
@@ -115,10 +111,7 @@ def novel(guesses: TargetObjects, target: Target, most_iou: float) -> TargetObje
 def _on_image(found: Candidates, target: Target) -> TargetObjects:
     """Draw masks, best first, and drop those that lie only on the padding."""
     masks = found.best(len(found.scores)).masks(target.size, target.size)
-    masks = masks[masks.areas() > 0]
-    drawn = TargetObjects(
-        torch.from_numpy(masks.boxes()).float(), TargetMasks.of(masks, target.size)
-    )
+    drawn = TargetObjects.of(Instances.from_masks(masks[masks.areas() > 0]), target.size)
     return to_device(drawn, target.boxes.device)
 
 

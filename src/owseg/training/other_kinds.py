@@ -23,6 +23,12 @@ MOST_PHOTOS = 100
 ALIKE_QUANTILE = 0.9
 """This share of a labelled kind's unlabelled objects is expected to count as of that kind."""
 
+LEAST_DISTANCE, LEAST_DISTANCE_IF_SMALL = 0.25, 0.4
+"""People label the large, clear objects first, and those understate how much their kind varies."""
+
+SMALL_QUANTILE = 0.1
+"""An object is small if its share of the photo is below this quantile of the labels' shares."""
+
 EVEN_RATIO, STEEPNESS = 0.52, 25
 """The middle and slope of the sigmoid that turns a ratio of distances into a likeness."""
 
@@ -44,14 +50,13 @@ class Kinds:
         both = map(np.concatenate, (labelled, unwanted))
         return cls(*(rows[:: 1 + len(rows) // MOST_ROWS] for rows in both))
 
-    def is_other(self, descriptors: Floats) -> NDArray[np.bool_]:
+    def is_other(self, descriptors: Floats, is_small: NDArray[np.bool_]) -> NDArray[np.bool_]:
         """Flag what is farther from every label than nearly all labels are from their nearest."""
-        if len(self.labelled) < 2:
-            return np.zeros(len(descriptors), bool)
         cosines = self.labelled @ self.labelled.T
         np.fill_diagonal(cosines, -1)
         limit = np.quantile(1 - cosines.max(axis=1), ALIKE_QUANTILE)
-        return _distances(descriptors, self.labelled) > limit
+        least = np.where(is_small, LEAST_DISTANCE_IF_SMALL, LEAST_DISTANCE)
+        return _distances(descriptors, self.labelled) > np.maximum(limit, least)
 
     def likeness(self, features: Features, masks: Masks) -> Floats:
         """Say from 0 to 1 how much more each mask resembles a label than any other kind."""
@@ -68,9 +73,14 @@ def flag_other_kinds(
 ) -> list[NDArray[np.bool_]]:
     """Say which of the objects that were `found` beside each sample's labels resemble none."""
     kinds = Kinds.of(samples, (), cache)
+    if not len(kinds.labelled):
+        return [np.zeros(len(own), bool) for own in found]
+    labels = [_shares(each.objects.masks[~each.objects.is_crowd]) for each in samples]
+    small = np.quantile(np.concatenate(labels), SMALL_QUANTILE)
 
     def flag(i: int) -> NDArray[np.bool_]:
-        return kinds.is_other(_describe(cache.features(samples[i]), found[i].masks))
+        masks = found[i].masks
+        return kinds.is_other(_describe(cache.features(samples[i]), masks), _shares(masks) < small)
 
     return list(shared_map(flag, range(len(samples))))
 
@@ -85,6 +95,10 @@ def read_other_kinds(path: Path, samples: Sequence[Sample]) -> list[Masks]:
         return []
     pairs = zip(read_json(path), samples, strict=True)
     return [Masks(tuple(each.encode() for each in own), sample.size) for own, sample in pairs]
+
+
+def _shares(masks: Masks) -> NDArray[np.float64]:
+    return masks.areas() / np.prod(masks.size)
 
 
 def _describe(features: Features, masks: Masks) -> Floats:

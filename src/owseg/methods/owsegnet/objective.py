@@ -26,7 +26,7 @@ MOST_JITTERED_BOXES = 24
 PART_ODDS = 2.0
 """SAM's outlines are more exact than people's polygons, so the mask head sees parts more often."""
 
-LEAST_PART_OBJECTNESS, LEAST_REFINED_OBJECTNESS = 0.6, 0.2
+LEAST_DENSE_OBJECTNESS, LEAST_REFINED_OBJECTNESS = 0.6, 0.2
 """What the stages learn for a soft label of no certainty: it is found, but ranks low."""
 
 UNLABELLED_LOSSES = {"part_object": 2.0, "part_box": 2.0, "object": 2.0, "box": 2.0}
@@ -76,7 +76,7 @@ class OwsegNetObjective(Objective[OwsegNet]):
         network, config = self.network, self.network.config
         cells, centres = network.part_head(pyramid), cell_centres(pyramid)[0]
         values = values_by_source(first, annotated, config.part_objectness)
-        targets, values = with_soft_labels(first.targets, values, LEAST_PART_OBJECTNESS)
+        targets, values = with_soft_labels(first.targets, values, LEAST_DENSE_OBJECTNESS)
         part_losses = dense_box_losses(cells, centres, targets, config.unlabelled_weight, values)
 
         values = values_by_source(second, annotated, config.refined_part_objectness)

@@ -12,13 +12,13 @@ from torch.utils.data import Dataset
 
 from owseg.bottom_up.store import PartStore
 from owseg.core.errors import OwsegError
-from owseg.core.images import box_scale, input_size
+from owseg.core.images import input_size
 from owseg.core.instances import Instances
 from owseg.core.masks import Masks
 from owseg.core.sample import Sample
 from owseg.core.types import Size
 from owseg.methods.mask_rcnn.ldet import erase_background
-from owseg.nn.batch import DUPLICATE_IOU, SoftLabels, Target, TargetObjects
+from owseg.nn.batch import DUPLICATE_IOU, SoftLabels, Target, TargetObjects, boxes_in_input
 from owseg.nn.features import Features
 from owseg.nn.target_masks import TargetMasks
 from owseg.scenes.store import StoredScene
@@ -139,7 +139,7 @@ class TrainingDataset(Dataset[Example | OwsegError]):
             objects, draw.size, parts, ignore_boxes, draw.is_flipped, is_complete, draw.seed
         )
         if others:
-            placed = target_of(others, draw.size, is_flipped=draw.is_flipped).objects
+            placed = TargetObjects.of(others, draw.size, draw.is_flipped)
             target = replace(target, soft_labels=SoftLabels(placed, torch.zeros(len(placed))))
         from_features = cutout if settings.cutout == "features" else None
         return Example(draw, target, file, stored, pixels, erased, from_features)
@@ -164,13 +164,10 @@ def target_of(
     """Take what is known of a photo from its own frame to that of an input of `size`."""
 
     def moved(boxes: Boxes) -> Tensor:
-        boxes = boxes * box_scale(annotations.masks.size, size)
-        if is_flipped:
-            boxes[:, 0::2] = size[1] - boxes[:, 2::-2]
-        return torch.from_numpy(boxes).float()
+        return boxes_in_input(boxes, annotations.masks.size, size, is_flipped)
 
     def objects_of(some: Instances) -> TargetObjects:
-        return TargetObjects(moved(some.boxes), TargetMasks.of(some.masks, size, is_flipped))
+        return TargetObjects.of(some, size, is_flipped)
 
     # Some tools export boxes with no extent, which would give the losses nothing to divide by.
     stated = annotations.boxes
