@@ -59,8 +59,9 @@ def test_a_grey_tiff_is_read_upright_or_as_it_is_stored(tmp_path, orientation, d
 
 @pytest.mark.parametrize("mode", ["RGBA", "CMYK", "P"])
 def test_colour_modes_give_the_same_pixels(tmp_path, mode):
-    image = Image.fromarray(PIXELS)
-    (image.quantize() if mode == "P" else image.convert(mode)).save(tmp_path / "a.tiff")
+    indexed = Image.fromarray(np.arange(GREY.size, dtype=np.uint8).reshape(GREY.shape))
+    indexed.putpalette(PIXELS.tobytes())
+    (indexed if mode == "P" else Image.fromarray(PIXELS).convert(mode)).save(tmp_path / "a.tiff")
     assert np.array_equal(read_image(tmp_path / "a.tiff"), PIXELS)
 
 
