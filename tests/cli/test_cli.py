@@ -114,7 +114,7 @@ def test_a_skipped_file_is_named_and_the_exit_code_is_1(owseg_command, shapes, t
         (
             "train a.json -o run --recipe nope",
             2,
-            "one of the recipes: affinity, distil, fast, fine-tune",
+            "one of the recipes: accurate, affinity, distil, fast, fine-tune",
         ),
         ("train a.json -o run --set parts=slic", 2, "selective-search, mcg, grid"),
         ("train a.json -o run --recipe udos-paper --set finest_stride=8", 2, "needs 4 sizes"),
