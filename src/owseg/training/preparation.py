@@ -45,7 +45,7 @@ def prepare(run: RunFolder, plan: RunPlan, splits: Splits, device: torch.device)
     if origin is None and FAST_ENCODER in recipe.network.encoders:
         origin = read_record(find_model("fast"))  # That encoder is in the package, not on the Hub.
     encoder = recipe.network.frozen_encoder(origin.pins if origin else None).to(device)
-    if not plan.earlier and len(encoder.taps) < sum(len(each.taps) for each in encoder.members):
+    if not plan.earlier and encoder.repeats_map_names:
         raise UsageError(
             "Of the encoders, only DINOv2 may occur twice. Keep one of each other kind."
         )

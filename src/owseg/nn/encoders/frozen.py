@@ -141,6 +141,7 @@ class FrozenEncoder(nn.Module):
         self.image_size, self.trained_stages = image_size, trained_stages
         self.members = nn.ModuleList(members)
         self.taps = {name: info for member in members for name, info in member.taps.items()}
+        self.repeats_map_names = len(self.taps) < sum(len(member.taps) for member in members)
         self.mean = nn.Buffer(torch.tensor(MEAN), persistent=False)
         self.std = nn.Buffer(torch.tensor(STD), persistent=False)
         self.requires_grad_(False).eval()
