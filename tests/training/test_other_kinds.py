@@ -12,8 +12,9 @@ def directions(*degrees):
 
 
 def test_an_object_is_of_another_kind_if_it_is_farther_from_the_labels_than_they_are_apart():
-    found, is_small = directions(30, 118, 122, 180), np.zeros(4, bool)
-    assert Kinds(directions(0, 60), directions()).is_other(found, is_small).tolist() == [0, 0, 1, 1]
+    found, is_small = directions(90, 178, 182, 240), np.zeros(4, bool)
+    kinds = Kinds(directions(0, 60, 120), directions())
+    assert kinds.is_other(found, is_small).tolist() == [0, 0, 1, 1]
     assert not Kinds(directions(0), directions()).is_other(found, is_small).any()
 
 
