@@ -22,6 +22,14 @@ def squares(shapes, tmp_path):
     return write_json(folder / "train.json", content | {"annotations": content["annotations"][::2]})
 
 
+@pytest.fixture
+def one_photo(shapes, tmp_path):
+    """A folder with a darker copy of the first photo, so that it is none of the labelled ones."""
+    (folder := tmp_path / "photos").mkdir()
+    Image.open(shapes.parent / "train/0.png").point(lambda v: v * 0.98).save(folder / "a.png")
+    return folder
+
+
 def weights(folder):
     return (folder / "model.safetensors").read_bytes()
 
@@ -133,16 +141,14 @@ def test_a_scoring_that_fails_does_so_before_the_first_step(
         assert json.loads((run / "last/model.json").read_bytes())["training"]["steps"] == last_step
 
 
-def test_a_teacher_labels_the_unlabelled_photos_alone(tiny_run, shapes, tmp_path):
-    (folder := tmp_path / "photos").mkdir()
-    Image.open(shapes.parent / "train/0.png").point(lambda v: v * 0.98).save(folder / "a.png")
+def test_a_teacher_labels_the_unlabelled_photos_alone(tiny_run, shapes, one_photo, tmp_path):
     settings = {"pseudo_score": 0.6, "holdout": 0, "choose_min_score": False, "names": False}
     run = tmp_path / "run"
     owseg.train(
         shapes,
         run,
         init=tiny_run.model,
-        unlabelled=folder,
+        unlabelled=one_photo,
         steps=2,
         settings=settings | {"flip": False},
     )
@@ -154,16 +160,14 @@ def test_a_teacher_labels_the_unlabelled_photos_alone(tiny_run, shapes, tmp_path
 
 
 def test_soft_labels_lie_on_the_mirrored_objects_and_other_kinds_have_little_certainty(
-    tiny_run, shapes, squares, tmp_path, monkeypatch
+    tiny_run, squares, one_photo, tmp_path, monkeypatch
 ):
-    (folder := tmp_path / "photos").mkdir()
-    Image.open(shapes.parent / "train/0.png").point(lambda v: v * 0.98).save(folder / "a.png")
     seen, losses = [], OwsegNetObjective._box_losses
     monkeypatch.setattr(
         OwsegNetObjective, "_box_losses", lambda *given: seen.append(given[2]) or losses(*given)
     )
     settings = {"pseudo_score": 0.6, "holdout": 0, "choose_min_score": False, "names": False}
-    options = {"init": tiny_run.model, "unlabelled": folder, "steps": 4, "settings": settings}
+    options = {"init": tiny_run.model, "unlabelled": one_photo, "steps": 4, "settings": settings}
     owseg.train(squares, tmp_path / "run", **options)
 
     def is_left(boxes, target):
