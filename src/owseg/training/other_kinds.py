@@ -21,7 +21,7 @@ from owseg.training.data.feature_cache import FeatureCache
 MOST_PHOTOS = 100
 
 ALIKE_QUANTILE = 0.9
-"""This share of a labelled kind's unlabelled objects is expected to count as of that kind."""
+"""This share of the labels is within the limit of their kind from another label."""
 
 LEAST_DISTANCE, LEAST_DISTANCE_IF_SMALL = 0.25, 0.4
 """People label the large, clear objects first, and those understate how much their kind varies."""
@@ -51,7 +51,11 @@ class Kinds:
         return cls(*(rows[:: 1 + len(rows) // MOST_ROWS] for rows in both))
 
     def is_other(self, descriptors: Floats, is_small: NDArray[np.bool_]) -> NDArray[np.bool_]:
-        """Flag what is farther from every label than nearly all labels are from their nearest."""
+        """Flag what is farther from every label than nearly all labels are from their nearest.
+
+        That limit is at least `LEAST_DISTANCE`, or more for a small object. A single label has
+        no neighbour, so its limit is the largest distance that there is.
+        """
         cosines = self.labelled @ self.labelled.T
         np.fill_diagonal(cosines, -1)
         limit = np.quantile(1 - cosines.max(axis=1), ALIKE_QUANTILE)
